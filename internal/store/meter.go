@@ -1,0 +1,92 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io"
+)
+
+// A Meter watches the bytes of one request as they move.
+type Meter interface {
+	// Sending is told of n bytes about to leave. It may delay them.
+	Sending(n int) error
+	// Moved is told of any other sign of life, such as bytes of a reply.
+	Moved()
+}
+
+type meterKey struct{}
+
+// WithMeter makes requests under the returned context report to m.
+func WithMeter(ctx context.Context, m Meter) context.Context {
+	return context.WithValue(ctx, meterKey{}, m)
+}
+
+// Moved reports a sign of life to the Meter of ctx, if it has one.
+func Moved(ctx context.Context) {
+	if m, ok := ctx.Value(meterKey{}).(Meter); ok {
+		m.Moved()
+	}
+}
+
+// MaxSend is the most that a Meter is told of at once.
+const MaxSend = 64 << 10
+
+// Outgoing meters r as the body of a request, and fails it once ctx has ended.
+func Outgoing(ctx context.Context, r io.Reader) io.Reader {
+	m, _ := ctx.Value(meterKey{}).(Meter)
+	return readerFunc(func(p []byte) (int, error) {
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		n, err := r.Read(p[:min(len(p), MaxSend)])
+		if n > 0 && m != nil {
+			if err := m.Sending(n); err != nil {
+				return 0, err
+			}
+		}
+		return n, err
+	})
+}
+
+// Incoming meters r as the body of a reply, and fails it once ctx has ended.
+func Incoming(ctx context.Context, r io.ReadCloser) io.ReadCloser {
+	return readCloser{Closer: r, Reader: readerFunc(func(p []byte) (int, error) {
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		n, err := r.Read(p)
+		if n > 0 {
+			Moved(ctx)
+		}
+		return n, err
+	})}
+}
+
+// NewObject returns an Object that yields length bytes of r, and fails with a
+// Transient error if r breaks or ends before that.
+func NewObject(r io.ReadCloser, length, size int64) *Object {
+	left := length
+	return &Object{Length: length, Size: size, ReadCloser: readCloser{Closer: r, Reader: readerFunc(func(p []byte) (int, error) {
+		if left == 0 {
+			return 0, io.EOF
+		}
+		n, err := r.Read(p[:min(int64(len(p)), left)])
+		left -= int64(n)
+		if err == nil || left == 0 {
+			return n, nil
+		}
+		if errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF
+		}
+		return n, Errorf(Transient, "the reply broke off after %d of %d bytes: %w", length-left, length, err)
+	})}}
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}

@@ -1,0 +1,158 @@
+package s3
+
+import (
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"hash"
+	"hash/crc32"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/yarder-project/yarder/internal/store"
+)
+
+type algorithm string
+
+const (
+	crc32cSum algorithm = "CRC32C"
+	md5Sum    algorithm = "MD5"
+	crc32Sum  algorithm = "CRC32"
+	noSum     algorithm = ""
+)
+
+// fallbacks is the order in which algorithms are tried when a store refuses one.
+var fallbacks = []algorithm{crc32cSum, md5Sum, crc32Sum, noSum}
+
+// declared reports whether a multipart upload must name a when it begins.
+func (a algorithm) declared() bool { return a == crc32cSum || a == crc32Sum }
+
+type checksum struct {
+	algorithm algorithm
+	value     string // base64
+}
+
+// as returns the value for the header of algorithm a, or nil to leave that header out.
+func (c checksum) as(a algorithm) *string {
+	if c.algorithm != a {
+		return nil
+	}
+	return &c.value
+}
+
+func crc32cChecksum(crc uint32) checksum {
+	return checksum{crc32cSum, base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, crc))}
+}
+
+func (a algorithm) of(ctx context.Context, body store.Body) (checksum, error) {
+	var digest hash.Hash
+	switch a {
+	case crc32cSum:
+		return crc32cChecksum(body.CRC32C), nil
+	case md5Sum:
+		digest = md5.New()
+	case crc32Sum:
+		digest = crc32.NewIEEE()
+	default:
+		return checksum{}, nil
+	}
+	// The CRC32C ties this digest to the bytes that the caller saw.
+	crc := crc32.New(store.Castagnoli)
+	if _, err := io.Copy(io.MultiWriter(digest, crc), store.Incoming(ctx, io.NopCloser(body.Open()))); err != nil {
+		return checksum{}, &store.Error{Class: store.Permanent, Err: err}
+	}
+	if crc.Sum32() != body.CRC32C {
+		return checksum{}, store.Errorf(store.Corrupt, "the bytes to send do not match their checksum")
+	}
+	return checksum{a, base64.StdEncoding.EncodeToString(digest.Sum(nil))}, nil
+}
+
+// maxProbeSize keeps the cost of sending a body twice small.
+const maxProbeSize = 1 << 20
+
+// A checksumChoice finds the cheapest checksum that a store really enforces.
+// It starts with MD5, which nearly every store checks. CRC32C costs a tenth as
+// much, but many stores accept any value for it, so it is used only after the
+// store has been seen to refuse a wrong one.
+type checksumChoice struct {
+	mu      sync.Mutex
+	chosen  algorithm
+	settled bool // no probe is needed, or one is under way
+}
+
+func newChecksumChoice(bucket string) *checksumChoice {
+	if strings.HasSuffix(bucket, "--x-s3") { // S3 Express
+		return &checksumChoice{chosen: crc32Sum, settled: true}
+	}
+	return &checksumChoice{chosen: md5Sum}
+}
+
+func (c *checksumChoice) current() algorithm {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.chosen
+}
+
+// probe tests CRC32C on the first small object, by sending its true bytes under
+// a wrong checksum; whatever the store does, no stray object is left. done means
+// that err is the outcome of the Put.
+func (c *checksumChoice) probe(body store.Body, put func(checksum) error) (done bool, err error) {
+	c.mu.Lock()
+	skip := c.settled || body.Size == 0 || body.Size > maxProbeSize
+	c.settled = c.settled || !skip
+	c.mu.Unlock()
+	if skip {
+		return false, nil
+	}
+
+	err = put(crc32cChecksum(^body.CRC32C))
+	enforced := store.ClassOf(err) == store.Corrupt
+	if enforced {
+		err = put(crc32cChecksum(body.CRC32C))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch class := store.ClassOf(err); {
+	case err == nil && enforced:
+		c.chosen = crc32cSum
+		return true, nil
+	case err == nil, class == store.Permanent, class == store.Corrupt:
+		return false, nil
+	default:
+		c.settled = false
+		return true, err
+	}
+}
+
+var aboutChecksums = regexp.MustCompile(`(?i)checksum|md5|crc`)
+
+// review passes err on, unless it is the store's refusal of the algorithm that
+// was used. Then the next one is chosen, and err gets the class that repeats the request.
+func (c *checksumChoice) review(err error, used algorithm, again store.Class) error {
+	failure, ok := errors.AsType[*store.Error](err)
+	if !ok || failure.Class != store.Permanent {
+		return err
+	}
+	if failure.Status != http.StatusNotImplemented &&
+		(failure.Status != http.StatusBadRequest || !aboutChecksums.MatchString(failure.Error())) {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.settled = true
+	if used == noSum { // so the checksum was never the trouble
+		c.chosen = md5Sum
+		return err
+	}
+	if c.chosen == used {
+		c.chosen = fallbacks[slices.Index(fallbacks, used)+1]
+	}
+	failure.Class, failure.Hint = again, "the store refuses "+string(used)+" checksums; trying another kind"
+	return failure
+}

@@ -1,0 +1,162 @@
+package s3
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/yarder-project/yarder/internal/store"
+)
+
+// maxMessage bounds how much of a store's own words an error repeats.
+const maxMessage = 300
+
+const (
+	hintKeys   = "check the access key and the secret"
+	hintRegion = "check the region and the endpoint"
+	hintToken  = "the session token is wrong or has expired"
+)
+
+// byCode holds the error codes that say more than their status does.
+var byCode = map[string]struct {
+	class store.Class
+	hint  string
+}{
+	"NoSuchBucket":                 {store.Permanent, "create the bucket, or check its name and the path-style setting"},
+	"NoSuchUpload":                 {store.UploadGone, ""},
+	"InvalidPart":                  {store.UploadGone, ""},
+	"InvalidRange":                 {store.OutOfRange, ""},
+	"BadDigest":                    {store.Corrupt, ""},
+	"InvalidDigest":                {store.Corrupt, ""},
+	"XAmzContentChecksumMismatch":  {store.Corrupt, ""},
+	"XAmzContentSHA256Mismatch":    {store.Corrupt, ""},
+	"SlowDown":                     {store.Throttled, ""},
+	"Throttling":                   {store.Throttled, ""},
+	"ThrottlingException":          {store.Throttled, ""},
+	"RequestLimitExceeded":         {store.Throttled, ""},
+	"RequestTimeout":               {store.Transient, ""},
+	"IncompleteBody":               {store.Transient, ""},
+	"OperationAborted":             {store.Transient, ""},
+	"ConditionalRequestConflict":   {store.Transient, ""},
+	"AccessDenied":                 {store.Denied, ""},
+	"InvalidAccessKeyId":           {store.Denied, hintKeys},
+	"SignatureDoesNotMatch":        {store.Denied, hintKeys},
+	"ExpiredToken":                 {store.Denied, hintToken},
+	"InvalidToken":                 {store.Denied, hintToken},
+	"TokenRefreshRequired":         {store.Denied, hintToken},
+	"RequestTimeTooSkewed":         {store.Denied, "this machine's clock differs from the store's"},
+	"PermanentRedirect":            {store.Permanent, hintRegion},
+	"AuthorizationHeaderMalformed": {store.Permanent, hintRegion},
+	"InvalidObjectState":           {store.Permanent, "the object is archived: restore it, and keep lifecycle rules off live segments"},
+}
+
+// classify turns an SDK error into a *store.Error. permission is what the request needs.
+func (b *Bucket) classify(err error, permission string) error {
+	if err == nil {
+		return nil
+	}
+	if cause, ok := errors.AsType[*identityError](err); ok {
+		return &store.Error{Class: store.Denied, Err: cause}
+	}
+	answer, isAnswer := errors.AsType[smithy.APIError](err)
+	reply, hasReply := errors.AsType[*smithyhttp.ResponseError](err)
+	if !hasReply {
+		if op, ok := errors.AsType[*smithy.OperationError](err); ok {
+			err = op.Err
+		}
+		return &store.Error{Class: store.Permanent, Err: err} // the request could not be built
+	}
+	if !isAnswer && reply.HTTPStatusCode() < http.StatusMultipleChoices {
+		return unanswered(reply.Err)
+	}
+
+	failure := &store.Error{Status: reply.HTTPStatusCode(), Class: classOfStatus(reply.HTTPStatusCode())}
+	// A gateway that gave up waiting has not stopped the store behind it.
+	failure.Unsettled = failure.Status == http.StatusGatewayTimeout
+	if isAnswer {
+		failure.Code = clip(answer.ErrorCode())
+		if message := answer.ErrorMessage(); message != "" && strings.ReplaceAll(message, " ", "") != failure.Code {
+			failure.Err = errors.New(clip(message))
+		}
+	}
+	if known, ok := byCode[failure.Code]; ok {
+		failure.Class, failure.Hint = known.class, known.hint
+	}
+	if failure.Class == store.Denied && failure.Hint == "" {
+		failure.Hint = "the role needs " + permission
+	}
+	if cache, ok := b.identity.(*aws.CredentialsCache); ok && failure.Hint == hintToken {
+		cache.Invalidate()
+	}
+	return failure
+}
+
+func clip(text string) string {
+	if len(text) > maxMessage {
+		return strings.ToValidUTF8(text[:maxMessage], "") + "…"
+	}
+	return text
+}
+
+func classOfStatus(status int) store.Class {
+	switch status {
+	case http.StatusNotFound:
+		return store.NotFound
+	case http.StatusRequestedRangeNotSatisfiable:
+		return store.OutOfRange
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return store.Denied
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		return store.Throttled
+	case http.StatusRequestTimeout:
+		return store.Transient
+	case http.StatusNotImplemented:
+		return store.Permanent
+	}
+	if status >= http.StatusInternalServerError {
+		return store.Transient
+	}
+	return store.Permanent
+}
+
+// unanswered describes a request that ended without a whole reply.
+func unanswered(err error) *store.Error {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	} else if sent, ok := errors.AsType[*smithyhttp.RequestSendError](err); ok {
+		err = sent.Err
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return &store.Error{Class: store.Permanent, Err: err, Hint: "add the store's CA to the trust store, and use a name that its certificate holds"}
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return &store.Error{Class: store.Permanent, Err: err, Hint: "does the endpoint need http:// instead of https://?"}
+	}
+	op, ok := errors.AsType[*net.OpError](err)
+	neverSent := ok && (op.Op == "dial" || op.Op == "proxyconnect")
+	return &store.Error{Class: store.Transient, Err: err, Unsettled: !neverSent}
+}
+
+// classifyUpload is classify for a request about an upload id, where every 404
+// but a missing bucket means that the upload is gone: Ceph says NoSuchKey.
+func (b *Bucket) classifyUpload(err error, permission string) error {
+	err = b.classify(err, permission)
+	if failure, ok := errors.AsType[*store.Error](err); ok && failure.Class == store.NotFound {
+		failure.Class = store.UploadGone
+	}
+	return err
+}
+
+func ignoreMissing(err error) error {
+	if class := store.ClassOf(err); class == store.NotFound || class == store.UploadGone {
+		return nil
+	}
+	return err
+}

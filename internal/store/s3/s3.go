@@ -1,0 +1,229 @@
+// Package s3 is a store.Bucket on Amazon S3 or any compatible server.
+//
+// It keeps to the part of the API that all of them agree on: unsigned payloads
+// of a stated length, checksums as plain headers, and one key per delete.
+package s3
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
+
+	"github.com/yarder-project/yarder/internal/store"
+)
+
+// MinPartSize is the least that S3 takes for a part that is not the last.
+const MinPartSize = 5 << 20
+
+// tokenKey is the metadata field that holds an upload's token.
+const tokenKey = "yarder-token"
+
+// Config says where a bucket is and how to reach it.
+type Config struct {
+	Bucket       string
+	Region       string
+	Endpoint     string // empty for Amazon's own
+	PathStyle    bool
+	StorageClass string
+	Credentials  Credentials
+	// RootCAs replaces the system's trust anchors. AWS_CA_BUNDLE adds to either.
+	RootCAs *x509.CertPool
+	// SkipVerify accepts any certificate from the store.
+	SkipVerify bool
+}
+
+// Bucket is a store.Bucket on S3.
+type Bucket struct {
+	name      *string
+	class     types.StorageClass
+	client    *sdk.Client
+	http      *httpClient
+	checksums *checksumChoice
+	identity  aws.CredentialsProvider
+}
+
+// Open checks cfg and returns its bucket. It sends no request.
+func Open(ctx context.Context, cfg Config) (*Bucket, error) {
+	roots, err := trustAnchors(cfg.RootCAs)
+	if err != nil {
+		return nil, err
+	}
+	base, err := cfg.Credentials.load(ctx, cfg.Region, roots)
+	if err != nil {
+		return nil, err
+	}
+	b := &Bucket{
+		name:      aws.String(cfg.Bucket),
+		class:     types.StorageClass(cfg.StorageClass),
+		http:      newHTTPClient(roots, cfg.SkipVerify),
+		checksums: newChecksumChoice(cfg.Bucket),
+		identity:  base.Credentials,
+	}
+	b.client = sdk.NewFromConfig(base, func(o *sdk.Options) {
+		if cfg.Endpoint != "" {
+			o.BaseEndpoint = aws.String(cfg.Endpoint)
+		}
+		o.UsePathStyle = cfg.PathStyle
+		o.HTTPClient = b.http
+		o.Logger = logging.Nop{}
+		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		o.ContinueHeaderThresholdBytes = -1
+		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned)
+	})
+	return b, nil
+}
+
+// CheckEndpoint reports why text is not the URL of an S3 server. It never
+// repeats text, which may hold a password.
+func CheckEndpoint(text string) error {
+	u, err := url.Parse(text)
+	switch {
+	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
+		return fmt.Errorf("must be a URL such as https://s3.example.com:9000")
+	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
+		return fmt.Errorf("must hold no user, password, query or fragment")
+	}
+	return nil
+}
+
+// leaveAcceptEncodingUnsigned stops the SDK from setting a header that Google's
+// S3 API rewrites. httpClient sets it after signing.
+func leaveAcceptEncodingUnsigned(stack *middleware.Stack) error {
+	_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // some operations lack it
+	return nil
+}
+
+// unsignedPayload saves a SHA-256 pass over a body. Its checksum header is signed.
+func unsignedPayload(o *sdk.Options) {
+	o.APIOptions = append(o.APIOptions, v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
+}
+
+// Name implements store.Bucket.
+func (b *Bucket) Name() string { return "s3://" + *b.name }
+
+// Close implements store.Bucket.
+func (b *Bucket) Close() { b.http.transport.CloseIdleConnections() }
+
+// Put implements store.Bucket.
+func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
+	put := func(sum checksum) error {
+		_, err := b.client.PutObject(ctx, &sdk.PutObjectInput{
+			Bucket: b.name, Key: &key, StorageClass: b.class,
+			Body: body.Open(), ContentLength: &body.Size,
+			ContentMD5: sum.as(md5Sum), ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),
+		}, unsignedPayload)
+		return b.classify(err, "s3:PutObject")
+	}
+	if done, err := b.checksums.probe(body, put); done {
+		return err
+	}
+	algorithm := b.checksums.current()
+	sum, err := algorithm.of(ctx, body)
+	if err != nil {
+		return err
+	}
+	return b.checksums.review(put(sum), algorithm, store.Transient)
+}
+
+// Get implements store.Bucket.
+func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*store.Object, error) {
+	in := &sdk.GetObjectInput{Bucket: b.name, Key: &key}
+	switch {
+	case length != store.ToEnd:
+		in.Range = aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
+	case offset > 0:
+		in.Range = aws.String(fmt.Sprintf("bytes=%d-", offset))
+	}
+	out, err := b.client.GetObject(ctx, in)
+	if err != nil {
+		return nil, b.classify(err, "s3:GetObject, and s3:ListBucket to learn that an object is missing")
+	}
+	length, size, err := rangeOf(out, offset, length)
+	if err != nil {
+		_ = out.Body.Close()
+		return nil, err
+	}
+	return store.NewObject(out.Body, length, size), nil
+}
+
+// rangeOf checks that a reply holds the range that was asked for, and returns
+// its length and the object's size.
+func rangeOf(out *sdk.GetObjectOutput, offset, length int64) (int64, int64, error) {
+	var first, last, size int64
+	switch {
+	case out.ContentRange != nil:
+		if _, err := fmt.Sscanf(*out.ContentRange, "bytes %d-%d/%d", &first, &last, &size); err != nil {
+			return 0, 0, store.Errorf(store.Corrupt, "the reply has the Content-Range %q", *out.ContentRange)
+		}
+	case out.ContentLength != nil && *out.ContentLength >= 0:
+		size = *out.ContentLength
+		last = size - 1
+	default:
+		return 0, 0, store.Errorf(store.Corrupt, "the reply does not state its length")
+	}
+	if whole := offset == 0 && length == store.ToEnd; !whole && offset >= size {
+		return 0, 0, store.Errorf(store.OutOfRange, "the object has only %d bytes", size)
+	}
+	if length == store.ToEnd || length > size-offset {
+		length = size - offset
+	}
+	if first != offset || last < offset+length-1 {
+		return 0, 0, store.Errorf(store.Corrupt, "the reply holds bytes %d to %d, not %d to %d", first, last, offset, offset+length-1)
+	}
+	return length, size, nil
+}
+
+// Head implements store.Bucket.
+func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
+	out, err := b.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: b.name, Key: &key})
+	if err != nil {
+		return store.Info{}, b.classify(err, "s3:GetObject")
+	}
+	return store.Info{Key: key, Size: aws.ToInt64(out.ContentLength), Token: out.Metadata[tokenKey]}, nil
+}
+
+// Delete implements store.Bucket.
+func (b *Bucket) Delete(ctx context.Context, key string) error {
+	_, err := b.client.DeleteObject(ctx, &sdk.DeleteObjectInput{Bucket: b.name, Key: &key})
+	return ignoreMissing(b.classify(err, "s3:DeleteObject"))
+}
+
+// List implements store.Bucket.
+func (b *Bucket) List(ctx context.Context, prefix, after string) ([]store.Info, bool, error) {
+	in := &sdk.ListObjectsV2Input{Bucket: b.name, Prefix: &prefix}
+	if after != "" {
+		in.StartAfter = &after
+	}
+	var page []store.Info
+	// A store may answer with an empty page that is not the last.
+	for {
+		out, err := b.client.ListObjectsV2(ctx, in)
+		if err != nil {
+			return nil, false, b.classify(err, "s3:ListBucket")
+		}
+		for _, object := range out.Contents {
+			if key := aws.ToString(object.Key); key > after && strings.HasPrefix(key, prefix) {
+				page = append(page, store.Info{Key: key, Size: aws.ToInt64(object.Size)})
+			}
+		}
+		more := aws.ToBool(out.IsTruncated)
+		if len(page) > 0 || !more {
+			return page, more, nil
+		}
+		if aws.ToString(out.NextContinuationToken) == aws.ToString(in.ContinuationToken) {
+			return nil, false, store.Errorf(store.Transient, "the listing is cut short and does not say how to go on")
+		}
+		in.ContinuationToken = out.NextContinuationToken
+	}
+}

@@ -1,0 +1,104 @@
+// Package store defines what Yarder asks of an object store.
+//
+// Each method of a Bucket makes one attempt and describes its failure with an
+// *Error. Retries, deadlines and restarts belong to the packages above.
+package store
+
+import (
+	"bytes"
+	"context"
+	"hash/crc32"
+	"io"
+)
+
+// A Bucket is a flat set of objects. An object appears whole or not at all, and
+// is durable once the call that wrote it has succeeded.
+type Bucket interface {
+	// Name identifies the bucket across restarts. It holds no secret.
+	Name() string
+
+	// Put writes an object in one request, replacing any other under that key.
+	Put(ctx context.Context, key string, body Body) error
+	// Get opens length bytes from offset, or as many as there are. A length of
+	// ToEnd reads the rest. An offset at or past the end fails with OutOfRange,
+	// unless the whole object is asked for.
+	Get(ctx context.Context, key string, offset, length int64) (*Object, error)
+	// Head describes an object.
+	Head(ctx context.Context, key string) (Info, error)
+	// Delete removes an object. A missing object is success.
+	Delete(ctx context.Context, key string) error
+	// List returns, in order, some of the objects under prefix whose keys sort
+	// after the given one, and whether more follow.
+	List(ctx context.Context, prefix, after string) (page []Info, more bool, err error)
+
+	// CreateUpload begins a multipart upload. Head reports token for the finished
+	// object, in stores that keep metadata.
+	CreateUpload(ctx context.Context, key, token string) (Upload, error)
+	// PutPart writes the part with the given number, counted from 1, which begins
+	// at offset in the object.
+	PutPart(ctx context.Context, u Upload, number int, offset int64, body Body) (Part, error)
+	// ProbeUpload fails with UploadGone if the store has forgotten the upload.
+	// hasParts says that the store has acknowledged a part of it.
+	ProbeUpload(ctx context.Context, u Upload, hasParts bool) error
+	// CompleteUpload joins parts, which are in order, into the object.
+	CompleteUpload(ctx context.Context, u Upload, parts []Part) error
+	// AbortUpload discards an upload. A missing upload is success.
+	AbortUpload(ctx context.Context, u Upload) error
+	// ListUploads returns the unfinished uploads of exactly this key.
+	ListUploads(ctx context.Context, key string) ([]Upload, error)
+
+	// Close frees idle connections.
+	Close()
+}
+
+// ToEnd is the length that makes Get read to the object's end.
+const ToEnd = -1
+
+// Info describes an object.
+type Info struct {
+	Key   string
+	Size  int64
+	Token string // from CreateUpload; only Head sets it
+}
+
+// An Object is an open range of an object. Its reader yields exactly Length
+// bytes or fails: it never ends early.
+type Object struct {
+	io.ReadCloser
+	Length int64 // of the range
+	Size   int64 // of the whole object
+}
+
+// Upload names a multipart upload.
+type Upload struct {
+	Key string
+	ID  string
+	// Checksum is the store's note of the algorithm that this upload was begun with.
+	Checksum string
+}
+
+// Part is the store's receipt for one part.
+type Part struct {
+	Number   int
+	Size     int64
+	ETag     string
+	Checksum string
+}
+
+// A Body is the content of a request. It can be read any number of times.
+type Body struct {
+	Data   io.ReaderAt
+	Size   int64
+	CRC32C uint32
+}
+
+// Castagnoli is the table for CRC32C.
+var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// BytesBody returns a Body that holds data.
+func BytesBody(data []byte) Body {
+	return Body{Data: bytes.NewReader(data), Size: int64(len(data)), CRC32C: crc32.Checksum(data, Castagnoli)}
+}
+
+// Open returns a new reader at the body's first byte.
+func (b Body) Open() *io.SectionReader { return io.NewSectionReader(b.Data, 0, b.Size) }
