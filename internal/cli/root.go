@@ -1,0 +1,66 @@
+// Package cli is the yarder command, one file for each subcommand. It returns an
+// exit status and never ends the process itself.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yarder-project/yarder/internal/verdict"
+)
+
+// Exit statuses.
+const (
+	exitOK     = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// errReported is a failure that its command has already explained.
+var errReported = errors.New("failed")
+
+// A failure is an error of a command's work, as opposed to one in its arguments.
+type failure struct{ error }
+
+// action adapts a command's work for cobra.
+func action(work func(cmd *cobra.Command) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		if err := verdict.Catch(func() error { return work(cmd) }); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+}
+
+// Main runs the command that args name, and returns the exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:           "yarder",
+		Short:         "Apache Kafka logs in object storage",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(tierCommand(), versionCommand())
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	cmd, err := root.ExecuteContextC(context.Background())
+	if err == nil {
+		return exitOK
+	}
+	failed, ok := errors.AsType[failure](err)
+	if !ok {
+		fmt.Fprintf(stderr, "yarder: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		return exitUsage
+	}
+	if !errors.Is(failed.error, errReported) {
+		fmt.Fprintf(stderr, "yarder: %v\n", err)
+	}
+	return exitFailed
+}

@@ -1,0 +1,170 @@
+// Package settings reads a broker's rsm.config.* keys: those of Aiven's plugin,
+// unchanged, and Yarder's own under "yarder.".
+//
+// Every key is honoured, noted as having no effect, or refused with the reason.
+// No message repeats a secret.
+package settings
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/yarder-project/yarder/internal/retry"
+	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/store/s3"
+	"github.com/yarder-project/yarder/internal/upload"
+)
+
+// StateDirKey names the directory of the upload journal.
+const StateDirKey = "yarder.state.dir"
+
+// CustomLimitKey names the most bytes of custom metadata that Kafka accepts.
+const CustomLimitKey = "yarder.custom.metadata.max.bytes"
+
+// Settings is the checked form of the keys.
+type Settings struct {
+	BrokerID int64
+
+	// One of these says where the bucket is.
+	S3   *s3.Config
+	Root string
+
+	KeyPrefix     string
+	MaskKeyPrefix bool
+	Format        segment.Format
+	CustomFields  []segment.CustomField
+	CustomLimit   int
+
+	Upload upload.Options
+	Reader segment.ReaderOptions
+
+	CopyTimeout, FetchTimeout, DeleteTimeout time.Duration
+	// DaemonTimeout is how long the daemon may be silent before it is replaced.
+	DaemonTimeout time.Duration
+	StateDir      string
+
+	// Secrets are values that must not reach a log.
+	Secrets []string
+	// Notes and Warnings are for the log, once.
+	Notes, Warnings []string
+}
+
+// Parse checks values, whose keys lack Prefix. jvm holds the broker's system
+// properties. It reads the key files, and sends no request. Beside an error it
+// still returns the Warnings, which may explain it.
+func Parse(values, jvm map[string]string) (*Settings, error) {
+	p := parse(values, jvm)
+	return p.Settings, errors.Join(p.mistakes...)
+}
+
+func parse(values, jvm map[string]string) *parser {
+	p := &parser{values: values, known: map[string]bool{}, Settings: &Settings{}}
+	p.BrokerID = p.number("broker.id", 0, -1, math.MaxInt32)
+	p.StateDir = p.text(StateDirKey)
+	p.text("yarder.binary") // the plugin has used it already
+	p.format()
+	p.limits()
+	p.storage(jvm)
+	p.caches()
+	p.note("the plugin registers no JMX metrics", "metrics.num.samples", "metrics.recording.level", "metrics.sample.window.ms")
+	p.warnOfUnknown()
+	return p
+}
+
+func (p *parser) format() {
+	p.KeyPrefix, _ = p.lookup("key.prefix")
+	p.MaskKeyPrefix = p.boolean("key.prefix.mask", false)
+
+	f := &p.Format
+	f.Compress = p.boolean("compression.enabled", false)
+	f.Heuristic = p.boolean("compression.heuristic.enabled", false)
+	if f.Heuristic && !f.Compress {
+		p.refuse("compression.heuristic.enabled", "needs %scompression.enabled=true", Prefix)
+	}
+	f.Keys = p.keyRing()
+	p.Reader.Keys = f.Keys
+	largest := int64(math.MaxInt32 / 2)
+	if f.Compress || f.Keys.Active != "" {
+		largest = segment.MaxChunkSize
+	}
+	f.ChunkSize = p.number("chunk.size", segment.DefaultChunkSize, 1, largest)
+
+	const fieldsKey = "custom.metadata.fields.include"
+	for _, item := range p.list(fieldsKey) {
+		if name, ok := p.oneOf(fieldsKey, item, segment.CustomFieldNames...); ok {
+			p.CustomFields = append(p.CustomFields, segment.CustomField(slices.Index(segment.CustomFieldNames, name)))
+		}
+	}
+	p.CustomLimit = int(p.number(CustomLimitKey, 128, 0, math.MaxInt32))
+
+	if value, set := p.lookup("segment.format"); set {
+		if format, _ := p.oneOf("segment.format", value, "kafka", "iceberg"); format == "iceberg" {
+			p.refuse("segment.format", "Yarder does not write or read Iceberg tables")
+		}
+	}
+	for _, key := range []string{"structure.provider.class", "iceberg.catalog.class"} {
+		if value, _ := p.lookup(key); value != "" {
+			p.refuse(key, "it is for Iceberg tables, which Yarder does not write or read")
+		}
+	}
+	p.note("segments are not Iceberg tables", "iceberg.namespace", "iceberg.catalog.cache.enabled", "iceberg.catalog.cache.expiration.ms")
+}
+
+func (p *parser) limits() {
+	p.CopyTimeout = p.millis("yarder.copy.timeout.ms", 30*time.Minute)
+	p.FetchTimeout = p.millis("yarder.fetch.timeout.ms", segment.DefaultFetchTimeout)
+	p.DeleteTimeout = p.millis("yarder.delete.timeout.ms", 10*time.Second)
+	p.DaemonTimeout = p.millis("yarder.daemon.timeout.ms", 8*time.Second)
+
+	policy := retry.Policy{
+		Idle:    p.millis("yarder.request.idle.timeout.ms", retry.DefaultIdle),
+		Attempt: p.millis("storage.s3.api.call.attempt.timeout", 0),
+		Total:   p.millis("storage.s3.api.call.timeout", 0),
+	}
+	u := &p.Upload
+	u.Retry, u.DeleteRetry, p.Reader.Retry = policy, policy, policy
+	// Short deadlines must leave time for a second try when the first is never answered.
+	u.DeleteRetry.FirstIdle = p.DeleteTimeout / 4
+	p.Reader.Timeout, p.Reader.Retry.FirstIdle, p.Reader.Retry.MaxBackoff = p.FetchTimeout, p.FetchTimeout/4, time.Second
+
+	u.RateLimit = p.number("upload.rate.limit.bytes.per.second", 0, 1<<20, math.MaxInt64)
+	u.MaxAge = p.millis("yarder.upload.max.age.ms", upload.DefaultMaxAge)
+	u.Memory = p.number("yarder.upload.memory.bytes", upload.DefaultMemory, 1<<20, math.MaxInt64)
+	u.Concurrency = int(p.number("yarder.upload.concurrency", upload.DefaultConcurrency, 1, 256))
+	u.PartSize = p.number("storage.s3.multipart.upload.part.size", upload.DefaultPartSize, s3.MinPartSize, math.MaxInt32)
+}
+
+func (p *parser) caches() {
+	const classKey, sizeKey = "fetch.chunk.cache.class", "fetch.chunk.cache.size"
+	switch class, _ := p.lookup(classKey); class {
+	case "", aiven + "fetch.cache.MemoryChunkCache":
+		p.Reader.LogCache = p.cacheSize(sizeKey)
+	case aiven + "fetch.cache.DiskChunkCache":
+		p.number(sizeKey, 0, -1, math.MaxInt64)
+		p.note("there is no disk cache; a memory cache of the default size is used", classKey, sizeKey)
+	default:
+		p.lookup(sizeKey)
+		p.refuse(classKey, "%s", customClass(class, aiven+"fetch.cache.MemoryChunkCache"))
+	}
+	p.Reader.IndexCache = p.cacheSize("fetch.indexes.cache.size")
+
+	p.note("there is no disk cache", "fetch.chunk.cache.path")
+	p.note("there is no read-ahead beyond the 4 MiB of one download", "fetch.chunk.cache.prefetch.max.size")
+	p.note("the manifest cache is bounded in bytes", "fetch.manifest.cache.size")
+	for _, cache := range []string{"fetch.chunk.cache.", "fetch.indexes.cache.", "fetch.manifest.cache."} {
+		p.note("segments never change, so entries stay until their room is needed", cache+"retention.ms")
+		p.note("reads are limited by yarder.fetch.timeout.ms", cache+"get.timeout.ms")
+		p.note("downloads are limited by memory, not by threads", cache+"thread.pool.size")
+	}
+}
+
+// cacheSize returns zero for the default.
+func (p *parser) cacheSize(key string) int64 {
+	size := p.number(key, 0, -1, math.MaxInt64)
+	if size <= 0 {
+		p.note("a cache is neither unbounded nor empty here, so it has its default size", key)
+	}
+	return max(size, 0)
+}

@@ -1,0 +1,130 @@
+package io.yarder.kafka;
+
+import java.io.IOException;
+import java.util.Map;
+import org.apache.kafka.server.log.remote.storage.RemoteLogSegmentMetadata;
+
+/** One operation on one segment, from its start to its single closing line. */
+final class Call {
+    static final String FIRST_PHASE = "start";
+
+    /** The plugin waits this much longer than the daemon, whose own verdict says more. */
+    private static final long SLACK_MS = 1000;
+    /** A call that kills every daemon must not do so for ever. */
+    private static final int MAX_LOSSES = 3;
+
+    private final Operation operation;
+    private final RemoteLogSegmentMetadata segment;
+    private final Supervisor supervisor;
+    private final ClosingLines closingLines;
+    private final long started = System.nanoTime();
+
+    private String phase = FIRST_PHASE;
+    private int losses;
+    private volatile Connection connection;
+    private volatile boolean ended;
+
+    Call(Operation operation, RemoteLogSegmentMetadata segment, Supervisor supervisor, ClosingLines closingLines) throws Failure {
+        if (supervisor == null) {
+            throw new Failure(Failure.Kind.FAILED, "the plugin has not been configured");
+        }
+        this.operation = operation;
+        this.segment = segment;
+        this.supervisor = supervisor;
+        this.closingLines = closingLines;
+    }
+
+    void logStart() {
+        Log.PLUGIN.info(operation.label + " started offsets=" + segment.startOffset() + "-" + segment.endOffset()
+            + " size=" + segment.segmentSizeInBytes() + ClosingLines.identify(segment));
+    }
+
+    /** Returns the time for a whole copy or delete, or for the next byte of a read. */
+    Patience newPatience() {
+        return new Patience(supervisor.limitMs(operation) + SLACK_MS);
+    }
+
+    /** Sends a request on a new connection, waiting for a daemon if need be. */
+    Connection send(Map<String, Object> request, Patience patience) throws IOException {
+        disconnect();
+        Connection opened = supervisor.connect(patience);
+        connection = opened;
+        if (ended) { // by another thread
+            disconnect();
+            throw new Failure(Failure.Kind.FAILED, "the stream is closed");
+        }
+        opened.send(Json.line(request), patience);
+        return opened;
+    }
+
+    /** Makes a copy or a delete, and returns the payload of the daemon's last frame. */
+    byte[] exchange(Map<String, Object> request) throws IOException {
+        Patience patience = newPatience();
+        while (true) {
+            try {
+                return awaitReply(send(request, patience), patience);
+            } catch (Failure e) {
+                // A copy that had begun is Kafka's to repeat, under a new id.
+                if (operation == Operation.COPY && !phase.equals(FIRST_PHASE)) {
+                    throw e;
+                }
+                survive(e);
+            }
+        }
+    }
+
+    private byte[] awaitReply(Connection from, Patience patience) throws IOException {
+        while (true) {
+            byte type = from.nextFrame(patience);
+            byte[] payload = from.payload(patience);
+            if (type == Connection.DONE) {
+                return payload;
+            } else if (type == Connection.STATUS) {
+                patience.grant(Connection.longAt(payload));
+                phase = Connection.textAt(payload, Long.BYTES);
+            } else if (type == Connection.LOG) {
+                Log.PLUGIN.relay(Connection.textAt(payload, 0));
+            }
+        }
+    }
+
+    /** Returns if the request should be sent again after this failure, and otherwise throws it. */
+    void survive(Failure failure) throws Failure {
+        if (failure.kind != Failure.Kind.DAEMON_LOST || ended || ++losses > MAX_LOSSES) {
+            throw failure;
+        }
+        Log.PLUGIN.warn("retrying request=\"" + operation.label + "\" cause=\"" + failure.getMessage() + "\""
+            + ClosingLines.identify(segment), null);
+    }
+
+    /** Notes that bytes have arrived, so earlier losses no longer count. */
+    void progress() {
+        losses = 0;
+    }
+
+    void succeed(long bytes) {
+        end(bytes, null);
+    }
+
+    void fail(Throwable cause) {
+        end(-1, cause);
+    }
+
+    private void end(long bytes, Throwable cause) {
+        synchronized (this) {
+            if (ended) {
+                return;
+            }
+            ended = true;
+        }
+        disconnect();
+        closingLines.write(operation, segment, phase, (System.nanoTime() - started) / 1_000_000, bytes, cause);
+    }
+
+    private void disconnect() {
+        Connection open = connection;
+        if (open != null) {
+            open.close();
+        }
+    }
+}

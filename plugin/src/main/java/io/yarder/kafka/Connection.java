@@ -1,0 +1,195 @@
+package io.yarder.kafka;
+
+import java.io.IOException;
+import java.lang.ref.Cleaner;
+import java.net.StandardProtocolFamily;
+import java.net.UnixDomainSocketAddress;
+import java.nio.ByteBuffer;
+import java.nio.channels.ClosedSelectorException;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.SocketChannel;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
+
+/** One call's connection to the daemon. No method waits longer than its {@link Patience} allows. */
+final class Connection {
+    static final byte LOG = 'L';
+    static final byte STATUS = 'S';
+    static final byte LENGTH = 'N';
+    static final byte DATA = 'D';
+    static final byte DONE = 'K';
+    static final byte ERROR = 'E';
+
+    /** NIO keeps a direct buffer as large as the largest transfer, for each thread. */
+    private static final int MAX_TRANSFER = 256 << 10;
+    private static final int MAX_MESSAGE = 1 << 20;
+    /** Frees the connection of a stream that Kafka drops without closing it. */
+    private static final Cleaner CLEANER = Cleaner.create();
+
+    private final Handles handles = new Handles();
+    private final Cleaner.Cleanable cleanable = CLEANER.register(this, handles);
+    private final ByteBuffer buffer = ByteBuffer.allocate(8 << 10).flip();
+    private final byte[] header = new byte[5];
+    private SelectionKey key;
+    private int frameLeft;
+
+    /** Connects. If that fails, the caller must still call {@link #close}. */
+    void connect(Path socket, Patience patience) throws IOException {
+        handles.channel = SocketChannel.open(StandardProtocolFamily.UNIX);
+        handles.selector = Selector.open();
+        key = handles.channel.configureBlocking(false).register(handles.selector, 0);
+        handles.channel.connect(UnixDomainSocketAddress.of(socket));
+        while (!handles.channel.finishConnect()) {
+            await(SelectionKey.OP_CONNECT, patience);
+        }
+    }
+
+    void send(byte[] request, Patience patience) throws IOException {
+        for (int sent = 0; sent < request.length;) {
+            int n;
+            try {
+                n = handles.channel.write(ByteBuffer.wrap(request, sent, Math.min(request.length - sent, MAX_TRANSFER)));
+            } catch (IOException e) {
+                throw lost(e.toString());
+            }
+            sent += n;
+            if (n == 0) {
+                await(SelectionKey.OP_WRITE, patience);
+            }
+        }
+    }
+
+    /** Begins the next frame and returns its type, or throws the failure that it carries. */
+    byte nextFrame(Patience patience) throws IOException {
+        patience.slice();
+        readFully(header, patience);
+        frameLeft = ByteBuffer.wrap(header).getInt(1);
+        if (header[0] != ERROR) {
+            return header[0];
+        }
+        byte[] error = payload(patience);
+        Failure.Kind kind = error[0] == 'M' ? Failure.Kind.MISSING : error[0] == 'X' ? Failure.Kind.NO_INDEX : Failure.Kind.FAILED;
+        throw new Failure(kind, textAt(error, 1));
+    }
+
+    int frameLeft() {
+        return frameLeft;
+    }
+
+    /** Returns the rest of a frame that is not data. */
+    byte[] payload(Patience patience) throws IOException {
+        if (frameLeft < 0 || frameLeft > MAX_MESSAGE) {
+            throw new Failure(Failure.Kind.FAILED, "the daemon sent a frame of " + frameLeft + " bytes");
+        }
+        byte[] payload = new byte[frameLeft];
+        readFully(payload, patience);
+        frameLeft = 0;
+        return payload;
+    }
+
+    /** Reads at least one byte of a data frame. */
+    int readData(byte[] into, int offset, int length, Patience patience) throws IOException {
+        int n = read(into, offset, Math.min(length, frameLeft), patience);
+        frameLeft -= n;
+        return n;
+    }
+
+    static long longAt(byte[] payload) {
+        return ByteBuffer.wrap(payload).getLong();
+    }
+
+    static String textAt(byte[] payload, int offset) {
+        return new String(payload, offset, payload.length - offset, StandardCharsets.UTF_8);
+    }
+
+    private void readFully(byte[] into, Patience patience) throws IOException {
+        for (int n = 0; n < into.length;) {
+            n += read(into, n, into.length - n, patience);
+        }
+    }
+
+    private int read(byte[] into, int offset, int length, Patience patience) throws IOException {
+        if (!buffer.hasRemaining()) {
+            if (length >= buffer.capacity()) {
+                return receive(ByteBuffer.wrap(into, offset, Math.min(length, MAX_TRANSFER)), patience);
+            }
+            try {
+                receive(buffer.clear(), patience);
+            } finally {
+                buffer.flip();
+            }
+        }
+        int n = Math.min(length, buffer.remaining());
+        buffer.get(into, offset, n);
+        return n;
+    }
+
+    private int receive(ByteBuffer into, Patience patience) throws IOException {
+        while (true) {
+            int n;
+            try {
+                n = handles.channel.read(into);
+            } catch (IOException e) {
+                throw lost(e.toString());
+            }
+            if (n > 0) {
+                return n;
+            } else if (n < 0) {
+                throw lost("it closed the connection");
+            }
+            await(SelectionKey.OP_READ, patience);
+        }
+    }
+
+    /** A Unix channel has no read timeout of its own. */
+    private void await(int readiness, Patience patience) throws IOException {
+        try {
+            key.interestOps(readiness);
+            handles.selector.select(patience.slice());
+            handles.selector.selectedKeys().clear();
+        } catch (ClosedSelectorException e) {
+            throw lost("the connection was closed");
+        }
+    }
+
+    private static Failure lost(String how) {
+        return new Failure(Failure.Kind.DAEMON_LOST, "the daemon died or was replaced: " + how);
+    }
+
+    /** Cancels the call. If this fails, as on a full heap, the cleaner tries again. */
+    void close() {
+        try {
+            handles.close();
+            cleanable.clean();
+        } catch (Throwable t) {
+            // See above.
+        }
+    }
+
+    private static final class Handles implements Runnable {
+        volatile SocketChannel channel;
+        volatile Selector selector;
+
+        void close() throws IOException {
+            try {
+                if (channel != null) {
+                    channel.close();
+                }
+            } finally {
+                if (selector != null) {
+                    selector.close();
+                }
+            }
+        }
+
+        @Override
+        public void run() {
+            try {
+                close();
+            } catch (IOException e) {
+                // Nobody is left to tell.
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+package io.yarder.kafka;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+
+/** One {@code yarder tier} process. It lives for as long as its standard input is open. */
+final class Daemon {
+    private static final long START_MS = 30_000;
+    /** Longer than the daemon takes to abort the uploads that it has under way. */
+    private static final long STOP_MS = 5_000;
+
+    private final Process process;
+    private final Thread relay;
+    private volatile String greeting;
+
+    private Path socket;
+    private long copyMs;
+    private long fetchMs;
+    private long deleteMs;
+    private long silenceMs;
+
+    private Daemon(Process process) {
+        this.process = process;
+        relay = thread("yarder-log", this::relayLog);
+    }
+
+    static Thread thread(String name, Runnable work) {
+        Thread thread = new Thread(work, name);
+        thread.setDaemon(true);
+        return thread;
+    }
+
+    /** Returns a daemon that has answered a call, or leaves none running. */
+    static Daemon start(Path binary, byte[] hello) throws IOException {
+        Process process;
+        try {
+            process = new ProcessBuilder(binary.toString(), "tier").start();
+        } catch (IOException e) {
+            throw new Failure(Failure.Kind.FAILED, e.getMessage());
+        }
+        try {
+            Daemon daemon = new Daemon(process);
+            daemon.relay.start();
+            daemon.awaitReady(binary, hello);
+            return daemon;
+        } catch (Throwable t) {
+            process.toHandle().destroyForcibly();
+            throw t;
+        }
+    }
+
+    private void awaitReady(Path binary, byte[] hello) throws IOException {
+        // Pipes have no timeouts, so another thread does the talking.
+        thread("yarder-start", () -> greet(hello)).start();
+        Patience patience = new Patience(START_MS);
+        while (greeting == null) {
+            patience.pause();
+        }
+        String[] fields = greeting.split("\t", 6);
+        if (fields.length != 6 || !fields[0].equals("ready")) {
+            stop();
+            throw new Failure(Failure.Kind.FAILED, fields.length == 2 && fields[0].equals("refused") ? fields[1]
+                : binary + " " + fate() + " without a greeting; is it the yarder binary of this jar's version, built for this machine?");
+        }
+        copyMs = Long.parseLong(fields[1]);
+        fetchMs = Long.parseLong(fields[2]);
+        deleteMs = Long.parseLong(fields[3]);
+        silenceMs = Long.parseLong(fields[4]);
+        socket = Path.of(fields[5]);
+        ping(patience);
+    }
+
+    private void greet(byte[] hello) {
+        String line = null;
+        try {
+            process.getOutputStream().write(hello);
+            process.getOutputStream().flush();
+            line = process.inputReader(StandardCharsets.UTF_8).readLine();
+        } catch (IOException e) {
+            // It has ended, and its exit status says more.
+        } finally {
+            greeting = line == null ? "" : line;
+        }
+    }
+
+    private void relayLog() {
+        BufferedReader lines = null;
+        while (true) {
+            try {
+                lines = lines == null ? process.errorReader(StandardCharsets.UTF_8) : lines;
+                String line = lines.readLine();
+                if (line == null) {
+                    return;
+                }
+                Log.PLUGIN.relay(line);
+            } catch (IOException e) {
+                return;
+            } catch (Throwable t) {
+                LockSupport.parkNanos(100_000_000); // the heap is full
+            }
+        }
+    }
+
+    long limitMs(Operation operation) {
+        return operation == Operation.COPY ? copyMs : operation == Operation.DELETE ? deleteMs : fetchMs;
+    }
+
+    Connection connect(Patience patience) throws IOException {
+        Connection connection = new Connection();
+        try {
+            connection.connect(socket, patience);
+            return connection;
+        } catch (Throwable t) {
+            connection.close();
+            throw t;
+        }
+    }
+
+    private void ping(Patience patience) throws IOException {
+        Connection connection = connect(patience);
+        try {
+            connection.send(Json.line(Requests.ping()), patience);
+            connection.nextFrame(patience);
+        } finally {
+            connection.close();
+        }
+    }
+
+    /** Watches the daemon for up to a second more than it may be silent. Returns what is wrong with it, or null. */
+    String check() throws IOException, InterruptedException {
+        Patience patience = new Patience(silenceMs);
+        for (long waitMs = 1000; !process.waitFor(waitMs, TimeUnit.MILLISECONDS); waitMs = 50) {
+            try {
+                patience.slice();
+                ping(patience);
+                return null;
+            } catch (IOException e) {
+                Patience.checkInterrupt();
+                if (Failure.is(e, Failure.Kind.TIMED_OUT)) {
+                    return "has not answered for " + silenceMs + " ms";
+                }
+            }
+        }
+        return fate();
+    }
+
+    private String fate() {
+        return process.isAlive() ? "is stuck" : "ended with status " + process.exitValue();
+    }
+
+    long pid() {
+        return process.pid();
+    }
+
+    /** Lets the daemon tidy up, and kills it if it takes too long. */
+    void stop() {
+        try {
+            process.getOutputStream().close();
+        } catch (IOException e) {
+            // It has ended already.
+        }
+        awaitEnd();
+        kill();
+    }
+
+    void kill() {
+        // Unlike Process.destroyForcibly, this leaves its last words to be read.
+        process.toHandle().destroyForcibly();
+        awaitEnd();
+        try {
+            process.getOutputStream().close();
+            if (socket != null) {
+                Files.deleteIfExists(socket);
+                Files.deleteIfExists(socket.getParent());
+            }
+        } catch (IOException e) {
+            // An empty directory is left at worst.
+        }
+    }
+
+    /** Waits even on an interrupted thread, and leaves it interrupted. */
+    private void awaitEnd() {
+        boolean interrupted = Thread.interrupted();
+        try {
+            if (process.waitFor(STOP_MS, TimeUnit.MILLISECONDS)) {
+                relay.join(1000);
+            }
+        } catch (InterruptedException e) {
+            interrupted = true;
+        } finally {
+            if (interrupted) {
+                Thread.currentThread().interrupt();
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+package io.yarder.kafka;
+
+import java.io.IOException;
+
+/** A failure whose message says all there is to say, so that it needs no stack trace. */
+final class Failure extends IOException {
+    private static final long serialVersionUID = 1;
+
+    enum Kind {
+        FAILED,
+        /** An object does not exist. */
+        MISSING,
+        /** The manifest says that the segment has no transaction index. */
+        NO_INDEX,
+        /** The connection to the daemon broke. */
+        DAEMON_LOST,
+        TIMED_OUT,
+        INTERRUPTED,
+    }
+
+    final Kind kind;
+
+    Failure(Kind kind, String message) {
+        super(message);
+        this.kind = kind;
+    }
+
+    static boolean is(Throwable t, Kind kind) {
+        return t instanceof Failure failure && failure.kind == kind;
+    }
+
+    static String describe(Throwable t) {
+        return t instanceof Failure ? t.getMessage() : t.toString();
+    }
+
+    @Override
+    public synchronized Throwable fillInStackTrace() {
+        return this;
+    }
+}

@@ -1,0 +1,124 @@
+package io.yarder.kafka;
+
+import java.io.IOException;
+import java.util.concurrent.locks.LockSupport;
+
+/** Keeps one daemon running, from {@code configure} to {@code close}. Its thread outlives any Throwable. */
+final class Supervisor {
+    private static final long MIN_BACKOFF_MS = 50;
+    private static final long MAX_BACKOFF_MS = 5_000;
+    /** A daemon that lived this long is replaced without a pause. */
+    private static final long STEADY_NANOS = 10_000_000_000L;
+
+    private final Launcher launcher;
+    private final ClosingLines closingLines;
+    private final Thread thread = Daemon.thread("yarder-supervisor", this::run);
+
+    /** The newest daemon, which may be dead. */
+    private volatile Daemon daemon;
+    /** Why there is no daemon, or null while there is one. */
+    private volatile String trouble;
+    private volatile boolean closed;
+
+    private long launched = System.nanoTime();
+    private long backoffMs;
+
+    private Supervisor(Launcher launcher, ClosingLines closingLines) {
+        this.launcher = launcher;
+        this.closingLines = closingLines;
+    }
+
+    static Supervisor start(Launcher launcher, ClosingLines closingLines) throws IOException {
+        Supervisor supervisor = new Supervisor(launcher, closingLines);
+        supervisor.daemon = launcher.launch(false);
+        try {
+            supervisor.thread.start();
+        } catch (Throwable t) {
+            supervisor.daemon.kill();
+            throw t;
+        }
+        return supervisor;
+    }
+
+    long limitMs(Operation operation) {
+        return daemon.limitMs(operation);
+    }
+
+    /** Connects to the daemon, or to its replacement once there is one. */
+    Connection connect(Patience patience) throws Failure {
+        while (!closed) {
+            String obstacle = trouble;
+            try {
+                if (obstacle == null) {
+                    return daemon.connect(patience);
+                }
+            } catch (IOException e) {
+                obstacle = e.toString();
+            }
+            try {
+                patience.pause();
+            } catch (Failure e) {
+                throw new Failure(e.kind, e.getMessage() + ": " + obstacle);
+            }
+        }
+        throw new Failure(Failure.Kind.FAILED, "the plugin is closed");
+    }
+
+    private void run() {
+        while (!closed) {
+            try {
+                if (trouble == null) {
+                    watch();
+                } else {
+                    replace();
+                }
+                closingLines.writeDeferred();
+            } catch (Throwable t) {
+                // The heap is full, or close has interrupted this thread.
+                Thread.interrupted();
+                LockSupport.parkNanos(closed ? 0 : 200_000_000);
+            }
+        }
+        if (trouble == null) {
+            daemon.stop();
+        } else {
+            daemon.kill();
+        }
+    }
+
+    private void watch() throws IOException, InterruptedException {
+        String fault = daemon.check();
+        if (fault != null && !closed) {
+            trouble = "the daemon " + fault;
+            Log.PLUGIN.error(trouble + "; replacing it pid=" + daemon.pid());
+        }
+    }
+
+    private void replace() throws InterruptedException {
+        daemon.kill();
+        boolean steady = System.nanoTime() - launched > STEADY_NANOS;
+        backoffMs = steady ? 0 : Math.min(MAX_BACKOFF_MS, Math.max(MIN_BACKOFF_MS, 2 * backoffMs));
+        Thread.sleep(backoffMs);
+        launched = System.nanoTime();
+        try {
+            daemon = launcher.launch(true);
+            trouble = null;
+        } catch (IOException e) {
+            trouble = "cannot start a new daemon: " + Failure.describe(e);
+            if (!closed) {
+                Log.PLUGIN.error(trouble);
+            }
+        }
+    }
+
+    /** Returns once the daemon has ended, or at once if the caller is interrupted. */
+    void close() {
+        closed = true;
+        thread.interrupt();
+        try {
+            thread.join(15_000);
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+        }
+    }
+}
