@@ -1,0 +1,166 @@
+package faultproxy
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// An Op is the kind of an S3 request.
+type Op string
+
+// The requests of the S3 API that the proxy tells apart.
+const (
+	Put         Op = "PutObject"
+	Get         Op = "GetObject"
+	Head        Op = "HeadObject"
+	Delete      Op = "DeleteObject"
+	DeleteMany  Op = "DeleteObjects"
+	List        Op = "ListObjects"
+	Create      Op = "CreateMultipartUpload"
+	Part        Op = "UploadPart"
+	ListParts   Op = "ListParts"
+	Complete    Op = "CompleteMultipartUpload"
+	Abort       Op = "AbortMultipartUpload"
+	ListUploads Op = "ListMultipartUploads"
+)
+
+// A Request describes what a client asked for.
+type Request struct {
+	Op          Op
+	Bucket, Key string
+	UploadID    string
+	Part        int
+	Size        int64
+	VirtualHost bool
+	Header      http.Header
+}
+
+func describe(r *http.Request) Request {
+	query := r.URL.Query()
+	d := Request{UploadID: query.Get("uploadId"), Size: r.ContentLength, Header: r.Header.Clone()}
+	d.Part, _ = strconv.Atoi(query.Get("partNumber"))
+	if d.Bucket, _, d.VirtualHost = strings.Cut(r.Host, ".localhost"); d.VirtualHost {
+		d.Key = r.URL.Path[1:]
+	} else {
+		d.Bucket, d.Key, _ = strings.Cut(r.URL.Path[1:], "/")
+	}
+	var ops map[string]Op
+	switch {
+	case d.UploadID != "":
+		ops = map[string]Op{"PUT": Part, "GET": ListParts, "POST": Complete, "DELETE": Abort}
+	case query.Has("uploads"):
+		ops = map[string]Op{"POST": Create, "GET": ListUploads}
+	case d.Key == "":
+		ops = map[string]Op{"GET": List, "POST": DeleteMany}
+	default:
+		ops = map[string]Op{"PUT": Put, "GET": Get, "HEAD": Head, "DELETE": Delete}
+	}
+	d.Op = ops[r.Method]
+	return d
+}
+
+// A Call is a request on its way through the faults.
+type Call struct {
+	Request
+	HTTP   *http.Request
+	Writer http.ResponseWriter
+
+	proxy  *Proxy
+	rest   []*Fault
+	resign bool // a fault has changed what the client signed
+}
+
+// Next passes the call to the next fault, or to the store.
+func (c *Call) Next() {
+	if len(c.rest) == 0 {
+		c.proxy.forward(c)
+		return
+	}
+	next := *c
+	next.rest = c.rest[1:]
+	(*c.rest[0])(&next)
+}
+
+// A Reply is an answer that the client has not been given yet.
+type Reply struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Fetch passes the call on and returns the answer. The store finishes its work
+// even if the client goes away.
+func (c *Call) Fetch() Reply {
+	recorder := httptest.NewRecorder()
+	next := *c
+	next.Writer, next.HTTP = recorder, c.HTTP.WithContext(context.WithoutCancel(c.HTTP.Context()))
+	next.Next()
+	return Reply{recorder.Code, recorder.Header(), recorder.Body.Bytes()}
+}
+
+// Send answers the client.
+func (c *Call) Send(r Reply) {
+	_, _ = io.Copy(io.Discard, c.HTTP.Body) // or the client may see a reset instead
+	maps.Copy(c.Writer.Header(), r.Header)
+	if c.Op != Head {
+		c.Writer.Header().Set("Content-Length", strconv.Itoa(len(r.Body)))
+	}
+	c.Writer.WriteHeader(r.Status)
+	_, _ = c.Writer.Write(r.Body) // the client may have gone
+}
+
+// Fail answers with an S3 error.
+func (c *Call) Fail(status int, code, message string) {
+	c.Send(Reply{Status: status, Body: errorBody(code, message)})
+}
+
+func errorBody(code, message string) []byte {
+	return fmt.Appendf(nil, "<Error><Code>%s</Code><Message>%s</Message></Error>", code, message)
+}
+
+// Body reads the request's body, and leaves it to be read again.
+func (c *Call) Body() []byte {
+	data, err := io.ReadAll(c.HTTP.Body)
+	if err != nil {
+		Reset(c)
+	}
+	c.HTTP.Body = io.NopCloser(bytes.NewReader(data))
+	return data
+}
+
+// Wait waits for until, and ends the call if the client or the proxy goes first.
+// The client's going is noticed only after the body has been read.
+func Wait[T any](c *Call, until <-chan T) {
+	select {
+	case <-until:
+	case <-c.HTTP.Context().Done():
+		Reset(c)
+	case <-c.proxy.closed:
+		Reset(c)
+	}
+}
+
+// Sleep waits for d, as Wait does.
+func (c *Call) Sleep(d time.Duration) { Wait(c, time.After(d)) }
+
+// AbortUpload has the store abort the call's upload, behind the client's back.
+func (c *Call) AbortUpload() {
+	target := *c.proxy.upstream
+	target.Path, target.RawQuery = "/"+c.Bucket+"/"+c.Key, url.Values{"uploadId": {c.UploadID}}.Encode()
+	request := &http.Request{Method: http.MethodDelete, URL: &target, Header: http.Header{}}
+	sign(request)
+	response, err := c.proxy.transport.RoundTrip(request)
+	if err != nil {
+		Reset(c)
+	}
+	_ = response.Body.Close()
+}

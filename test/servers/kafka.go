@@ -1,0 +1,156 @@
+package servers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// KafkaConfig describes one Kafka node.
+type KafkaConfig struct {
+	Version  string            // KafkaVersion by default
+	Dir      string            // for its settings, data and log
+	Join     *Kafka            // the cluster's first node; nil makes this node that, and the controller
+	Settings map[string]string // added to server.properties
+	JVM      []string          // options for java
+}
+
+// Kafka is a running Apache Kafka node.
+type Kafka struct {
+	*Process
+	Address string
+	ID      int
+	DataDir string
+
+	voters  string
+	command []string
+}
+
+// QuickJVM are options that make a JVM start sooner and leave the processors to others.
+var QuickJVM = []string{"-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xshare:auto"}
+
+// StartKafka formats a node's storage, starts it and waits until it serves clients.
+func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
+	libs, err := KafkaJars(ctx, cmp.Or(config.Version, KafkaVersion))
+	if err != nil {
+		return nil, err
+	}
+	k := &Kafka{Address: fmt.Sprintf("127.0.0.1:%d", FreePort()), ID: 1, DataDir: filepath.Join(config.Dir, "data")}
+	roles, listeners := "broker", "PLAINTEXT://"+k.Address
+	if config.Join == nil {
+		controller := fmt.Sprintf("127.0.0.1:%d", FreePort())
+		k.voters, roles, listeners = "1@"+controller, "broker,controller", listeners+",CONTROLLER://"+controller
+	} else {
+		k.ID, k.voters = config.Join.ID+1, config.Join.voters
+	}
+	settings := map[string]string{
+		"node.id": strconv.Itoa(k.ID), "process.roles": roles, "log.dirs": k.DataDir,
+		"listeners": listeners, "advertised.listeners": "PLAINTEXT://" + k.Address,
+		"controller.listener.names": "CONTROLLER", "controller.quorum.voters": k.voters,
+		"listener.security.protocol.map":   "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+		"offsets.topic.replication.factor": "1", "offsets.topic.num.partitions": "1",
+		"transaction.state.log.replication.factor": "1", "transaction.state.log.min.isr": "1",
+		"transaction.state.log.num.partitions": "1", "group.initial.rebalance.delay.ms": "0",
+		"log.cleaner.dedupe.buffer.size": "4000000",
+	}
+	maps.Copy(settings, config.Settings)
+	var text strings.Builder
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		fmt.Fprintf(&text, "%s=%s\n", key, settings[key])
+	}
+	path := filepath.Join(config.Dir, "server.properties")
+	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
+		return nil, err
+	}
+	java := slices.Concat(QuickJVM, []string{
+		"-Xmx512m", "-Djava.io.tmpdir=" + config.Dir, "-Dorg.slf4j.simpleLogger.showDateTime=true",
+		"-cp", filepath.Join(libs, "*"),
+	}, config.JVM)
+	format := []string{"kafka.tools.StorageTool", "format", "-c", path, "-t", "eWFyZGVyLXRlc3QtY2x1cw"}
+	if err := run(exec.CommandContext(ctx, "java", slices.Concat(java, format)...)); err != nil {
+		return nil, err
+	}
+	k.command = slices.Concat(java, []string{"kafka.Kafka", path})
+	return k, k.Restart(ctx)
+}
+
+// Restart starts the node again on its old data, after it has ended.
+func (k *Kafka) Restart(ctx context.Context) (err error) {
+	if k.Process, err = Start(exec.Command("java", k.command...), filepath.Join(filepath.Dir(k.DataDir), "kafka.log")); err != nil {
+		return err
+	}
+	if err = k.await(ctx, k.registered); err != nil {
+		k.Kill()
+	}
+	return err
+}
+
+func (k *Kafka) registered(ctx context.Context) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(k.Address))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	brokers, err := kadm.NewClient(client).ListBrokers(ctx)
+	if err == nil && !slices.Contains(brokers.NodeIDs(), int32(k.ID)) {
+		err = fmt.Errorf("node %d is not among the brokers", k.ID)
+	}
+	return err
+}
+
+// Tiering returns the settings of a broker that tiers promptly through the
+// plugin in dist/. plugin holds its settings, without "rsm.config.".
+func Tiering(plugin map[string]string) map[string]string {
+	settings := map[string]string{
+		"remote.log.storage.system.enable":                         "true",
+		"remote.log.storage.manager.class.name":                    "io.yarder.kafka.RemoteStorageManager",
+		"remote.log.storage.manager.class.path":                    filepath.Join(Root(), "dist", "*"),
+		"remote.log.metadata.manager.listener.name":                "PLAINTEXT",
+		"rlmm.config.remote.log.metadata.topic.replication.factor": "1",
+		"rlmm.config.remote.log.metadata.topic.num.partitions":     "1",
+		"remote.log.manager.task.interval.ms":                      "500",
+		"log.retention.check.interval.ms":                          "500",
+		"log.initial.task.delay.ms":                                "500",
+		"log.segment.delete.delay.ms":                              "100",
+	}
+	for key, value := range plugin {
+		settings["rsm.config."+key] = value
+	}
+	return settings
+}
+
+// PluginSettings returns what the plugin needs to reach the bucket at endpoint.
+func (b *Bucket) PluginSettings(endpoint string) map[string]string {
+	return map[string]string{
+		"storage.backend.class":                "io.aiven.kafka.tieredstorage.storage.s3.S3Storage",
+		"storage.s3.bucket.name":               b.Name,
+		"storage.s3.region":                    Region,
+		"storage.s3.endpoint.url":              endpoint,
+		"storage.s3.path.style.access.enabled": "true",
+		"storage.aws.access.key.id":            AccessKey,
+		"storage.aws.secret.access.key":        SecretKey,
+	}
+}
+
+var daemonReady = regexp.MustCompile(`daemon ready .*\bpid=(\d+)`)
+
+// Daemons returns the ids of the daemons that the plugin in this JVM has started, oldest first.
+func (p *Process) Daemons() []int {
+	var pids []int
+	for _, match := range daemonReady.FindAllStringSubmatch(p.Log(), -1) {
+		pid, _ := strconv.Atoi(match[1])
+		pids = append(pids, pid)
+	}
+	return pids
+}

@@ -1,0 +1,132 @@
+package servers
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net/http/httptest"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+)
+
+// The identity that every S3 server here knows.
+const (
+	AccessKey = "testkey"
+	SecretKey = "testsecret123"
+	Region    = "us-east-1"
+)
+
+// S3 is a running S3 server.
+type S3 struct {
+	URL string
+	// Client talks to the server directly, and shares no code with Yarder's store.
+	Client *s3.Client
+	stop   func()
+}
+
+func newS3(url string, stop func()) *S3 {
+	return &S3{URL: url, stop: stop, Client: s3.New(s3.Options{
+		Region: Region, BaseEndpoint: &url, UsePathStyle: true,
+		Credentials:                credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
+		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
+		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
+	})}
+}
+
+// StartFakeS3 runs gofakes3 in this process, with objects in memory. It checks no signature.
+func StartFakeS3() *S3 {
+	server := httptest.NewServer(gofakes3.New(s3mem.New()).Server())
+	return newS3(server.URL, func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+}
+
+// Stop ends the server.
+func (s *S3) Stop() { s.stop() }
+
+// A Bucket is one bucket of a server, seen from outside Yarder.
+type Bucket struct {
+	*S3
+	Name string
+}
+
+// NewBucket creates a bucket with a fresh name.
+func (s *S3) NewBucket(ctx context.Context) (*Bucket, error) {
+	name := "b-" + strings.ToLower(rand.Text()[:12])
+	_, err := s.Client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name})
+	return &Bucket{s, name}, err
+}
+
+// writable succeeds once the server can store an object.
+func (s *S3) writable(ctx context.Context) error {
+	b, err := s.NewBucket(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err = s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.Name, Key: new("ready"), Body: strings.NewReader("ready")}); err != nil {
+		return err
+	}
+	return b.Remove(ctx)
+}
+
+// Keys lists every object.
+func (b *Bucket) Keys(ctx context.Context) ([]string, error) {
+	var keys []string
+	for pages := s3.NewListObjectsV2Paginator(b.Client, &s3.ListObjectsV2Input{Bucket: &b.Name}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range page.Contents {
+			keys = append(keys, *object.Key)
+		}
+	}
+	return keys, nil
+}
+
+// Uploads lists the keys of unfinished multipart uploads.
+func (b *Bucket) Uploads(ctx context.Context) ([]string, error) {
+	out, err := b.Client.ListMultipartUploads(ctx, &s3.ListMultipartUploadsInput{Bucket: &b.Name})
+	if failure, ok := errors.AsType[smithy.APIError](err); ok && failure.ErrorCode() == "NoSuchUpload" {
+		return nil, nil // gofakes3, for a bucket that never had one
+	} else if err != nil {
+		return nil, err
+	}
+	var keys []string
+	for _, upload := range out.Uploads {
+		keys = append(keys, *upload.Key)
+	}
+	return keys, nil
+}
+
+// Read returns an object.
+func (b *Bucket) Read(ctx context.Context, key string) ([]byte, error) {
+	out, err := b.Client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Name, Key: &key})
+	if err != nil {
+		return nil, err
+	}
+	defer out.Body.Close()
+	return io.ReadAll(out.Body)
+}
+
+// Remove deletes the bucket and its objects.
+func (b *Bucket) Remove(ctx context.Context) error {
+	keys, err := b.Keys(ctx)
+	for _, key := range keys {
+		if _, err := b.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Name, Key: &key}); err != nil {
+			return err
+		}
+	}
+	if err == nil {
+		_, err = b.Client.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.Name})
+	}
+	return err
+}
