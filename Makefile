@@ -1,17 +1,44 @@
 VERSION := $(shell cat internal/version/VERSION)
 JAVA_SOURCES := $(shell find plugin/src -type f)
+FUZZ_TIME ?= 30s
+export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder demo test test-large fuzz lint clean
+.PHONY: build dist/yarder demo tools test test-unit test-large fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
 dist/yarder:
 	CGO_ENABLED=0 go build -trimpath -o $@ ./cmd/yarder
 
+# The compiler runs with -Xlint:all -Werror; see plugin/pom.xml.
 dist/yarder-kafka.jar: plugin/pom.xml internal/version/VERSION $(JAVA_SOURCES)
 	mvn -q -B -f plugin/pom.xml -Drevision=$(VERSION) resources:resources compiler:compile jar:jar
 	mkdir -p dist
 	cp plugin/target/yarder-kafka.jar $@
+
+demo: build
+	go build -o .cache/demo ./test/demo
+	@.cache/demo
+
+# Fetches SeaweedFS and golangci-lint into .cache/tools, unless they are on PATH.
+tools:
+	@scripts/tools.sh
+
+test: test-unit build tools
+	go test -count=1 -p 1 -parallel 4 -timeout 18m $(GO_TEST_FLAGS) ./test/...
+
+test-unit:
+	go test -race $(GO_TEST_FLAGS) ./cmd/... ./internal/...
+
+test-large: build tools
+	go test -count=1 -tags large -timeout 60m -v -run Large ./test/...
+
+fuzz:
+	@scripts/fuzz.sh $(FUZZ_TIME)
+
+lint: tools dist/yarder-kafka.jar
+	go vet -tags large ./...
+	golangci-lint run --build-tags large ./...
 
 clean:
 	rm -rf dist plugin/target

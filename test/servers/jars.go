@@ -31,6 +31,13 @@ func AivenJars(ctx context.Context) (string, error) {
 	return jars(ctx, "aiven-"+AivenVersion, []string{prefix + "core:" + AivenVersion, prefix + "storage-filesystem:" + AivenVersion}, "slf4j-log4j12,slf4j-reload4j")
 }
 
+// ASMJar returns the path of the ASM bytecode library.
+func ASMJar(ctx context.Context) (string, error) {
+	const version = "9.8"
+	dir, err := jars(ctx, "asm-"+version, []string{"org.ow2.asm:asm:" + version}, "")
+	return filepath.Join(dir, "asm-"+version+".jar"), err
+}
+
 // jars has Maven copy artifacts and their dependencies into .cache, once.
 func jars(ctx context.Context, name string, artifacts []string, exclude string) (string, error) {
 	return Cached(name, func(dir string) error {

@@ -1,0 +1,212 @@
+package jvm
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/test/servers"
+)
+
+// patience is far longer than any deadline that a test gives the plugin.
+const patience = 10 * time.Minute
+
+// Options say how to run a Driver's JVM.
+type Options struct {
+	Aiven bool     // load Aiven's plugin instead of Yarder's
+	JVM   []string // options for java
+	Env   []string
+}
+
+// A Driver is a JVM with a plugin in it. Its methods may be called from any goroutine.
+type Driver struct {
+	*servers.Process
+	dir    string
+	orders io.WriteCloser
+
+	mu      sync.Mutex
+	lastID  int
+	waiting map[int]chan Reply
+}
+
+// Start runs a JVM until the test ends, and prints its log if the test fails.
+func Start(t testing.TB, opts Options) *Driver {
+	t.Helper()
+	jar, libraries := classPath(t)
+	plugin := []string{filepath.Join(servers.Root(), "dist", "*"), "io.yarder.kafka.RemoteStorageManager"}
+	if opts.Aiven {
+		dir, err := servers.AivenJars(t.Context())
+		require.NoError(t, err)
+		plugin = []string{filepath.Join(dir, "*"), "io.aiven.kafka.tieredstorage.RemoteStorageManager"}
+	}
+	d := &Driver{dir: t.TempDir(), waiting: map[int]chan Reply{}}
+	cmd := exec.Command("java", slices.Concat(servers.QuickJVM,
+		[]string{"-Xmx128m", "-Dorg.slf4j.simpleLogger.log.io.yarder=debug", "-Dorg.slf4j.simpleLogger.showDateTime=true", "-cp", jar + ":" + libraries},
+		opts.JVM, []string{"io.yarder.test.Driver"}, plugin)...)
+	cmd.Env = servers.Environment(opts.Env...)
+	var err error
+	d.orders, err = cmd.StdinPipe()
+	require.NoError(t, err)
+	replies, out, err := os.Pipe()
+	require.NoError(t, err)
+	defer out.Close()
+	cmd.Stdout = out
+	d.Process, err = servers.Start(cmd, filepath.Join(d.dir, "jvm.log"))
+	require.NoError(t, err)
+	go d.dispatch(replies)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the JVM's log ends:\n%s", d.Tail(60))
+		}
+		d.Kill()
+		d.AwaitDaemons(time.Minute)
+	})
+	return d
+}
+
+func (d *Driver) dispatch(replies io.ReadCloser) {
+	defer replies.Close()
+	for lines := bufio.NewScanner(replies); lines.Scan(); {
+		var reply Reply
+		if json.Unmarshal(lines.Bytes(), &reply) == nil {
+			d.mu.Lock()
+			d.waiting[reply.ID] <- reply
+			delete(d.waiting, reply.ID)
+			d.mu.Unlock()
+		}
+	}
+}
+
+// A Hardship is trouble that the JVM is in during one call.
+type Hardship struct {
+	// Error is thrown, Times in a row, once Skip methods of the plugin have been entered. It needs an Agent.
+	Error string `json:"error,omitempty"`
+	Skip  int    `json:"skip,omitempty"`
+	Times int    `json:"times,omitempty"`
+	// FreeHeap is the bytes, and FreeFrames the small stack frames, that are really left.
+	FreeHeap    int  `json:"freeHeap,omitempty"`
+	FreeFrames  int  `json:"freeFrames,omitempty"`
+	Interrupted bool `json:"interrupted,omitempty"`
+}
+
+// An Order is one call; java/Driver.java says which fields each Op reads.
+type Order struct {
+	Op       string            `json:"op"`
+	Settings map[string]string `json:"settings,omitempty"`
+	Segment  *Segment          `json:"segment,omitempty"`
+	Start    int64             `json:"start"`
+	End      *int64            `json:"end,omitempty"`
+	Index    string            `json:"index,omitempty"`
+	Target   int               `json:"target"` // the ID of the Reply that opened a stream
+	Limit    int64             `json:"limit"`
+	Path     string            `json:"path,omitempty"`
+	Hardship Hardship          `json:"hardship"`
+}
+
+// A Reply says how a call ended.
+type Reply struct {
+	ID          int
+	Thrown      string // the class's simple name, or "" for success
+	Message     string
+	Custom      []byte
+	SprungIn    string // the method where a Hardship's Error was first thrown
+	Interrupted bool
+}
+
+// Err returns nil if the call succeeded.
+func (r Reply) Err() error {
+	if r.Thrown == "" {
+		return nil
+	}
+	return fmt.Errorf("%s: %s", r.Thrown, r.Message)
+}
+
+// Do makes a call and waits for its end.
+func (d *Driver) Do(order Order) Reply {
+	done := make(chan Reply, 1)
+	d.mu.Lock()
+	d.lastID++
+	d.waiting[d.lastID] = done
+	err := json.NewEncoder(d.orders).Encode(struct {
+		ID int `json:"id"`
+		Order
+	}{d.lastID, order})
+	d.mu.Unlock()
+	if err != nil {
+		return Reply{Thrown: "nothing", Message: err.Error()}
+	}
+	select {
+	case reply := <-done:
+		return reply
+	case <-d.Ended():
+		return Reply{Thrown: "nothing", Message: "the JVM has ended"}
+	case <-time.After(patience):
+		return Reply{Thrown: "nothing", Message: "the call never ended"}
+	}
+}
+
+// Go makes a call in the background.
+func (d *Driver) Go(order Order) <-chan Reply {
+	done := make(chan Reply, 1)
+	go func() { done <- d.Do(order) }()
+	return done
+}
+
+// Configure starts the plugin.
+func (d *Driver) Configure(settings map[string]string) error {
+	return d.Do(Order{Op: "configure", Settings: settings}).Err()
+}
+
+// Copy tiers s, and keeps its custom metadata as Kafka does.
+func (d *Driver) Copy(s *Segment) error {
+	reply := d.Do(Order{Op: "copy", Segment: s})
+	s.Custom = reply.Custom
+	return reply.Err()
+}
+
+// Read returns up to limit bytes of the stream that an earlier call opened.
+func (d *Driver) Read(stream Reply, limit int64, hardship Hardship) ([]byte, Reply) {
+	path := filepath.Join(d.dir, fmt.Sprint("stream-", stream.ID))
+	defer os.Remove(path)
+	reply := d.Do(Order{Op: "read", Target: stream.ID, Limit: limit, Path: path, Hardship: hardship})
+	data, _ := os.ReadFile(path) // no file, no bytes
+	return data, reply
+}
+
+// ReadAll opens a stream with order, and reads and closes it.
+func (d *Driver) ReadAll(order Order) ([]byte, error) {
+	stream := d.Do(order)
+	if stream.Err() != nil {
+		return nil, stream.Err()
+	}
+	defer d.Do(Order{Op: "closeStream", Target: stream.ID})
+	data, reply := d.Read(stream, 1<<40, Hardship{})
+	return data, reply.Err()
+}
+
+// Verify requires that the plugin serves the segment's log and indexes as they are on disk.
+func (d *Driver) Verify(t testing.TB, s *Segment) {
+	t.Helper()
+	log, err := d.ReadAll(Order{Op: "fetch", Segment: s})
+	require.NoError(t, err)
+	require.True(t, slices.Equal(s.File(t, ".log"), log), "the log differs")
+	for index, ending := range Indexes {
+		data, err := d.ReadAll(Order{Op: "index", Segment: s, Index: index})
+		if index == "TRANSACTION" && !s.Transactions {
+			require.ErrorContains(t, err, "RemoteResourceNotFoundException")
+			continue
+		}
+		require.NoError(t, err, index)
+		require.Equal(t, s.File(t, ending), data, index)
+	}
+}

@@ -1,0 +1,101 @@
+package io.yarder.test;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.Arrays;
+import java.util.concurrent.Callable;
+
+/** Makes a call of the plugin while its JVM is in trouble. */
+final class Hardship {
+    private static Object[] ballast;
+
+    private final JsonNode spec;
+    private final ObjectNode reply;
+
+    Hardship(JsonNode spec, ObjectNode reply) {
+        this.spec = spec;
+        this.reply = reply;
+    }
+
+    <T> T endure(Callable<T> call) throws Exception {
+        if (spec.has("error")) {
+            Sabotage.Trap trap = new Sabotage.Trap(spec.get("error").asText(), "", Thread.currentThread(),
+                spec.path("skip").asInt(), spec.path("times").asInt(1));
+            Sabotage.set(trap);
+            try {
+                return call.call();
+            } finally {
+                Sabotage.set(null);
+                reply.put("sprungIn", trap.sprungIn);
+            }
+        } else if (spec.has("freeHeap")) {
+            try {
+                fillHeap(spec.get("freeHeap").asInt());
+                return call.call();
+            } finally {
+                ballast = null;
+            }
+        } else if (spec.has("freeFrames")) {
+            return new Descent<>(call, spec.get("freeFrames").asInt()).run();
+        } else if (spec.has("interrupted")) {
+            Thread.currentThread().interrupt();
+        }
+        return call.call();
+    }
+
+    private static void fillHeap(int free) {
+        Object[] reserve = {new byte[free]};
+        for (int size = 1 << 20; size > 0; size /= 4) {
+            try {
+                while (true) {
+                    Object[] more = new Object[size];
+                    more[0] = ballast;
+                    ballast = more;
+                }
+            } catch (OutOfMemoryError full) {
+                // Go on with smaller pieces.
+            }
+        }
+        Arrays.fill(reserve, null);
+    }
+
+    /** Goes down until the stack overflows, comes back some frames, and calls from there. */
+    private static final class Descent<T> {
+        private final Callable<T> call;
+        private int frames;
+        private boolean called;
+        private T result;
+        private Throwable thrown;
+
+        Descent(Callable<T> call, int frames) {
+            this.call = call;
+            this.frames = frames;
+        }
+
+        T run() throws Exception {
+            descend();
+            if (thrown instanceof Error error) {
+                throw error;
+            } else if (thrown instanceof Exception exception) {
+                throw exception;
+            }
+            return result;
+        }
+
+        private void descend() {
+            try {
+                descend();
+            } catch (StackOverflowError bottom) {
+                // Turn round.
+            }
+            if (!called && frames-- <= 0) {
+                called = true;
+                try {
+                    result = call.call();
+                } catch (Throwable t) {
+                    thrown = t;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+package workload
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/yarder-project/yarder/test/servers"
+)
+
+// RecordSize is the size of every value that a Topic produces.
+const RecordSize = 10 << 10
+
+// A Topic is a tiered topic whose records are known from their offsets.
+type Topic struct {
+	Name  string
+	Admin *kadm.Client
+
+	broker *servers.Kafka
+	client *kgo.Client
+	ends   []int64 // of each partition
+	epoch  time.Time
+}
+
+// NewTopic creates a topic whose closed segments leave the disk as soon as they are tiered.
+func NewTopic(ctx context.Context, broker *servers.Kafka, name string, partitions, segmentBytes int) (*Topic, error) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(128<<10), kgo.MetadataMinAge(100*time.Millisecond))
+	if err != nil {
+		return nil, err
+	}
+	t := &Topic{
+		Name: name, Admin: kadm.NewClient(client), broker: broker, client: client,
+		ends: make([]int64, partitions), epoch: time.Now().Add(-time.Hour).Truncate(time.Second),
+	}
+	_, err = t.Admin.CreateTopic(ctx, int32(partitions), 1, map[string]*string{
+		"remote.storage.enable": new("true"), "segment.bytes": new(strconv.Itoa(segmentBytes)),
+		"local.retention.bytes": new("1"), "file.delete.delay.ms": new("100"),
+	}, name)
+	if err != nil {
+		client.Close()
+		return nil, fmt.Errorf("create topic %s: %w", name, err)
+	}
+	return t, nil
+}
+
+// Close ends the topic's connections.
+func (t *Topic) Close() { t.client.Close() }
+
+// Record returns the record that belongs at an offset.
+func (t *Topic) Record(partition int32, offset int64) *kgo.Record {
+	return &kgo.Record{
+		Topic: t.Name, Partition: partition, Timestamp: t.epoch.Add(time.Duration(offset) * 10 * time.Millisecond),
+		Value: Value(uint64(partition)<<40+uint64(offset), RecordSize),
+	}
+}
+
+// End returns the offset of a partition's next record.
+func (t *Topic) End(partition int32) int64 { return t.ends[partition] }
+
+// Produce adds about size bytes to each partition.
+func (t *Topic) Produce(ctx context.Context, size int) error {
+	var records []*kgo.Record
+	for partition := range t.ends {
+		for range size / RecordSize {
+			records = append(records, t.Record(int32(partition), t.ends[partition]))
+			t.ends[partition]++
+		}
+	}
+	return t.client.ProduceSync(ctx, records...).FirstErr()
+}
+
+// LocalSegments returns the first offsets of a partition's segments on a broker's disk.
+func (t *Topic) LocalSegments(broker *servers.Kafka, partition int) []int64 {
+	files, _ := filepath.Glob(filepath.Join(broker.DataDir, fmt.Sprint(t.Name, "-", partition), "*.log")) // the pattern is sound
+	var offsets []int64
+	for _, file := range files {
+		offset, _ := strconv.ParseInt(strings.TrimSuffix(filepath.Base(file), ".log"), 10, 64)
+		offsets = append(offsets, offset)
+	}
+	return offsets
+}
+
+// AwaitTiered waits until every closed segment has left the disk, which Kafka
+// allows only once it is in the bucket.
+func (t *Topic) AwaitTiered(ctx context.Context) error {
+	for partition := 0; partition < len(t.ends); {
+		local := t.LocalSegments(t.broker, partition)
+		if len(local) == 1 && local[0] > 0 {
+			partition++
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("partition %d still has the segments %v on disk: %w", partition, local, ctx.Err())
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+// Verify consumes every partition from offset 0, and fails at any gap, repeat or
+// wrong value. It calls each of during after each fetch.
+func (t *Topic) Verify(ctx context.Context, during ...func()) error {
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(t.broker.Address), kgo.ConsumeTopics(t.Name),
+		kgo.ConsumeStartOffset(kgo.NewOffset().At(0)), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.FetchMaxWait(500*time.Millisecond), kgo.MetadataMinAge(100*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer consumer.Close()
+	next := make([]int64, len(t.ends))
+	var trouble error // a consumer goes on after a failed fetch
+	for !slices.Equal(next, t.ends) {
+		fetches := consumer.PollFetches(ctx)
+		if ctx.Err() != nil {
+			return fmt.Errorf("read up to %v of %v: %w", next, t.ends, errors.Join(ctx.Err(), trouble))
+		}
+		if err := fetches.Err(); err != nil {
+			trouble = err
+		}
+		for record := range fetches.RecordsAll() {
+			if want := next[record.Partition]; record.Offset != want || !bytes.Equal(record.Value, t.Record(record.Partition, want).Value) {
+				return fmt.Errorf("partition %d: the record at offset %d is not the one produced at %d", record.Partition, record.Offset, want)
+			}
+			next[record.Partition]++
+		}
+		for _, f := range during {
+			f()
+		}
+	}
+	return nil
+}
