@@ -2,6 +2,7 @@ package servers
 
 import (
 	"errors"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -9,6 +10,9 @@ import (
 	"syscall"
 	"time"
 )
+
+// BuildPlugin brings dist/ up to date.
+func BuildPlugin() error { return run(exec.Command("make", "-C", Root(), "build")) }
 
 // Tiering returns the settings of a broker that tiers promptly through the
 // plugin in dist/. plugin holds its settings, without "rsm.config.".

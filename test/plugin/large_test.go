@@ -1,0 +1,66 @@
+//go:build large && linux
+
+package plugin_test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/test/jvm"
+	"github.com/yarder-project/yarder/test/rig"
+)
+
+func TestLargeCopiesNeedLittleMemory(t *testing.T) {
+	source := jvm.NewSegment(t, 1<<30)
+	for _, form := range []string{"plain", "compressed and encrypted"} {
+		t.Run(form, func(t *testing.T) {
+			store := rig.NewStore(t, rig.Seaweed)
+			driver := start(t, jvm.Options{JVM: []string{"-Xmx64m"}}, store.Settings(t, rig.Forms(t)[form]))
+			copies := map[*jvm.Segment]<-chan jvm.Reply{}
+			for range 10 {
+				s := source.Again()
+				copies[s] = driver.Go(copyOf(s))
+			}
+			for _, done := range copies {
+				require.NoError(t, (<-done).Err())
+			}
+			t.Logf("the daemon's peak after the copies: %d MiB", peakResident(t, driver)/mib)
+			for s := range copies {
+				path := filepath.Join(t.TempDir(), "log")
+				require.NoError(t, driver.Do(jvm.Order{Op: "read", Target: driver.Do(fetchOf(s)).ID, Limit: 1 << 40, Path: path}).Err())
+				require.Equal(t, digest(t, source.Base+".log"), digest(t, path))
+				require.NoError(t, os.Remove(path))
+			}
+			t.Logf("and after reading them back: %d MiB", peakResident(t, driver)/mib)
+			assert.Less(t, peakResident(t, driver), 256*mib)
+			assert.Len(t, driver.Daemons(), 1)
+		})
+	}
+}
+
+func peakResident(t *testing.T, driver *jvm.Driver) int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", driver.Daemons()[0]))
+	require.NoError(t, err)
+	kib, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
+	require.NoError(t, err)
+	return kib << 10
+}
+
+func digest(t *testing.T, path string) []byte {
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	require.NoError(t, err)
+	return hash.Sum(nil)
+}
