@@ -43,10 +43,6 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 				}
 			})
 			t.Run("aborted transactions stay unseen", func(t *testing.T) { testTransactions(t, broker) })
-			t.Run("an empty broker rebuilds from the bucket", func(t *testing.T) {
-				second := startBroker(t, servers.KafkaConfig{Join: broker}, store.Settings(t, forms[form]))
-				testRebuild(t, topic, second)
-			})
 			t.Run("retention empties the bucket", func(t *testing.T) {
 				require.NotEmpty(t, store.Objects(t, faultproxy.KeyHas("payments-")))
 				_, err := topic.Admin.AlterTopicConfigs(patient(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}, "payments")
@@ -60,6 +56,10 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 				_, err := topic.Admin.DeleteTopic(patient(t), doomed.Name)
 				require.NoError(t, err)
 				rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, store.Objects(t, faultproxy.KeyHas("doomed-"))) })
+			})
+			t.Run("an empty broker rebuilds from the bucket", func(t *testing.T) {
+				second := startBroker(t, servers.KafkaConfig{Join: broker}, store.Settings(t, forms[form]))
+				testRebuild(t, topic, second)
 			})
 			store.AwaitNoUploads(t)
 			assert.Empty(t, rig.Lines(broker.Process, "ERROR "))
@@ -122,7 +122,6 @@ func testRebuild(t *testing.T, topic *workload.Topic, second *servers.Kafka) {
 	assert.Positive(t, topic.LocalSegments(second, 0)[0], "the new replica copied the whole log from the leader")
 	assign(2)
 	require.NoError(t, topic.Verify(patient(t)))
-	assign(1) // so that nothing waits for the second broker once it is gone
 }
 
 func TestTheSameJarWorksOnOtherKafkaReleases(t *testing.T) {

@@ -58,8 +58,10 @@ func TestCustomMetadataFindsASegmentAfterThePrefixChanges(t *testing.T) {
 		require.NoError(t, driver.Copy(segments[i]))
 		require.NoError(t, driver.Configure(rig.Merge(settings, map[string]string{"key.prefix": "new/"})))
 	}
-	for _, driver := range drivers {
-		driver.Verify(t, segments[0])
-		driver.Verify(t, segments[1])
+	for _, s := range segments {
+		drivers[0].Verify(t, s)
+		log, err := drivers[1].ReadAll(fetchOf(s)) // Aiven's 1.0.0 looks for indexes under the new prefix
+		require.NoError(t, err)
+		assert.Equal(t, s.File(t, ".log"), log)
 	}
 }

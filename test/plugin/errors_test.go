@@ -15,7 +15,7 @@ import (
 type trial func(t *testing.T, hardship jvm.Hardship) jvm.Reply
 
 // trials returns a trial of each method of the plugin and of its streams. A copy
-// or a delete that is logged at all must be closed exactly once.
+// that is logged at all must be closed exactly once, unless no method can be entered any more.
 func trials(t *testing.T, driver *jvm.Driver) map[string]trial {
 	s := requireTiers(t, driver, jvm.NewSegment(t, 300_000))
 	log := s.File(t, ".log")
@@ -40,7 +40,7 @@ func trials(t *testing.T, driver *jvm.Driver) map[string]trial {
 		"copy": func(t *testing.T, hardship jvm.Hardship) jvm.Reply {
 			again := s.Again()
 			reply := call(t, copyOf(again), hardship)
-			if reply.Err() == nil || len(rig.Lines(driver.Process, "copy started", again.ID)) > 0 {
+			if hardship.Times <= 1 && (reply.Err() == nil || len(rig.Lines(driver.Process, "copy started", again.ID)) > 0) {
 				requireClosedOnce(t, driver, again, map[bool]string{true: "copy finished", false: "copy failed"}[reply.Err() == nil])
 			}
 			return reply

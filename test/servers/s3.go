@@ -58,10 +58,17 @@ type Bucket struct {
 	Name string
 }
 
-// NewBucket creates a bucket with a fresh name.
+// NewBucket creates a bucket with a fresh name. It writes and deletes an object,
+// since SeaweedFS may take many seconds over a bucket's first.
 func (s *S3) NewBucket(ctx context.Context) (*Bucket, error) {
-	name := "b-" + strings.ToLower(rand.Text()[:12])
+	name, key := "b-"+strings.ToLower(rand.Text()[:12]), "first"
 	_, err := s.Client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name})
+	if err == nil {
+		_, err = s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &name, Key: &key, Body: strings.NewReader(key)})
+	}
+	if err == nil {
+		_, err = s.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &name, Key: &key})
+	}
 	return &Bucket{s, name}, err
 }
 
@@ -69,9 +76,6 @@ func (s *S3) NewBucket(ctx context.Context) (*Bucket, error) {
 func (s *S3) writable(ctx context.Context) error {
 	b, err := s.NewBucket(ctx)
 	if err != nil {
-		return err
-	}
-	if _, err = s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.Name, Key: new("ready"), Body: strings.NewReader("ready")}); err != nil {
 		return err
 	}
 	return b.Remove(ctx)

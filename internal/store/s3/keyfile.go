@@ -75,6 +75,8 @@ func parseKeyFile(content []byte) (aws.Credentials, error) {
 		return aws.Credentials{}, fmt.Errorf("is not ASCII or UTF-8 text (was it saved as UTF-16?)")
 	}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	// The library does not continue a line that ends in a backslash and CRLF.
+	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
 	values, err := loader.LoadBytes(bytes.TrimPrefix(content, []byte("\ufeff")))
 	if err != nil {
 		return aws.Credentials{}, fmt.Errorf("is not a Java properties file")

@@ -21,6 +21,7 @@ final class Call {
 
     private String phase = FIRST_PHASE;
     private int losses;
+    private boolean logged;
     private volatile Connection connection;
     private volatile boolean ended;
 
@@ -110,15 +111,14 @@ final class Call {
         end(-1, cause);
     }
 
-    private void end(long bytes, Throwable cause) {
-        synchronized (this) {
-            if (ended) {
-                return;
-            }
+    /** If this throws, the call is still to be closed by {@link #fail}. */
+    private synchronized void end(long bytes, Throwable cause) {
+        if (!logged) {
             ended = true;
+            disconnect();
+            closingLines.write(operation, segment, phase, (System.nanoTime() - started) / 1_000_000, bytes, cause);
+            logged = true;
         }
-        disconnect();
-        closingLines.write(operation, segment, phase, (System.nanoTime() - started) / 1_000_000, bytes, cause);
     }
 
     private void disconnect() {

@@ -1,0 +1,32 @@
+package stores_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/store/storetest"
+	"github.com/yarder-project/yarder/test/faultproxy"
+	"github.com/yarder-project/yarder/test/rig"
+)
+
+func TestBytesDamagedInFlightAreRefusedWhateverTheStoreChecks(t *testing.T) {
+	quirks := faultproxy.Quirks()
+	for quirk, header := range map[string]string{
+		"wrong CRC32C is accepted": "Content-Md5", "CRC32 is not implemented": "Content-Md5", "wrong CRC32C is BadDigest": "X-Amz-Checksum-Crc32c",
+	} {
+		t.Run(quirk, func(t *testing.T) {
+			s := rig.NewStore(t, rig.Seaweed)
+			s.Proxy.Add(faultproxy.When(faultproxy.KeyHas("damaged"), faultproxy.FlipRequestByte), quirks[quirk])
+			bucket, body := open(t, config(s)), store.BytesBody(storetest.Random(1, 1000))
+			require.NoError(t, bucket.Put(t.Context(), "first", body))
+
+			err := bucket.Put(t.Context(), "damaged", body)
+			assert.Equal(t, store.Corrupt, store.ClassOf(err), "%v", err)
+			assert.NotEmpty(t, s.Proxy.Seen(faultproxy.KeyHas("damaged"))[0].Header.Get(header))
+			assert.Equal(t, []string{"first"}, s.Objects(t))
+		})
+	}
+}
