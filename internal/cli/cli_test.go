@@ -17,7 +17,7 @@ func TestCommandsSayWhatHappenedAndExitAccordingly(t *testing.T) {
 	}{
 		{args: "version", stdout: `^yarder \d+\.\d+\.\d+`, stderr: `^$`},
 		{args: "--help", stdout: "version", stderr: `^$`},
-		{args: "verison", status: 2, stdout: `^$`, stderr: `(?s)unknown command.*Did you mean.*version`},
+		{args: "versiom", status: 2, stdout: `^$`, stderr: `(?s)unknown command.*Did you mean.*version`},
 		{args: "version --loud", status: 2, stdout: `^$`, stderr: "--loud"},
 		{args: "tier", stdin: "hello?\n", status: 1, stdout: "^refused\t.*for the Kafka plugin"},
 		{args: "tier", stdin: `{"version": "0.0.0"}` + "\n", status: 1, stdout: "^refused\t.*from one release"},

@@ -89,8 +89,14 @@ func TestWhatAivensPluginWroteReadsBack(t *testing.T) {
 }
 
 func TestTheHeuristicSparesALogThatIsCompressedAlready(t *testing.T) {
-	log, err := os.ReadFile("testdata/aiven-1.1.1/plain/local/00000000000000000000.log")
+	paths, err := filepath.Glob("testdata/aiven-1.1.1/plain/local/*.log")
 	require.NoError(t, err)
+	var log []byte
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		require.NoError(t, err)
+		log = append(log, data...)
+	}
 	seen := map[bool]bool{}
 	for ; len(log) > 0; log = log[12+binary.BigEndian.Uint32(log[8:]):] { // from each batch on
 		c, bucket := sample(0), storetest.NewMemory()

@@ -44,7 +44,7 @@ func Bytes(data []byte) File { return File{Data: bytes.NewReader(data), Size: in
 
 const scanSize = 256 << 10
 
-func (f File) open(_ context.Context, e *Engine) (cutter, error) {
+func (f File) open(_ context.Context, e *Engine) (cutter, error) { //nolint:unparam // it implements Source
 	c := &fileCutter{File: f, partSize: e.partSize(f.Size), tee: io.Discard, scan: make([]byte, min(f.Size, scanSize))}
 	if f.Tee != nil {
 		c.tee = f.Tee()

@@ -24,7 +24,8 @@ func requireAVerdictForEachCopy(t *testing.T, broker *servers.Kafka) {
 		closings := strings.Join(rig.Closings(broker.Process, "copy"), "\n")
 		require.NotEmpty(c, started)
 		for _, line := range started {
-			assert.Equal(c, 1, strings.Count(closings, line[strings.Index(line, " segment="):]), line)
+			_, segment, _ := strings.Cut(line, " segment=")
+			assert.Equal(c, 1, strings.Count(closings, segment), line)
 		}
 	})
 }

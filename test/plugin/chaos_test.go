@@ -82,7 +82,7 @@ func TestAThousandCopiesUnderRandomFaultsEachEndInAVerdict(t *testing.T) {
 		}
 		log := s.File(t, ".log")
 		callers.Go(func() error {
-			if verdicts[i] = driver.Do(copyOf(s)); verdicts[i].Err() != nil {
+			if verdicts[i] = driver.Do(copyOf(s)); verdicts[i].Thrown != "" {
 				return nil
 			}
 			succeeded.Add(1)
