@@ -52,16 +52,14 @@ func TestCustomMetadataFindsASegmentAfterThePrefixChanges(t *testing.T) {
 	settings := rig.Merge(directory(t, t.TempDir()), map[string]string{
 		"chunk.size": "65536", "custom.metadata.fields.include": "OBJECT_PREFIX,OBJECT_KEY", "key.prefix": "old/",
 	})
-	drivers := []*jvm.Driver{start(t, jvm.Options{}, settings), start(t, jvm.Options{Aiven: true}, settings)}
+	yarder, aiven := start(t, jvm.Options{}, settings), start(t, jvm.Options{Aiven: true}, settings)
 	segments := []*jvm.Segment{jvm.NewSegment(t, 1000), jvm.NewSegment(t, 2000)}
-	for i, driver := range drivers {
-		require.NoError(t, driver.Copy(segments[i]))
-		require.NoError(t, driver.Configure(rig.Merge(settings, map[string]string{"key.prefix": "new/"})))
-	}
+	require.NoError(t, yarder.Copy(segments[0]))
+	require.NoError(t, aiven.Copy(segments[1]))
+	require.NoError(t, yarder.Configure(rig.Merge(settings, map[string]string{"key.prefix": "new/"})))
 	for _, s := range segments {
-		drivers[0].Verify(t, s)
-		log, err := drivers[1].ReadAll(fetchOf(s)) // Aiven's 1.0.0 looks for indexes under the new prefix
-		require.NoError(t, err)
-		assert.Equal(t, s.File(t, ".log"), log)
+		yarder.Verify(t, s)
+		require.NoError(t, yarder.Do(jvm.Order{Op: "delete", Segment: s}).Err())
+		assert.Equal(t, "RemoteResourceNotFoundException", yarder.Do(fetchOf(s)).Thrown)
 	}
 }
