@@ -124,8 +124,8 @@ func TestAnObjectThatPassesHeadAndFailsGetIsUploadedAgain(t *testing.T) {
 
 func TestARefusalEndsTheCallSoon(t *testing.T) {
 	for class, tries := range map[store.Class]int{store.Permanent: 1, store.Denied: 4} {
-		run(t, upload.Options{}, func(h harness) {
-			h.on("PutPart", 1, always, fail(class))
+		run(t, upload.Options{Concurrency: 1}, func(h harness) {
+			h.on("PutPart", 2, always, fail(class))
 			assert.Equal(h, class, store.ClassOf(h.upload(time.Hour, "k", upload.Bytes(make([]byte, 101)))))
 			assert.Len(h, h.bucket.Calls("PutPart"), tries+1)
 			assert.Empty(h, h.bucket.Uploads())
