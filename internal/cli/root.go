@@ -43,8 +43,10 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		Short:         "Apache Kafka logs in object storage",
 		SilenceErrors: true,
 		SilenceUsage:  true,
+
+		PersistentPreRunE: fromEnvironment,
 	}
-	root.AddCommand(tierCommand(), versionCommand())
+	root.AddCommand(serveCommand(), restoreCommand(), tierCommand(), versionCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

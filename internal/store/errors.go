@@ -28,6 +28,11 @@ const (
 	UploadGone
 )
 
+// String returns the class's name in metrics.
+func (c Class) String() string {
+	return [...]string{"permanent", "transient", "throttled", "denied", "corrupt", "not_found", "out_of_range", "upload_gone"}[c]
+}
+
 // Error is the failure of one request.
 type Error struct {
 	Class  Class

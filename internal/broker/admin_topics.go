@@ -1,0 +1,144 @@
+package broker
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+var errNamedTwice = refusal.New(kerr.InvalidRequest, "Duplicate topic name.")
+
+func (c *call) createTopic(wanted topic.Topic) (*topic.Topic, error) {
+	t, err := c.topics.change(c.ctx, false, func() (*topic.Topic, error) { return c.Catalog.CreateTopic(c.ctx, wanted) })
+	if err == nil {
+		c.Log.Info("created a topic", "topic", t.Name, "id", t.ID, "partitions", t.Partitions, "client", c.clientID)
+	}
+	return t, err
+}
+
+func (c *call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
+	response, named := &kmsg.CreateTopicsResponse{}, map[string]int{}
+	for _, wanted := range request.Topics {
+		named[wanted.Topic]++
+	}
+	for _, wanted := range request.Topics {
+		t, err := c.checkNewTopic(wanted)
+		if named[wanted.Topic] > 1 {
+			named[wanted.Topic], err = 0, errNamedTwice
+		} else if named[wanted.Topic] == 0 {
+			continue
+		}
+		if err == nil && !request.ValidateOnly {
+			t, err = c.createTopic(*t)
+		}
+		answer := kmsg.CreateTopicsResponseTopic{Topic: wanted.Topic, NumPartitions: -1, ReplicationFactor: -1}
+		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
+			answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = t.ID, t.Partitions, max(1, wanted.ReplicationFactor)
+			for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
+				described := c.describeSetting(t, name, false)
+				answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: described.Value, Source: int8(described.Source)})
+			}
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+// checkNewTopic takes any replication factor and any replicas, since the bucket keeps the copies.
+func (c *call) checkNewTopic(wanted kmsg.CreateTopicsRequestTopic) (*topic.Topic, error) {
+	t := &topic.Topic{Name: wanted.Topic, Partitions: wanted.NumPartitions, Settings: topic.Settings{}}
+	if err := topic.CheckName(t.Name); err != nil {
+		return nil, err
+	}
+	if _, err := c.topics.named(t.Name); err == nil {
+		return nil, refusal.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", t.Name)
+	}
+	for _, config := range wanted.Configs {
+		if err := t.Settings.Set(config.Name, config.Value); err != nil {
+			return nil, err
+		}
+	}
+	switch assigned := int32(len(wanted.ReplicaAssignment)); {
+	case assigned > 0 && (wanted.NumPartitions != -1 || wanted.ReplicationFactor != -1):
+		return nil, refusal.New(kerr.InvalidRequest, "with an assignment of replicas, the partitions and the replication factor must be -1")
+	case assigned > 0:
+		t.Partitions = assigned
+	case wanted.ReplicationFactor == 0 || wanted.ReplicationFactor < -1:
+		return nil, refusal.New(kerr.InvalidReplicationFactor, "the replication factor must be above 0, or -1 for the default")
+	case t.Partitions == -1:
+		t.Partitions = c.DefaultPartitions
+	}
+	return t, checkPartitions(t.Partitions, 0)
+}
+
+func checkPartitions(wanted, had int32) error {
+	if wanted <= had || wanted > topic.MaxPartitions {
+		return refusal.New(kerr.InvalidPartitions, "the number of partitions must be from %d to %d, not %d", had+1, topic.MaxPartitions, wanted)
+	}
+	return nil
+}
+
+// alterTopic has the catalog keep what change does to a topic, unless the request only validates.
+func (c *call) alterTopic(name string, validateOnly bool, change func(*topic.Topic) error) error {
+	t, err := c.topics.named(name)
+	if err != nil {
+		return err
+	}
+	if validateOnly {
+		trial := *t
+		trial.Settings = maps.Clone(t.Settings)
+		return change(&trial)
+	}
+	if t, err = c.topics.change(c.ctx, false, func() (*topic.Topic, error) { return c.Catalog.AlterTopic(c.ctx, t.Number, change) }); err == nil {
+		c.Log.Info("altered a topic", "topic", name, "partitions", t.Partitions, "settings", t.Settings, "client", c.clientID)
+	}
+	return err
+}
+
+func (c *call) createPartitions(request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
+	response := &kmsg.CreatePartitionsResponse{}
+	for _, wanted := range request.Topics {
+		answer := kmsg.CreatePartitionsResponseTopic{Topic: wanted.Topic}
+		answer.ErrorCode, answer.ErrorMessage = c.explain(c.alterTopic(wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
+			err := checkPartitions(wanted.Count, t.Partitions)
+			t.Partitions = wanted.Count
+			return err
+		}))
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
+	for _, name := range request.TopicNames {
+		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+	}
+	response := &kmsg.DeleteTopicsResponse{}
+	for _, doomed := range request.Topics {
+		answer := kmsg.DeleteTopicsResponseTopic{Topic: doomed.Topic, TopicID: doomed.TopicID}
+		t, err := c.topics.find(text(doomed.Topic), doomed.TopicID)
+		if (doomed.Topic == nil) == (doomed.TopicID == topic.ID{}) {
+			err = refusal.New(kerr.InvalidRequest, "a topic to delete needs either a name or an id")
+		}
+		if err == nil {
+			answer.Topic, answer.TopicID = &t.Name, t.ID
+			_, err = c.topics.change(c.ctx, true, func() (*topic.Topic, error) { return t, c.Catalog.DeleteTopic(c.ctx, t) })
+			c.Stream.Forget(t)
+		}
+		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
+			c.Log.Info("deleted a topic", "topic", t.Name, "id", t.ID, "client", c.clientID)
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+// listReassignments has none to list. Kafka's tools ask whenever they describe a topic.
+func (c *call) listReassignments(*kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	return &kmsg.ListPartitionReassignmentsResponse{}
+}

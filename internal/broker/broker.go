@@ -1,0 +1,133 @@
+// Package broker speaks the Kafka protocol. Each API has one file, or shares one
+// with its close relatives; apis.go lists them.
+//
+// A connection's requests take effect, and are answered, in the order of their
+// arrival. Whatever a client sends can cost it its connection and nothing more.
+package broker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/group"
+	"github.com/yarder-project/yarder/internal/stream"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// Settings is what an operator can set.
+type Settings struct {
+	AutoCreateTopics  bool
+	DefaultPartitions int32
+	Defaults          topic.Settings
+
+	MaxRequestBytes int64
+	MaxConnections  int64
+	// BufferBytes bounds the requests in memory, and apart from them the responses.
+	BufferBytes int64
+}
+
+// A Node is a broker as clients are told of it.
+type Node struct {
+	ID   int32
+	Host string
+	Port int32
+}
+
+// Options configure a Broker.
+type Options struct {
+	Settings
+	Self      Node
+	ClusterID string
+	Catalog   *catalog.Catalog
+	Stream    *stream.Stream
+	Groups    *group.Coordinator
+	Log       *slog.Logger
+	Metrics   prometheus.Registerer
+	// Damaged is told of records that cannot be read.
+	Damaged func(error)
+}
+
+// A Broker serves Kafka clients.
+type Broker struct {
+	Options
+	topics  *topics
+	metrics metrics
+
+	// Large requests have a budget of their own, so that none keeps the ordinary ones waiting.
+	requestMemory, largeRequestMemory, responseMemory *semaphore.Weighted
+	decoding                                          sync.Mutex
+
+	ctx      context.Context // of requests' work
+	abort    context.CancelFunc
+	draining context.Context // ends when no more requests are to be read
+	drain    context.CancelFunc
+	open     atomic.Int64
+	serving  sync.WaitGroup
+}
+
+// Start serves clients of listener, until Close.
+func Start(ctx context.Context, listener net.Listener, opts Options) (*Broker, error) {
+	b := &Broker{
+		Options: opts, topics: &topics{catalog: opts.Catalog}, requestMemory: semaphore.NewWeighted(opts.BufferBytes),
+		largeRequestMemory: semaphore.NewWeighted(opts.MaxRequestBytes), responseMemory: semaphore.NewWeighted(opts.BufferBytes),
+	}
+	if err := b.topics.reload(ctx); err != nil {
+		return nil, err
+	}
+	b.metrics = newMetrics(b)
+	b.ctx, b.abort = context.WithCancel(context.WithoutCancel(ctx))
+	b.draining, b.drain = context.WithCancel(b.ctx)
+	context.AfterFunc(b.draining, func() { _ = listener.Close() })
+	b.serving.Go(func() { b.accept(listener) })
+	return b, nil
+}
+
+func (b *Broker) accept(listener net.Listener) {
+	var lastComplaint time.Time
+	complain := func(message string, args ...any) {
+		if time.Since(lastComplaint) > 10*time.Second {
+			lastComplaint = time.Now()
+			b.Log.Warn(message, args...)
+		}
+	}
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			complain("cannot accept a connection", "cause", err)
+			time.Sleep(50 * time.Millisecond)
+		case b.open.Load() >= b.MaxConnections:
+			complain("refusing connections at the limit of --max-connections", "limit", b.MaxConnections, "client", socket.RemoteAddr())
+			b.metrics.dropped.WithLabelValues("limit").Inc()
+			_ = socket.Close()
+		default:
+			b.open.Add(1)
+			b.serving.Go(func() {
+				defer b.open.Add(-1)
+				b.serve(socket)
+			})
+		}
+	}
+}
+
+// Connections returns how many are open.
+func (b *Broker) Connections() int64 { return b.open.Load() }
+
+// Close answers the requests that have been read, unless ctx ends first, and closes every connection.
+func (b *Broker) Close(ctx context.Context) {
+	b.drain()
+	defer context.AfterFunc(ctx, b.abort)()
+	b.serving.Wait()
+	b.abort()
+}

@@ -1,0 +1,150 @@
+package broker
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+type setting = kmsg.DescribeConfigsResponseResourceConfig
+
+func (c *call) describeSetting(t *topic.Topic, name string, synonyms bool) setting {
+	d := topic.Definitions[name]
+	described := setting{Name: name, Value: new(t.Settings.Get(name, c.Defaults)), Source: kmsg.ConfigSourceDefaultConfig, ConfigType: d.Type}
+	if _, own := t.Settings[name]; own {
+		described.Source = kmsg.ConfigSourceDynamicTopicConfig
+	} else if *described.Value != d.Default {
+		described.Source = kmsg.ConfigSourceStaticBrokerConfig
+	}
+	if synonyms {
+		described.ConfigSynonyms = []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: name, Value: described.Value, Source: described.Source}}
+	}
+	return described
+}
+
+// brokerSettings are those of Kafka's that tools look for, with what holds here.
+func (c *call) brokerSettings() (settings []setting) {
+	add := func(name string, kind kmsg.ConfigType, value string) {
+		settings = append(settings, setting{Name: name, Value: &value, ReadOnly: true, Source: kmsg.ConfigSourceStaticBrokerConfig, ConfigType: kind})
+	}
+	for name, of := range map[string]string{
+		"log.retention.ms": topic.RetentionMs, "log.retention.bytes": topic.RetentionBytes, "message.max.bytes": topic.MaxMessageBytes,
+		"log.message.timestamp.type": topic.TimestampType, "log.cleanup.policy": "cleanup.policy", "min.insync.replicas": "min.insync.replicas",
+	} {
+		add(name, topic.Definitions[of].Type, c.Defaults.Get(of, nil))
+	}
+	for name, value := range map[string]int64{
+		"broker.id": int64(c.Self.ID), "node.id": int64(c.Self.ID), "num.partitions": int64(c.DefaultPartitions), "default.replication.factor": 1,
+		"socket.request.max.bytes": c.MaxRequestBytes, "max.connections": c.MaxConnections, "transaction.max.timeout.ms": maxTransactionMillis,
+	} {
+		add(name, kmsg.ConfigTypeInt, strconv.FormatInt(value, 10))
+	}
+	add("auto.create.topics.enable", kmsg.ConfigTypeBoolean, strconv.FormatBool(c.AutoCreateTopics))
+	add("delete.topic.enable", kmsg.ConfigTypeBoolean, "true")
+	slices.SortFunc(settings, func(a, b setting) int { return strings.Compare(a.Name, b.Name) })
+	return settings
+}
+
+func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms bool) (settings []setting, err error) {
+	switch name := resource.ResourceName; {
+	case resource.ResourceType == kmsg.ConfigResourceTypeTopic:
+		if err := topic.CheckName(name); err != nil {
+			return nil, err
+		}
+		t, err := c.topics.named(name)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
+			settings = append(settings, c.describeSetting(t, name, synonyms))
+		}
+		return settings, nil
+	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == "": // the cluster's dynamic defaults
+		return nil, nil
+	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == strconv.Itoa(int(c.Self.ID)):
+		return c.brokerSettings(), nil
+	}
+	return nil, refusal.New(kerr.InvalidRequest, "only topics and this broker have settings")
+}
+
+func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
+	response := &kmsg.DescribeConfigsResponse{}
+	for _, resource := range request.Resources {
+		answer := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
+		settings, err := c.settingsOf(resource, request.IncludeSynonyms)
+		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
+		answer.Configs = slices.DeleteFunc(settings, func(s setting) bool {
+			return len(resource.ConfigNames) > 0 && !slices.Contains(resource.ConfigNames, s.Name)
+		})
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+func (c *call) alterSettings(kind kmsg.ConfigResourceType, name string, validateOnly bool, change func(*topic.Topic) error) (int16, *string) {
+	if kind != kmsg.ConfigResourceTypeTopic {
+		return c.explain(refusal.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve"))
+	}
+	return c.explain(c.alterTopic(name, validateOnly, change))
+}
+
+func (c *call) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
+	response := &kmsg.AlterConfigsResponse{}
+	for _, resource := range request.Resources {
+		answer := kmsg.AlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
+		answer.ErrorCode, answer.ErrorMessage = c.alterSettings(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) (err error) {
+			t.Settings = topic.Settings{}
+			for i := 0; i < len(resource.Configs) && err == nil; i++ {
+				err = t.Settings.Set(resource.Configs[i].Name, resource.Configs[i].Value)
+			}
+			return err
+		})
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+func (c *call) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
+	response := &kmsg.IncrementalAlterConfigsResponse{}
+	for _, resource := range request.Resources {
+		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
+		answer.ErrorCode, answer.ErrorMessage = c.alterSettings(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) (err error) {
+			for i := 0; i < len(resource.Configs) && err == nil; i++ {
+				err = applyChange(t.Settings, resource.Configs[i])
+			}
+			return err
+		})
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+func applyChange(settings topic.Settings, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+	switch {
+	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
+		delete(settings, change.Name)
+		return nil
+	case change.Value == nil, change.Op < kmsg.IncrementalAlterConfigOpSet, change.Op > kmsg.IncrementalAlterConfigOpSubtract:
+		return refusal.New(kerr.InvalidRequest, "the change of %.200s has no value or no known operation", change.Name)
+	case change.Op == kmsg.IncrementalAlterConfigOpSet:
+		return settings.Set(change.Name, change.Value)
+	case topic.Definitions[change.Name].Type != kmsg.ConfigTypeList:
+		return refusal.New(kerr.InvalidConfig, "%.200s is not a list", change.Name)
+	}
+	items := topic.Items(settings.Get(change.Name, nil))
+	for _, item := range topic.Items(*change.Value) {
+		if change.Op == kmsg.IncrementalAlterConfigOpSubtract {
+			items = slices.DeleteFunc(items, func(other string) bool { return other == item })
+		} else if !slices.Contains(items, item) && len(items) < 10_000 {
+			items = append(items, item)
+		}
+	}
+	return settings.Set(change.Name, new(strings.Join(items, ",")))
+}

@@ -1,0 +1,107 @@
+package broker
+
+import (
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/group"
+	"github.com/yarder-project/yarder/internal/refusal"
+)
+
+// await returns the answer, or instead if the client or the broker goes first.
+func await[T any](c *call, answer <-chan T, instead T) T {
+	c.release()
+	select {
+	case a := <-answer:
+		return a
+	case <-c.left:
+		if len(answer) > 0 {
+			return <-answer
+		}
+		return instead
+	}
+}
+
+func (c *call) joinGroup(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
+	joined := await(c, c.Groups.Join(c.ctx, group.Client{ID: c.clientID, Host: "/" + host}, request), group.Joined{Err: kerr.NotCoordinator})
+	response := &kmsg.JoinGroupResponse{ErrorCode: c.code(joined.Err), Generation: -1, MemberID: joined.MemberID}
+	if joined.Err == nil {
+		response.Generation, response.ProtocolType, response.Protocol = joined.Generation, &joined.ProtocolType, &joined.Protocol
+		response.LeaderID, response.Members, response.SkipAssignment = joined.Leader, joined.Members, joined.SkipAssignment
+	}
+	return response
+}
+
+func (c *call) syncGroup(request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	synced := await(c, c.Groups.Sync(c.ctx, request), group.Synced{Err: kerr.NotCoordinator})
+	response := &kmsg.SyncGroupResponse{ErrorCode: c.code(synced.Err), MemberAssignment: synced.Assignment}
+	if synced.Err == nil {
+		response.ProtocolType, response.Protocol = &synced.ProtocolType, &synced.Protocol
+	}
+	return response
+}
+
+func (c *call) heartbeat(request *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+	return &kmsg.HeartbeatResponse{ErrorCode: c.code(c.Groups.Heartbeat(c.ctx, request))}
+}
+
+func (c *call) leaveGroup(request *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+	if c.version < 3 {
+		request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
+	}
+	outcomes, err := c.Groups.Leave(c.ctx, request.Group, request.Members)
+	if c.version < 3 && err == nil {
+		return &kmsg.LeaveGroupResponse{ErrorCode: c.code(outcomes[0])}
+	}
+	response := &kmsg.LeaveGroupResponse{ErrorCode: c.code(err)}
+	for i, outcome := range outcomes {
+		m := request.Members[i]
+		response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: c.code(outcome)})
+	}
+	return response
+}
+
+func (c *call) describeGroups(request *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
+	response := &kmsg.DescribeGroupsResponse{}
+	for _, id := range request.Groups {
+		d, err := c.Groups.Describe(c.ctx, id)
+		if d.State == group.Dead && c.version >= 6 {
+			err = refusal.New(kerr.GroupIDNotFound, "Group %s not found.", id)
+		}
+		answer := kmsg.DescribeGroupsResponseGroup{
+			Group: id, State: string(d.State), ProtocolType: d.ProtocolType, Protocol: d.Protocol, Members: d.Members,
+			AuthorizedOperations: operations(request.IncludeAuthorizedOperations && err == nil, groupOperations),
+		}
+		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
+		response.Groups = append(response.Groups, answer)
+	}
+	return response
+}
+
+func (c *call) listGroups(request *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
+	const kind = "classic"
+	passes := func(filter []string, value string) bool {
+		return len(filter) == 0 || slices.ContainsFunc(filter, func(f string) bool { return strings.EqualFold(strings.TrimSpace(f), value) })
+	}
+	groups, err := c.Groups.List(c.ctx)
+	response := &kmsg.ListGroupsResponse{ErrorCode: c.code(err)}
+	for _, g := range groups {
+		if passes(request.StatesFilter, string(g.State)) && passes(request.TypesFilter, kind) {
+			response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{Group: g.ID, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: kind})
+		}
+	}
+	return response
+}
+
+func (c *call) deleteGroups(request *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
+	response := &kmsg.DeleteGroupsResponse{}
+	for _, id := range request.Groups {
+		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: c.code(c.Groups.Delete(c.ctx, id))})
+	}
+	return response
+}

@@ -1,0 +1,187 @@
+package broker
+
+import (
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/stream"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// maxProduced bounds the topics and partitions that one Produce names.
+const maxProduced = 200_000
+
+type producedTopic struct {
+	name       string
+	id         topic.ID
+	appendTime bool
+	partitions []producedPartition
+}
+
+type producedPartition struct {
+	index int32
+	catalog.Append
+}
+
+// wire reads the fields whose form depends on whether a version is flexible.
+type wire struct {
+	kbin.Reader
+	flexible bool
+}
+
+func (w *wire) count() int {
+	if w.flexible {
+		return max(0, int(w.CompactArrayLen()))
+	}
+	return max(0, int(w.ArrayLen()))
+}
+
+func (w *wire) text() *string {
+	if w.flexible {
+		return w.CompactNullableString()
+	}
+	return w.NullableString()
+}
+
+func (w *wire) bytes() []byte {
+	if w.flexible {
+		return w.CompactNullableBytes()
+	}
+	return w.NullableBytes()
+}
+
+func (w *wire) endStruct() {
+	if w.flexible {
+		skipTags(&w.Reader)
+	}
+}
+
+// decodeProduce is by hand because kmsg allocates for whatever count a request
+// claims, and this is the one request that may be large.
+func (c *call) decodeProduce(body []byte) (transactionalID *string, acks int16, topics []producedTopic, err error) {
+	w := wire{kbin.Reader{Src: body}, c.flexible}
+	transactionalID, acks, _ = w.text(), w.Int16(), w.Int32()
+	left := maxProduced
+	for n := w.count(); n > 0 && w.Ok(); n-- {
+		var t producedTopic
+		if c.version >= 13 {
+			t.id = w.Uuid()
+		} else {
+			t.name = text(w.text())
+		}
+		count := w.count()
+		if left -= 1 + count; left < 0 {
+			return nil, 0, nil, violated("a Produce request names more than %d partitions", maxProduced)
+		}
+		t.partitions = make([]producedPartition, count)
+		for i := range t.partitions {
+			t.partitions[i].index, t.partitions[i].Batch = w.Int32(), w.bytes()
+			w.endStruct()
+		}
+		w.endStruct()
+		topics = append(topics, t)
+	}
+	if w.endStruct(); !w.Ok() {
+		return nil, 0, nil, violated("a Produce request of version %d is malformed", c.version)
+	}
+	return transactionalID, acks, topics, nil
+}
+
+// produce checks a request and queues it, so that the next can be read meanwhile.
+func (c *call) produce(body []byte, size int64) error {
+	transactionalID, acks, topics, err := c.decodeProduce(body)
+	if err != nil {
+		return err
+	}
+	request := &stream.Request{Size: size}
+	for i := range topics {
+		t := &topics[i]
+		found, err := c.topics.find(t.name, t.id)
+		if acks < -1 || acks > 1 {
+			err = kerr.InvalidRequiredAcks
+		}
+		var maxSize int64
+		if err == nil {
+			maxSize, t.appendTime = found.Settings.Number(topic.MaxMessageBytes, c.Defaults), found.Settings.Get(topic.TimestampType, c.Defaults) == "LogAppendTime"
+		}
+		for j := range t.partitions {
+			p := &t.partitions[j]
+			if p.Err = err; err == nil {
+				p.TransactionalID, p.Enlists = text(transactionalID), c.version >= 12
+				p.Err = c.admit(found, p, maxSize, t.appendTime)
+			}
+			if p.Err == nil {
+				request.Appends = append(request.Appends, &p.Append)
+			}
+		}
+	}
+	if len(request.Appends) > 0 {
+		c.Stream.Append(request)
+	}
+	c.finish = func() (net.Buffers, error) {
+		if len(request.Appends) > 0 {
+			<-request.Done()
+		}
+		c.release()
+		response, refused := c.produced(topics)
+		if acks != 0 {
+			return c.encode(response), nil
+		} else if refused != nil { // it is the only way to tell the client
+			return nil, violated("a Produce request with acks=0 failed: %w", refused)
+		}
+		return nil, nil
+	}
+	return nil
+}
+
+func (c *call) admit(t *topic.Topic, p *producedPartition, maxSize int64, appendTime bool) (err error) {
+	if p.index < 0 || p.index >= t.Partitions {
+		return catalog.ErrNoTopic
+	}
+	p.Partition = t.Partition(p.index)
+	switch p.Batch, err = batch.Accept(p.Batch, maxSize); {
+	case err != nil:
+		return err
+	case p.Batch.Codec() == batch.Zstd && c.version < 7:
+		return refusal.New(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce")
+	case p.Batch.Transactional() && p.TransactionalID == "":
+		return refusal.New(kerr.TransactionalIDAuthorizationFailed, "the batch is transactional, and the request has no transactional id")
+	case appendTime:
+		p.Batch.SetAppendTime(time.Now().UnixMilli())
+	}
+	return nil
+}
+
+func (c *call) produced(topics []producedTopic) (_ *kmsg.ProduceResponse, refused error) {
+	response := &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(topics))}
+	var size, records int64
+	for i, t := range topics {
+		answers := make([]kmsg.ProduceResponseTopicPartition, len(t.partitions))
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.name, TopicID: t.id, Partitions: answers}
+		for j := range t.partitions {
+			p, answer := &t.partitions[j], &answers[j]
+			answer.Default()
+			answer.Partition, answer.BaseOffset, answer.LogAppendTime, answer.LogStartOffset = p.index, -1, -1, -1
+			if answer.ErrorCode, answer.ErrorMessage = c.explain(p.Err); p.Err != nil {
+				refused = p.Err
+				continue
+			}
+			if answer.BaseOffset, answer.LogStartOffset = p.Offset, p.Start; t.appendTime {
+				answer.LogAppendTime = p.Timestamp
+			}
+			if !p.Repeat {
+				size, records = size+p.Batch.Size(), records+p.Batch.Offsets()
+			}
+		}
+	}
+	c.metrics.producedBytes.Add(float64(size))
+	c.metrics.produced.Add(float64(records))
+	return response, refused
+}

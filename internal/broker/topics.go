@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// topics is the catalog's list of topics, in memory.
+type topics struct {
+	catalog  *catalog.Catalog
+	changing sync.Mutex // held from a change of the catalog until it is reflected here
+
+	mu       sync.RWMutex
+	byName   map[string]*topic.Topic
+	byID     map[topic.ID]*topic.Topic
+	byNumber map[int64]*topic.Topic
+}
+
+func (ts *topics) reload(ctx context.Context) error {
+	all, err := ts.catalog.Topics(ctx)
+	if err != nil {
+		return err
+	}
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.byName, ts.byID, ts.byNumber = map[string]*topic.Topic{}, map[topic.ID]*topic.Topic{}, map[int64]*topic.Topic{}
+	for _, t := range all {
+		ts.put(t)
+	}
+	return nil
+}
+
+func (ts *topics) put(t *topic.Topic) {
+	ts.byName[t.Name], ts.byID[t.ID], ts.byNumber[t.Number] = t, t, t
+}
+
+// change runs a change of one topic in the catalog, which returns the topic as it now is, or as it was if it is deleted.
+func (ts *topics) change(ctx context.Context, deleted bool, work func() (*topic.Topic, error)) (*topic.Topic, error) {
+	ts.changing.Lock()
+	defer ts.changing.Unlock()
+	t, err := work()
+	if err != nil {
+		_ = ts.reload(ctx) // it may have been made, now or by an earlier try; if this fails too, so will the client's next
+		return nil, err
+	}
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if ts.put(t); deleted {
+		delete(ts.byName, t.Name)
+		delete(ts.byID, t.ID)
+		delete(ts.byNumber, t.Number)
+	}
+	return t, nil
+}
+
+var errNoTopicID = refusal.New(kerr.UnknownTopicID, "there is no topic with this id")
+
+// find returns the topic with this id, or if there is no id, with this name.
+func (ts *topics) find(name string, id topic.ID) (*topic.Topic, error) {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	t, missing := ts.byName[name], catalog.ErrNoTopic
+	if id != (topic.ID{}) {
+		t, missing = ts.byID[id], errNoTopicID
+	}
+	if t == nil {
+		return nil, missing
+	}
+	return t, nil
+}
+
+func (ts *topics) named(name string) (*topic.Topic, error) { return ts.find(name, topic.ID{}) }
+
+// partition finds a partition as find does its topic.
+func (ts *topics) partition(name string, id topic.ID, index int32) (*topic.Topic, topic.Partition, error) {
+	t, err := ts.find(name, id)
+	if err != nil {
+		return nil, 0, err
+	} else if index < 0 || index >= t.Partitions {
+		return nil, 0, catalog.ErrNoTopic
+	}
+	return t, t.Partition(index), nil
+}
+
+// led finds a partition for a request that says which leader epoch it expects, or -1.
+func (ts *topics) led(name string, id topic.ID, index, epoch int32) (topic.Partition, error) {
+	_, partition, err := ts.partition(name, id, index)
+	if err == nil && epoch > batch.LeaderEpoch {
+		err = kerr.UnknownLeaderEpoch
+	}
+	return partition, err
+}
+
+// of returns a partition's topic, or nil if it has been deleted.
+func (ts *topics) of(id topic.Partition) *topic.Topic {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	return ts.byNumber[id.Topic()]
+}
+
+func (ts *topics) all() []*topic.Topic {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(ts.byName), func(a, b *topic.Topic) int { return strings.Compare(a.Name, b.Name) })
+}

@@ -1,0 +1,110 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/sequence"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// maxTransactionMillis is Kafka's transaction.max.timeout.ms.
+const maxTransactionMillis = 15 * 60 * 1000
+
+func (c *call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
+	was := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
+	var now sequence.Identity
+	var err error
+	switch id := request.TransactionalID; {
+	case (was.Producer == -1) != (was.Epoch == -1), id != nil && *id == "":
+		err = kerr.InvalidRequest
+	case id == nil:
+		now.Producer, err = c.Catalog.NewProducer(c.ctx)
+	case request.TransactionTimeoutMillis <= 0 || request.TransactionTimeoutMillis > maxTransactionMillis:
+		err = kerr.InvalidTransactionTimeout
+	default:
+		now, err = c.Catalog.InitTransactions(c.ctx, *id, was, request.TransactionTimeoutMillis)
+	}
+	if c.doubt(err) != nil {
+		now = sequence.Nobody
+	}
+	return &kmsg.InitProducerIDResponse{ErrorCode: c.code(err), ProducerID: now.Producer, ProducerEpoch: now.Epoch}
+}
+
+func (c *call) enlist(id string, who sequence.Identity, partitions []topic.Partition, groups ...string) error {
+	if id == "" {
+		return kerr.InvalidRequest
+	}
+	return c.Catalog.Enlist(c.ctx, id, who, partitions, groups...)
+}
+
+// addPartitionsToTxn has two forms. From version 4 on, Kafka's brokers send it to each other.
+func (c *call) addPartitionsToTxn(request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	response := &kmsg.AddPartitionsToTxnResponse{}
+	for _, wanted := range request.Transactions {
+		response.Transactions = append(response.Transactions, c.addPartitions(wanted))
+	}
+	if c.version >= 4 {
+		return response
+	}
+	wanted := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: request.TransactionalID, ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch}
+	for _, t := range request.Topics {
+		wanted.Topics = append(wanted.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
+	}
+	for _, t := range c.addPartitions(wanted).Topics {
+		answers := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			answers.Partitions = append(answers.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, answers)
+	}
+	return response
+}
+
+// addPartitions adds all or none.
+func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
+	var ids []topic.Partition
+	var err error
+	for _, t := range wanted.Topics {
+		for _, index := range t.Partitions {
+			_, id, unknown := c.topics.partition(t.Topic, topic.ID{}, index)
+			if ids = append(ids, id); unknown != nil {
+				err = kerr.OperationNotAttempted
+			}
+		}
+	}
+	if wanted.VerifyOnly { // there is no other broker to verify for
+		err = kerr.InvalidRequest
+	} else if err == nil {
+		err = c.enlist(wanted.TransactionalID, sequence.Identity{Producer: wanted.ProducerID, Epoch: wanted.ProducerEpoch}, ids)
+	}
+	code, answer := c.code(err), kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: wanted.TransactionalID}
+	for _, t := range wanted.Topics {
+		answers := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic}
+		for _, index := range t.Partitions {
+			p := kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: code}
+			if ids[0] == 0 {
+				p.ErrorCode = c.code(kerr.UnknownTopicOrPartition)
+			}
+			answers.Partitions, ids = append(answers.Partitions, p), ids[1:]
+		}
+		answer.Topics = append(answer.Topics, answers)
+	}
+	return answer
+}
+
+func (c *call) addOffsetsToTxn(request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
+	who := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
+	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.code(c.enlist(request.TransactionalID, who, nil, request.Group))}
+}
+
+func (c *call) endTxn(request *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
+	now, err := sequence.Nobody, error(kerr.InvalidRequest)
+	if request.TransactionalID != "" {
+		who := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
+		if now, err = c.Catalog.EndTransaction(c.ctx, request.TransactionalID, who, request.Commit, c.version >= 5); c.doubt(err) != nil {
+			now = sequence.Nobody
+		}
+	}
+	return &kmsg.EndTxnResponse{ErrorCode: c.code(err), ProducerID: now.Producer, ProducerEpoch: now.Epoch}
+}

@@ -1,0 +1,109 @@
+// Package catalog is the broker's record of everything but the records' bytes, in
+// SQLite or PostgreSQL. A commit here is what gives records their order.
+//
+// Each method is one SQL transaction. One that fails with a refusal has had no
+// effect; after any other error the outcome is unknown. Rows are locked in one
+// order: a transactional id, a group, an object, then partitions by id.
+package catalog
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
+	_ "modernc.org/sqlite"             // registers "sqlite"
+
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// A Catalog is safe for concurrent use.
+type Catalog struct {
+	db               *sql.DB
+	postgres         bool
+	readers, writers pool
+	observer         func([]Partition)
+}
+
+// OpenSQLite opens the catalog in a file, and creates or migrates it.
+func OpenSQLite(ctx context.Context, path string) (*Catalog, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	pragmas := url.Values{"_pragma": {
+		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)", "cache_size(-16384)", "journal_size_limit(67108864)",
+	}}
+	source := url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}
+	c, err := open(ctx, "sqlite", source.String(), 1)
+	if err != nil {
+		return nil, fmt.Errorf("open the catalog %s: %w", path, err)
+	}
+	return c, nil
+}
+
+// OpenPostgres opens the catalog in a database, and creates or migrates it.
+func OpenPostgres(ctx context.Context, address string) (*Catalog, error) {
+	c, err := open(ctx, "pgx", address, 8)
+	if err != nil {
+		return nil, fmt.Errorf("open the catalog in PostgreSQL: %w", err)
+	}
+	return c, nil
+}
+
+func open(ctx context.Context, driver, source string, writers int) (*Catalog, error) {
+	db, err := sql.Open(driver, source)
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxIdleConns(1)
+	c := &Catalog{db: db, postgres: driver == "pgx", readers: newPool(4), writers: newPool(writers), observer: func([]Partition) {}}
+	if err := c.migrate(ctx); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Close waits for the calls under way.
+func (c *Catalog) Close() error {
+	c.readers.close()
+	c.writers.close()
+	return c.db.Close()
+}
+
+// Observe has observer told the new state of partitions after each change but a
+// Commit. It must be called before the catalog is shared.
+func (c *Catalog) Observe(observer func([]Partition)) { c.observer = observer }
+
+// An Identity ties a catalog to its prefix in a bucket.
+type Identity struct {
+	Cluster string
+	// Incarnation changes with each restore, which tells an earlier broker to let go.
+	Incarnation string
+	Marked      bool // the bucket has been given these
+}
+
+// Identity returns the catalog's identity, which the first call makes.
+func (c *Catalog) Identity(ctx context.Context) (id Identity, err error) {
+	err = c.tidy(ctx, func(t *tx) error {
+		t.count("topic", 0) // a lock against another first call
+		if !t.row("SELECT cluster, incarnation, marked FROM identity", nil, &id.Cluster, &id.Incarnation, &id.Marked) {
+			id = Identity{Cluster: topic.NewID().String(), Incarnation: topic.NewID().String()}
+			t.exec("INSERT INTO identity VALUES (?, ?, 0)", id.Cluster, id.Incarnation)
+		}
+		return nil
+	})
+	return id, err
+}
+
+// SetMarked records that the bucket bears id.
+func (c *Catalog) SetMarked(ctx context.Context, id Identity) error {
+	return c.tidy(ctx, func(t *tx) error {
+		t.exec("DELETE FROM identity")
+		t.exec("INSERT INTO identity VALUES (?, ?, 1)", id.Cluster, id.Incarnation)
+		return nil
+	})
+}

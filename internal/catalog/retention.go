@@ -1,0 +1,85 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// Trim moves a partition's start up to offset, or to its end if that is -1, and returns the start.
+func (c *Catalog) Trim(ctx context.Context, id topic.Partition, offset int64) (start int64, err error) {
+	err = c.write(ctx, func(t *tx) error {
+		p := t.partitions(forUpdate, id)[id]
+		switch {
+		case p == nil:
+			return ErrNoTopic
+		case offset == -1:
+			offset = p.End
+		case offset < 0 || offset > p.End:
+			return refusal.New(kerr.OffsetOutOfRange, "offset %d is not between 0 and the partition's end at %d", offset, p.End)
+		}
+		if t.idle = offset <= p.Start; !t.idle {
+			t.trim(p, offset)
+		}
+		start = p.Start
+		return nil
+	})
+	return start, err
+}
+
+func (t *tx) trim(p *Partition, offset int64) {
+	const doomed = "partition_id = ? AND end_offset <= ?"
+	var size, end int64
+	t.row("SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT), COALESCE(MAX(end_offset), 0) FROM extents WHERE "+doomed, []any{int64(p.ID), offset}, &size, &end)
+	t.releaseSegments(doomed, int64(p.ID), offset)
+	t.exec("DELETE FROM extents WHERE "+doomed, int64(p.ID), offset)
+	t.exec("DELETE FROM aborts WHERE partition_id = ? AND last_offset < ?", int64(p.ID), end)
+	p.Start, p.Rolled, p.Size = offset, max(p.Rolled, end), p.Size-size
+	t.savePartitions(p)
+}
+
+// A Retention says how much of a partition to keep. A negative value is no limit.
+type Retention struct{ Millis, Bytes int64 }
+
+// maxTrim bounds the extents that one transaction deletes, since appends wait behind it.
+const maxTrim = 20_000
+
+// Expired returns, for each partition with records past its retention, the offset to Trim it to.
+func (c *Catalog) Expired(ctx context.Context, retention func(*topic.Topic) Retention) (offsets map[topic.Partition]int64, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		offsets = map[topic.Partition]int64{}
+		limits := map[int64]Retention{}
+		for _, each := range t.topics("") {
+			limits[each.Number] = retention(each)
+		}
+		for _, p := range all(t, (*Partition).fields, selectPartitions+"WHERE size > 0") {
+			limit, count := limits[p.ID.Topic()], 0
+			t.walk(p.ID, p.Start, func(e Extent) bool {
+				if e.MaxTimestamp < 0 {
+					e.MaxTimestamp = e.WrittenAt
+				}
+				old := limit.Millis >= 0 && t.now-e.MaxTimestamp > limit.Millis
+				if p.Size -= e.Size; e.End > p.Stable || !old && (limit.Bytes < 0 || p.Size < limit.Bytes) {
+					return false
+				}
+				offsets[p.ID], count = e.End, count+1
+				return count < maxTrim
+			})
+		}
+		return nil
+	})
+	return offsets, err
+}
+
+// ExpireProducers forgets the producers and the transactional ids that have been idle for so long.
+func (c *Catalog) ExpireProducers(ctx context.Context, producers, transactionalIDs time.Duration) error {
+	return c.tidy(ctx, func(t *tx) error {
+		t.exec("DELETE FROM transactions WHERE state <> 'Ongoing' AND updated_at < ?", t.now-transactionalIDs.Milliseconds())
+		t.exec("DELETE FROM producers WHERE written_at < ? AND producer NOT IN (SELECT producer FROM open_partitions)", t.now-producers.Milliseconds())
+		return nil
+	})
+}

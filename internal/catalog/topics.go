@@ -1,0 +1,100 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// ErrNoTopic refuses work on a topic or partition that does not exist.
+var ErrNoTopic = refusal.New(kerr.UnknownTopicOrPartition, "there is no such topic or partition")
+
+func (t *tx) topics(where string, args ...any) (topics []*topic.Topic) {
+	var row topic.Topic
+	var id, settings []byte
+	t.while("SELECT number, id, name, partitions, settings FROM topics "+where, args, []any{&row.Number, &id, &row.Name, &row.Partitions, &settings}, func() bool {
+		found := row
+		copy(found.ID[:], id)
+		t.err = json.Unmarshal(settings, &found.Settings)
+		topics = append(topics, &found)
+		return t.err == nil
+	})
+	return topics
+}
+
+// Topics returns every topic, by name.
+func (c *Catalog) Topics(ctx context.Context) (topics []*topic.Topic, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		topics = t.topics("ORDER BY name")
+		return nil
+	})
+	return topics, err
+}
+
+// CreateTopic adds a topic with the name, partitions and settings of wanted.
+func (c *Catalog) CreateTopic(ctx context.Context, wanted topic.Topic) (*topic.Topic, error) {
+	wanted.ID = topic.NewID()
+	return &wanted, c.write(ctx, func(t *tx) error {
+		wanted.Number = t.count("topic", 1)
+		family := strings.ReplaceAll(wanted.Name, ".", "_")
+		if others := t.topics("WHERE family = ?", family); len(others) > 0 && others[0].Name == wanted.Name {
+			return refusal.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", wanted.Name)
+		} else if len(others) > 0 {
+			return refusal.New(kerr.InvalidTopicException, "Topic '%s' collides with existing topic: %s", wanted.Name, others[0].Name)
+		}
+		t.exec("INSERT INTO topics VALUES (?, ?, ?, ?, 0, '')", wanted.Number, wanted.ID[:], wanted.Name, family)
+		return t.saveTopic(&wanted, 0)
+	})
+}
+
+// AlterTopic lets change set a topic's settings or raise its number of partitions.
+func (c *Catalog) AlterTopic(ctx context.Context, number int64, change func(*topic.Topic) error) (altered *topic.Topic, err error) {
+	err = c.write(ctx, func(t *tx) error {
+		found := t.topics("WHERE number = ?"+forUpdate, number)
+		if len(found) == 0 {
+			return ErrNoTopic
+		}
+		altered = found[0]
+		had := altered.Partitions
+		if err := change(altered); err != nil {
+			return err
+		}
+		return t.saveTopic(altered, had)
+	})
+	return altered, err
+}
+
+func (t *tx) saveTopic(saved *topic.Topic, hadPartitions int32) error {
+	if saved.Settings == nil {
+		saved.Settings = topic.Settings{}
+	}
+	settings, err := json.Marshal(saved.Settings)
+	t.exec("UPDATE topics SET partitions = ?, settings = ? WHERE number = ?", saved.Partitions, string(settings), saved.Number)
+	var added []*Partition
+	for index := hadPartitions; index < saved.Partitions; index++ {
+		added = append(added, &Partition{ID: saved.Partition(index), LastAbort: -1})
+	}
+	t.savePartitions(added...)
+	return err
+}
+
+// DeleteTopic removes a topic with its records, its producers and its groups' offsets.
+func (c *Catalog) DeleteTopic(ctx context.Context, doomed *topic.Topic) error {
+	return c.write(ctx, func(t *tx) error {
+		if t.exec("DELETE FROM topics WHERE number = ?", doomed.Number) == 0 {
+			return ErrNoTopic
+		}
+		first, last := int64(doomed.Partition(0)), int64(doomed.Partition(topic.MaxPartitions))
+		t.exec("DELETE FROM partitions WHERE id BETWEEN ? AND ?", first, last)
+		t.releaseSegments("partition_id BETWEEN ? AND ?", first, last)
+		for _, table := range []string{"extents", "aborts", "producers", "open_partitions", "offsets"} {
+			t.exec("DELETE FROM "+table+" WHERE partition_id BETWEEN ? AND ?", first, last)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/yarder-project/yarder/internal/node"
+	"github.com/yarder-project/yarder/internal/store/location"
+	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/upload"
+)
+
+const (
+	mib = 1 << 20
+	gib = 1 << 30
+
+	defaultData = "yarder-data"
+	storeUsage  = "the bucket: s3://bucket/prefix[?endpoint=URL&region=R&path-style=true], or a directory (default: bucket/ in --data)"
+)
+
+type serveFlags struct {
+	node.Config
+	store                       string
+	wal                         *string
+	retentionMs, retentionBytes int64
+}
+
+func serveCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a Kafka broker that keeps its logs in a bucket",
+		Long: `Run a Kafka broker that keeps its logs in a bucket.
+
+A record is acknowledged once it is synced to the write-ahead log (WAL) and its
+offset to the catalog. SIGTERM or Ctrl-C drains the broker; a second one ends it
+at once, which loses nothing. Every flag can also be set as YARDER_FLAG_NAME.`,
+		Example: `  yarder serve
+  yarder serve --data /var/lib/yarder --store s3://my-bucket/kafka?region=eu-west-1
+  yarder serve --listen 0.0.0.0:9092 --advertise broker.internal:9092`,
+		Args:    cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return f.check(cmd.Flags()) },
+	}
+	f.define(cmd.Flags())
+	newLog := logFlags(cmd.Flags())
+	cmd.RunE = action(func(cmd *cobra.Command) error {
+		signal.Ignore(syscall.SIGPIPE, syscall.SIGXFSZ) // a closed log or a full quota is an error, not an end
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		context.AfterFunc(ctx, stop)
+		return node.Serve(ctx, f.Config, newLog(cmd.ErrOrStderr()))
+	})
+	return cmd
+}
+
+func (f *serveFlags) define(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.StringVar(&f.Listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
+	flags.StringVar(&f.Advertise, "advertise", "", "the `host:port` that clients are told to use (default: --listen)")
+	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480", "the `address` for /metrics, /healthz, /readyz and /status; \"\" for none")
+	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
+	flags.StringVar(&f.store, "store", "", storeUsage)
+	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket")
+
+	flags.BoolVar(&f.Broker.AutoCreateTopics, "auto-create-topics", true, "create a topic when a client asks for it")
+	flags.Int32Var(&f.Broker.DefaultPartitions, "default-partitions", 1, "partitions of a new topic")
+	flags.Int64Var(&f.retentionMs, "retention-ms", (7 * day).Milliseconds(), "retention.ms of topics that set none; -1 for no limit")
+	flags.Int64Var(&f.retentionBytes, "retention-bytes", -1, "retention.bytes of topics that set none; -1 for no limit")
+	spanFlag(flags, &f.OffsetRetention, "offset-retention", 7*day, time.Second, "how long a group's offsets outlast their use")
+	spanFlag(flags, &f.Janitor.ProducerExpiry, "producer-expiry", day, time.Second, "how long an idle producer is remembered")
+	spanFlag(flags, &f.Janitor.TransactionalIDExpiry, "transactional-id-expiry", 7*day, time.Second, "how long an idle transactional id is remembered")
+	spanFlag(flags, &f.GroupInitialDelay, "group-initial-delay", 500*time.Millisecond, 0, "how long a new group waits for one more member")
+
+	sizeFlag(flags, &f.WALMaxBytes, "wal-max-bytes", 8*gib, mib, 1<<50, "how much may wait on the disk for the store, before producers are refused")
+	sizeFlag(flags, &f.WALFileBytes, "wal-file-bytes", 64*mib, 1024, gib, "the size at which a WAL file leaves for the bucket")
+	spanFlag(flags, &f.WALFileAge, "wal-file-age", 5*time.Second, time.Millisecond, "the age at which a WAL file leaves for the bucket")
+	sizeFlag(flags, &f.Janitor.RollBytes, "roll-bytes", gib, 1024, 1<<40, "how much WAL is rewritten as segments at a time; needs as much free disk")
+	spanFlag(flags, &f.Janitor.RollAge, "roll-age", time.Hour, time.Second, "the age at which WAL is rewritten as segments")
+	spanFlag(flags, &f.Janitor.SnapshotInterval, "snapshot-interval", 10*time.Second, 100*time.Millisecond, "how often a catalog that has changed is saved to the bucket")
+	spanFlag(flags, &f.Janitor.Grace, "garbage-grace", 10*time.Minute, time.Second, "how long an object that is no longer needed stays in the bucket")
+	spanFlag(flags, &f.UploadMaxAge, "upload-max-age", upload.DefaultMaxAge, time.Millisecond, "the age at which a multipart upload is begun again")
+
+	sizeFlag(flags, &f.Broker.MaxRequestBytes, "max-request-bytes", 100*mib, 1024, gib, "the largest request")
+	flags.Int64Var(&f.Broker.MaxConnections, "max-connections", 10_000, "the most connections at once")
+	sizeFlag(flags, &f.Broker.BufferBytes, "buffer-bytes", 64*mib, mib, 1<<40, "memory for requests, and as much again for responses")
+	sizeFlag(flags, &f.CacheBytes, "cache-bytes", 128*mib, 4*mib, 1<<40, "memory for records that consumers may ask for")
+	spanFlag(flags, &f.DrainTimeout, "drain-timeout", 25*time.Second, time.Millisecond, "how long SIGTERM waits for clients and the store")
+}
+
+func (f *serveFlags) check(flags *pflag.FlagSet) (err error) {
+	f.BucketWAL, f.HTTPOptional = *f.wal == "bucket", !flags.Changed("http")
+	f.Broker.Defaults = topic.Settings{
+		topic.RetentionMs: strconv.FormatInt(f.retentionMs, 10), topic.RetentionBytes: strconv.FormatInt(f.retentionBytes, 10),
+	}
+	if f.Store, err = storeOf(f.store, f.Data); err != nil {
+		return err
+	}
+	host, _, err := net.SplitHostPort(f.Listen)
+	switch {
+	case err != nil:
+		return fmt.Errorf("--listen must be host:port: %w", err)
+	case f.Advertise == "" && isWildcard(host):
+		return fmt.Errorf("--listen %s names no address that clients can use; add --advertise host:port", f.Listen)
+	case f.Advertise != "" && !isReachable(f.Advertise):
+		return fmt.Errorf("--advertise must be a host:port that clients can use, not %q", f.Advertise)
+	case f.Broker.DefaultPartitions < 1 || f.Broker.DefaultPartitions > topic.MaxPartitions:
+		return fmt.Errorf("--default-partitions must be from 1 to %d", topic.MaxPartitions)
+	case f.retentionMs < -1 || f.retentionBytes < -1:
+		return errors.New("--retention-ms and --retention-bytes must be -1 or more")
+	case f.Broker.MaxConnections < 1 || f.Broker.MaxConnections > math.MaxInt32:
+		return errors.New("--max-connections must be at least 1")
+	}
+	return nil
+}
+
+func storeOf(text, data string) (location.Location, error) {
+	if data == "" {
+		return location.Location{}, errors.New("--data must name a directory")
+	} else if text == "" {
+		return location.Location{Dir: node.DefaultBucket(data)}, nil
+	}
+	l, err := location.Parse(text)
+	if err != nil {
+		return l, fmt.Errorf("--store: %w", err)
+	}
+	return l, nil
+}
+
+func isWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+
+func isReachable(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	number, _ := strconv.ParseUint(port, 10, 64)
+	return err == nil && !isWildcard(host) && number > 0 && number <= math.MaxUint16
+}

@@ -1,0 +1,176 @@
+// Package janitor does the broker's background work: it rolls WAL files into
+// segments, applies retention, deletes garbage, ends overdue transactions and
+// saves snapshots of the catalog.
+//
+// Each job has its own goroutine, so one that waits for the store holds up no
+// other. Nothing is deleted from the bucket unless the catalog lists it as garbage.
+package janitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/wal"
+)
+
+// Policy is what an operator can set.
+type Policy struct {
+	// WAL files are rolled once they hold RollBytes together, or the oldest is RollAge old.
+	RollBytes int64
+	RollAge   time.Duration
+	// Grace is how long garbage is kept for readers that are under way, and older snapshots as fallbacks.
+	Grace            time.Duration
+	SnapshotInterval time.Duration
+
+	ProducerExpiry, TransactionalIDExpiry time.Duration
+}
+
+// Options configure a Janitor.
+type Options struct {
+	Policy
+	Catalog *catalog.Catalog
+	Engine  *upload.Engine
+	WAL     wal.Log
+	Files   *wal.Reader
+	// Scratch is a directory for files that no restart needs.
+	Scratch  string
+	Defaults topic.Settings
+	Log      *slog.Logger
+	// Owns fails if the bucket is no longer this catalog's.
+	Owns func(context.Context) error
+	// Damaged is told of records that cannot be read.
+	Damaged func(error)
+}
+
+const (
+	// jobTimeout ends one run of a job. Reservations outlast it, so nothing lands after its key has been swept up.
+	jobTimeout     = 30 * time.Minute
+	reservationAge = 2 * jobTimeout
+	// restFactor keeps a job that reads the whole catalog to a small share of the time.
+	restFactor = 20
+)
+
+// A Janitor runs jobs until it is closed.
+type Janitor struct {
+	Options
+	writer *segment.Writer
+	ctx    context.Context
+	stop   context.CancelFunc
+	jobs   sync.WaitGroup
+
+	roller
+	snapshotter
+
+	mu     sync.Mutex
+	status map[string]JobStatus
+}
+
+// A JobStatus says how a job has fared.
+type JobStatus struct {
+	Failures    int64     `json:"failures"`
+	LastSuccess time.Time `json:"lastSuccess,omitzero"`
+	Error       string    `json:"error,omitempty"` // of its last run
+}
+
+// Start returns a Janitor that is at work.
+func Start(ctx context.Context, opts Options) *Janitor {
+	j := &Janitor{Options: opts, writer: segment.NewWriter(opts.Engine, segment.Format{}, nil), status: map[string]JobStatus{}}
+	j.ctx, j.stop = context.WithCancel(context.WithoutCancel(ctx))
+	j.Every("transactions", time.Second, j.abortOverdue)
+	j.Every("retention", 2*time.Second, j.applyRetention)
+	j.Every("expiry", min(10*time.Minute, j.ProducerExpiry, j.TransactionalIDExpiry), func(ctx context.Context) error {
+		return j.Catalog.ExpireProducers(ctx, j.ProducerExpiry, j.TransactionalIDExpiry)
+	})
+	j.Every("roll", time.Second, j.roll)
+	j.Every("garbage", 2*time.Second, j.collect)
+	j.Every("snapshot", min(time.Second, j.SnapshotInterval), j.snapshotIfDue)
+	return j
+}
+
+// errAgain is a job's success when it has more to do at once.
+var errAgain = errors.New("again")
+
+// Every runs a job again and again, with a pause between runs.
+func (j *Janitor) Every(name string, pause time.Duration, job func(context.Context) error) {
+	j.note(name, nil)
+	j.jobs.Go(func() {
+		for failures, next := 0, pause; verdict.Sleep(j.ctx, next+time.Duration(min(failures, 10))*time.Second) == nil; {
+			ctx, cancel := context.WithTimeoutCause(j.ctx, jobTimeout, fmt.Errorf("not finished within %s", jobTimeout))
+			err := verdict.Catch(func() error { return job(ctx) })
+			if cancel(); j.ctx.Err() != nil {
+				return
+			}
+			if next = pause; errors.Is(err, errAgain) {
+				next, err = 0, nil
+			}
+			if j.note(name, err); err == nil {
+				failures = 0
+			} else if failures++; failures&(failures-1) == 0 {
+				j.Log.Error("a job failed; it will be run again", "job", name, "failures", failures, "cause", err)
+			}
+		}
+	})
+}
+
+func (j *Janitor) note(name string, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	status := j.status[name]
+	if err == nil {
+		status.LastSuccess, status.Error = time.Now(), ""
+	} else {
+		status.Failures, status.Error = status.Failures+1, err.Error()
+	}
+	j.status[name] = status
+}
+
+// Status returns each job's, by name.
+func (j *Janitor) Status() map[string]JobStatus {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return maps.Clone(j.status)
+}
+
+// Close ends the jobs. Snapshot can still be called.
+func (j *Janitor) Close() {
+	j.stop()
+	j.jobs.Wait()
+}
+
+func (j *Janitor) abortOverdue(ctx context.Context) error {
+	aborted, err := j.Catalog.AbortOverdue(ctx)
+	for _, id := range aborted {
+		j.Log.Warn("aborted a transaction that outlived its timeout", "transactionalId", id)
+	}
+	return err
+}
+
+func (j *Janitor) applyRetention(ctx context.Context) error {
+	started := time.Now()
+	expired, err := j.Catalog.Expired(ctx, func(t *topic.Topic) catalog.Retention {
+		if !t.Settings.Expires() {
+			return catalog.Retention{Millis: -1, Bytes: -1}
+		}
+		return catalog.Retention{Millis: t.Settings.Number(topic.RetentionMs, j.Defaults), Bytes: t.Settings.Number(topic.RetentionBytes, j.Defaults)}
+	})
+	if err != nil {
+		return err
+	}
+	rest := restFactor * time.Since(started)
+	for id, offset := range expired {
+		if _, err := j.Catalog.Trim(ctx, id, offset); err != nil && !errors.Is(err, catalog.ErrNoTopic) {
+			return err
+		}
+	}
+	return verdict.Sleep(ctx, min(rest, time.Minute))
+}

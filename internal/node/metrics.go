@@ -1,0 +1,52 @@
+package node
+
+import (
+	"context"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// A collector reads the broker's state at each scrape.
+type collector struct{ *node }
+
+// Describe declares nothing, since which metrics there are depends on that state.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	emit := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
+	}
+	gauge := func(name, help string, value float64) { emit(prometheus.GaugeValue, name, help, value, nil) }
+	flag := map[bool]float64{true: 1}
+	s := c.status()
+	emit(prometheus.GaugeValue, "yarder_build_info", "Always 1.", 1, prometheus.Labels{"version": s.Version})
+	gauge("yarder_ready", "Whether /readyz answers 200.", flag[s.Ready])
+	gauge("yarder_store_failing", "Whether the store's last answer to a read or a write was a failure.", flag[s.StoreError != ""])
+	if s.WAL == nil {
+		return
+	}
+	gauge("yarder_wal_backlog_bytes", "Bytes on the disk WAL that are not in the bucket yet.", float64(s.WAL.Bytes))
+	gauge("yarder_wal_max_bytes", "The backlog at which producers are refused.", float64(s.WAL.MaxBytes))
+	gauge("yarder_wal_backlog_age_seconds", "Age of the oldest WAL file that is not in the bucket yet.", flag[s.WAL.Files > 0]*time.Since(s.WAL.Oldest).Seconds())
+	for name, job := range s.Jobs {
+		labels := prometheus.Labels{"task": name}
+		emit(prometheus.CounterValue, "yarder_janitor_failures_total", "Runs of a background job that failed.", float64(job.Failures), labels)
+		emit(prometheus.GaugeValue, "yarder_janitor_last_success_timestamp_seconds", "When a background job last ran to its end.", float64(job.LastSuccess.Unix()), labels)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	lags, err := c.catalog.Lags(ctx)
+	if err != nil {
+		c.log.Warn("cannot read consumer lag for the metrics", "cause", err)
+	}
+	for _, lag := range lags {
+		if !utf8.ValidString(lag.Group) {
+			lag.Group = strconv.Quote(lag.Group)
+		}
+		emit(prometheus.GaugeValue, "yarder_consumer_group_lag", "Offsets of a topic past those that a group has committed.", float64(lag.Offsets),
+			prometheus.Labels{"group": lag.Group, "topic": lag.Topic})
+	}
+}

@@ -1,0 +1,163 @@
+// Package stream is the broker's data path: appends go through the WAL and then
+// the catalog, and reads come from the tail cache, the WAL or segments.
+//
+// What it caches of a partition is never ahead of the catalog, and is brought up
+// to date before an append is acknowledged.
+package stream
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/wal"
+)
+
+// Options configure a Stream.
+type Options struct {
+	Catalog   *catalog.Catalog
+	WAL       wal.Log
+	Files     *wal.Reader
+	Segments  *segment.Reader
+	TailBytes int64
+	Log       *slog.Logger
+}
+
+// A Stream is safe for concurrent use.
+type Stream struct {
+	Options
+	pipeline
+
+	mu    sync.Mutex // guards views, each view, and tails
+	views map[topic.Partition]*view
+	tails tails
+}
+
+// New starts a Stream. The caller must call Close.
+func New(ctx context.Context, opts Options) *Stream {
+	s := &Stream{Options: opts, views: map[topic.Partition]*view{}}
+	opts.Catalog.Observe(s.publish)
+	s.start(ctx)
+	return s
+}
+
+// A view is what is cached of a partition.
+type view struct {
+	state   catalog.Partition
+	current bool // state has been loaded, and no commit since is in doubt
+	tail    tail
+	waiters map[*Waiter]struct{}
+}
+
+func (s *Stream) view(id topic.Partition) *view {
+	v := s.views[id]
+	if v == nil {
+		v = &view{state: catalog.Partition{ID: id, LastAbort: -1}}
+		s.views[id] = v
+	}
+	return v
+}
+
+// publish takes in partitions as the catalog had them. They may come in any order.
+func (s *Stream) publish(partitions []catalog.Partition) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range partitions {
+		v := s.view(p.ID)
+		old := v.state
+		v.current, v.state = true, catalog.Partition{
+			ID: p.ID, Start: max(old.Start, p.Start), Stable: max(old.Stable, p.Stable), End: max(old.End, p.End), LastAbort: max(old.LastAbort, p.LastAbort),
+		}
+		if v.state != old {
+			v.wake()
+		}
+	}
+}
+
+func (v *view) wake() {
+	for w := range v.waiters {
+		select {
+		case w.woken <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Doubt drops what is cached of every partition's offsets, after a change to the catalog whose outcome is unknown.
+func (s *Stream) Doubt() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, v := range s.views {
+		v.current = false
+		v.wake()
+	}
+}
+
+// Forget drops a topic that has been deleted, and wakes those who wait on it.
+func (s *Stream) Forget(t *topic.Topic) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for index := range t.Partitions {
+		if v := s.views[t.Partition(index)]; v != nil {
+			v.wake()
+			delete(s.views, v.state.ID)
+		}
+	}
+}
+
+// Offsets returns a partition's Start, Stable, End and LastAbort.
+func (s *Stream) Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
+	s.mu.Lock()
+	v := s.views[id]
+	if v != nil && v.current {
+		defer s.mu.Unlock()
+		return v.state, nil
+	}
+	s.mu.Unlock()
+	return s.refresh(ctx, id)
+}
+
+func (s *Stream) refresh(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
+	p, err := s.Catalog.Partition(ctx, id)
+	if err == nil {
+		s.publish([]catalog.Partition{p})
+	}
+	return p, err
+}
+
+// A Waiter hears of changes to some partitions.
+type Waiter struct {
+	stream *Stream
+	views  []*view
+	woken  chan struct{}
+}
+
+// Watch returns a Waiter. The caller must call Stop.
+func (s *Stream) Watch(ids []topic.Partition) *Waiter {
+	w := &Waiter{stream: s, views: make([]*view, len(ids)), woken: make(chan struct{}, 1)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, id := range ids {
+		v := s.view(id)
+		if v.waiters == nil {
+			v.waiters = map[*Waiter]struct{}{}
+		}
+		w.views[i], v.waiters[w] = v, struct{}{}
+	}
+	return w
+}
+
+// Woken has a value once something has changed since the last was taken.
+func (w *Waiter) Woken() <-chan struct{} { return w.woken }
+
+// Stop ends the watch.
+func (w *Waiter) Stop() {
+	w.stream.mu.Lock()
+	defer w.stream.mu.Unlock()
+	for _, v := range w.views {
+		delete(v.waiters, w)
+	}
+}

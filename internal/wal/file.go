@@ -1,0 +1,64 @@
+package wal
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// A File is a new file that is only ever appended to.
+type File interface {
+	// Write appends all of pieces, or fails having appended any part of them.
+	Write(pieces [][]byte) error
+	// Sync makes what has been written durable.
+	Sync() error
+	Close() error
+}
+
+type diskFile struct{ file *os.File }
+
+// CreateFile makes a File whose name is durable.
+func CreateFile(path string) (File, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := SyncDir(filepath.Dir(path)); err != nil {
+		return nil, errors.Join(err, file.Close(), os.Remove(path))
+	}
+	return diskFile{file}, nil
+}
+
+// SyncDir makes the names in a directory durable.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// maxVectors is IOV_MAX.
+const maxVectors = 1024
+
+func (f diskFile) Write(pieces [][]byte) error {
+	for len(pieces) > 0 {
+		n, err := unix.Writev(int(f.file.Fd()), pieces[:min(len(pieces), maxVectors)])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return &os.PathError{Op: "write", Path: f.file.Name(), Err: err}
+		}
+		for len(pieces) > 0 && n >= len(pieces[0]) {
+			n, pieces = n-len(pieces[0]), pieces[1:]
+		}
+		if n > 0 {
+			pieces[0] = pieces[0][n:]
+		}
+	}
+	return nil
+}
+
+func (f diskFile) Close() error { return f.file.Close() }
