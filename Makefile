@@ -3,7 +3,7 @@ JAVA_SOURCES := $(shell find plugin/src -type f)
 FUZZ_TIME ?= 30s
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder demo tools test test-unit test-large fuzz lint clean
+.PHONY: build dist/yarder demo tools test test-unit test-large bench-broker fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -32,6 +32,9 @@ test-unit:
 
 test-large: build tools
 	go test -count=1 -tags large -timeout 60m -v -run Large ./test/...
+
+bench-broker: build
+	go run ./bench/broker $(BENCH_FLAGS)
 
 fuzz:
 	@scripts/fuzz.sh $(FUZZ_TIME)

@@ -34,7 +34,7 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	replicas := []int32{c.Self.ID}
 	describe := func(t *topic.Topic) {
 		described := kmsg.MetadataResponseTopic{
-			Topic: &t.Name, TopicID: t.ID, Partitions: make([]kmsg.MetadataResponseTopicPartition, t.Partitions),
+			Topic: &t.Name, TopicID: t.ID, IsInternal: t.Internal(), Partitions: make([]kmsg.MetadataResponseTopicPartition, t.Partitions),
 			AuthorizedOperations: operations(request.IncludeTopicAuthorizedOperations, topicOperations),
 		}
 		for i := range t.Partitions {
@@ -74,11 +74,18 @@ func (c *call) lookUp(wanted kmsg.MetadataRequestTopic, mayCreate bool) (*topic.
 	if err := topic.CheckName(name); err != nil {
 		return nil, err
 	}
-	// Kafka keeps these two for itself. Here the catalog does their work.
-	if !mayCreate || !c.AutoCreateTopics || name == "__consumer_offsets" || name == "__transaction_state" {
+	if !mayCreate || !c.AutoCreateTopics {
 		return nil, err
 	}
-	if t, err = c.createTopic(topic.Topic{Name: name, Partitions: c.DefaultPartitions}); errors.Is(err, kerr.TopicAlreadyExists) {
+	return c.ensureTopic(name)
+}
+
+func (c *call) ensureTopic(name string) (*topic.Topic, error) {
+	t, err := c.topics.named(name)
+	if err != nil {
+		t, err = c.createTopic(topic.Topic{Name: name, Partitions: c.DefaultPartitions})
+	}
+	if errors.Is(err, kerr.TopicAlreadyExists) {
 		return c.topics.named(name)
 	}
 	return t, err
@@ -114,6 +121,9 @@ func (c *call) findCoordinator(request *kmsg.FindCoordinatorRequest) *kmsg.FindC
 	if request.CoordinatorType != groups && request.CoordinatorType != transactions {
 		node = Node{ID: -1, Port: -1}
 		response.ErrorCode, response.ErrorMessage = c.explain(refusal.New(kerr.InvalidRequest, "only groups and transactions have coordinators"))
+	}
+	if request.CoordinatorType == groups {
+		_, _ = c.ensureTopic(topic.GroupOffsets) // groups work without it
 	}
 	response.NodeID, response.Host, response.Port = node.ID, node.Host, node.Port
 	for _, key := range request.CoordinatorKeys {

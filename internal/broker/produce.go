@@ -144,6 +144,8 @@ func (c *call) produce(body []byte, size int64) error {
 func (c *call) admit(t *topic.Topic, p *producedPartition, maxSize int64, appendTime bool) (err error) {
 	if p.index < 0 || p.index >= t.Partitions {
 		return catalog.ErrNoTopic
+	} else if t.Internal() {
+		return refusal.New(kerr.InvalidTopicException, "Cannot append to internal topic %s", t.Name)
 	}
 	p.Partition = t.Partition(p.index)
 	switch p.Batch, err = batch.Accept(p.Batch, maxSize); {

@@ -37,6 +37,13 @@ type Topic struct {
 	Settings   Settings
 }
 
+// GroupOffsets is where Kafka keeps groups' offsets. Here the catalog does, and the
+// topic is there only because clients look for it: it is always empty.
+const GroupOffsets = "__consumer_offsets"
+
+// Internal reports whether the topic is the broker's own.
+func (t *Topic) Internal() bool { return t.Name == GroupOffsets }
+
 // A Partition is a topic's Number and a partition's index, in one key.
 type Partition int64
 

@@ -4,12 +4,9 @@ package plugin_test
 
 import (
 	"crypto/sha256"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,6 +14,7 @@ import (
 
 	"github.com/yarder-project/yarder/test/jvm"
 	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/servers"
 )
 
 func TestLargeCopiesNeedLittleMemory(t *testing.T) {
@@ -48,11 +46,9 @@ func TestLargeCopiesNeedLittleMemory(t *testing.T) {
 }
 
 func peakResident(t *testing.T, driver *jvm.Driver) int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", driver.Daemons()[0]))
+	usage, err := servers.UsageOf(driver.Daemons()[0])
 	require.NoError(t, err)
-	kib, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-	require.NoError(t, err)
-	return kib << 10
+	return int(usage.PeakResident)
 }
 
 func digest(t *testing.T, path string) []byte {

@@ -23,6 +23,7 @@ type KafkaConfig struct {
 	Join     *Kafka            // the cluster's first node; nil makes this node that, and the controller
 	Settings map[string]string // added to server.properties
 	JVM      []string          // options for java
+	Tuned    bool              // run the JVM as Kafka's own scripts do, and not for a quick start
 }
 
 // Kafka is a running Apache Kafka node.
@@ -72,8 +73,12 @@ func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
 		return nil, err
 	}
-	java := slices.Concat(QuickJVM, []string{
-		"-Xmx512m", "-Djava.io.tmpdir=" + config.Dir, "-Dorg.slf4j.simpleLogger.showDateTime=true",
+	options := slices.Concat(QuickJVM, []string{"-Xmx512m"})
+	if config.Tuned {
+		options = strings.Fields("-Xms1G -Xmx1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 -XX:MaxInlineLevel=15")
+	}
+	java := slices.Concat(options, []string{
+		"-Djava.io.tmpdir=" + config.Dir, "-Dorg.slf4j.simpleLogger.showDateTime=true",
 		"-cp", filepath.Join(libs, "*"),
 	}, config.JVM)
 	format := []string{"kafka.tools.StorageTool", "format", "-c", path, "-t", "eWFyZGVyLXRlc3QtY2x1cw"}

@@ -74,6 +74,9 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Ended is closed once the process has ended.
 func (p *Process) Ended() <-chan struct{} { return p.ended }
 
+// ExitCode returns the status of a process that has ended, or -1 if a signal ended it.
+func (p *Process) ExitCode() int { return p.cmd.ProcessState.ExitCode() }
+
 // Kill ends the process with SIGKILL, and none of its children.
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill() // it may have ended
@@ -107,6 +110,7 @@ func (p *Process) Tail(lines int) string {
 
 // await polls ready until it succeeds, the process ends or two minutes pass.
 func (p *Process) await(ctx context.Context, ready func(context.Context) error) error {
+	started := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	for {
@@ -121,7 +125,7 @@ func (p *Process) await(ctx context.Context, ready func(context.Context) error) 
 			return fmt.Errorf("%s ended while starting:\n%s", filepath.Base(p.cmd.Path), p.Tail(40))
 		case <-ctx.Done():
 			return fmt.Errorf("%s is not ready: %w: %w\n%s", filepath.Base(p.cmd.Path), ctx.Err(), err, p.Tail(40))
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(10*time.Millisecond + time.Since(started)/50):
 		}
 	}
 }

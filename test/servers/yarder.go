@@ -1,0 +1,101 @@
+package servers
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+)
+
+// Yarder is a `yarder serve` that keeps its ports and its directory across restarts.
+type Yarder struct {
+	*Process
+	Address, HTTP string
+	Dir           string // holds data/ and the log
+	Flags         []string
+	// Wrapper is a command to run it under, if any.
+	Wrapper []string
+}
+
+// NewYarder describes a broker, and starts nothing.
+func NewYarder(dir string, flags ...string) *Yarder {
+	return &Yarder{Address: fmt.Sprint("127.0.0.1:", FreePort()), HTTP: fmt.Sprint("127.0.0.1:", FreePort()), Dir: dir, Flags: flags}
+}
+
+// YarderCommand returns a command of the built binary, which has the test servers' keys.
+func YarderCommand(args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(Root(), "dist", "yarder"), args...)
+	cmd.Env = Environment("AWS_ACCESS_KEY_ID="+AccessKey, "AWS_SECRET_ACCESS_KEY="+SecretKey)
+	return cmd
+}
+
+// DataDir returns the broker's --data.
+func (y *Yarder) DataDir() string { return filepath.Join(y.Dir, "data") }
+
+// Launch starts the process, and does not wait.
+func (y *Yarder) Launch() (err error) {
+	cmd := YarderCommand(slices.Concat([]string{"serve", "--listen", y.Address, "--http", y.HTTP, "--data", y.DataDir()}, y.Flags)...)
+	if len(y.Wrapper) > 0 {
+		env := cmd.Env
+		cmd = exec.Command(y.Wrapper[0], slices.Concat(y.Wrapper[1:], cmd.Args)...)
+		cmd.Env = env
+	}
+	y.Process, err = Start(cmd, filepath.Join(y.Dir, "yarder.log"))
+	return err
+}
+
+// Start starts the process, and waits until it is ready.
+func (y *Yarder) Start(ctx context.Context) error {
+	if err := y.Launch(); err != nil {
+		return err
+	}
+	return y.AwaitReady(ctx)
+}
+
+// AwaitReady waits until /readyz answers 200.
+func (y *Yarder) AwaitReady(ctx context.Context) error {
+	return y.await(ctx, func(ctx context.Context) error {
+		status, body, err := Get(ctx, y.HTTP, "/readyz")
+		if err == nil && status != http.StatusOK {
+			err = fmt.Errorf("%d %s", status, body)
+		}
+		return err
+	})
+}
+
+// Get fetches a page from a local listener.
+func Get(ctx context.Context, address, path string) (status int, body string, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
+	if err != nil {
+		return 0, "", err
+	}
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, "", err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	return response.StatusCode, string(text), err
+}
+
+// Metric returns the sum of the series at a listener's /metrics that match a pattern, such as `name\{op="put".*`.
+func Metric(ctx context.Context, address, pattern string) (sum float64, err error) {
+	_, body, err := Get(ctx, address, "/metrics")
+	for _, match := range regexp.MustCompile(`(?m)^(?:`+pattern+`) (\S+)$`).FindAllStringSubmatch(body, -1) {
+		value, _ := strconv.ParseFloat(match[1], 64)
+		sum += value
+	}
+	return sum, err
+}
+
+// StoreURL returns the URL of a prefix in the bucket, reached at endpoint.
+func (b *Bucket) StoreURL(endpoint, prefix string) string {
+	return "s3://" + b.Name + "/" + prefix + "?" + url.Values{"endpoint": {endpoint}, "path-style": {"true"}}.Encode()
+}
