@@ -121,7 +121,8 @@ func (b *bench) run(ctx context.Context, wanted *regexp.Regexp) error {
 }
 
 func (b *bench) phase(ctx context.Context, topic string, partitions int) error {
-	syscall.Sync() // so that no phase pays for the one before
+	syscall.Sync() // so that no phase pays for the writes and deletes of the one before
+	time.Sleep(3 * time.Second)
 	started, first := time.Now(), b.peak == 0
 	if b.instance == nil {
 		b.instance = &instance{}

@@ -55,7 +55,8 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 				wanted.Topic = new("")
 			}
 			response.Topics = append(response.Topics, kmsg.MetadataResponseTopic{
-				ErrorCode: c.code(err), Topic: wanted.Topic, TopicID: wanted.TopicID, AuthorizedOperations: math.MinInt32,
+				ErrorCode: c.code(err), Topic: wanted.Topic, TopicID: wanted.TopicID,
+				AuthorizedOperations: operations(request.IncludeTopicAuthorizedOperations, topicOperations),
 			})
 		} else if !described[t] {
 			described[t] = true

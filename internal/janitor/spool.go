@@ -82,12 +82,12 @@ func (j *Janitor) spoolFile(ctx context.Context, s *spool, moves []move) error {
 		extents[i] = *m.Extent
 	}
 	return j.Files.Scan(ctx, extents, func(i int, data []byte, fault error) error {
+		s.mu.Lock() // writers of one file wait for each other anyway, and the kernel would have them spin
+		defer s.mu.Unlock()
 		if fault == nil {
 			_, err := s.file.WriteAt(data, moves[i].to)
 			return err
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.damaged = append(s.damaged, damage{extents[i], fmt.Errorf("offsets %d to %d cannot be put into a segment: %w", extents[i].Base, extents[i].End-1, fault)})
 		return nil
 	})

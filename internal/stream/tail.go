@@ -12,11 +12,16 @@ const tailOverhead = 96
 // A tail is a partition's newest batches, in order. Markers leave gaps in it.
 type tail []batch.Batch
 
-// from returns the batches without a gap from the one that holds offset, as far as
-// they lie below end and fit in room. The first is returned whatever its size.
+// from returns the batches from the one that holds offset, as far as they lie below end
+// and fit in room, or nothing if it lacks any of them. The first is returned whatever its size.
 func (t tail) from(offset, end, room int64) (batches [][]byte, size, next int64) {
 	i := sort.Search(len(t), func(i int) bool { return t[i].EndOffset() > offset })
-	for next = offset; i < len(t) && t[i].BaseOffset() <= next && next < end && (size == 0 || size+t[i].Size() <= room); i++ {
+	for next = offset; next < end; i++ {
+		if i == len(t) || t[i].BaseOffset() > next {
+			return nil, 0, offset
+		} else if size > 0 && size+t[i].Size() > room {
+			break
+		}
 		batches, size, next = append(batches, t[i]), size+t[i].Size(), t[i].EndOffset()
 	}
 	return batches, size, next

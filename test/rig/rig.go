@@ -36,9 +36,16 @@ func Main(m *testing.M, prepare ...func() error) {
 	}
 	servers.Isolate()
 	m.Run()
-	for _, stop := range shared.stops {
+	for _, stop := range slices.Backward(shared.stops) {
 		stop()
 	}
+}
+
+// AtExit has Main call stop at its end, before those that came earlier.
+func AtExit(stop func()) {
+	shared.Lock()
+	defer shared.Unlock()
+	shared.stops = append(shared.stops, stop)
 }
 
 // A Server returns an S3 server, which is started on first use.
@@ -58,9 +65,7 @@ func share(start func(context.Context, string) (*servers.S3, error)) Server {
 			return nil, err
 		}
 		server, err := start(context.Background(), dir)
-		shared.Lock()
-		defer shared.Unlock()
-		shared.stops = append(shared.stops, func() {
+		AtExit(func() {
 			if err == nil {
 				server.Stop()
 			}
@@ -70,6 +75,29 @@ func share(start func(context.Context, string) (*servers.S3, error)) Server {
 		})
 		return server, err
 	})
+}
+
+var postgres = sync.OnceValues(func() (*servers.Postgres, error) {
+	dir, err := os.MkdirTemp("", "yarder-postgres-")
+	if err != nil {
+		return nil, err
+	}
+	AtExit(func() { _ = os.RemoveAll(dir) })
+	server, err := servers.StartPostgres(context.Background(), dir)
+	if err == nil {
+		AtExit(server.Shutdown)
+	}
+	return server, err
+})
+
+// NewDatabase returns the URL of an empty PostgreSQL database.
+func NewDatabase(t testing.TB) string {
+	t.Helper()
+	server, err := postgres()
+	require.NoError(t, err)
+	address, err := server.NewDatabase(t.Context())
+	require.NoError(t, err)
+	return address
 }
 
 // A Store is a new bucket behind its own fault proxy.

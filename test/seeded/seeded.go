@@ -4,6 +4,8 @@ package seeded
 
 import (
 	"flag"
+	"strconv"
+	"testing"
 
 	_ "pgregory.net/rapid" // defines the flags
 )
@@ -13,5 +15,13 @@ func init() {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
+	}
+}
+
+// Cases has a test whose cases are slow try only n of them, unless -rapid.checks is given.
+func Cases(t *testing.T, n int) {
+	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue {
+		_ = checks.Value.Set(strconv.Itoa(n)) // both are numbers
+		t.Cleanup(func() { _ = checks.Value.Set(checks.DefValue) })
 	}
 }

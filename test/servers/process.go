@@ -31,7 +31,8 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 	if cmd.Stdout == nil {
 		cmd.Stdout = log
 	}
-	cmd.Stderr, cmd.SysProcAttr = log, childAttributes()
+	cmd.Stderr = log
+	bind(cmd)
 	if cmd.Env == nil {
 		cmd.Env = Environment()
 	}
@@ -132,7 +133,7 @@ func (p *Process) await(ctx context.Context, ready func(context.Context) error) 
 
 // run runs cmd to its end, and puts its output into any error.
 func run(cmd *exec.Cmd) error {
-	cmd.SysProcAttr = childAttributes()
+	bind(cmd)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", filepath.Base(cmd.Path), err, output)
 	}

@@ -1,9 +1,14 @@
 package servers
 
-import "syscall"
+import (
+	"cmp"
+	"os/exec"
+	"syscall"
+)
 
-// childAttributes keeps Ctrl-C from a child, so that its parent can end things in
-// order, and has the kernel kill it if the parent dies first.
-func childAttributes() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+// bind keeps Ctrl-C from a child, so that its parent can end things in order, and
+// has the kernel kill it if the parent dies first.
+func bind(cmd *exec.Cmd) {
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pdeathsig = true, syscall.SIGKILL
 }

@@ -2,7 +2,7 @@
 
 package servers
 
-import "syscall"
+import "os/exec"
 
-// childAttributes leaves a child in its parent's group, where Ctrl-C reaches it.
-func childAttributes() *syscall.SysProcAttr { return nil }
+// bind leaves a child in its parent's group, where Ctrl-C reaches it.
+func bind(*exec.Cmd) {}

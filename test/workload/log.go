@@ -3,7 +3,6 @@ package workload
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"io"
 	"math/rand/v2"
 	"strconv"
@@ -38,26 +37,11 @@ func (l *log) Read(p []byte) (int, error) {
 		if l.offset > 0 {
 			size = 16 << 10
 		}
-		l.rest = batch(l.offset, Value(l.seed<<20+l.offset, size))
+		l.rest = Batch{Producer: -1, Values: [][]byte{Value(l.seed<<20+l.offset, size)}}.Bytes()
+		binary.BigEndian.PutUint64(l.rest, l.offset)
 		l.offset++
 	}
 	n := copy(p, l.rest)
 	l.rest = l.rest[n:]
 	return n, nil
-}
-
-func batch(offset uint64, value []byte) []byte {
-	const headerSize = 61
-	record := binary.AppendVarint([]byte{0, 0, 0, 1}, int64(len(value))) // attributes, two deltas, no key
-	record = append(append(record, value...), 0)                         // no headers
-	b := append(binary.AppendVarint(make([]byte, headerSize), int64(len(record))), record...)
-	binary.BigEndian.PutUint64(b, offset)
-	binary.BigEndian.PutUint32(b[8:], uint32(len(b)-12))
-	b[16] = 2 // magic
-	for i := 43; i < 57; i++ {
-		b[i] = 0xff // no producer
-	}
-	binary.BigEndian.PutUint32(b[57:], 1)
-	binary.BigEndian.PutUint32(b[17:], crc32.Checksum(b[21:], crc32.MakeTable(crc32.Castagnoli)))
-	return b
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/yarder-project/yarder/internal/store"
@@ -95,6 +96,20 @@ func (b *Bucket) CreateUpload(_ context.Context, key, _ string) (store.Upload, e
 	return u, b.classify(err, store.Transient)
 }
 
+// writeLocks make the parts of one upload take turns. The kernel would too, but it spins while they wait.
+var writeLocks [64]sync.Mutex
+
+type inTurn struct {
+	io.Writer
+	turn *sync.Mutex
+}
+
+func (w inTurn) Write(p []byte) (int, error) {
+	w.turn.Lock()
+	defer w.turn.Unlock()
+	return w.Writer.Write(p)
+}
+
 // PutPart implements store.Bucket. Each part is synced by itself, so that a
 // failed sync is repaired by writing that part again.
 func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, offset int64, body store.Body) (store.Part, error) {
@@ -103,7 +118,8 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, offset
 		return store.Part{}, b.classify(err, store.UploadGone)
 	}
 	sum := crc32.New(store.Castagnoli)
-	_, err = io.Copy(io.MultiWriter(sum, io.NewOffsetWriter(file, offset)), store.Outgoing(ctx, body.Open()))
+	to := inTurn{io.NewOffsetWriter(file, offset), &writeLocks[crc32.ChecksumIEEE([]byte(u.ID))%uint32(len(writeLocks))]}
+	_, err = io.CopyBuffer(io.MultiWriter(sum, to), store.Outgoing(ctx, body.Open()), make([]byte, max(1, min(body.Size, store.MaxSend))))
 	if err == nil && sum.Sum32() != body.CRC32C {
 		err = store.Errorf(store.Corrupt, "the bytes written do not match their checksum")
 	}
