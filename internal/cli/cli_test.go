@@ -19,6 +19,13 @@ func TestCommandsSayWhatHappenedAndExitAccordingly(t *testing.T) {
 		{args: "--help", stdout: "version", stderr: `^$`},
 		{args: "versiom", status: 2, stdout: `^$`, stderr: `(?s)unknown command.*Did you mean.*version`},
 		{args: "version --loud", status: 2, stdout: `^$`, stderr: "--loud"},
+		{args: "serve --help", stdout: `--wal-max-bytes size .*\(default 8GiB\)\n(?s:.*)--roll-age time .*\(default 1h\)(?s:.*)default 10s`, stderr: `^$`},
+		{args: "serve --listen 0.0.0.0:9092", status: 2, stderr: "add --advertise"},
+		{args: "serve --advertise broker", status: 2, stderr: "--advertise must be a host:port"},
+		{args: "serve --wal tape", status: 2, stderr: "one of disk, bucket"},
+		{args: "serve --wal-max-bytes 1kB", status: 2, stderr: "from 1MiB to"},
+		{args: "serve --roll-age 5", status: 2, stderr: "not a time"},
+		{args: "serve --store gopher://x", status: 2, stderr: "--store: gopher:// is not a kind of store"},
 		{args: "tier", stdin: "hello?\n", status: 1, stdout: "^refused\t.*for the Kafka plugin"},
 		{args: "tier", stdin: `{"version": "0.0.0"}` + "\n", status: 1, stdout: "^refused\t.*from one release"},
 	} {
@@ -27,4 +34,14 @@ func TestCommandsSayWhatHappenedAndExitAccordingly(t *testing.T) {
 		assert.Regexp(t, c.stdout, stdout.String(), c.args)
 		assert.Regexp(t, c.stderr, stderr.String(), c.args)
 	}
+}
+
+func TestAFlagCanComeFromTheEnvironment(t *testing.T) {
+	t.Setenv("YARDER_DEFAULT_PARTITIONS", "0")
+	t.Setenv("YARDER_WAL", "tape")
+	var stderr strings.Builder
+	assert.Equal(t, 2, cli.Main([]string{"serve"}, nil, &stderr, &stderr))
+	assert.Contains(t, stderr.String(), "YARDER_WAL")
+	assert.Equal(t, 2, cli.Main([]string{"serve", "--wal", "disk"}, nil, &stderr, &stderr))
+	assert.Contains(t, stderr.String(), "--default-partitions must be")
 }
