@@ -24,7 +24,7 @@ demo: build
 tools:
 	@scripts/tools.sh
 
-test: test-unit build tools
+test: tools build test-unit
 	go test -count=1 -p 1 -parallel 4 -timeout 18m $(GO_TEST_FLAGS) ./test/...
 
 test-unit:

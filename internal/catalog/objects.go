@@ -132,11 +132,16 @@ func (c *Catalog) Abandon(ctx context.Context, age time.Duration) error {
 	})
 }
 
-// Discard makes garbage of objects that nothing has ever referred to, if they are in the given state.
+// Discard makes garbage of objects that nothing refers to, if they are in the given state.
+// One that is Stored has no request under way, and so needs no grace.
 func (c *Catalog) Discard(ctx context.Context, state State, objects ...Object) error {
 	return c.tidy(ctx, func(t *tx) error {
+		since := t.now
+		if state == Stored {
+			since = 0
+		}
 		for _, o := range objects {
-			t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE id = ? AND state = ?", t.now, o.ID, string(state))
+			t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE id = ? AND state = ?", since, o.ID, string(state))
 		}
 		return nil
 	})
@@ -148,7 +153,7 @@ func (c *Catalog) Deletable(ctx context.Context, grace time.Duration, limit int)
 	err = c.read(ctx, func(t *tx) error {
 		oldest := int64(math.MaxInt64)
 		t.row("SELECT id FROM objects WHERE state IN ('reserved', 'stored', 'garbage') AND kind = 'snapshot' ORDER BY id LIMIT 1", nil, &oldest)
-		objects = all(t, (*Object).fields, selectObjects+"WHERE state = 'garbage' AND (kind = 'snapshot' OR since <= ? AND horizon < ?) LIMIT ?",
+		objects = all(t, (*Object).fields, selectObjects+"WHERE state = 'garbage' AND since <= ? AND horizon < ? LIMIT ?",
 			t.now-grace.Milliseconds(), oldest, limit)
 		return nil
 	})

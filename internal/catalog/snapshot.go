@@ -67,6 +67,7 @@ func (c *Catalog) Revive(ctx context.Context, r Restoration) error {
 		for _, o := range r.Strays {
 			t.exec("INSERT INTO objects VALUES (?, ?, 'garbage', ?, 0, 0, ?, 0)", t.count("object", 1), string(o.Kind), o.Key, keepUntil)
 		}
+		t.exec("UPDATE objects SET since = 0 WHERE state = 'garbage' AND kind = 'snapshot'") // or they would hold all garbage back
 		return nil
 	})
 }

@@ -175,6 +175,10 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	// Whatever an earlier process reserved, it will never put to use.
+	if err := n.catalog.Abandon(ctx, -time.Second); err != nil {
+		return err
+	}
 	bucket, err := n.Store.Open(ctx, !identity.Marked)
 	if err != nil {
 		return fmt.Errorf("--store: %w", err)

@@ -1,0 +1,195 @@
+package broker_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/servers"
+	"github.com/yarder-project/yarder/test/workload"
+)
+
+// kafkaTool runs one of Kafka's own tools, and returns what it printed.
+func kafkaTool(t *testing.T, stdin, line string) string {
+	t.Helper()
+	libs, err := servers.KafkaJars(t.Context(), servers.KafkaVersion)
+	require.NoError(t, err)
+	args := strings.Fields(line)
+	if !strings.HasPrefix(args[0], "kafka.") {
+		args[0] = "org.apache.kafka.tools." + args[0]
+	}
+	cmd := exec.Command("java", slices.Concat(servers.QuickJVM, []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", filepath.Join(libs, "*")}, args)...)
+	cmd.Stdin = strings.NewReader(stdin)
+	stdout, stderr := output(t, 0, cmd)
+	assert.NotRegexp(t, "ERROR|Exception|Mismatch|Non-consecutive|out of order", stdout+stderr, line)
+	return stdout
+}
+
+func TestKafkasOwnToolsWork(t *testing.T) {
+	t.Parallel()
+	y := serve(t, eager...)
+	run := func(stdin, line string) string {
+		tool, rest, _ := strings.Cut(line, " ")
+		return kafkaTool(t, stdin, tool+" --bootstrap-server "+y.Address+" "+rest)
+	}
+	run("", "TopicCommand --create --topic a --partitions 1 --replication-factor 3 --config cleanup.policy=compact,delete")
+	run("one\ntwo\nthree\n", "ConsoleProducer --topic a --compression-codec snappy")
+	assert.Equal(t, "one\ntwo\n", run("", "consumer.ConsoleConsumer --topic a --from-beginning --group g --max-messages 2"))
+	assert.Regexp(t, `g +a +0 +2 +3 +1 `, run("", "consumer.group.ConsumerGroupCommand --describe --group g"))
+	awaitPage(t, y, "/metrics", 200, `yarder_consumer_group_lag\{group="g",topic="a"\} 1\n`)
+	run("", "consumer.group.ConsumerGroupCommand --reset-offsets --group g --topic a --to-offset 1 --execute")
+	assert.Equal(t, "two\nthree\n", run("", "consumer.ConsoleConsumer --topic a --group g --max-messages 2 --command-property group.instance.id=pod-0"))
+	assert.Equal(t, "g\n", run("", "consumer.group.ConsumerGroupCommand --list"))
+
+	configs := "kafka.admin.ConfigCommand --entity-type topics --entity-name a "
+	run("", configs+"--alter --add-config retention.ms=3600000")
+	assert.Contains(t, run("", configs+"--describe"), "retention.ms=3600000")
+	run("", "TopicCommand --alter --topic a --partitions 2")
+	assert.Regexp(t, `PartitionCount: 2.*retention.ms=3600000`, run("", "TopicCommand --describe --topic a"))
+	offsets := filepath.Join(t.TempDir(), "offsets.json")
+	require.NoError(t, os.WriteFile(offsets, []byte(`{"version": 1, "partitions": [{"topic": "a", "partition": 0, "offset": 2}]}`), 0o600))
+	assert.Contains(t, run("", "DeleteRecordsCommand --offset-json-file "+offsets), "low_watermark: 2")
+	assert.Equal(t, "a:0:2\na:1:0\n", run("", "GetOffsetShell --topic a --time earliest"))
+
+	for _, more := range []string{"--command-property compression.type=lz4", "--transaction-duration-ms 100 --command-property compression.type=zstd"} {
+		assert.Contains(t, run("", "ProducerPerformance --topic perf --num-records 10000 --record-size 200 --throughput -1 "+more), "10000 records sent")
+	}
+	assert.Regexp(t, `, 20000, `, run("", "ConsumerPerformance --topic perf --num-records 20000"))
+	assert.Contains(t, run("", "TransactionsCommand list"), "CompleteCommit")
+	run("", "TopicCommand --delete --topic a")
+	assert.Equal(t, "__consumer_offsets\nperf\n", run("", "TopicCommand --list"))
+}
+
+func TestTheJavaClientCopiesExactlyOnceThroughAborts(t *testing.T) {
+	t.Parallel()
+	y := serve(t, eager...)
+	l := newLedger(t, y, 10)
+	l.write(3000)
+	kafkaTool(t, "", "TransactionalMessageCopier --broker-list "+y.Address+" --input-topic ledger --input-partition 0 --output-topic copy "+
+		"--consumer-group copier --transactional-id copier --transaction-size 40 --max-messages 1000 --enable-random-aborts --use-group-metadata")
+	var want strings.Builder
+	for n := range int64(1000) {
+		fmt.Fprintf(&want, "%s\n", l.value(n*ledgerPartitions))
+	}
+	assert.Equal(t, want.String(), kafkaTool(t, "", "consumer.ConsoleConsumer --bootstrap-server "+y.Address+" --topic copy --from-beginning --isolation-level read_committed --max-messages 1000"))
+}
+
+func TestKcatWorks(t *testing.T) {
+	t.Parallel()
+	y := serve(t, eager...)
+	kcat := func(stdin, line string) string {
+		cmd := exec.Command("kcat", strings.Fields("-b "+y.Address+" "+line)...)
+		cmd.Stdin = strings.NewReader(stdin)
+		stdout, _ := output(t, 0, cmd)
+		return stdout
+	}
+	var want string
+	codecs := slices.Sorted(maps.Keys(workload.Codecs))
+	for _, codec := range codecs {
+		line := strings.Repeat(codec, 100) + "\n"
+		kcat(line, "-P -t a -X enable.idempotence=true -X compression.codec="+codec)
+		want += line
+	}
+	kcat("last\n", "-P -t a -X transactional.id=kcat")
+	want += "last\n"
+	assert.Equal(t, want, kcat("", "-C -t a -e"))
+	assert.Equal(t, want, kcat("", "-G g -X auto.offset.reset=earliest -e a"))
+	assert.Empty(t, kcat("", "-G g -X auto.offset.reset=earliest -e a"))
+	assert.Equal(t, "a [0] offset 0\n", kcat("", "-Q -t a:0:1"))
+	assert.Contains(t, kcat("", "-L"), `topic "a" with 1 partitions`)
+
+	used := map[uint8]bool{}
+	for consumer := connect(t, y, kgo.ConsumeTopics("a")); len(used) < len(codecs); {
+		fetches := consumer.PollFetches(patient(t))
+		require.NoError(t, fetches.Err(), "librdkafka used only the codecs %v", used)
+		fetches.EachRecord(func(r *kgo.Record) { used[r.Attrs.CompressionType()] = true })
+	}
+}
+
+func TestKafkasDumpLogSegmentsAcceptsTheJanitorsSegments(t *testing.T) {
+	t.Parallel()
+	y := serve(t, "--wal-file-age=2s", "--roll-age=1s")
+	producer := connect(t, y, kgo.TransactionalID("x"), kgo.DefaultProduceTopic("a"), kgo.ProducerBatchCompression(kgo.GzipCompression()))
+	const transactions = 30
+	for i := range transactions {
+		require.NoError(t, producer.BeginTransaction())
+		require.NoError(t, producer.ProduceSync(patient(t), kgo.SliceRecord(workload.Value(uint64(i), 8000))).FirstErr())
+		require.NoError(t, producer.EndTransaction(patient(t), i%3 > 0))
+	}
+	var manifests []string
+	rig.Eventually(t, func(c *assert.CollectT) {
+		manifests, _ = filepath.Glob(filepath.Join(y.DataDir(), "bucket", "a-*", "0", "*.rsm-manifest"))
+		require.NotEmpty(c, manifests)
+	})
+	var manifest struct {
+		SegmentIndexes map[string]struct{ Position, Size int }
+	}
+	read := func(ending string) []byte {
+		data, err := os.ReadFile(strings.TrimSuffix(manifests[0], ".rsm-manifest") + ending)
+		require.NoError(t, err)
+		return data
+	}
+	require.NoError(t, json.Unmarshal(read(".rsm-manifest"), &manifest))
+	base := filepath.Join(t.TempDir(), "00000000000000000000")
+	require.NoError(t, os.WriteFile(base+".log", read(".log"), 0o600))
+	files := base + ".log"
+	for index, ending := range map[string]string{"offset": ".index", "timestamp": ".timeindex", "transaction": ".txnindex", "producerSnapshot": ".snapshot"} {
+		span := manifest.SegmentIndexes[index]
+		require.Positive(t, span.Size, index)
+		require.NoError(t, os.WriteFile(base+ending, read(".indexes")[span.Position:][:span.Size], 0o600))
+		files += "," + base + ending
+	}
+	dump := kafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --files "+files)
+	assert.NotContains(t, dump, "isvalid: false")
+	for _, pattern := range []string{`endTxnMarker: ABORT`, `endTxnMarker: COMMIT`, `(?m)^offset: \d+ position: \d+`, `(?m)^timestamp: \d+ offset: \d+`, `firstOffset: 0 lastOffset: 1 lastStableOffset: 2`} {
+		assert.Regexp(t, pattern, dump)
+	}
+}
+
+func TestFranzGoCopiesExactlyOnceInAGroupOnBothWALs(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"disk", "bucket"} {
+		y := serve(t, append([]string{"--wal", kind, "--default-partitions=3"}, eager...)...)
+		l := newLedger(t, y, 10)
+		l.write(600)
+		_, err := admin(t, y).CreateTopic(patient(t), -1, -1, nil, "copy")
+		require.NoError(t, err)
+		session, err := kgo.NewGroupTransactSession(kgo.SeedBrokers(y.Address), kgo.TransactionalID("x"), kgo.ConsumerGroup("g"),
+			kgo.ConsumeTopics("ledger"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		require.NoError(t, err)
+		for round, copied := 0, 0; copied < 600; round++ {
+			records := session.PollRecords(patient(t), 100).Records()
+			require.NoError(t, session.Begin())
+			for _, r := range records {
+				session.Produce(t.Context(), &kgo.Record{Topic: "copy", Partition: r.Partition, Value: r.Value}, nil)
+			}
+			require.NoError(t, session.Client().Flush(patient(t)))
+			committed, err := session.End(patient(t), round%4 != 1)
+			if require.NoError(t, err); committed {
+				copied += len(records)
+			}
+		}
+		session.Close()
+		var next [ledgerPartitions]int64
+		consumer := connect(t, y, kgo.ConsumeTopics("copy"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+		for next != [ledgerPartitions]int64{200, 200, 200} {
+			fetches := consumer.PollFetches(patient(t))
+			require.NoError(t, fetches.Err())
+			for r := range fetches.RecordsAll() {
+				require.Equal(t, l.value(next[r.Partition]*ledgerPartitions+int64(r.Partition)), r.Value, kind)
+				next[r.Partition]++
+			}
+		}
+	}
+}
