@@ -60,7 +60,8 @@ func (t *Table) Print(out io.Writer, targets map[string]Target) {
 			cells = append(cells, format(t.median(system, figure)))
 		}
 		target := targets[figure]
-		ratio, verdict := t.median(t.systems[0], figure)/t.median(target.Against, figure), ""
+		ratio := t.median(t.systems[0], figure) / t.median(target.Against, figure)
+		var verdict string
 		if met := map[bool]string{true: "met", false: "**missed**"}; math.IsNaN(ratio) {
 			verdict = "–"
 		} else if target.AtMost > 0 {

@@ -92,8 +92,8 @@ func (c *Catalog) Advance(ctx context.Context, from, to State, objects ...Object
 }
 
 // release makes garbage of objects that snapshots taken so far may refer to.
-func (t *tx) release(where string, args ...any) int64 {
-	return t.exec("UPDATE objects SET state = 'garbage', since = ?, horizon = (SELECT value FROM counters WHERE name = 'object') WHERE "+where,
+func (t *tx) release(where string, args ...any) {
+	t.exec("UPDATE objects SET state = 'garbage', since = ?, horizon = (SELECT value FROM counters WHERE name = 'object') WHERE "+where,
 		append([]any{t.now}, args...)...)
 }
 

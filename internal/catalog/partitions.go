@@ -7,7 +7,7 @@ import (
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
-// A Partition's offsets only ever rise.
+// A Partition has offsets that only ever rise.
 type Partition struct {
 	ID        topic.Partition
 	Start     int64 // the first offset that is served

@@ -97,7 +97,7 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 	defer func() { sessions <- s }()
 	for try := 1; ; try++ {
 		t := &tx{session: s, postgres: c.postgres, now: time.Now().UnixMilli()}
-		refused, committing := c.try(ctx, t, begin, work)
+		committing, refused := c.try(ctx, t, begin, work)
 		if t.err == nil {
 			if refused == nil && len(t.moved) > 0 {
 				c.observer(t.moved)
@@ -119,7 +119,7 @@ func worthRepeating(err error, try int, inDoubt bool) bool {
 	return try == 1 && !inDoubt && !errors.Is(err, context.DeadlineExceeded)
 }
 
-func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) error) (refused error, committing bool) {
+func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) error) (committing bool, refused error) {
 	t.ctx = context.WithoutCancel(ctx)
 	if c.postgres {
 		var cancel func()
@@ -128,7 +128,7 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 	}
 	if t.conn == nil {
 		if t.conn, t.err = c.db.Conn(t.ctx); t.err != nil {
-			return nil, false
+			return false, nil
 		}
 		t.statements = map[string]*sql.Stmt{}
 	}
@@ -139,8 +139,8 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 	}
 	if refused != nil || t.err != nil {
 		t.exec("ROLLBACK")
-		return refused, false
+		return false, refused
 	}
 	t.exec("COMMIT")
-	return nil, true
+	return true, nil
 }

@@ -66,11 +66,10 @@ func (g *group) after(slot **time.Timer, d time.Duration, work func()) {
 	var timer *time.Timer
 	timer = time.AfterFunc(d, func() {
 		_, err := g.locked(func() error {
-			if *slot != timer || g.ctx.Err() != nil {
-				return nil
-			}
 			return verdict.Catch(func() error {
-				work()
+				if *slot == timer && g.ctx.Err() == nil {
+					work()
+				}
 				return nil
 			})
 		})

@@ -87,7 +87,7 @@ func Serve(ctx context.Context, config Config, log *slog.Logger) error {
 	if err := n.start(ctx, work); err != nil {
 		if ctx.Err() != nil {
 			log.Info("stopped before it was ready")
-			return nil //nolint:nilerr // it was asked to
+			return nil
 		}
 		return err
 	}
@@ -210,7 +210,7 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 	guarded := guardedLog{Log: disk, disk: disk, marker: n.marker}
 	if n.BucketWAL {
 		guarded.Log = wal.NewBucket(n.catalog, n.engine, n.log)
-		n.onClose(guarded.Log.Close)
+		n.onClose(guarded.Close)
 	}
 	n.wal = guarded
 	return nil

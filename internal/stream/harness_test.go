@@ -94,13 +94,13 @@ func (f *file) tearIf(err error) error {
 }
 
 func (f *file) land(data []byte) error {
-	real, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
+	platter, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
-	defer real.Close()
+	defer platter.Close()
 	f.unsynced = nil
-	_, err = real.Write(data)
+	_, err = platter.Write(data)
 	return err
 }
 

@@ -25,7 +25,7 @@ func TestANewerClientIsToldWhichVersionToAskWith(t *testing.T) {
 
 func TestTheClusterIsDescribed(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		for _, v := range s.versions(kmsg.Metadata) {
 			request := &kmsg.MetadataRequest{IncludeTopicAuthorizedOperations: true, Topics: []kmsg.MetadataRequestTopic{{Topic: &t.name}, {Topic: new("no/such")}}}
 			if v >= 4 {
@@ -62,7 +62,7 @@ func TestTopicsAreCreatedGrownAndDeleted(t *testing.T) {
 		s.ask("only validated", 4, trial)
 		s.ask("and so absent", 9, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &trial.Topics[0].Topic}}})
 
-		t := s.topic("")
+		t := s.topic()
 		for _, v := range s.versions(kmsg.CreatePartitions) {
 			s.ask("grow", v, &kmsg.CreatePartitionsRequest{TimeoutMillis: 30_000, Topics: []kmsg.CreatePartitionsRequestTopic{
 				{Topic: t.name, Count: []int32{3, 3, 2, 5}[v]}, {Topic: s.name + "missing", Count: 2},
@@ -76,13 +76,13 @@ func TestTopicsAreCreatedGrownAndDeleted(t *testing.T) {
 		for range 2 {
 			s.ask("by id", 6, &kmsg.DeleteTopicsRequest{TimeoutMillis: 30_000, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: t.id}}})
 		}
-		s.ask("a new topic of the same name is empty", 7, s.topic("").listing(-1, 0))
+		s.ask("a new topic of the same name is empty", 7, s.topic().listing(-1, 0))
 	})
 }
 
 func TestSettingsAreStoredAndDescribed(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("", "segment.ms=5000", "preallocate=TRUE")
+		t := s.topic("segment.ms=5000", "preallocate=TRUE")
 		describe := func(v int16, until string, names ...string) {
 			s.ask("described", v, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
 				{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: names},

@@ -82,7 +82,7 @@ func (m *member) describe(what string, v int16, until ...func(string) bool) {
 
 func TestAMemberLivesItsLifeInEveryVersion(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		for _, v := range s.versions(kmsg.JoinGroup) {
 			m := s.member(fmt.Sprint(v), t)
 			m.describe("absent", min(v, 6))
@@ -113,7 +113,7 @@ func TestAMemberLivesItsLifeInEveryVersion(t *testing.T) {
 
 func TestASecondMemberCausesARebalance(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		first, second := s.member("", t), s.member("", t)
 		first.join(9)
 		first.do(5, first.syncing(first))
@@ -156,7 +156,7 @@ func TestASecondMemberCausesARebalance(t *testing.T) {
 
 func TestASilentMemberIsDropped(t *testing.T) {
 	same(t, func(s *session) {
-		m := s.member("", s.topic(""))
+		m := s.member("", s.topic())
 		request := m.joining()
 		request.SessionTimeoutMillis = 6000
 		m.joined("joined", m.do(3, request))
@@ -168,7 +168,7 @@ func TestASilentMemberIsDropped(t *testing.T) {
 
 func TestAStaticMemberComesBackWithoutARebalance(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		m := s.member("", t)
 		m.instance = new("pod-0")
 		m.join(9)
@@ -189,7 +189,7 @@ func TestAStaticMemberComesBackWithoutARebalance(t *testing.T) {
 
 func TestOffsetsNeedNoMembersAndGoWithTheirTopic(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		m := s.member("", t)
 		m.generation = 3
 		m.ask("a generation of no group", 8, m.committing(t, 1))
@@ -202,6 +202,6 @@ func TestOffsetsNeedNoMembersAndGoWithTheirTopic(t *testing.T) {
 		m.describe("a group of offsets alone", 6)
 		s.do(5, &kmsg.DeleteTopicsRequest{TopicNames: []string{t.name}, TimeoutMillis: 30_000})
 		m.ask("after the topic", 8, m.offsets(), lacks(t.name+" TopicID"))
-		m.ask("and its successor", 8, m.offsets(s.topic("")))
+		m.ask("and its successor", 8, m.offsets(s.topic()))
 	})
 }

@@ -33,8 +33,8 @@ func creation(name string, partitions int32, settings ...string) *kmsg.CreateTop
 }
 
 // topic creates a topic of two partitions, and waits until it is served.
-func (s *session) topic(suffix string, settings ...string) topic {
-	created := s.do(7, creation(s.name+suffix, 2, settings...)).(*kmsg.CreateTopicsResponse).Topics[0]
+func (s *session) topic(settings ...string) topic {
+	created := s.do(7, creation(s.name, 2, settings...)).(*kmsg.CreateTopicsResponse).Topics[0]
 	require.Zero(s, created.ErrorCode)
 	t := topic{s, created.Topic, created.TopicID}
 	s.do(7, t.listing(-1, 0), has("ErrorCode=0"))
@@ -76,7 +76,7 @@ func (s *session) aged() {
 
 func TestProduceAndFetchInEveryVersion(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		for i, v := range s.versions(kmsg.Produce) {
 			s.another().ask("produce", v, t.production(0, plain(2*i, 2).Bytes()))
 		}
@@ -117,7 +117,7 @@ func sorted[V any](m map[string]V) func(func(string, V) bool) {
 
 func TestALongPollWakesForARecord(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		poll := t.fetching(0, 0, func(r *kmsg.FetchRequest, _ *kmsg.FetchRequestTopicPartition) {
 			r.MinBytes, r.MaxWaitMillis = 1, 600_000
 		})
@@ -138,7 +138,7 @@ func TestBadBatchesAreRefused(t *testing.T) {
 	flipped := plain(0, 3).Bytes()
 	flipped[70]++
 	same(t, func(s *session) {
-		t := s.topic("", "max.message.bytes=1000")
+		t := s.topic("max.message.bytes=1000")
 		for name, records := range sorted(map[string][]byte{
 			"a wrong CRC": flipped, "two batches": append(plain(0, 1).Bytes(), plain(1, 1).Bytes()...), "too large": plain(0, 200).Bytes(),
 			"cut short": plain(0, 3).Bytes()[:70], "empty": {},
@@ -176,7 +176,7 @@ func TestBadBatchesAreRefused(t *testing.T) {
 
 func TestOffsetsAreFoundByTime(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		s.ask("an empty partition", 7, t.listing(-3, 0))
 		for _, from := range []int{100, 300, 200, 400, 50} {
 			b := plain(from, 10)
@@ -213,7 +213,7 @@ func TestOffsetsAreFoundByTime(t *testing.T) {
 
 func TestTheBrokersClockCanStampRecords(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("", "message.timestamp.type=LogAppendTime")
+		t := s.topic("message.timestamp.type=LogAppendTime")
 		s.ask("stamped", 9, t.production(0, plain(0, 2).Bytes()))
 		s.ask("read", 12, t.fetching(0, 0))
 	})
@@ -221,7 +221,7 @@ func TestTheBrokersClockCanStampRecords(t *testing.T) {
 
 func TestAnIdempotentProducerIsHeldToItsSequence(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		var id int64
 		for _, v := range s.versions(kmsg.InitProducerID) {
 			id = s.ask("an id", v, &kmsg.InitProducerIDRequest{ProducerID: -1, ProducerEpoch: -1}).(*kmsg.InitProducerIDResponse).ProducerID

@@ -76,7 +76,7 @@ func (p *producer) look(what string) {
 
 func TestTransactionsWithoutAnEpochBump(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		p, m := t.producer(""), s.member("", t)
 		m.generation = -1
 		p.end("an unknown id", 3, true)
@@ -109,7 +109,7 @@ func TestTransactionsWithoutAnEpochBump(t *testing.T) {
 
 func TestTransactionsWithAnEpochBump(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		p, m := t.producer(""), s.member("", t)
 		m.join(9)
 		m.do(5, m.syncing(m))
@@ -142,7 +142,7 @@ func TestTransactionsWithAnEpochBump(t *testing.T) {
 
 func TestANewProducerFencesTheOld(t *testing.T) {
 	same(t, func(s *session) {
-		t := s.topic("")
+		t := s.topic()
 		old, other := t.producer(""), t.producer("other")
 		old.init("first", 5)
 		other.init("another id", 5)
@@ -175,7 +175,7 @@ func TestANewProducerFencesTheOld(t *testing.T) {
 
 func TestATransactionThatOutlivesItsTimeoutIsAborted(t *testing.T) {
 	same(t, func(s *session) {
-		p := s.topic("").producer("")
+		p := s.topic().producer("")
 		p.timeout = 500
 		p.init("first", 5)
 		p.write("open", 12, true)
