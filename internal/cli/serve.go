@@ -26,7 +26,7 @@ const (
 	gib = 1 << 30
 
 	defaultData = "yarder-data"
-	storeUsage  = "the bucket: s3://bucket/prefix[?endpoint=URL&region=R&path-style=true], or a directory (default: bucket/ in --data)"
+	storeUsage  = "the bucket: s3://bucket/prefix[?endpoint=URL&region=R&path-style=true], gs://…, azblob://… or a directory (default: bucket/ in --data)"
 )
 
 type serveFlags struct {

@@ -118,8 +118,9 @@ func (n *node) start(ctx, work context.Context) (err error) {
 	if err := n.openStorage(ctx); err != nil {
 		return err
 	}
-	files := wal.NewReader(n.dir.wal(), n.bucket, readPolicy, n.CacheBytes/4, n.log)
-	segments := segment.NewReader(n.bucket, segment.ReaderOptions{LogCache: n.CacheBytes / 2, Retry: readPolicy})
+	reads := store.Hedged(n.bucket)
+	files := wal.NewReader(n.dir.wal(), reads, readPolicy, n.CacheBytes/4, n.log)
+	segments := segment.NewReader(reads, segment.ReaderOptions{LogCache: n.CacheBytes / 2, Retry: readPolicy})
 	n.onClose(segments.Close)
 	n.stream = stream.New(work, stream.Options{Catalog: n.catalog, WAL: n.wal, Files: files, Segments: segments, TailBytes: n.CacheBytes / 4, Log: n.log})
 	n.onClose(n.stream.Close)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"path"
 
 	"github.com/yarder-project/yarder/internal/cache"
 	"github.com/yarder-project/yarder/internal/retry"
@@ -35,40 +36,53 @@ type unitKey struct {
 
 type unitEntry = cache.Entry[unitKey, []byte]
 
-// unit returns one unit of o. If it has to be downloaded, so are the missing ones
-// that follow it, up to last.
-func (r *Reader) unit(ctx context.Context, log *slog.Logger, o object, unit, last int64) ([]byte, error) {
-	units, room := r.blocks, r.opts.LogCache
+func (r *Reader) cacheOf(o object) (units *cache.Cache[unitKey, []byte], room int64) {
 	if o.isIndexes {
-		units, room = r.indexes, r.opts.IndexCache
+		return r.indexes, r.opts.IndexCache
 	}
-	data, err := shared(ctx, units, unitKey{o.layout.fingerprint, unit}, func(first *unitEntry) {
-		run := []*unitEntry{first}
-		stored, total := o.locate(unit)
-		for next := unit + 1; next <= last; next++ {
-			after, size := o.locate(next)
-			if total += size; total > min(maxRun, room/4) || after.Position != stored.end() {
-				break
-			}
-			entry, isNew := units.Claim(unitKey{o.layout.fingerprint, next})
-			if !isNew {
-				break
-			}
-			run, stored = append(run, entry), after
-		}
-		r.start(func(d *download) error { return d.units(log, o, unit, run) }, func(err error) {
-			if class := store.ClassOf(err); class == store.Corrupt || class == store.NotFound {
-				r.Forget(o.layout.name) // the segment may have been replaced or deleted
-			}
-			for _, entry := range run {
-				entry.Fill(nil, err)
-			}
-		})
-	})
+	return r.blocks, r.opts.LogCache
+}
+
+// diskKey names a unit in the disk cache, which holds it as it is stored: still encrypted, if it is.
+func (o object) diskKey(unit int64) string {
+	return fmt.Sprintf("%x%s-%d", o.layout.fingerprint, path.Ext(o.key), unit)
+}
+
+// unit returns one unit of o. If it has to be downloaded, so are the missing ones
+// that follow it, up to last and up to so many bytes.
+func (r *Reader) unit(ctx context.Context, log *slog.Logger, o object, unit, last, bytes int64) ([]byte, error) {
+	units, _ := r.cacheOf(o)
+	data, err := shared(ctx, units, unitKey{o.layout.fingerprint, unit}, func(first *unitEntry) { r.load(log, o, first, unit, last, bytes) })
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", o.key, err)
 	}
 	return data, nil
+}
+
+// load begins the download of a unit whose entry has just been claimed, as unit describes.
+func (r *Reader) load(log *slog.Logger, o object, first *unitEntry, unit, last, bytes int64) {
+	units, room := r.cacheOf(o)
+	run := []*unitEntry{first}
+	stored, total := o.locate(unit)
+	for next := unit + 1; next <= last; next++ {
+		after, size := o.locate(next)
+		if total += size; total > min(bytes, room/4) || after.Position != stored.end() {
+			break
+		}
+		entry, isNew := units.Claim(unitKey{o.layout.fingerprint, next})
+		if !isNew {
+			break
+		}
+		run, stored = append(run, entry), after
+	}
+	r.start(func(d *download) error { return d.units(log, o, unit, run) }, func(err error) {
+		if class := store.ClassOf(err); class == store.Corrupt || class == store.NotFound {
+			r.Forget(o.layout.name) // the segment may have been replaced or deleted
+		}
+		for _, entry := range run {
+			entry.Fill(nil, err)
+		}
+	})
 }
 
 // A download is work for the cache that no single reader owns.
@@ -139,6 +153,21 @@ func (d *download) fill(from io.Reader, buf []byte, position int64, furthest *in
 	return filled, err
 }
 
+func (d *download) fromDisk(o object, unit int64, entry *unitEntry) bool {
+	stored, _ := o.locate(unit)
+	data := d.opts.Disk.Get(o.diskKey(unit), stored.Size)
+	if data == nil {
+		return false
+	}
+	plain, err := o.decode(unit, data)
+	if err != nil {
+		d.opts.Disk.Remove(o.diskKey(unit))
+		return false
+	}
+	entry.Fill(plain, nil)
+	return true
+}
+
 // errResume ends a request that broke after it had made progress. The next one
 // goes on from there, with no pause.
 var errResume = errors.New("resume")
@@ -152,6 +181,13 @@ func (d *download) units(log *slog.Logger, o object, first int64, run []*unitEnt
 	}
 	defer release()
 
+	for ; len(run) > 0 && d.fromDisk(o, first, run[0]); run, first = run[1:], first+1 {
+		d.deadline.Renew()
+	}
+	if len(run) == 0 {
+		return nil
+	}
+	stored, _ = o.locate(first)
 	last, _ := o.locate(first + int64(len(run)) - 1)
 	var buf []byte // of the unit in hand
 	var filled int
@@ -179,8 +215,10 @@ func (d *download) units(log *slog.Logger, o object, first int64, run []*unitEnt
 			} else if err != nil {
 				return err
 			}
+			d.opts.Disk.Put(o.diskKey(first), buf) // before it is overwritten
 			plain, err := o.decode(first, buf)
 			if buf, filled = nil, 0; err != nil {
+				d.opts.Disk.Remove(o.diskKey(first))
 				return err
 			}
 			run[0].Fill(plain, nil)

@@ -67,12 +67,16 @@ func sample(size int) content {
 }
 
 func write(t require.TestingT, bucket store.Bucket, format segment.Format, c content) {
+	writeAs(t, bucket, format, meta, c)
+}
+
+func writeAs(t require.TestingT, bucket store.Bucket, format segment.Format, meta segment.Meta, c content) {
 	section := func(data []byte) *io.SectionReader {
 		return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
 	}
 	engine := upload.New(bucket, upload.Options{PartSize: 100_000})
 	defer engine.Close()
-	in := segment.Input{Name: name, Meta: meta, Log: section(c.log)}
+	in := segment.Input{Name: meta.Name("p/"), Meta: meta, Log: section(c.log)}
 	for i, index := range c.indexes {
 		if index != nil || i != int(segment.TransactionIndex) {
 			in.Indexes[i] = section(index)

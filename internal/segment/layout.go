@@ -29,6 +29,7 @@ type layout struct {
 	name        Name
 	fingerprint [16]byte // of the name and the manifest's bytes
 
+	startOffset, endOffset     int64
 	size, chunkSize, blockSize int64
 	compressed                 bool
 	sealer                     *sealer // nil unless encrypted
@@ -56,6 +57,7 @@ func parseLayout(name Name, data []byte, keys KeyRing) (*layout, error) {
 		return nil, damaged("its fields do not match their checksum")
 	}
 	l := &layout{name: name, size: m.Chunks.FileSize, chunkSize: m.Chunks.ChunkSize, compressed: m.Compression}
+	l.startOffset, l.endOffset = m.Metadata.StartOffset, m.Metadata.EndOffset
 	digest := sha256.Sum256(append([]byte(name.String()), data...))
 	copy(l.fingerprint[:], digest[:])
 	if m.Encryption != nil {

@@ -19,7 +19,7 @@ import (
 
 // Defaults for ReaderOptions.
 const (
-	DefaultLogCache     = 64 << 20
+	DefaultLogCache     = 128 << 20
 	DefaultIndexCache   = 16 << 20
 	DefaultFetchTimeout = 10 * time.Second
 )
@@ -36,8 +36,9 @@ var ErrNoIndex = errors.New("the segment has no transaction index")
 // ReaderOptions configure a Reader. Zero values take the defaults.
 type ReaderOptions struct {
 	Keys       KeyRing
-	LogCache   int64 // bytes
-	IndexCache int64 // bytes
+	LogCache   int64       // bytes
+	IndexCache int64       // bytes
+	Disk       *cache.Disk // behind both, if it is set
 	// Timeout ends a download that has gone so long without a byte.
 	Timeout time.Duration
 	Retry   retry.Policy
@@ -54,6 +55,7 @@ type Reader struct {
 
 	layouts         *cache.Cache[Name, *layout]
 	blocks, indexes *cache.Cache[unitKey, []byte]
+	ahead           readAhead
 
 	ctx       context.Context // of the downloads
 	stop      context.CancelCauseFunc
@@ -72,6 +74,7 @@ func NewReader(bucket store.Bucket, opts ReaderOptions) *Reader {
 		blocks:  cache.New[unitKey](opts.LogCache, capacity),
 		indexes: cache.New[unitKey](opts.IndexCache, capacity),
 	}
+	r.ahead.successors = cache.New[Name](1<<20, func(n Name) int64 { return 2 * int64(len(n.String())) })
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
 	return r
 }
@@ -99,7 +102,7 @@ func (r *Reader) Index(ctx context.Context, log *slog.Logger, name Name, index I
 		return nil, nil
 	}
 	o := l.indexObject()
-	return r.unit(ctx, log, o, int64(index), o.units-1)
+	return r.unit(ctx, log, o, int64(index), o.units-1, maxRun)
 }
 
 // A Range is a run of a log's bytes, read from its start to its end.
@@ -135,7 +138,9 @@ func (g *Range) Next(ctx context.Context) ([]byte, error) {
 		return nil, io.EOF
 	}
 	blockSize := g.object.layout.blockSize
-	data, err := g.reader.unit(ctx, g.log, g.object, g.position/blockSize, (g.to-1)/blockSize)
+	block := g.position / blockSize
+	g.reader.follow(g.log, g.object.layout, g.position, min((block+1)*blockSize, g.object.layout.size))
+	data, err := g.reader.unit(ctx, g.log, g.object, block, (g.to-1)/blockSize, firstRun)
 	if err != nil {
 		return nil, err
 	}

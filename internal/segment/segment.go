@@ -44,7 +44,9 @@ func (n Name) Log() string { return n.String() + ".log" }
 func (n Name) Indexes() string { return n.String() + ".indexes" }
 
 // Manifest returns the key of the manifest.
-func (n Name) Manifest() string { return n.String() + ".rsm-manifest" }
+func (n Name) Manifest() string { return n.String() + manifestSuffix }
+
+const manifestSuffix = ".rsm-manifest"
 
 // An Index is one of a segment's indexes.
 type Index int

@@ -75,6 +75,8 @@ type Upload struct {
 	ID  string
 	// Checksum is the store's note of the algorithm that this upload was begun with.
 	Checksum string
+	// InOrder says that each part must be acknowledged before the next is sent.
+	InOrder bool
 }
 
 // Part is the store's receipt for one part.
@@ -102,3 +104,16 @@ func BytesBody(data []byte) Body {
 
 // Open returns a new reader at the body's first byte.
 func (b Body) Open() *io.SectionReader { return io.NewSectionReader(b.Data, 0, b.Size) }
+
+// CopyTo gives w the body's bytes, and fails unless they match its CRC32C. That
+// ties another digest of them to the bytes that the caller saw.
+func (b Body) CopyTo(ctx context.Context, w io.Writer) error {
+	crc := crc32.New(Castagnoli)
+	if _, err := io.Copy(io.MultiWriter(w, crc), Incoming(ctx, io.NopCloser(b.Open()))); err != nil {
+		return &Error{Class: Permanent, Err: err}
+	}
+	if crc.Sum32() != b.CRC32C {
+		return Errorf(Corrupt, "the bytes to send do not match their checksum")
+	}
+	return nil
+}

@@ -39,6 +39,7 @@ type disk struct {
 type file struct {
 	disk     *disk
 	path     string
+	size     int64
 	unsynced []byte
 }
 
@@ -61,7 +62,7 @@ func (d *disk) create(path string) (wal.File, error) {
 	if err := d.fault("create"); err != nil {
 		return nil, err
 	}
-	return &file{disk: d, path: path}, os.WriteFile(path, nil, 0o600)
+	return &file{disk: d, path: path}, nil
 }
 
 func (f *file) Write(pieces [][]byte) error {
@@ -94,13 +95,13 @@ func (f *file) tearIf(err error) error {
 }
 
 func (f *file) land(data []byte) error {
-	platter, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
+	platter, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
 	defer platter.Close()
-	f.unsynced = nil
-	_, err = platter.Write(data)
+	_, err = platter.WriteAt(data, f.size)
+	f.unsynced, f.size = nil, f.size+int64(len(data))
 	return err
 }
 

@@ -15,10 +15,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yarder-project/yarder/internal/cache"
 	"github.com/yarder-project/yarder/internal/segment"
 	"github.com/yarder-project/yarder/internal/store"
-	"github.com/yarder-project/yarder/internal/store/dir"
-	"github.com/yarder-project/yarder/internal/store/s3"
 	"github.com/yarder-project/yarder/internal/tier/settings"
 	"github.com/yarder-project/yarder/internal/upload"
 	"github.com/yarder-project/yarder/internal/verdict"
@@ -137,6 +136,11 @@ func (d *daemon) open(ctx context.Context, h hello) (err error) {
 	if err := d.openBucket(ctx, h); err != nil {
 		return err
 	}
+	if s.DiskCache != "" {
+		if s.Reader.Disk, err = cache.OpenDisk(s.DiskCache, s.DiskCacheBytes, d.log); err != nil {
+			d.log.Warn("there is no disk cache, and reads go to the store; check "+settings.Prefix+settings.DiskCacheKey, "cause", err)
+		}
+	}
 	tempDir := cmp.Or(h.Properties["java.io.tmpdir"], os.TempDir())
 	var stateDir string
 	if d.journal, stateDir, err = openJournal(ctx, s, d.bucket.Name(), tempDir, d.log); err != nil {
@@ -148,29 +152,28 @@ func (d *daemon) open(ctx context.Context, h hello) (err error) {
 	s.Upload.Journal, s.Upload.AfterCrash, s.Upload.Log = d.journal, h.Replacement, d.log
 	d.engine = upload.New(d.bucket, s.Upload)
 	d.writer = segment.NewWriter(d.engine, s.Format, h.Secret)
-	d.reader = segment.NewReader(d.bucket, s.Reader)
+	reads := d.bucket
+	if s.Hedge {
+		reads = store.Hedged(reads)
+	}
+	d.reader = segment.NewReader(reads, s.Reader)
 	d.log.Info("daemon ready", "version", version.String(), "pid", os.Getpid(), "store", d.bucket.Name(), "state", stateDir)
 	return nil
 }
 
-func (d *daemon) openBucket(ctx context.Context, h hello) error {
-	if d.settings.S3 == nil {
-		bucket, err := dir.Open(d.settings.Root)
-		if err == nil {
-			d.bucket = bucket
+func (d *daemon) openBucket(ctx context.Context, h hello) (err error) {
+	s := d.settings
+	if network := s.Network(); network != nil {
+		network.RootCAs = trustPool(h.TrustAnchors)
+	}
+	if s.S3 != nil {
+		s.S3.Credentials.Warn = func(err error) {
+			d.log.Error("cannot reload the credentials file, so the keys last read from it stay in use", "cause", err)
 		}
-		return err
 	}
-	cfg := *d.settings.S3
-	cfg.RootCAs = trustPool(h.TrustAnchors)
-	cfg.Credentials.Warn = func(err error) {
-		d.log.Error("cannot reload the credentials file, so the keys last read from it stay in use", "cause", err)
+	if d.bucket, err = s.Open(ctx, false); err != nil {
+		return fmt.Errorf("%s%s: %w", settings.Prefix, cmp.Or(s.CredentialsKey, "storage.root"), err)
 	}
-	bucket, err := s3.Open(ctx, cfg)
-	if err != nil {
-		return fmt.Errorf("%s: %w", d.settings.CredentialsKey(), err)
-	}
-	d.bucket = bucket
 	return nil
 }
 

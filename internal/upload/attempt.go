@@ -153,7 +153,9 @@ func (a *attempt) create(ctx context.Context) error {
 func (a *attempt) sendParts(ctx context.Context, cutter cutter, p *piece) (size int64, tail []byte, err error) {
 	a.flight.enter("sending parts")
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(a.opts.Concurrency + 1) // and the reader
+	if group.SetLimit(a.opts.Concurrency + 1); a.upload.InOrder { // and the reader
+		group.SetLimit(2)
+	}
 	group.Go(func() error {
 		return verdict.Catch(func() (err error) {
 			for number := 1; ; number++ {

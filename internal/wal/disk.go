@@ -55,7 +55,8 @@ type Disk struct {
 	writing sync.Mutex // held across a write and its sync; taken before mu
 	current *localFile
 	file    File
-	spare   []catalog.Object // reserved for a file that could not be made
+	next    []catalog.Object // reserved for a file that could not be made
+	spares  spares
 
 	mu        sync.Mutex
 	files     []*localFile // the oldest first
@@ -94,7 +95,9 @@ func (d *Disk) recover(ctx context.Context) error {
 	}
 	entries, err := os.ReadDir(d.Dir)
 	for _, entry := range entries {
-		if !known[entry.Name()] {
+		if path.Ext(entry.Name()) == spareSuffix {
+			d.spares.paths = append(d.spares.paths, filepath.Join(d.Dir, entry.Name()))
+		} else if !known[entry.Name()] {
 			d.Log.Warn("leaving alone a file in the WAL's directory that the catalog does not expect there", "file", filepath.Join(d.Dir, entry.Name()))
 		}
 	}
@@ -111,6 +114,9 @@ func (d *Disk) Append(ctx context.Context, appends []*catalog.Append) (catalog.F
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	frame, err := d.append(ctx, appends)
+	if err != nil {
+		d.spares.drop() // the disk may be full
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.refusing, d.refusedAt = err, time.Now()
@@ -157,17 +163,18 @@ func (d *Disk) append(ctx context.Context, appends []*catalog.Append) (catalog.F
 }
 
 func (d *Disk) begin(ctx context.Context) (err error) {
-	if len(d.spare) == 0 {
-		if d.spare, err = d.Catalog.Reserve(ctx, catalog.WAL, catalog.Local, 1, newKey); err != nil {
-			d.spare = nil
+	if len(d.next) == 0 {
+		if d.next, err = d.Catalog.Reserve(ctx, catalog.WAL, catalog.Local, 1, newKey); err != nil {
+			d.next = nil
 			return err
 		}
 	}
-	f := &localFile{Object: d.spare[0], path: localPath(d.Dir, d.spare[0].Key), born: time.Now()}
+	f := &localFile{Object: d.next[0], path: localPath(d.Dir, d.next[0].Key), born: time.Now()}
+	d.spares.reuse(f.path)
 	if d.file, err = d.Create(f.path); err != nil {
 		return fmt.Errorf("write the WAL: %w", err)
 	}
-	d.current, d.spare = f, nil
+	d.current, d.next = f, nil
 	d.mu.Lock()
 	d.files = append(d.files, f)
 	d.mu.Unlock()
@@ -253,4 +260,5 @@ func (d *Disk) Close() {
 	d.writing.Unlock()
 	d.stop()
 	d.uploader.Wait()
+	d.spares.drop()
 }

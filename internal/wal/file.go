@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A File is a new file that is only ever appended to.
+// A File is written from its start, over whatever it held before.
 type File interface {
 	// Write appends all of pieces, or fails having appended any part of them.
 	Write(pieces [][]byte) error
@@ -19,9 +19,9 @@ type File interface {
 
 type diskFile struct{ file *os.File }
 
-// CreateFile makes a File whose name is durable.
+// CreateFile opens a File, which it makes if need be, and makes its name durable.
 func CreateFile(path string) (File, error) {
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -57,27 +57,35 @@ var errShort = errors.New("the file ends before them")
 // Read fills into with extents of one file, one after the other. It returns how
 // many bytes of whole extents are good, beside any error.
 func (r *Reader) Read(ctx context.Context, extents []catalog.Extent, into []byte) (good int64, err error) {
-	local, err := os.Open(localPath(r.dir, extents[0].Key))
-	if err == nil {
+	path := localPath(r.dir, extents[0].Key)
+	if local, err := os.Open(path); err == nil {
 		defer local.Close()
+		good, err = readEach(extents, into, func(e catalog.Extent, data []byte) error {
+			if _, err := local.ReadAt(data, e.Position); errors.Is(err, io.EOF) {
+				return damaged(e, errShort)
+			} else if err != nil {
+				return err
+			}
+			return place(e, data)
+		})
+		// A file loses its name before it is written over, and by then it is in the bucket.
+		if _, gone := os.Stat(path); gone == nil {
+			return good, err
+		}
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return 0, err
 	}
-	for _, e := range extents {
-		data := into[good : good+e.Size]
-		switch {
-		case local != nil:
-			if _, err = local.ReadAt(data, e.Position); errors.Is(err, io.EOF) {
-				err = damaged(e, errShort)
-			} else if err == nil {
-				err = place(e, data)
-			}
-		case e.Size > smallExtent || r.fromBlocks(ctx, e, data) != nil:
-			err = r.download(ctx, []catalog.Extent{e}, func(int) []byte { return data }, func(_ int, _ []byte, damage error) error { return damage })
-		default:
-			err = nil
+	return readEach(extents, into, func(e catalog.Extent, data []byte) error {
+		if e.Size <= smallExtent && r.fromBlocks(ctx, e, data) == nil {
+			return nil
 		}
-		if err != nil {
+		return r.download(ctx, []catalog.Extent{e}, func(int) []byte { return data }, func(_ int, _ []byte, damage error) error { return damage })
+	})
+}
+
+func readEach(extents []catalog.Extent, into []byte, read func(catalog.Extent, []byte) error) (good int64, err error) {
+	for _, e := range extents {
+		if err := read(e, into[good:good+e.Size]); err != nil {
 			return good, err
 		}
 		good += e.Size

@@ -43,6 +43,7 @@ func (d *Disk) uploadAll(ctx context.Context) {
 			if ctx.Err() == nil {
 				log.Error("WAL upload failed; it will be tried again", "took", time.Since(started), "cause", err)
 			}
+			d.spares.drop() // the disk may be too full for the catalog
 			after, failures = f.ID, failures+1
 			_ = verdict.Sleep(ctx, uploadPause*time.Duration(min(failures, 5)))
 			continue
@@ -75,7 +76,7 @@ func (d *Disk) upload(ctx context.Context, f *localFile) error {
 		}
 	} else if err == nil {
 		if err = errors.Join(d.send(ctx, f, file), file.Close()); err == nil {
-			err = os.Remove(f.path)
+			err = d.spares.retire(f.path)
 		}
 	}
 	if err != nil {

@@ -2,6 +2,7 @@ package faultproxy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -48,7 +49,7 @@ func describe(r *http.Request) Request {
 	query := r.URL.Query()
 	d := Request{UploadID: query.Get("uploadId"), Size: r.ContentLength, Header: r.Header.Clone()}
 	d.Part, _ = strconv.Atoi(query.Get("partNumber"))
-	if d.Bucket, _, d.VirtualHost = strings.Cut(r.Host, ".localhost"); d.VirtualHost {
+	if d.Bucket, _, d.VirtualHost = strings.Cut(strings.TrimPrefix(r.Host, "via."), ".localhost"); d.VirtualHost { // via.localhost is no bucket
 		d.Key = r.URL.Path[1:]
 	} else {
 		d.Bucket, d.Key, _ = strings.Cut(r.URL.Path[1:], "/")
@@ -64,8 +65,26 @@ func describe(r *http.Request) Request {
 	default:
 		ops = map[string]Op{"PUT": Put, "GET": Get, "HEAD": Head, "DELETE": Delete}
 	}
-	d.Op = ops[r.Method]
+	d.Op = cmp.Or(otherCloudsOp(r, &d), ops[r.Method])
 	return d
+}
+
+// otherCloudsOp gives the requests of Google's and Azure's uploads the names of their counterparts in S3.
+func otherCloudsOp(r *http.Request, d *Request) Op {
+	switch query := r.URL.Query(); {
+	case query.Has("upload_id"):
+		if d.UploadID = query.Get("upload_id"); strings.HasSuffix(r.Header.Get("Content-Range"), "/*") {
+			return Part
+		}
+		return Complete
+	case query.Get("uploadType") == "resumable":
+		return Create
+	case query.Get("comp") == "block":
+		return Part
+	case query.Get("comp") == "blocklist" && r.Method == http.MethodPut:
+		return Complete
+	}
+	return ""
 }
 
 // A Call is a request on its way through the faults.

@@ -1,4 +1,4 @@
-// Package faultproxy stands between Yarder and an S3 server, and misbehaves on request.
+// Package faultproxy stands between Yarder and a store, and misbehaves on request.
 package faultproxy
 
 import (

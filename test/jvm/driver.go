@@ -28,6 +28,17 @@ type Options struct {
 	Env   []string
 }
 
+// Trusting returns options for a JVM whose trust store holds this certificate alone.
+func Trusting(t testing.TB, pem []byte) Options {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "ca.pem"), pem, 0o600))
+	keytool := exec.CommandContext(t.Context(), "keytool", "-importcert", "-noprompt", "-file", "ca.pem", "-keystore", "trust.p12", "-storepass", "changeit")
+	keytool.Dir = dir
+	output, err := keytool.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return Options{JVM: []string{"-Djavax.net.ssl.trustStore=" + filepath.Join(dir, "trust.p12"), "-Djavax.net.ssl.trustStorePassword=changeit"}}
+}
+
 // A Driver is a JVM with a plugin in it. Its methods may be called from any goroutine.
 type Driver struct {
 	*servers.Process

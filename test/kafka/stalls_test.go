@@ -1,6 +1,8 @@
 package kafka_test
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -139,4 +141,34 @@ func TestLongTopicNamesTierWithEveryCustomMetadataField(t *testing.T) {
 	}
 	assert.NotContains(t, broker.Log(), "CustomMetadataSizeLimitExceeded")
 	assert.Empty(t, rig.Lines(broker.Process, "ERROR "))
+}
+
+func TestAConsumerReadsThroughAStoreThatIsSlowerThanItsPatience(t *testing.T) {
+	t.Parallel()
+	store := rig.NewStore(t, rig.Seaweed)
+	broker := startBroker(t, servers.KafkaConfig{}, store.Settings(t, map[string]string{"yarder.fetch.hedge.enabled": "false"}))
+	topic := newTopic(t, broker, "orders", 1, 8*mib)
+	tier(t, topic, 34*mib)
+	store.Proxy.Add(faultproxy.Delay(800 * time.Millisecond))
+	require.NoError(t, topic.Verify(patient(t)))
+	assert.NotContains(t, broker.Log(), "at io.yarder")
+	assert.Empty(t, rig.Lines(broker.Process, "ERROR "))
+
+	gets, ends := store.Proxy.Seen(faultproxy.Is(faultproxy.Get), faultproxy.KeyHas(".log")), map[string]int{}
+	span := func(r faultproxy.Request) (first, last int) {
+		_, err := fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-%d", &first, &last)
+		require.NoError(t, err)
+		return first, last
+	}
+	slices.SortFunc(gets, func(a, b faultproxy.Request) int {
+		first, _ := span(a)
+		second, _ := span(b)
+		return first - second
+	})
+	for _, get := range gets {
+		first, last := span(get)
+		assert.Equal(t, ends[get.Key], first, "bytes of %s came twice", get.Key)
+		ends[get.Key] = last + 1
+	}
+	assert.Len(t, ends, 4)
 }

@@ -1,9 +1,6 @@
 package plugin_test
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -16,17 +13,6 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-// trusting returns options for a JVM whose trust store holds this authority alone.
-func trusting(t *testing.T, authority *faultproxy.Authority) jvm.Options {
-	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "ca.pem"), authority.PEM(), 0o600))
-	keytool := exec.CommandContext(t.Context(), "keytool", "-importcert", "-noprompt", "-file", "ca.pem", "-keystore", "trust.p12", "-storepass", "changeit")
-	keytool.Dir = dir
-	output, err := keytool.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return jvm.Options{JVM: []string{"-Djavax.net.ssl.trustStore=" + filepath.Join(dir, "trust.p12"), "-Djavax.net.ssl.trustStorePassword=changeit"}}
-}
-
 // overHTTPAndTLS runs test twice, side by side. Its authority is nil for HTTP.
 func overHTTPAndTLS(t *testing.T, test func(t *testing.T, driver *jvm.Driver, authority *faultproxy.Authority)) {
 	t.Parallel()
@@ -37,7 +23,7 @@ func overHTTPAndTLS(t *testing.T, test func(t *testing.T, driver *jvm.Driver, au
 	t.Run("TLS", func(t *testing.T) {
 		t.Parallel()
 		authority := faultproxy.NewAuthority()
-		test(t, jvm.Start(t, trusting(t, authority)), authority)
+		test(t, jvm.Start(t, jvm.Trusting(t, authority.PEM())), authority)
 	})
 }
 
@@ -113,7 +99,7 @@ func TestOneCallSurvivesABrokenNetwork(t *testing.T) {
 func TestACertificateFromAnUnknownAuthorityIsRefused(t *testing.T) {
 	t.Parallel()
 	store := rig.NewTLSStore(t, rig.Fake, faultproxy.NewAuthority())
-	driver, s := start(t, trusting(t, faultproxy.NewAuthority()), store.Settings(t, map[string]string{"yarder.copy.timeout.ms": "3000"})), jvm.NewSegment(t, 100)
+	driver, s := start(t, jvm.Trusting(t, faultproxy.NewAuthority().PEM()), store.Settings(t, map[string]string{"yarder.copy.timeout.ms": "3000"})), jvm.NewSegment(t, 100)
 	assert.ErrorContains(t, driver.Copy(s), "certificate signed by unknown authority")
 	assert.Empty(t, store.Proxy.Seen())
 

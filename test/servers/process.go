@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -47,15 +48,18 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 	return p, nil
 }
 
+var outward = regexp.MustCompile(`^(AWS|AZURE|GOOGLE|GCE|CLOUDSDK|STORAGE|IDENTITY|MSI|YARDER)_|_PROXY$|^JAVA_TOOL_OPTIONS$`)
+
 // Environment returns this process's environment without anything that could
 // lead a cloud SDK to a real account, a metadata service or a proxy.
 func Environment(more ...string) []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
-		return strings.HasPrefix(name, "AWS_") || strings.HasSuffix(name, "_PROXY") || name == "JAVA_TOOL_OPTIONS"
+		return outward.MatchString(name)
 	})
 	return slices.Concat(env, []string{
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+		"GOOGLE_APPLICATION_CREDENTIALS=" + os.DevNull, "GCE_METADATA_HOST=127.0.0.1:1", "AZURE_TOKEN_CREDENTIALS=EnvironmentCredential",
 	}, more)
 }
 

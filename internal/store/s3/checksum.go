@@ -8,7 +8,6 @@ import (
 	"errors"
 	"hash"
 	"hash/crc32"
-	"io"
 	"net/http"
 	"regexp"
 	"slices"
@@ -62,15 +61,8 @@ func (a algorithm) of(ctx context.Context, body store.Body) (checksum, error) {
 	default:
 		return checksum{}, nil
 	}
-	// The CRC32C ties this digest to the bytes that the caller saw.
-	crc := crc32.New(store.Castagnoli)
-	if _, err := io.Copy(io.MultiWriter(digest, crc), store.Incoming(ctx, io.NopCloser(body.Open()))); err != nil {
-		return checksum{}, &store.Error{Class: store.Permanent, Err: err}
-	}
-	if crc.Sum32() != body.CRC32C {
-		return checksum{}, store.Errorf(store.Corrupt, "the bytes to send do not match their checksum")
-	}
-	return checksum{a, base64.StdEncoding.EncodeToString(digest.Sum(nil))}, nil
+	err := body.CopyTo(ctx, digest)
+	return checksum{a, base64.StdEncoding.EncodeToString(digest.Sum(nil))}, err
 }
 
 // maxProbeSize keeps the cost of sending a body twice small.

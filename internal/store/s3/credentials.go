@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -25,6 +24,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/logging"
+
+	"github.com/yarder-project/yarder/internal/store/web"
 )
 
 // A Source is a place that credentials come from.
@@ -72,7 +73,7 @@ func (e *identityError) Error() string {
 }
 
 // load returns the SDK's settings with the chosen identity in them.
-func (c Credentials) load(ctx context.Context, region string, roots *x509.CertPool) (aws.Config, error) {
+func (c Credentials) load(ctx context.Context, region string, network web.Network) (aws.Config, error) {
 	env, err := config.NewEnvConfig()
 	if err != nil {
 		return aws.Config{}, err
@@ -83,7 +84,8 @@ func (c Credentials) load(ctx context.Context, region string, roots *x509.CertPo
 		}
 	}
 	client := awshttp.NewBuildableClient().WithTimeout(identityTimeout).WithTransportOptions(func(t *http.Transport) {
-		t.TLSClientConfig = &tls.Config{RootCAs: roots}
+		t.TLSClientConfig = &tls.Config{RootCAs: network.RootCAs}
+		t.Proxy = network.ProxyFor
 		t.DisableKeepAlives = true
 	})
 	options := []func(*config.LoadOptions) error{

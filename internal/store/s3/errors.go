@@ -1,22 +1,16 @@
 package s3
 
 import (
-	"crypto/tls"
 	"errors"
-	"net"
 	"net/http"
-	"net/url"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/store/web"
 )
-
-// maxMessage bounds how much of a store's own words an error repeats.
-const maxMessage = 300
 
 const (
 	hintKeys   = "check the access key and the secret"
@@ -74,18 +68,17 @@ func (b *Bucket) classify(err error, permission string) error {
 		return &store.Error{Class: store.Permanent, Err: err} // the request could not be built
 	}
 	if !isAnswer && reply.HTTPStatusCode() < http.StatusMultipleChoices {
-		return unanswered(reply.Err)
+		if sent, ok := errors.AsType[*smithyhttp.RequestSendError](reply.Err); ok {
+			return web.Unanswered(sent.Err)
+		}
+		return web.Unanswered(reply.Err)
 	}
 
-	failure := &store.Error{Status: reply.HTTPStatusCode(), Class: classOfStatus(reply.HTTPStatusCode())}
-	// A gateway that gave up waiting has not stopped the store behind it.
-	failure.Unsettled = failure.Status == http.StatusGatewayTimeout
+	var code, message string
 	if isAnswer {
-		failure.Code = clip(answer.ErrorCode())
-		if message := answer.ErrorMessage(); message != "" && strings.ReplaceAll(message, " ", "") != failure.Code {
-			failure.Err = errors.New(clip(message))
-		}
+		code, message = answer.ErrorCode(), answer.ErrorMessage()
 	}
+	failure := web.Refused(reply.HTTPStatusCode(), code, message)
 	if known, ok := byCode[failure.Code]; ok {
 		failure.Class, failure.Hint = known.class, known.hint
 	}
@@ -98,65 +91,12 @@ func (b *Bucket) classify(err error, permission string) error {
 	return failure
 }
 
-func clip(text string) string {
-	if len(text) > maxMessage {
-		return strings.ToValidUTF8(text[:maxMessage], "") + "…"
-	}
-	return text
-}
-
-func classOfStatus(status int) store.Class {
-	switch status {
-	case http.StatusNotFound:
-		return store.NotFound
-	case http.StatusRequestedRangeNotSatisfiable:
-		return store.OutOfRange
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return store.Denied
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		return store.Throttled
-	case http.StatusRequestTimeout:
-		return store.Transient
-	case http.StatusNotImplemented:
-		return store.Permanent
-	}
-	if status >= http.StatusInternalServerError {
-		return store.Transient
-	}
-	return store.Permanent
-}
-
-// unanswered describes a request that ended without a whole reply.
-func unanswered(err error) *store.Error {
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		err = withURL.Err
-	} else if sent, ok := errors.AsType[*smithyhttp.RequestSendError](err); ok {
-		err = sent.Err
-	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return &store.Error{Class: store.Permanent, Err: err, Hint: "add the store's CA to the trust store, and use a name that its certificate holds"}
-	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return &store.Error{Class: store.Permanent, Err: err, Hint: "does the endpoint need http:// instead of https://?"}
-	}
-	op, ok := errors.AsType[*net.OpError](err)
-	neverSent := ok && (op.Op == "dial" || op.Op == "proxyconnect")
-	return &store.Error{Class: store.Transient, Err: err, Unsettled: !neverSent}
-}
-
 // classifyUpload is classify for a request about an upload id, where every 404
 // but a missing bucket means that the upload is gone: Ceph says NoSuchKey.
 func (b *Bucket) classifyUpload(err error, permission string) error {
 	err = b.classify(err, permission)
 	if failure, ok := errors.AsType[*store.Error](err); ok && failure.Class == store.NotFound {
 		failure.Class = store.UploadGone
-	}
-	return err
-}
-
-func ignoreMissing(err error) error {
-	if class := store.ClassOf(err); class == store.NotFound || class == store.UploadGone {
-		return nil
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/store/web"
 )
 
 // CreateUpload implements store.Bucket.
@@ -91,7 +92,7 @@ func (b *Bucket) CompleteUpload(ctx context.Context, u store.Upload, parts []sto
 // AbortUpload implements store.Bucket.
 func (b *Bucket) AbortUpload(ctx context.Context, u store.Upload) error {
 	_, err := b.client.AbortMultipartUpload(ctx, &sdk.AbortMultipartUploadInput{Bucket: b.name, Key: &u.Key, UploadId: &u.ID})
-	return ignoreMissing(b.classify(err, "s3:AbortMultipartUpload"))
+	return web.IgnoreMissing(b.classify(err, "s3:AbortMultipartUpload"))
 }
 
 // ListUploads implements store.Bucket. It asks with the whole key as the prefix,
@@ -99,7 +100,7 @@ func (b *Bucket) AbortUpload(ctx context.Context, u store.Upload) error {
 func (b *Bucket) ListUploads(ctx context.Context, key string) ([]store.Upload, error) {
 	out, err := b.client.ListMultipartUploads(ctx, &sdk.ListMultipartUploadsInput{Bucket: b.name, Prefix: &key})
 	if err != nil {
-		return nil, ignoreMissing(b.classify(err, "s3:ListBucketMultipartUploads"))
+		return nil, web.IgnoreMissing(b.classify(err, "s3:ListBucketMultipartUploads"))
 	}
 	var uploads []store.Upload
 	for _, u := range out.Uploads {

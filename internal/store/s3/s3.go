@@ -5,10 +5,8 @@
 package s3
 
 import (
+	"cmp"
 	"context"
-	"crypto/x509"
-	"fmt"
-	"net/url"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -19,6 +17,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 
 	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/store/web"
 )
 
 // MinPartSize is the least that S3 takes for a part that is not the last.
@@ -35,10 +34,7 @@ type Config struct {
 	PathStyle    bool
 	StorageClass string
 	Credentials  Credentials
-	// RootCAs replaces the system's trust anchors. AWS_CA_BUNDLE adds to either.
-	RootCAs *x509.CertPool
-	// SkipVerify accepts any certificate from the store.
-	SkipVerify bool
+	web.Network  // AWS_CA_BUNDLE adds to its trust anchors
 }
 
 // Bucket is a store.Bucket on S3.
@@ -46,25 +42,24 @@ type Bucket struct {
 	name      *string
 	class     types.StorageClass
 	client    *sdk.Client
-	http      *httpClient
+	http      *web.Transport
 	checksums *checksumChoice
 	identity  aws.CredentialsProvider
 }
 
 // Open checks cfg and returns its bucket. It sends no request.
-func Open(ctx context.Context, cfg Config) (*Bucket, error) {
-	roots, err := trustAnchors(cfg.RootCAs)
-	if err != nil {
+func Open(ctx context.Context, cfg Config) (_ *Bucket, err error) {
+	if cfg.RootCAs, err = trustAnchors(cfg.RootCAs); err != nil {
 		return nil, err
 	}
-	base, err := cfg.Credentials.load(ctx, cfg.Region, roots)
+	base, err := cfg.Credentials.load(ctx, cfg.Region, cfg.Network)
 	if err != nil {
 		return nil, err
 	}
 	b := &Bucket{
 		name:      aws.String(cfg.Bucket),
 		class:     types.StorageClass(cfg.StorageClass),
-		http:      newHTTPClient(roots, cfg.SkipVerify),
+		http:      web.NewTransport(cfg.Network),
 		checksums: newChecksumChoice(cfg.Bucket),
 		identity:  base.Credentials,
 	}
@@ -84,21 +79,8 @@ func Open(ctx context.Context, cfg Config) (*Bucket, error) {
 	return b, nil
 }
 
-// CheckEndpoint reports why text is not the URL of an S3 server. It never
-// repeats text, which may hold a password.
-func CheckEndpoint(text string) error {
-	u, err := url.Parse(text)
-	switch {
-	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
-		return fmt.Errorf("must be a URL such as https://s3.example.com:9000")
-	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
-		return fmt.Errorf("must hold no user, password, query or fragment")
-	}
-	return nil
-}
-
 // leaveAcceptEncodingUnsigned stops the SDK from setting a header that Google's
-// S3 API rewrites. httpClient sets it after signing.
+// S3 API rewrites. The transport sets it after signing.
 func leaveAcceptEncodingUnsigned(stack *middleware.Stack) error {
 	_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // some operations lack it
 	return nil
@@ -113,7 +95,7 @@ func unsignedPayload(o *sdk.Options) {
 func (b *Bucket) Name() string { return "s3://" + *b.name }
 
 // Close implements store.Bucket.
-func (b *Bucket) Close() { b.http.transport.CloseIdleConnections() }
+func (b *Bucket) Close() { b.http.Close() }
 
 // Put implements store.Bucket.
 func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
@@ -139,49 +121,14 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 // Get implements store.Bucket.
 func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*store.Object, error) {
 	in := &sdk.GetObjectInput{Bucket: b.name, Key: &key}
-	switch {
-	case length != store.ToEnd:
-		in.Range = aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
-	case offset > 0:
-		in.Range = aws.String(fmt.Sprintf("bytes=%d-", offset))
+	if header := web.RangeHeader(offset, length); header != "" {
+		in.Range = &header
 	}
 	out, err := b.client.GetObject(ctx, in)
 	if err != nil {
 		return nil, b.classify(err, "s3:GetObject, and s3:ListBucket to learn that an object is missing")
 	}
-	length, size, err := rangeOf(out, offset, length)
-	if err != nil {
-		_ = out.Body.Close()
-		return nil, err
-	}
-	return store.NewObject(out.Body, length, size), nil
-}
-
-// rangeOf checks that a reply holds the range that was asked for, and returns
-// its length and the object's size.
-func rangeOf(out *sdk.GetObjectOutput, offset, length int64) (int64, int64, error) {
-	var first, last, size int64
-	switch {
-	case out.ContentRange != nil:
-		if _, err := fmt.Sscanf(*out.ContentRange, "bytes %d-%d/%d", &first, &last, &size); err != nil {
-			return 0, 0, store.Errorf(store.Corrupt, "the reply has the Content-Range %q", *out.ContentRange)
-		}
-	case out.ContentLength != nil && *out.ContentLength >= 0:
-		size = *out.ContentLength
-		last = size - 1
-	default:
-		return 0, 0, store.Errorf(store.Corrupt, "the reply does not state its length")
-	}
-	if whole := offset == 0 && length == store.ToEnd; !whole && offset >= size {
-		return 0, 0, store.Errorf(store.OutOfRange, "the object has only %d bytes", size)
-	}
-	if length == store.ToEnd || length > size-offset {
-		length = size - offset
-	}
-	if first != offset || last < offset+length-1 {
-		return 0, 0, store.Errorf(store.Corrupt, "the reply holds bytes %d to %d, not %d to %d", first, last, offset, offset+length-1)
-	}
-	return length, size, nil
+	return web.Reply{Body: out.Body, ContentRange: aws.ToString(out.ContentRange), ContentLength: *cmp.Or(out.ContentLength, new(int64(-1)))}.Object(offset, length)
 }
 
 // Head implements store.Bucket.
@@ -196,7 +143,7 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 // Delete implements store.Bucket.
 func (b *Bucket) Delete(ctx context.Context, key string) error {
 	_, err := b.client.DeleteObject(ctx, &sdk.DeleteObjectInput{Bucket: b.name, Key: &key})
-	return ignoreMissing(b.classify(err, "s3:DeleteObject"))
+	return web.IgnoreMissing(b.classify(err, "s3:DeleteObject"))
 }
 
 // List implements store.Bucket.

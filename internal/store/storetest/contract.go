@@ -189,9 +189,11 @@ func (s suite) multipart() {
 	data, u := Random(3, partSize+100), s.create("dir/k")
 	s.create("dir/k2")
 	require.NoError(s, s.bucket.ProbeUpload(s.ctx, u, false))
-	second := s.part(u, 2, data[partSize:])
-	s.part(u, 1, Random(4, partSize))
-	first := s.part(u, 1, data[:partSize])
+	if !u.InOrder { // parts may come in any order, and replace each other
+		s.part(u, 2, data[partSize:])
+		s.part(u, 1, Random(4, partSize))
+	}
+	first, second := s.part(u, 1, data[:partSize]), s.part(u, 2, data[partSize:])
 	require.NoError(s, s.bucket.ProbeUpload(s.ctx, u, true))
 	assert.Equal(s, []string{u.ID}, s.uploads("dir/k"))
 	s.lacks("dir/k")

@@ -49,6 +49,20 @@ func (p *parser) lookup(key string) (value string, set bool) {
 	return trim(value), set
 }
 
+func (p *parser) has(key string) bool {
+	_, set := p.lookup(key)
+	return set
+}
+
+// secret returns a value that must never reach a log.
+func (p *parser) secret(key string) string {
+	value := p.text(key)
+	if value != "" {
+		p.Secrets = append(p.Secrets, value)
+	}
+	return value
+}
+
 // text returns a value that must not be empty if it is set.
 func (p *parser) text(key string) string {
 	value, set := p.lookup(key)

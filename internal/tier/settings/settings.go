@@ -6,6 +6,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -13,7 +14,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/retry"
 	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store/s3"
+	"github.com/yarder-project/yarder/internal/store/location"
 	"github.com/yarder-project/yarder/internal/upload"
 )
 
@@ -23,13 +24,18 @@ const StateDirKey = "yarder.state.dir"
 // CustomLimitKey names the most bytes of custom metadata that Kafka accepts.
 const CustomLimitKey = "yarder.custom.metadata.max.bytes"
 
+// DiskCacheKey names the directory of the disk cache.
+const DiskCacheKey = "fetch.chunk.cache.path"
+
+const defaultDiskCache = 10 << 30
+
 // Settings is the checked form of the keys.
 type Settings struct {
 	BrokerID int64
 
-	// One of these says where the bucket is.
-	S3   *s3.Config
-	Root string
+	location.Location
+	// CredentialsKey is the setting to blame if the store cannot be opened.
+	CredentialsKey string
 
 	KeyPrefix     string
 	MaskKeyPrefix bool
@@ -37,8 +43,11 @@ type Settings struct {
 	CustomFields  []segment.CustomField
 	CustomLimit   int
 
-	Upload upload.Options
-	Reader segment.ReaderOptions
+	Upload         upload.Options
+	Reader         segment.ReaderOptions
+	Hedge          bool
+	DiskCache      string // "" for none
+	DiskCacheBytes int64
 
 	CopyTimeout, FetchTimeout, DeleteTimeout time.Duration
 	// DaemonTimeout is how long the daemon may be silent before it is replaced.
@@ -133,25 +142,24 @@ func (p *parser) limits() {
 	u.MaxAge = p.millis("yarder.upload.max.age.ms", upload.DefaultMaxAge)
 	u.Memory = p.number("yarder.upload.memory.bytes", upload.DefaultMemory, 1<<20, math.MaxInt64)
 	u.Concurrency = int(p.number("yarder.upload.concurrency", upload.DefaultConcurrency, 1, 256))
-	u.PartSize = p.number("storage.s3.multipart.upload.part.size", upload.DefaultPartSize, s3.MinPartSize, math.MaxInt32)
 }
 
 func (p *parser) caches() {
 	const classKey, sizeKey = "fetch.chunk.cache.class", "fetch.chunk.cache.size"
-	switch class, _ := p.lookup(classKey); class {
-	case "", aiven + "fetch.cache.MemoryChunkCache":
+	const inMemory, onDisk = aiven + "fetch.cache.MemoryChunkCache", aiven + "fetch.cache.DiskChunkCache"
+	class, _ := p.lookup(classKey)
+	switch p.DiskCache, p.DiskCacheBytes = p.text(DiskCacheKey), defaultDiskCache; {
+	case class == onDisk, class == "" && p.DiskCache != "":
+		p.DiskCache, p.DiskCacheBytes = p.required(DiskCacheKey), cmp.Or(p.cacheSize(sizeKey), defaultDiskCache)
+	case class == inMemory, class == "":
 		p.Reader.LogCache = p.cacheSize(sizeKey)
-	case aiven + "fetch.cache.DiskChunkCache":
-		p.number(sizeKey, 0, -1, math.MaxInt64)
-		p.note("there is no disk cache; a memory cache of the default size is used", classKey, sizeKey)
 	default:
 		p.lookup(sizeKey)
-		p.refuse(classKey, "%s", customClass(class, aiven+"fetch.cache.MemoryChunkCache"))
+		p.refuse(classKey, "%s", customClass(class, inMemory, onDisk))
 	}
-	p.Reader.IndexCache = p.cacheSize("fetch.indexes.cache.size")
+	p.Reader.IndexCache, p.Hedge = p.cacheSize("fetch.indexes.cache.size"), p.boolean("yarder.fetch.hedge.enabled", true)
 
-	p.note("there is no disk cache", "fetch.chunk.cache.path")
-	p.note("there is no read-ahead beyond the 4 MiB of one download", "fetch.chunk.cache.prefetch.max.size")
+	p.note("read-ahead sizes itself, within the memory cache", "fetch.chunk.cache.prefetch.max.size")
 	p.note("the manifest cache is bounded in bytes", "fetch.manifest.cache.size")
 	for _, cache := range []string{"fetch.chunk.cache.", "fetch.indexes.cache.", "fetch.manifest.cache."} {
 		p.note("segments never change, so entries stay until their room is needed", cache+"retention.ms")

@@ -18,7 +18,11 @@ import (
 	"github.com/yarder-project/yarder/internal/tier/settings"
 )
 
-const aiven = "io.aiven.kafka.tieredstorage."
+const (
+	aiven   = "io.aiven.kafka.tieredstorage."
+	onGCS   = "storage.backend.class=" + aiven + "storage.gcs.GcsStorage storage.gcs.bucket.name=b storage.gcs.credentials.default=false "
+	onAzure = "storage.backend.class=" + aiven + "storage.azure.AzureBlobStorage storage.azure.container.name=c storage.azure.account.name=a "
+)
 
 // parse reads "key=value" entries over the least that an S3 bucket needs.
 func parse(entries ...string) (*settings.Settings, error) {
@@ -60,11 +64,17 @@ func TestTheseKeysAreHonoured(t *testing.T) {
 	for _, entry := range []string{
 		"chunk.size=1024", "compression.enabled=true", "compression.enabled=true compression.heuristic.enabled=true",
 		"key.prefix=p/", "key.prefix.mask=true", "upload.rate.limit.bytes.per.second=2000000", "custom.metadata.fields.include=REMOTE_SIZE",
-		"fetch.indexes.cache.size=1000", "fetch.chunk.cache.class=" + aiven + "fetch.cache.MemoryChunkCache fetch.chunk.cache.size=1000",
+		"fetch.indexes.cache.size=1000", "fetch.chunk.cache.path=/cache", "fetch.chunk.cache.path=/cache fetch.chunk.cache.size=1000",
+		"fetch.chunk.cache.class=" + aiven + "fetch.cache.MemoryChunkCache fetch.chunk.cache.size=1000",
 		"storage.s3.bucket.name=other", "storage.s3.region=us-east-2", "storage.s3.endpoint.url=http://127.0.0.1:1",
 		"storage.s3.path.style.access.enabled=true", "storage.s3.storage.class=STANDARD_IA", "storage.s3.multipart.upload.part.size=6000000",
 		"storage.s3.api.call.attempt.timeout=5000", "storage.s3.api.call.timeout=5000", "storage.aws.certificate.check.enabled=false",
 		keys + "storage.aws.access.key.id=c", keys + "storage.aws.secret.access.key=c", keys + "storage.aws.session.token=c",
+		onGCS + "storage.gcs.bucket.name=c", onGCS + "storage.gcs.credentials.default=true", onGCS + "storage.gcs.credentials.json={}", onGCS + "storage.gcs.credentials.path=/k",
+		onGCS + "storage.gcs.resumable.upload.chunk.size=262144", onGCS + "storage.gcs.endpoint.url=http://127.0.0.1:1",
+		onAzure + "storage.azure.container.name=d", onAzure + "storage.azure.account.name=b", onAzure + "storage.azure.account.key=k", onAzure + "storage.azure.sas.token=s",
+		onAzure + "storage.azure.endpoint.url=http://127.0.0.1:1/a", onAzure + "storage.azure.upload.block.size=200000",
+		"storage.proxy.host=127.0.0.1 storage.proxy.port=1 storage.proxy.port=2",
 		"storage.aws.credentials.file=/keys", "storage.aws.credentials.provider.class=software.amazon.awssdk.auth.credentials.ProfileCredentialsProvider",
 		"storage.backend.class=" + aiven + "storage.filesystem.FileSystemStorage storage.root=" + t.TempDir() + " storage.root=" + t.TempDir(),
 	} {
@@ -84,7 +94,7 @@ func TestTheseKeysAreNotedOnce(t *testing.T) {
 	keys := strings.Fields(`iceberg.namespace metrics.num.samples metrics.recording.level metrics.sample.window.ms
 		fetch.manifest.cache.retention.ms fetch.manifest.cache.size fetch.manifest.cache.get.timeout.ms fetch.manifest.cache.thread.pool.size
 		fetch.indexes.cache.retention.ms fetch.indexes.cache.get.timeout.ms fetch.indexes.cache.thread.pool.size
-		fetch.chunk.cache.path fetch.chunk.cache.prefetch.max.size fetch.chunk.cache.retention.ms fetch.chunk.cache.get.timeout.ms
+		fetch.chunk.cache.prefetch.max.size fetch.chunk.cache.retention.ms fetch.chunk.cache.get.timeout.ms
 		fetch.chunk.cache.thread.pool.size storage.aws.checksum.check.enabled storage.s3.legacy.md5.plugin.enabled storage.overwrite.enabled
 		storage.azure.container.name storage.azure.account.name storage.azure.upload.block.size storage.azure.account.key
 		storage.azure.connection.string storage.azure.sas.token storage.azure.endpoint.url storage.gcs.bucket.name storage.gcs.credentials.default
@@ -103,10 +113,10 @@ func TestTheseAreRefusedWithTheKeyAndTheReason(t *testing.T) {
 	for entry, reason := range map[string]string{
 		"segment.format=iceberg": "Iceberg", "iceberg.catalog.class=x.Y": "Iceberg", "structure.provider.class=x.Y": "Iceberg",
 		"storage.backend.class=com.example.Mine": "custom Java", "fetch.chunk.cache.class=com.example.Mine": "custom Java",
-		"storage.aws.credentials.provider.class=com.example.Mine":           "custom Java",
-		"storage.backend.class=" + aiven + "storage.gcs.GcsStorage":         "Google",
-		"storage.backend.class=" + aiven + "storage.azure.AzureBlobStorage": "Azure",
-		"storage.proxy.host=127.0.0.1":                                      "SOCKS5",
+		"storage.aws.credentials.provider.class=com.example.Mine": "custom Java",
+		"storage.proxy.host=127.0.0.1 storage.proxy.port=0":       "65535", onGCS + "storage.gcs.resumable.upload.chunk.size=300000": "multiple",
+		onGCS + "storage.gcs.credentials.default=true storage.gcs.credentials.path=/k": "together",
+		onAzure + "storage.azure.connection.string=x storage.azure.account.name=a":     "together",
 
 		"chunk.size=0": "whole number", "chunk.size=4MiB": "whole number", "compression.enabled=true chunk.size=300000000": "268435456",
 		"compression.enabled=yes": "true nor false", "compression.heuristic.enabled=true": "compression.enabled",

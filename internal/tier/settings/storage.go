@@ -1,62 +1,27 @@
 package settings
 
 import (
-	"cmp"
 	"fmt"
-	"os"
-	"regexp"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/yarder-project/yarder/internal/store/dir"
-	"github.com/yarder-project/yarder/internal/store/s3"
+	"github.com/yarder-project/yarder/internal/store/web"
 )
 
 const (
-	aiven        = "io.aiven.kafka.tieredstorage."
-	s3Class      = aiven + "storage.s3.S3Storage"
-	dirClass     = aiven + "storage.filesystem.FileSystemStorage"
-	awsProviders = "software.amazon.awssdk.auth.credentials."
+	backendKey = "storage.backend.class"
 
-	backendKey   = "storage.backend.class"
-	accessKeyKey = "storage.aws.access.key.id"
-	secretKeyKey = "storage.aws.secret.access.key"
-	tokenKey     = "storage.aws.session.token"
-	keyFileKey   = "storage.aws.credentials.file"
-	providerKey  = "storage.aws.credentials.provider.class"
-)
-
-var s3Keys = []string{
-	"storage.s3.bucket.name", "storage.s3.region", "storage.s3.endpoint.url", "storage.s3.path.style.access.enabled",
-	"storage.s3.storage.class", "storage.aws.certificate.check.enabled",
-	accessKeyKey, secretKeyKey, tokenKey, keyFileKey, providerKey,
-}
-
-var otherCloudKeys = []string{
-	"storage.azure.container.name", "storage.azure.account.name", "storage.azure.account.key", "storage.azure.connection.string",
-	"storage.azure.sas.token", "storage.azure.endpoint.url", "storage.azure.upload.block.size",
-	"storage.gcs.bucket.name", "storage.gcs.credentials.default", "storage.gcs.credentials.json", "storage.gcs.credentials.path",
-	"storage.gcs.resumable.upload.chunk.size", "storage.gcs.endpoint.url",
-}
-
-var storageClasses = []string{
-	"STANDARD", "REDUCED_REDUNDANCY", "STANDARD_IA", "ONEZONE_IA", "INTELLIGENT_TIERING", "GLACIER", "DEEP_ARCHIVE",
-	"OUTPOSTS", "GLACIER_IR", "SNOW", "EXPRESS_ONEZONE", "FSX_OPENZFS", "FSX_ONTAP",
-}
-
-var providers = map[string]s3.Source{
-	awsProviders + "EnvironmentVariableCredentialsProvider":  s3.Environment,
-	awsProviders + "WebIdentityTokenFileCredentialsProvider": s3.WebIdentity,
-	awsProviders + "ProfileCredentialsProvider":              s3.Profile,
-	awsProviders + "ContainerCredentialsProvider":            s3.Container,
-	awsProviders + "InstanceProfileCredentialsProvider":      s3.Instance,
-	awsProviders + "AnonymousCredentialsProvider":            s3.Anonymous,
-}
-
-var (
-	bucketName = regexp.MustCompile(`^(arn:\S+|[\w.:-]+)$`)
-	regionName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]*$`)
+	aiven      = "io.aiven.kafka.tieredstorage."
+	s3Class    = aiven + "storage.s3.S3Storage"
+	gcsClass   = aiven + "storage.gcs.GcsStorage"
+	azureClass = aiven + "storage.azure.AzureBlobStorage"
+	dirClass   = aiven + "storage.filesystem.FileSystemStorage"
 )
 
 func customClass(class string, known ...string) string {
@@ -64,138 +29,64 @@ func customClass(class string, known ...string) string {
 }
 
 func (p *parser) storage(jvm map[string]string) {
-	const otherBackend = "it is for another " + backendKey
-	switch class := p.required(backendKey); class {
-	case s3Class:
-		p.s3(jvm)
-		p.note(otherBackend, "storage.root")
-	case dirClass:
-		p.directory()
-		p.note(otherBackend, s3Keys...)
-	default:
-		if class == aiven+"storage.gcs.GcsStorage" || class == aiven+"storage.azure.AzureBlobStorage" {
-			p.refuse(backendKey, "this release has no Google Cloud Storage or Azure back end; it stores to S3 or a directory")
-		} else if class != "" {
-			p.refuse(backendKey, "%s", customClass(class, s3Class, dirClass))
-		}
-		p.note(otherBackend, append(s3Keys, "storage.root")...)
+	backends := map[string]struct {
+		parse func()
+		keys  []string
+	}{
+		s3Class: {func() { p.s3(jvm) }, s3Keys}, gcsClass: {p.gcs, gcsKeys}, azureClass: {p.azure, azureKeys}, dirClass: {p.directory, []string{"storage.root"}},
 	}
-	p.note(otherBackend, otherCloudKeys...)
+	chosen := p.required(backendKey)
+	if _, ok := backends[chosen]; !ok && chosen != "" {
+		p.refuse(backendKey, "%s", customClass(chosen, s3Class, gcsClass, azureClass, dirClass))
+	}
+	for _, class := range slices.Sorted(maps.Keys(backends)) {
+		if class == chosen {
+			backends[class].parse()
+		} else {
+			p.note("it is for another "+backendKey, backends[class].keys...)
+		}
+	}
 	p.note("a copy always replaces what is there, as Kafka requires", "storage.overwrite.enabled")
 	p.note("every upload carries a checksum that the store enforces", "storage.aws.checksum.check.enabled", "storage.s3.legacy.md5.plugin.enabled")
-	for _, key := range []string{"storage.proxy.host", "storage.proxy.port", "storage.proxy.username", "storage.proxy.password"} {
-		if _, set := p.lookup(key); set {
-			p.refuse(key, "this release has no SOCKS5 proxy settings")
-		}
+	p.proxy()
+}
+
+func (p *parser) proxy() {
+	const hostKey, portKey, userKey, passwordKey = "storage.proxy.host", "storage.proxy.port", "storage.proxy.username", "storage.proxy.password"
+	keys := []string{hostKey, portKey, userKey, passwordKey}
+	if p.Network() == nil || !slices.ContainsFunc(keys, p.has) {
+		p.note("a directory needs no proxy", keys...)
+		return
 	}
+	p.required(portKey)
+	proxy := &url.URL{Scheme: "socks5", Host: net.JoinHostPort(p.required(hostKey), fmt.Sprint(p.number(portKey, 0, 1, 65535)))}
+	if p.has(userKey) || p.has(passwordKey) {
+		proxy.User = url.UserPassword(p.required(userKey), p.secret(passwordKey))
+		p.required(passwordKey)
+	}
+	p.Network().Proxy = proxy
+}
+
+// endpoint reads the URL of a store, which may be absent.
+func (p *parser) endpoint(key string) string {
+	endpoint := p.text(key)
+	if err := web.CheckEndpoint(endpoint); err != nil && endpoint != "" {
+		p.refuse(key, "%v", err)
+	}
+	return endpoint
 }
 
 func (p *parser) directory() {
 	const key = "storage.root"
-	if p.Root = p.required(key); p.Root == "" {
+	if p.Dir = p.required(key); p.Dir == "" {
 		return
 	}
-	if _, err := dir.Open(p.Root); err != nil {
+	if _, err := dir.Open(p.Dir); err != nil {
 		p.refuse(key, "%v", err)
-	} else if err := unix.Access(p.Root, unix.W_OK); err != nil {
-		p.refuse(key, "cannot write to %s: %v", p.Root, err)
+	} else if err := unix.Access(p.Dir, unix.W_OK); err != nil {
+		p.refuse(key, "cannot write to %s: %v", p.Dir, err)
 	}
 	if err := dir.CheckKey(p.KeyPrefix + "topic"); err != nil {
 		p.refuse("key.prefix", "%v", err)
 	}
-}
-
-func (p *parser) s3(jvm map[string]string) {
-	const bucketKey, regionKey, endpointKey = "storage.s3.bucket.name", "storage.s3.region", "storage.s3.endpoint.url"
-	const classKey, verifyKey = "storage.s3.storage.class", "storage.aws.certificate.check.enabled"
-	c := &s3.Config{
-		Bucket:      p.required(bucketKey),
-		Region:      cmp.Or(p.text(regionKey), jvm["aws.region"], os.Getenv("AWS_REGION")),
-		Endpoint:    p.text(endpointKey),
-		PathStyle:   p.boolean("storage.s3.path.style.access.enabled", false),
-		SkipVerify:  !p.boolean(verifyKey, true),
-		Credentials: p.credentials(jvm),
-	}
-	p.S3 = c
-	p.Secrets = append(p.Secrets, c.Credentials.SecretKey, c.Credentials.SessionToken)
-	if c.Bucket != "" && !bucketName.MatchString(c.Bucket) {
-		p.refuse(bucketKey, "%q is not a bucket's name (a path inside the bucket goes in %skey.prefix)", c.Bucket, Prefix)
-	}
-	if c.Region == "" {
-		p.required(regionKey)
-	} else if !regionName.MatchString(c.Region) {
-		p.refuse(regionKey, "%q is not a region's name", c.Region)
-	}
-	if err := s3.CheckEndpoint(c.Endpoint); err != nil && c.Endpoint != "" {
-		p.refuse(endpointKey, "%v", err)
-	}
-	if c.SkipVerify {
-		p.warn(verifyKey, "the store's certificate is not checked, so anyone on the path can pose as the store")
-	}
-	if value, set := p.lookup(classKey); set {
-		switch c.StorageClass, _ = p.oneOf(classKey, value, storageClasses...); c.StorageClass {
-		case "STANDARD":
-			c.StorageClass = ""
-		case "GLACIER", "DEEP_ARCHIVE":
-			p.warn(classKey, "Kafka cannot read segments in %s until they are restored", c.StorageClass)
-		}
-	}
-}
-
-func (p *parser) credentials(jvm map[string]string) s3.Credentials {
-	static := s3.Credentials{Source: s3.Static, AccessKey: p.text(accessKeyKey), SecretKey: p.text(secretKeyKey), SessionToken: p.text(tokenKey)}
-	file, class := p.text(keyFileKey), p.text(providerKey)
-	hasStatic := static.AccessKey+static.SecretKey+static.SessionToken != ""
-	if hasStatic && class == awsProviders+"StaticCredentialsProvider" {
-		class = ""
-	}
-	const choose = "cannot be set together with " + Prefix + "%s; choose one source of credentials"
-	switch {
-	case hasStatic && file != "":
-		p.refuse(keyFileKey, choose, accessKeyKey)
-	case class != "" && hasStatic:
-		p.refuse(providerKey, choose, accessKeyKey)
-	case class != "" && file != "":
-		p.refuse(providerKey, choose, keyFileKey)
-	case hasStatic, class == awsProviders+"StaticCredentialsProvider":
-		p.required(accessKeyKey)
-		p.required(secretKeyKey)
-	case file != "":
-		return s3.Credentials{Source: s3.File, Path: file}
-	default:
-		return p.provider(class, jvm)
-	}
-	return static
-}
-
-func (p *parser) provider(class string, jvm map[string]string) s3.Credentials {
-	if source, ok := providers[class]; ok {
-		return s3.Credentials{Source: source}
-	}
-	keys := s3.Credentials{
-		Source: s3.Static, AccessKey: trim(jvm["aws.accessKeyId"]), SessionToken: trim(jvm["aws.sessionToken"]),
-		SecretKey: trim(cmp.Or(jvm["aws.secretAccessKey"], jvm["aws.secretKey"])),
-	}
-	switch class {
-	case "", awsProviders + "DefaultCredentialsProvider":
-		if keys.AccessKey+keys.SecretKey == "" {
-			return s3.Credentials{Source: s3.DefaultChain}
-		}
-	case awsProviders + "SystemPropertyCredentialsProvider":
-	default:
-		p.refuse(providerKey, "%s", customClass(class, "one of the providers in "+strings.TrimSuffix(awsProviders, ".")))
-		return keys
-	}
-	if keys.AccessKey == "" || keys.SecretKey == "" {
-		p.refuse(providerKey, "the JVM's properties must set both aws.accessKeyId and aws.secretAccessKey")
-	}
-	return keys
-}
-
-// CredentialsKey returns the setting that chose the source of S3 credentials.
-func (s *Settings) CredentialsKey() string {
-	if s.S3.Credentials.Source == s3.File {
-		return Prefix + keyFileKey
-	}
-	return Prefix + providerKey
 }
