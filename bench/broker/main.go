@@ -64,20 +64,26 @@ func measureAll(ctx context.Context) error {
 		return err
 	}
 	var table figures.Table
-	for range *runs {
-		for _, b := range []*bench{
-			{name: "Yarder", start: startYarder},
-			{name: syncing, start: startKafka(map[string]string{"log.flush.interval.messages": "1"})},
-			{name: stock, start: startKafka(nil)},
-		} {
-			if b.table = &table; err == nil {
-				err = b.run(ctx, wanted)
+	// Latency comes before anything that frees gigabytes of memory, which stalls a virtual machine's disk for a while.
+	for _, phases := range [][]int{{latencyPhase}, {1, 16, 1000}} {
+		for range *runs {
+			for _, b := range []*bench{
+				{name: "Yarder", start: startYarder},
+				{name: syncing, start: startKafka(map[string]string{"log.flush.interval.messages": "1"})},
+				{name: stock, start: startKafka(nil)},
+			} {
+				if b.table = &table; err == nil {
+					err = b.run(ctx, wanted, phases)
+				}
 			}
 		}
 	}
 	table.Print(os.Stdout, targets)
 	return err
 }
+
+// latencyPhase stands in place of a number of partitions.
+const latencyPhase = 0
 
 // A bench is one run of one system.
 type bench struct {
@@ -90,14 +96,14 @@ type bench struct {
 
 func (b *bench) add(figure string, value float64) { b.table.Add(b.name, figure, value) }
 
-func (b *bench) run(ctx context.Context, wanted *regexp.Regexp) error {
+func (b *bench) run(ctx context.Context, wanted *regexp.Regexp, phases []int) error {
 	defer func() {
 		if b.instance != nil {
 			b.close()
 		}
 	}()
-	for _, partitions := range []int{1, 16, 0, 1000} {
-		topic := map[bool]string{true: "latency", false: fmt.Sprint(partitions)}[partitions == 0]
+	for _, partitions := range phases {
+		topic := map[bool]string{true: "latency", false: fmt.Sprint(partitions)}[partitions == latencyPhase]
 		if !wanted.MatchString(b.name + "/" + topic + "/") {
 			continue
 		}
@@ -114,7 +120,7 @@ func (b *bench) run(ctx context.Context, wanted *regexp.Regexp) error {
 			b.instance = nil
 		}
 	}
-	if b.peak > 0 {
+	if b.peak > 0 && phases[0] != latencyPhase {
 		b.add(memory, float64(b.peak)/1e6)
 	}
 	return nil
@@ -154,15 +160,23 @@ func (b *bench) phase(ctx context.Context, topic string, partitions int) error {
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
-	if partitions == 0 {
-		return b.latency(ctx, topic)
+	if partitions == latencyPhase {
+		return b.latency(ctx, admin, topic)
 	}
 	err = b.throughput(ctx, topic, partitions)
 	_, deleteErr := admin.DeleteTopic(ctx, topic)
 	return errors.Join(err, deleteErr)
 }
 
-func (b *bench) latency(ctx context.Context, topic string) error {
+func (b *bench) latency(ctx context.Context, admin *kadm.Client, topic string) error {
+	if b.settle == nil { // a JVM that has just started needs a longer warm-up
+		if _, err := admin.CreateTopic(ctx, 1, 1, nil, "warm-up"); err != nil {
+			return err
+		}
+		if _, _, err := latency(ctx, b.address, "warm-up"); err != nil {
+			return err
+		}
+	}
 	acks, arrivals, err := latency(ctx, b.address, topic)
 	for i, values := range [][]float64{acks, arrivals} {
 		name := []string{"Acknowledgement", "End to end"}[i]
