@@ -1,9 +1,10 @@
 VERSION := $(shell cat internal/version/VERSION)
 JAVA_SOURCES := $(shell find plugin/src -type f)
 FUZZ_TIME ?= 30s
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder demo tools test test-unit test-large bench-broker fuzz lint clean
+.PHONY: build dist/yarder dist demo tools test test-unit test-large bench-broker fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -15,6 +16,9 @@ dist/yarder-kafka.jar: plugin/pom.xml internal/version/VERSION $(JAVA_SOURCES)
 	mvn -q -B -f plugin/pom.xml -Drevision=$(VERSION) resources:resources compiler:compile jar:jar
 	mkdir -p dist
 	cp plugin/target/yarder-kafka.jar $@
+
+dist: dist/yarder-kafka.jar
+	@scripts/dist.sh $(PLATFORMS)
 
 demo: build
 	go build -o .cache/demo ./test/demo

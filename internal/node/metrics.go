@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/yarder-project/yarder/internal/monitor"
 )
 
 // A collector reads the broker's state at each scrape.
@@ -20,17 +22,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
 	}
 	gauge := func(name, help string, value float64) { emit(prometheus.GaugeValue, name, help, value, nil) }
-	flag := map[bool]float64{true: 1}
 	s := c.status()
-	emit(prometheus.GaugeValue, "yarder_build_info", "Always 1.", 1, prometheus.Labels{"version": s.Version})
-	gauge("yarder_ready", "Whether /readyz answers 200.", flag[s.Ready])
-	gauge("yarder_store_failing", "Whether the store's last answer to a read or a write was a failure.", flag[s.StoreError != ""])
 	if s.WAL == nil {
 		return
 	}
 	gauge("yarder_wal_backlog_bytes", "Bytes on the disk WAL that are not in the bucket yet.", float64(s.WAL.Bytes))
 	gauge("yarder_wal_max_bytes", "The backlog at which producers are refused.", float64(s.WAL.MaxBytes))
-	gauge("yarder_wal_backlog_age_seconds", "Age of the oldest WAL file that is not in the bucket yet.", flag[s.WAL.Files > 0]*time.Since(s.WAL.Oldest).Seconds())
+	gauge("yarder_wal_backlog_age_seconds", "Age of the oldest WAL file that is not in the bucket yet.", monitor.Flag(s.WAL.Files > 0)*time.Since(s.WAL.Oldest).Seconds())
 	for name, job := range s.Jobs {
 		labels := prometheus.Labels{"task": name}
 		emit(prometheus.CounterValue, "yarder_janitor_failures_total", "Runs of a background job that failed.", float64(job.Failures), labels)

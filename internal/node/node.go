@@ -19,6 +19,7 @@ import (
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/group"
 	"github.com/yarder-project/yarder/internal/janitor"
+	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/retry"
 	"github.com/yarder-project/yarder/internal/segment"
 	"github.com/yarder-project/yarder/internal/store"
@@ -55,7 +56,8 @@ type node struct {
 	Config
 	log      *slog.Logger
 	registry *prometheus.Registry
-	health   *health
+	health   *monitor.Store
+	damage   *damage
 	started  time.Time
 	closers  []func()
 
@@ -76,7 +78,7 @@ type node struct {
 // Serve runs a broker until ctx ends, and then drains it.
 func Serve(ctx context.Context, config Config, log *slog.Logger) error {
 	n := &node{Config: config, log: log, registry: prometheus.NewRegistry(), started: time.Now()}
-	n.health = newHealth(log, n.registry)
+	n.health, n.damage = monitor.NewStore(n.registry), newDamage(log, n.registry)
 	work, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
 	defer func() {
@@ -126,7 +128,7 @@ func (n *node) start(ctx, work context.Context) (err error) {
 	n.onClose(n.stream.Close)
 	n.janitor = janitor.Start(work, janitor.Options{
 		Policy: n.Janitor, Catalog: n.catalog, Engine: n.engine, WAL: n.wal, Files: files, Scratch: n.dir.scratch(),
-		Defaults: n.Broker.Defaults, Log: n.log, Owns: n.marker.check, Damaged: n.health.damaged,
+		Defaults: n.Broker.Defaults, Log: n.log, Owns: n.marker.check, Damaged: n.damage.report,
 	})
 	n.onClose(n.janitor.Close)
 	groups := group.New(work, group.Options{Catalog: n.catalog, InitialDelay: n.GroupInitialDelay, Log: n.log})
@@ -134,7 +136,7 @@ func (n *node) start(ctx, work context.Context) (err error) {
 
 	n.broker, err = broker.Start(work, listener, broker.Options{
 		Settings: n.Broker, Self: n.self, ClusterID: n.marker.Cluster, Catalog: n.catalog, Stream: n.stream, Groups: groups,
-		Log: n.log, Metrics: n.registry, Damaged: n.health.damaged,
+		Log: n.log, Metrics: n.registry, Damaged: n.damage.report,
 	})
 	if err != nil {
 		return err
@@ -185,7 +187,7 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 		return fmt.Errorf("--store: %w", err)
 	}
 	n.onClose(bucket.Close)
-	n.bucket = store.Observed(bucket, n.health.observe)
+	n.bucket = store.Observed(bucket, n.health.Observe)
 	n.marker = &marker{Identity: identity, bucket: n.bucket, log: n.log}
 	if err := n.marker.claim(ctx, n.catalog); err != nil {
 		return err
@@ -202,7 +204,7 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 	// A disk WAL is opened in either case, for what an earlier run may have left on it.
 	disk, err := wal.OpenDisk(ctx, wal.DiskOptions{
 		Dir: n.dir.wal(), FileBytes: n.WALFileBytes, FileAge: n.WALFileAge, MaxBytes: n.WALMaxBytes,
-		Catalog: n.catalog, Bucket: n.bucket, Engine: n.engine, Create: wal.CreateFile, Log: n.log, Damaged: n.health.damaged,
+		Catalog: n.catalog, Bucket: n.bucket, Engine: n.engine, Create: wal.CreateFile, Log: n.log, Damaged: n.damage.report,
 	})
 	if err != nil {
 		return err
@@ -224,7 +226,7 @@ func (n *node) drain(ctx context.Context) {
 	n.janitor.Close()
 	if err := errors.Join(n.wal.Drain(ctx), n.janitor.Snapshot(ctx)); err != nil {
 		n.log.Warn("stopped, and the bucket is behind; keep the data directory, and the next start sends the rest",
-			"walBytes", n.wal.Status().Bytes, "cause", errors.Join(n.health.storeTrouble(), err))
+			"walBytes", n.wal.Status().Bytes, "cause", errors.Join(n.health.Trouble(), err))
 		return
 	}
 	n.log.Info("stopped; the bucket holds everything")

@@ -1,18 +1,14 @@
 package segment
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"path"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/cache"
-	"github.com/yarder-project/yarder/internal/retry"
 	"github.com/yarder-project/yarder/internal/store"
 )
 
@@ -61,7 +57,7 @@ func (t *trail) leadsTo(l *layout, position int64) bool {
 		return t.position-lookBack-slack <= position && position <= t.position+lookAhead
 	}
 	return position <= lookAhead && t.position >= t.layout.size-lookAhead && t.layout.endOffset+1 == l.startOffset &&
-		path.Dir(t.layout.name.String()) == path.Dir(l.name.String())
+		t.layout.name.folder() == l.name.folder()
 }
 
 // follow notes that someone wants the bytes from position up to end, and begins what they will want next.
@@ -148,16 +144,7 @@ var errLastSegment = errors.New("no segment follows")
 
 // successor lists the segments that begin where l ends. It is only a hint: Kafka may know of another copy.
 func (d *download) successor(l *layout) (next Name, err error) {
-	prefix := fmt.Sprintf("%s%020d-", l.name.String()[:strings.LastIndex(l.name.String(), "/")+1], l.endOffset+1)
-	err = d.retrier.Once(d.ctx, retry.Request{Send: func(ctx context.Context) error {
-		page, _, err := d.bucket.List(ctx, prefix, "")
-		for _, info := range page {
-			if key, ok := strings.CutSuffix(info.Key, manifestSuffix); ok {
-				next = Name{l.name.Prefix, strings.TrimPrefix(key, l.name.Prefix)}
-			}
-		}
-		return err
-	}})
+	next, err = d.lastUnder(d.ctx, l.name.Prefix, fmt.Sprintf("%s%020d-", l.name.folder(), l.endOffset+1))
 	if err == nil && next.Key == "" {
 		err = errLastSegment
 	}

@@ -52,6 +52,8 @@ type Input struct {
 	Indexes [IndexCount]*io.SectionReader // only TransactionIndex may be nil
 	// Enter, if set, is called before each phase. Its error ends the write.
 	Enter func(Phase) error
+	// Wrote, if set, is told the size of each object once it is stored.
+	Wrote func(Phase, int64)
 }
 
 // A Phase is the writing of one of a segment's objects.
@@ -93,7 +95,9 @@ func (w *Writer) Write(ctx context.Context, log *slog.Logger, in Input) (int64, 
 		if err != nil {
 			return 0, err
 		}
-		total += size
+		if total += size; in.Wrote != nil {
+			in.Wrote(step.phase, size)
+		}
 	}
 	return total, nil
 }

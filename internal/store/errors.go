@@ -81,3 +81,11 @@ func Unsettled(err error) bool {
 	}
 	return err != nil
 }
+
+// StatusOf returns the HTTP status that a request failed with, or 0 if it got none.
+func StatusOf(err error) int {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Status
+	}
+	return 0
+}

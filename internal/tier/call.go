@@ -43,6 +43,7 @@ func (d *daemon) serve(ctx context.Context, conn net.Conn) {
 
 	c := &call{daemon: d, conn: conn}
 	var result []byte
+	var started time.Time
 	err := verdict.Catch(func() (err error) {
 		input := bufio.NewReader(conn)
 		_ = conn.SetReadDeadline(time.Now().Add(callerTimeout))
@@ -54,9 +55,13 @@ func (d *daemon) serve(ctx context.Context, conn net.Conn) {
 			_, _ = io.Copy(io.Discard, input)
 			cancel(errCallerLeft)
 		})
+		started = time.Now()
 		result, err = c.run(ctx)
 		return err
 	})
+	if !started.IsZero() && c.Op != "ping" && c.Op != "watch" {
+		c.conclude(time.Since(started), err)
+	}
 	if errors.Is(err, errCallerLeft) && c.out == nil {
 		return // perhaps in the middle of a frame
 	}
@@ -73,7 +78,9 @@ func (d *daemon) serve(ctx context.Context, conn net.Conn) {
 
 func (c *call) run(ctx context.Context) (result []byte, err error) {
 	if c.Op == "ping" {
-		return nil, nil
+		return c.ledger.events.take(), nil
+	} else if c.Op == "watch" {
+		return c.watch(ctx), nil
 	}
 	if c.name, err = c.Segment.Name(c.settings.KeyPrefix).WithCustom(c.Custom); err != nil {
 		return nil, err

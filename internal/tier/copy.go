@@ -24,7 +24,21 @@ const (
 	progressInterval = 10 * time.Second
 )
 
-func (c *call) copy(ctx context.Context) ([]byte, error) {
+func (c *call) copy(ctx context.Context) (result []byte, err error) {
+	ended := c.stalls.Copying(c.Segment, c.Paths["log"])
+	err = verdict.Catch(func() error {
+		result, err = c.writeSegment(ctx)
+		return err
+	})
+	if err != nil {
+		ended(c.lines.censor.clean(err.Error()))
+	} else {
+		ended("")
+	}
+	return result, err
+}
+
+func (c *call) writeSegment(ctx context.Context) ([]byte, error) {
 	limit := c.settings.CopyTimeout
 	ctx, deadline := verdict.WithDeadline(ctx, limit, deadlineOf("not finished", limit, "yarder.copy.timeout.ms"))
 	defer deadline.Stop()
@@ -61,6 +75,7 @@ func (c *call) copy(ctx context.Context) ([]byte, error) {
 		c.log.Info("copy phase", "phase", next)
 		return nil
 	}
+	in.Wrote = func(phase segment.Phase, size int64) { c.ledger.events.uploaded(c.Segment, phase, size) }
 	size, err := c.writer.Write(ctx, c.log, in)
 	if err != nil {
 		return nil, err

@@ -19,6 +19,7 @@ import (
 	"github.com/yarder-project/yarder/internal/segment"
 	"github.com/yarder-project/yarder/internal/store"
 	"github.com/yarder-project/yarder/internal/tier/settings"
+	"github.com/yarder-project/yarder/internal/tier/stall"
 	"github.com/yarder-project/yarder/internal/upload"
 	"github.com/yarder-project/yarder/internal/verdict"
 	"github.com/yarder-project/yarder/internal/version"
@@ -43,6 +44,10 @@ type daemon struct {
 	writer   *segment.Writer
 	reader   *segment.Reader
 	listener net.Listener
+
+	ledger   ledger
+	stalls   *stall.Watch
+	stopHTTP func() // nil without a listener
 
 	segments     segmentLocks
 	customFitted sync.Once
@@ -136,6 +141,7 @@ func (d *daemon) open(ctx context.Context, h hello) (err error) {
 	if err := d.openBucket(ctx, h); err != nil {
 		return err
 	}
+	d.observe()
 	if s.DiskCache != "" {
 		if s.Reader.Disk, err = cache.OpenDisk(s.DiskCache, s.DiskCacheBytes, d.log); err != nil {
 			d.log.Warn("there is no disk cache, and reads go to the store; check "+settings.Prefix+settings.DiskCacheKey, "cause", err)
@@ -146,9 +152,6 @@ func (d *daemon) open(ctx context.Context, h hello) (err error) {
 	if d.journal, stateDir, err = openJournal(ctx, s, d.bucket.Name(), tempDir, d.log); err != nil {
 		return err
 	}
-	if d.listener, err = listen(tempDir, "/tmp", os.Getenv("XDG_RUNTIME_DIR"), stateDir, "/dev/shm"); err != nil {
-		return err
-	}
 	s.Upload.Journal, s.Upload.AfterCrash, s.Upload.Log = d.journal, h.Replacement, d.log
 	d.engine = upload.New(d.bucket, s.Upload)
 	d.writer = segment.NewWriter(d.engine, s.Format, h.Secret)
@@ -157,6 +160,13 @@ func (d *daemon) open(ctx context.Context, h hello) (err error) {
 		reads = store.Hedged(reads)
 	}
 	d.reader = segment.NewReader(reads, s.Reader)
+	d.startWatch(stateDir)
+	if err := d.serveHTTP(ctx, h.Replacement); err != nil {
+		return err
+	}
+	if d.listener, err = listen(tempDir, "/tmp", os.Getenv("XDG_RUNTIME_DIR"), stateDir, "/dev/shm"); err != nil {
+		return err
+	}
 	d.log.Info("daemon ready", "version", version.String(), "pid", os.Getpid(), "store", d.bucket.Name(), "state", stateDir)
 	return nil
 }
@@ -198,6 +208,9 @@ func (d *daemon) unlisten() {
 }
 
 func (d *daemon) close() {
+	if d.stopHTTP != nil {
+		d.stopHTTP()
+	}
 	if d.reader != nil {
 		d.reader.Close()
 		d.engine.Close()

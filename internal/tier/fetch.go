@@ -23,6 +23,7 @@ func (c *call) fetch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	c.ledger.events.ofSegment(c.Segment, "sum", "segment-fetch-requested-bytes", bytes.Len(), "")
 	// The length goes with the first bytes, so that a missing or damaged object
 	// fails the call and not just its stream.
 	length := frame(frameLength, int64Bytes(bytes.Len()))

@@ -20,6 +20,7 @@ import (
 	"encoding/binary"
 
 	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/tier/stall"
 )
 
 // maxLine bounds a hello or a request.
@@ -39,15 +40,19 @@ type hello struct {
 }
 
 type request struct {
-	Op      string       `json:"op"` // ping, copy, fetch, index or delete
+	Op      string       `json:"op"` // ping, watch, copy, fetch, index or delete
 	Debug   bool         `json:"debug"`
 	Segment segment.Meta `json:"segment"`
 	Custom  []byte       `json:"custom"` // what the copy returned
+	Size    int64        `json:"size"`
 
 	// For copy. Paths is keyed by "log" and the indexes' names.
-	Size         int64             `json:"size"`
 	Paths        map[string]string `json:"paths"`
 	LeaderEpochs []byte            `json:"leaderEpochIndex"`
+
+	// For watch.
+	Leaders []stall.Leader  `json:"leaders"`
+	Meant   map[string]bool `json:"meant"`
 
 	// For fetch: the first byte and the one after the last. For index: its name,
 	// and the first byte, which is not zero when a stream is resumed.
@@ -62,7 +67,7 @@ const (
 	frameStatus = 'S' // 64 bits of milliseconds not counted against the deadline, then the phase
 	frameLength = 'N' // 64 bits: how many bytes the data frames will hold
 	frameData   = 'D'
-	frameDone   = 'K' // final; for a copy, 64 bits of stored size and then the custom metadata
+	frameDone   = 'K' // final; for a copy, 64 bits of stored size and then the custom metadata; for a ping, events
 	frameError  = 'E' // final; one of the kinds below, then the message
 )
 

@@ -55,6 +55,9 @@ func classPath(t testing.TB) (jar, libraries string) {
 // Errors are the kinds of java.lang.Error that an Agent can throw.
 var Errors = []string{"OutOfMemoryError", "StackOverflowError", "NoClassDefFoundError"}
 
+// BeforeCopy is where an Error gets past the plugin, and ends Kafka's copy task for good.
+const BeforeCopy = "!RemoteStorageManager.copyLogSegmentData"
+
 // An Agent makes the plugin throw, in any JVM that was started with its Option.
 type Agent struct {
 	Option string

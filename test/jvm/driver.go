@@ -132,6 +132,7 @@ type Reply struct {
 	Custom      []byte
 	SprungIn    string // the method where a Hardship's Error was first thrown
 	Interrupted bool
+	Beans       map[string]map[string]string
 }
 
 // Err returns nil if the call succeeded.
@@ -183,6 +184,11 @@ func (d *Driver) Copy(s *Segment) error {
 	reply := d.Do(Order{Op: "copy", Segment: s})
 	s.Custom = reply.Custom
 	return reply.Err()
+}
+
+// Beans returns the attributes of the MBeans that match a pattern, by their canonical names.
+func (d *Driver) Beans(pattern string) map[string]map[string]string {
+	return d.Do(Order{Op: "beans", Path: pattern}).Beans
 }
 
 // Read returns up to limit bytes of the stream that an earlier call opened.

@@ -20,7 +20,8 @@ import (
 type KafkaConfig struct {
 	Version  string            // KafkaVersion by default
 	Dir      string            // for its settings, data and log
-	Join     *Kafka            // the cluster's first node; nil makes this node that, and the controller
+	Port     int               // for clients; a free one by default
+	Join     *Kafka            // the cluster's newest node; nil makes this node its first, and the controller
 	Settings map[string]string // added to server.properties
 	JVM      []string          // options for java
 	Tuned    bool              // run the JVM as Kafka's own scripts do, and not for a quick start
@@ -46,7 +47,7 @@ func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Kafka{Address: fmt.Sprintf("127.0.0.1:%d", FreePort()), ID: 1, DataDir: filepath.Join(config.Dir, "data")}
+	k := &Kafka{Address: fmt.Sprintf("127.0.0.1:%d", cmp.Or(config.Port, FreePort())), ID: 1, DataDir: filepath.Join(config.Dir, "data")}
 	roles, listeners := "broker", "PLAINTEXT://"+k.Address
 	if config.Join == nil {
 		controller := fmt.Sprintf("127.0.0.1:%d", FreePort())

@@ -9,7 +9,9 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/retry"
@@ -23,6 +25,9 @@ const StateDirKey = "yarder.state.dir"
 
 // CustomLimitKey names the most bytes of custom metadata that Kafka accepts.
 const CustomLimitKey = "yarder.custom.metadata.max.bytes"
+
+// HTTPKey names the address of the daemon's HTTP listener.
+const HTTPKey = "yarder.http.address"
 
 // DiskCacheKey names the directory of the disk cache.
 const DiskCacheKey = "fetch.chunk.cache.path"
@@ -51,8 +56,11 @@ type Settings struct {
 
 	CopyTimeout, FetchTimeout, DeleteTimeout time.Duration
 	// DaemonTimeout is how long the daemon may be silent before it is replaced.
-	DaemonTimeout time.Duration
-	StateDir      string
+	DaemonTimeout    time.Duration
+	StateDir         string
+	HTTP             string // "" for no listener
+	StallThreshold   time.Duration
+	PartitionMetrics bool
 
 	// Secrets are values that must not reach a log.
 	Secrets []string
@@ -77,9 +85,34 @@ func parse(values, jvm map[string]string) *parser {
 	p.limits()
 	p.storage(jvm)
 	p.caches()
-	p.note("the plugin registers no JMX metrics", "metrics.num.samples", "metrics.recording.level", "metrics.sample.window.ms")
+	p.metrics()
 	p.warnOfUnknown()
 	return p
+}
+
+func (p *parser) metrics() {
+	const levelKey = "metrics.recording.level"
+	p.number("metrics.num.samples", 0, 1, math.MaxInt32) // these two are for the plugin
+	p.number("metrics.sample.window.ms", 0, 1, math.MaxInt64)
+	if value, set := p.lookup(levelKey); set {
+		level, _ := p.oneOf(levelKey, value, "INFO", "DEBUG", "TRACE")
+		p.PartitionMetrics = level != "INFO"
+	}
+	p.StallThreshold = p.millis("yarder.stall.threshold.ms", 10*time.Minute)
+	const clientPrefix = "yarder.kafka." // for the plugin's own Kafka client
+	for key := range p.values {
+		if strings.HasPrefix(key, clientPrefix) && !p.known[key] {
+			p.lookup(key)
+			if !p.known[clientPrefix+"bootstrap.servers"] {
+				p.required(clientPrefix + "bootstrap.servers")
+			}
+		}
+	}
+	if p.HTTP = p.text(HTTPKey); p.HTTP != "" {
+		if _, _, err := net.SplitHostPort(p.HTTP); err != nil {
+			p.refuse(HTTPKey, "must be host:port, such as 127.0.0.1:9480")
+		}
+	}
 }
 
 func (p *parser) format() {

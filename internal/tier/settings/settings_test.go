@@ -63,7 +63,7 @@ func TestTheseKeysAreHonoured(t *testing.T) {
 	const keys = "storage.aws.access.key.id=a storage.aws.secret.access.key=b "
 	for _, entry := range []string{
 		"chunk.size=1024", "compression.enabled=true", "compression.enabled=true compression.heuristic.enabled=true",
-		"key.prefix=p/", "key.prefix.mask=true", "upload.rate.limit.bytes.per.second=2000000", "custom.metadata.fields.include=REMOTE_SIZE",
+		"metrics.recording.level=DEBUG", "key.prefix=p/", "key.prefix.mask=true", "upload.rate.limit.bytes.per.second=2000000", "custom.metadata.fields.include=REMOTE_SIZE",
 		"fetch.indexes.cache.size=1000", "fetch.chunk.cache.path=/cache", "fetch.chunk.cache.path=/cache fetch.chunk.cache.size=1000",
 		"fetch.chunk.cache.class=" + aiven + "fetch.cache.MemoryChunkCache fetch.chunk.cache.size=1000",
 		"storage.s3.bucket.name=other", "storage.s3.region=us-east-2", "storage.s3.endpoint.url=http://127.0.0.1:1",
@@ -91,7 +91,7 @@ func TestTheseKeysAreHonoured(t *testing.T) {
 }
 
 func TestTheseKeysAreNotedOnce(t *testing.T) {
-	keys := strings.Fields(`iceberg.namespace metrics.num.samples metrics.recording.level metrics.sample.window.ms
+	keys := strings.Fields(`iceberg.namespace
 		fetch.manifest.cache.retention.ms fetch.manifest.cache.size fetch.manifest.cache.get.timeout.ms fetch.manifest.cache.thread.pool.size
 		fetch.indexes.cache.retention.ms fetch.indexes.cache.get.timeout.ms fetch.indexes.cache.thread.pool.size
 		fetch.chunk.cache.prefetch.max.size fetch.chunk.cache.retention.ms fetch.chunk.cache.get.timeout.ms
@@ -118,6 +118,7 @@ func TestTheseAreRefusedWithTheKeyAndTheReason(t *testing.T) {
 		onGCS + "storage.gcs.credentials.default=true storage.gcs.credentials.path=/k": "together",
 		onAzure + "storage.azure.connection.string=x storage.azure.account.name=a":     "together",
 
+		"metrics.num.samples=0": "whole number", "metrics.sample.window.ms=x": "whole number", "yarder.http.address=9480": "host:port",
 		"chunk.size=0": "whole number", "chunk.size=4MiB": "whole number", "compression.enabled=true chunk.size=300000000": "268435456",
 		"compression.enabled=yes": "true nor false", "compression.heuristic.enabled=true": "compression.enabled",
 		"custom.metadata.fields.include=REMOTE_SIZE,SIZE": "OBJECT_KEY", "storage.s3.multipart.upload.part.size=1000": "5242880",

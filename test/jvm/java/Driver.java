@@ -8,6 +8,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.io.OutputStream;
+import java.lang.management.ManagementFactory;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -17,6 +18,9 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
+import javax.management.MBeanAttributeInfo;
+import javax.management.MBeanServer;
+import javax.management.ObjectName;
 import org.apache.kafka.common.TopicIdPartition;
 import org.apache.kafka.common.Uuid;
 import org.apache.kafka.common.utils.ChildFirstClassLoader;
@@ -110,6 +114,15 @@ public final class Driver {
                 plugin.close();
                 return null;
             });
+            case "beans" -> {
+                MBeanServer server = ManagementFactory.getPlatformMBeanServer();
+                for (ObjectName name : server.queryNames(new ObjectName(order.get("path").asText()), null)) {
+                    ObjectNode bean = reply.withObjectProperty("beans").putObject(name.getCanonicalName());
+                    for (MBeanAttributeInfo attribute : server.getMBeanInfo(name).getAttributes()) {
+                        bean.put(attribute.getName(), String.valueOf(server.getAttribute(name, attribute.getName())));
+                    }
+                }
+            }
             case "interrupt" -> threads.forEach((other, thread) -> {
                 if (other != id) {
                     thread.interrupt();

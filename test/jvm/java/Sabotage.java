@@ -23,6 +23,9 @@ public final class Sabotage {
     /** Nothing can catch what is thrown before the first instruction of a method that Kafka calls. */
     private static final Set<String> CALLED_BY_KAFKA = Set.of("RemoteStorageManager", "RemoteStream");
 
+    /** Begins the name of such a method. Only a trap that asks for it springs there. */
+    private static final String UNGUARDED = "!";
+
     private static volatile Trap trap;
     private static volatile boolean loggerThrows;
 
@@ -48,7 +51,8 @@ public final class Sabotage {
         }
 
         synchronized void enter(String method) {
-            if (thread != null && thread != Thread.currentThread() || !method.startsWith(prefix) || skip-- > 0 || times-- <= 0) {
+            boolean wanted = method.startsWith(prefix) && method.startsWith(UNGUARDED) == prefix.startsWith(UNGUARDED);
+            if (thread != null && thread != Thread.currentThread() || !wanted || skip-- > 0 || times-- <= 0) {
                 return;
             }
             if (sprungIn.isEmpty()) {
@@ -130,14 +134,12 @@ public final class Sabotage {
             @Override
             public MethodVisitor visitMethod(int access, String name, String descriptor, String signature, String[] thrown) {
                 MethodVisitor method = super.visitMethod(access, name, descriptor, signature, thrown);
-                if ((access & Opcodes.ACC_PUBLIC) != 0 && CALLED_BY_KAFKA.contains(className)) {
-                    return method;
-                }
+                boolean unguarded = (access & Opcodes.ACC_PUBLIC) != 0 && CALLED_BY_KAFKA.contains(className);
                 return new MethodVisitor(Opcodes.ASM9, method) {
                     @Override
                     public void visitCode() {
                         super.visitCode();
-                        visitLdcInsn(className + "." + name);
+                        visitLdcInsn((unguarded ? UNGUARDED : "") + className + "." + name);
                         visitMethodInsn(Opcodes.INVOKESTATIC, "io/yarder/test/Sabotage", "enter", "(Ljava/lang/String;)V", false);
                     }
                 };

@@ -93,20 +93,25 @@ final class ClosingLines {
         if (cause != null) {
             line.append(" cause=\"").append(Failure.describe(cause).replace("\"", "\\\"")).append('"');
         }
-        String where;
-        try {
-            where = identify(segment);
-        } catch (Throwable t) {
-            requireRoom();
-            where = " segment=unknown partition=unknown";
-        }
-        String text = line.append(where).toString();
+        String text = line.append(identifyOrUnknown(segment)).toString();
         try {
             Log.PLUGIN.writeOrThrow(level, text, cause instanceof Failure ? null : cause);
         } catch (Throwable t) {
             requireRoom();
             Log.writeElsewhere(text);
         }
+    }
+
+    /** Tries twice, since the room that was lacking at the first try may be there by the time that it is tested. */
+    private static String identifyOrUnknown(RemoteLogSegmentMetadata segment) {
+        for (int tries = 0; tries < 2; tries++) {
+            try {
+                return identify(segment);
+            } catch (Throwable t) {
+                requireRoom();
+            }
+        }
+        return " segment=unknown partition=unknown";
     }
 
     /** Throws if the heap or the stack is nearly full, and so tells that apart from other trouble. */

@@ -15,6 +15,7 @@ final class Daemon {
     private static final long STOP_MS = 5_000;
 
     private final Process process;
+    private final Beans beans;
     private final Thread relay;
     private volatile String greeting;
 
@@ -24,8 +25,9 @@ final class Daemon {
     private long deleteMs;
     private long silenceMs;
 
-    private Daemon(Process process) {
+    private Daemon(Process process, Beans beans) {
         this.process = process;
+        this.beans = beans;
         relay = thread("yarder-log", this::relayLog);
     }
 
@@ -36,7 +38,7 @@ final class Daemon {
     }
 
     /** Returns a daemon that has answered a call, or leaves none running. */
-    static Daemon start(Path binary, byte[] hello) throws IOException {
+    static Daemon start(Path binary, byte[] hello, Beans beans) throws IOException {
         Process process;
         try {
             process = new ProcessBuilder(binary.toString(), "tier").start();
@@ -44,7 +46,7 @@ final class Daemon {
             throw new Failure(Failure.Kind.FAILED, e.getMessage());
         }
         try {
-            Daemon daemon = new Daemon(process);
+            Daemon daemon = new Daemon(process, beans);
             daemon.relay.start();
             daemon.awaitReady(binary, hello);
             return daemon;
@@ -123,11 +125,18 @@ final class Daemon {
 
     private void ping(Patience patience) throws IOException {
         Connection connection = connect(patience);
+        byte[] events;
         try {
             connection.send(Json.line(Requests.ping()), patience);
             connection.nextFrame(patience);
+            events = connection.payload(patience);
         } finally {
             connection.close();
+        }
+        try {
+            beans.record(Connection.textAt(events, 0));
+        } catch (RuntimeException | LinkageError e) {
+            Log.PLUGIN.warn("cannot record JMX metrics", e);
         }
     }
 

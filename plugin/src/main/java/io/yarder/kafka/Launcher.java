@@ -26,17 +26,20 @@ final class Launcher {
     private static final String BINARY_KEY = "yarder.binary";
     private static final List<String> INHERITED = List.of("aws.", "http.", "https.", "user.home", "java.io.tmpdir");
 
+    final Map<String, String> settings = new HashMap<>();
+    final Beans beans;
+
     private final Path binary;
     private final Map<String, Object> hello = new HashMap<>();
 
     Launcher(Map<String, ?> configs) throws IOException, URISyntaxException {
-        Map<String, String> settings = new HashMap<>();
         for (Map.Entry<String, ?> entry : configs.entrySet()) {
             if (entry.getValue() != null) {
                 settings.put(entry.getKey(), text(entry.getValue()));
             }
         }
         binary = findBinary(settings.get(BINARY_KEY));
+        beans = new Beans(settings);
         byte[] secret = new byte[32];
         new SecureRandom().nextBytes(secret);
         hello.put("version", version());
@@ -49,7 +52,7 @@ final class Launcher {
     Daemon launch(boolean replacement) throws IOException {
         hello.put("replacement", replacement);
         hello.put("debug", Log.PLUGIN.isDebugEnabled());
-        return Daemon.start(binary, Json.line(hello));
+        return Daemon.start(binary, Json.line(hello), beans);
     }
 
     /** Undoes the parsing that a caller may already have done. */

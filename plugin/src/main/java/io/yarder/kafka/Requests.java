@@ -59,7 +59,6 @@ final class Requests {
         epochs.get(epochBytes);
 
         Map<String, Object> request = request("copy", where, segment);
-        request.put("size", segment.segmentSizeInBytes());
         request.put("paths", paths);
         request.put("leaderEpochIndex", epochBytes);
         return request;
@@ -97,6 +96,7 @@ final class Requests {
         request.put("op", op);
         request.put("debug", Log.PLUGIN.isDebugEnabled());
         request.put("segment", where);
+        request.put("size", segment.segmentSizeInBytes());
         if (segment.customMetadata().isPresent()) {
             request.put("custom", segment.customMetadata().get().value());
         }

@@ -65,6 +65,7 @@ final class Supervisor {
     }
 
     private void run() {
+        Lookout lookout = null;
         while (!closed) {
             try {
                 if (trouble == null) {
@@ -73,17 +74,24 @@ final class Supervisor {
                     replace();
                 }
                 closingLines.writeDeferred();
+                if (lookout == null) {
+                    lookout = Lookout.start(this, launcher.settings);
+                }
             } catch (Throwable t) {
                 // The heap is full, or close has interrupted this thread.
                 Thread.interrupted();
                 LockSupport.parkNanos(closed ? 0 : 200_000_000);
             }
         }
+        if (lookout != null) {
+            lookout.close();
+        }
         if (trouble == null) {
             daemon.stop();
         } else {
             daemon.kill();
         }
+        launcher.beans.close();
     }
 
     private void watch() throws IOException, InterruptedException {

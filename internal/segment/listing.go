@@ -1,0 +1,44 @@
+package segment
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+
+	"github.com/yarder-project/yarder/internal/retry"
+	"github.com/yarder-project/yarder/internal/store"
+)
+
+// folder returns what the keys of all segments of n's partition begin with.
+func (n Name) folder() string { return n.String()[:strings.LastIndex(n.String(), "/")+1] }
+
+// lastUnder returns the last segment whose key begins with prefix, or a Name with no Key. Each request gets one try.
+func (r *Reader) lastUnder(ctx context.Context, keyPrefix, prefix string) (last Name, err error) {
+	for after, more := "", true; more && err == nil; {
+		err = r.retrier.Once(ctx, retry.Request{Send: func(ctx context.Context) (err error) {
+			var page []store.Info
+			page, more, err = r.bucket.List(ctx, prefix, after)
+			for _, info := range page {
+				if key, ok := strings.CutSuffix(info.Key, manifestSuffix); ok {
+					last = Name{keyPrefix, strings.TrimPrefix(key, keyPrefix)}
+				}
+				after = info.Key
+			}
+			return err
+		}})
+	}
+	return last, err
+}
+
+// End returns the offset after the last that the bucket holds of a segment's partition, or 0.
+func (r *Reader) End(ctx context.Context, log *slog.Logger, sibling Name) (int64, error) {
+	last, err := r.lastUnder(ctx, sibling.Prefix, sibling.folder())
+	if err != nil || last.Key == "" {
+		return 0, err
+	}
+	l, err := r.layout(ctx, log, last)
+	if err != nil {
+		return 0, err
+	}
+	return l.endOffset + 1, nil
+}

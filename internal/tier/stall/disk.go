@@ -1,0 +1,96 @@
+package stall
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const memoryVersion = 1
+
+// memory is where the topics that have been copied from are on disk.
+type memory struct {
+	Version int                   `json:"version"`
+	Topics  map[string]knownTopic `json:"topics"`
+
+	file string
+	log  *slog.Logger
+}
+
+type knownTopic struct {
+	ID      string   `json:"id"`
+	LogDirs []string `json:"logDirs"`
+}
+
+// recall starts afresh if the file cannot be used. The next copies teach it again.
+func recall(file string, log *slog.Logger) *memory {
+	m := &memory{file: file, log: log}
+	data, err := os.ReadFile(file)
+	if err == nil {
+		err = json.Unmarshal(data, m)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		log.Warn("cannot read which topics are tiered, so each is watched only from its next copy", "cause", err)
+	}
+	if err != nil || m.Version != memoryVersion || m.Topics == nil {
+		m.Version, m.Topics = memoryVersion, map[string]knownTopic{}
+	}
+	return m
+}
+
+func (m *memory) learn(topic, id, logDir string) {
+	known := m.Topics[topic]
+	if known.ID == id && slices.Contains(known.LogDirs, logDir) {
+		return
+	} else if known.ID != id {
+		known = knownTopic{ID: id}
+	}
+	known.LogDirs = append(slices.Clone(known.LogDirs), logDir)
+	if m.Topics[topic] = known; m.file == "" {
+		return
+	}
+	data, err := json.Marshal(m)
+	if err == nil {
+		err = os.WriteFile(m.file+".new", data, 0o600)
+	}
+	if err == nil {
+		err = os.Rename(m.file+".new", m.file)
+	}
+	if err != nil {
+		m.log.Warn("cannot save which topics are tiered", "cause", err)
+	}
+}
+
+// A span is a segment's offsets, up to and without end.
+type span struct{ base, end int64 }
+
+// closedSegments returns those of a partition that Kafka could tier now. It fails if
+// the partition is not on disk, or is of another topic with the same name.
+func (t knownTopic) closedSegments(l Leader) (closed []span, ok bool) {
+	for _, logDir := range t.LogDirs {
+		dir := filepath.Join(logDir, l.String())
+		metadata, _ := os.ReadFile(filepath.Join(dir, "partition.metadata"))
+		entries, err := os.ReadDir(dir) // in the order of their offsets
+		if err != nil || !slices.Contains(strings.Fields(string(metadata)), t.ID) {
+			continue
+		}
+		previous := int64(-1)
+		for _, entry := range entries {
+			name, isLog := strings.CutSuffix(entry.Name(), ".log")
+			if base, err := strconv.ParseInt(name, 10, 64); isLog && err == nil && base <= l.Stable {
+				if previous >= 0 {
+					closed = append(closed, span{previous, base})
+				}
+				previous = base
+			}
+		}
+		return closed, true
+	}
+	return nil, false
+}
