@@ -2,14 +2,17 @@ VERSION := $(shell cat internal/version/VERSION)
 JAVA_SOURCES := $(shell find plugin/src -type f)
 FUZZ_TIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+# One way of compiling for everything, so that the build, the linters and the tests share their work.
+export CGO_ENABLED := 0
+export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder dist demo tools test test-unit test-large bench-broker fuzz lint clean
+.PHONY: build dist/yarder dist demo tools test test-unit test-race test-large bench-broker fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
 dist/yarder:
-	CGO_ENABLED=0 go build -trimpath -o $@ ./cmd/yarder
+	go build -o $@ ./cmd/yarder
 
 # The compiler runs with -Xlint:all -Werror; see plugin/pom.xml.
 dist/yarder-kafka.jar: plugin/pom.xml internal/version/VERSION $(JAVA_SOURCES)
@@ -29,10 +32,13 @@ tools:
 	@scripts/tools.sh
 
 test: tools build test-unit
-	go test -count=1 -p 1 -parallel 4 -timeout 18m $(GO_TEST_FLAGS) ./test/...
+	go test -count=1 -p 2 -parallel 3 -timeout 18m $(GO_TEST_FLAGS) ./test/...
 
 test-unit:
-	go test -race $(GO_TEST_FLAGS) ./cmd/... ./internal/...
+	go test $(GO_TEST_FLAGS) ./cmd/... ./internal/...
+
+test-race:
+	CGO_ENABLED=1 go test -race ./internal/...
 
 test-large: build tools
 	go test -count=1 -tags large -timeout 60m -v -run Large ./test/...

@@ -77,9 +77,10 @@ func (d *daemon) serve(ctx context.Context, conn net.Conn) {
 }
 
 func (c *call) run(ctx context.Context) (result []byte, err error) {
-	if c.Op == "ping" {
+	switch c.Op {
+	case "ping":
 		return c.ledger.events.take(), nil
-	} else if c.Op == "watch" {
+	case "watch":
 		return c.watch(ctx), nil
 	}
 	if c.name, err = c.Segment.Name(c.settings.KeyPrefix).WithCustom(c.Custom); err != nil {

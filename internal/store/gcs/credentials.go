@@ -27,12 +27,12 @@ type Credentials struct {
 }
 
 // signing returns a transport that adds the identity's token to each request.
-func (c Credentials) signing(base http.RoundTripper) (http.RoundTripper, error) {
+func (c Credentials) signing(base http.RoundTripper) (_ http.RoundTripper, err error) {
 	options := &credentials.DetectOptions{
 		Scopes: []string{sdk.DevstorageReadWriteScope}, Client: &http.Client{Transport: base, Timeout: 20 * time.Second}, Logger: slog.New(slog.DiscardHandler),
 	}
 	s := &signer{base: base}
-	content, err := []byte(c.JSON), error(nil)
+	content := []byte(c.JSON)
 	switch {
 	case c.Default: // finding them may ask the metadata service, so it waits for the first request
 		s.find = func() (*auth.Credentials, error) { return credentials.DetectDefault(options) }

@@ -54,7 +54,7 @@ func (b *Bucket) send(ctx context.Context, method, address string, header http.H
 	if err != nil {
 		return nil, classify(err, "")
 	}
-	defer googleapi.CloseBody(reply)
+	defer reply.Body.Close()
 	if reply.StatusCode == http.StatusPermanentRedirect && into == nil {
 		return reply.Header, nil
 	}
