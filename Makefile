@@ -2,12 +2,13 @@ VERSION := $(shell cat internal/version/VERSION)
 JAVA_SOURCES := $(shell find plugin/src -type f)
 FUZZ_TIME ?= 30s
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+RELEASE_DIR ?= dist/release
 # One way of compiling for everything, so that the build, the linters and the tests share their work.
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder dist demo tools test test-unit test-race test-large bench-broker fuzz lint clean
+.PHONY: build dist/yarder dist demo tools test test-unit test-race test-large bench-broker bench-tier fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -21,7 +22,7 @@ dist/yarder-kafka.jar: plugin/pom.xml internal/version/VERSION $(JAVA_SOURCES)
 	cp plugin/target/yarder-kafka.jar $@
 
 dist: dist/yarder-kafka.jar
-	@scripts/dist.sh $(PLATFORMS)
+	@scripts/dist.sh $(RELEASE_DIR) $(PLATFORMS)
 
 demo: build
 	go build -o .cache/demo ./test/demo
@@ -45,6 +46,10 @@ test-large: build tools
 
 bench-broker: build
 	go run ./bench/broker $(BENCH_FLAGS)
+
+# AIVEN_LIBS names a directory with the jars of Aiven's plugin and its S3 back end.
+bench-tier: build
+	go test ./bench/tier -run '^$$' -bench . -benchtime 1x -timeout 1h $(BENCH_FLAGS)
 
 fuzz:
 	@scripts/fuzz.sh $(FUZZ_TIME)

@@ -60,6 +60,10 @@ func (t *trail) leadsTo(l *layout, position int64) bool {
 		t.layout.name.folder() == l.name.folder()
 }
 
+func (t *trail) hasWindow(now time.Time) bool {
+	return t.distance >= sequentialFrom && now.Sub(t.seenAt) < trailLife/6 && (!t.lastOne || t.position < t.layout.size)
+}
+
 // follow notes that someone wants the bytes from position up to end, and begins what they will want next.
 func (r *Reader) follow(log *slog.Logger, l *layout, position, end int64) {
 	a := &r.ahead
@@ -71,7 +75,7 @@ func (r *Reader) follow(log *slog.Logger, l *layout, position, end int64) {
 	for _, other := range a.trails {
 		if t == nil && other.leadsTo(l, position) {
 			t = other
-		} else if other.distance >= sequentialFrom && now.Sub(other.seenAt) < trailLife/6 {
+		} else if other.hasWindow(now) {
 			sequential++
 		}
 	}
@@ -93,7 +97,8 @@ func (r *Reader) follow(log *slog.Logger, l *layout, position, end int64) {
 	}
 	t.asked = to
 	r.prefetch(log, l, from, to, step)
-	if to > l.size && !t.crossing && !t.lastOne && now.Sub(a.deniedAt) > deniedPause {
+	// The next segment is looked for a window early, since that takes two requests.
+	if to+window > l.size && !t.crossing && !t.lastOne && now.Sub(a.deniedAt) > deniedPause {
 		t.crossing = true
 		r.start(func(d *download) error {
 			err := d.cross(log, l, to-l.size, step)
@@ -117,9 +122,9 @@ func (r *Reader) prefetch(log *slog.Logger, l *layout, from, to, step int64) {
 	}
 }
 
-// cross prefetches so many bytes of the segments after l, with their manifests and indexes.
+// cross prefetches so many bytes of the segments after l, which may be none, with their manifests and indexes.
 func (d *download) cross(log *slog.Logger, l *layout, bytes, step int64) error {
-	for hop := 0; hop < maxHops && bytes > 0; hop++ {
+	for hop := 0; hop == 0 || hop < maxHops && bytes > 0; hop++ {
 		next, err := shared(d.ctx, d.ahead.successors, l.name, func(entry *cache.Entry[Name, Name]) { entry.Fill(d.successor(l)) })
 		if err == nil {
 			l, err = d.layout(d.ctx, log, next)

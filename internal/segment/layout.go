@@ -13,6 +13,7 @@ import (
 
 // preferredBlockSize is the unit in which a log is checked and cached, so that
 // a short read need not wait for a whole chunk.
+// It is part of the format, and must be a multiple of upload.ScanSize.
 const preferredBlockSize = 256 << 10
 
 // blockSizeFor returns the size of a block, which holds whole chunks if they are transformed.

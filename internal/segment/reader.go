@@ -111,6 +111,7 @@ type Range struct {
 	log          *slog.Logger
 	object       object
 	position, to int64
+	slice        []byte
 }
 
 // Open returns the bytes of a log from start up to, and without, end. It stops
@@ -133,7 +134,20 @@ func (r *Reader) Open(ctx context.Context, log *slog.Logger, name Name, start, e
 func (g *Range) Len() int64 { return g.to - g.position }
 
 // Next returns the next bytes, which the caller must not change, or io.EOF.
-func (g *Range) Next(ctx context.Context) ([]byte, error) {
+func (g *Range) Next(ctx context.Context) ([]byte, error) { return g.next(ctx, g.Len()) }
+
+// Slice is Next for a caller that may be slow to use the bytes. They are good until
+// its next call, and keep no large block in memory that the cache has let go.
+func (g *Range) Slice(ctx context.Context) ([]byte, error) {
+	data, err := g.next(ctx, min(g.Len(), preferredBlockSize))
+	if g.object.layout.blockSize <= preferredBlockSize {
+		return data, err
+	}
+	g.slice = append(g.slice[:0], data...)
+	return g.slice, err
+}
+
+func (g *Range) next(ctx context.Context, most int64) ([]byte, error) {
 	if g.Len() == 0 {
 		return nil, io.EOF
 	}
@@ -145,7 +159,7 @@ func (g *Range) Next(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	data = data[g.position%blockSize:]
-	data = data[:min(int64(len(data)), g.Len())]
+	data = data[:min(int64(len(data)), most)]
 	g.position += int64(len(data))
 	return data, nil
 }

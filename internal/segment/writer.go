@@ -115,7 +115,6 @@ type writing struct {
 	layout
 	wrappedKey string
 	sizes      []int32 // of the compressed chunks as stored
-	sums       *blockSummer
 }
 
 func (w *Writer) begin(log *slog.Logger, in Input) (*writing, error) {
@@ -160,13 +159,9 @@ func (w *Writer) begin(log *slog.Logger, in Input) (*writing, error) {
 }
 
 func (s *writing) logSource() (upload.Source, error) {
-	newPass := func() io.Writer {
-		s.sizes, s.sums = s.sizes[:0], &blockSummer{size: s.blockSize}
-		return s.sums
-	}
-	newPass()
+	s.blockSums = make([]byte, 4*s.blocks())
 	if !s.transformed() {
-		return upload.File{Data: s.Log, Size: s.size, Tee: newPass}, nil
+		return upload.File{Data: s.Log, Size: s.size, Summed: s.addSum}, nil
 	}
 	count, largest := ceilDiv(s.size, s.chunkSize), min(s.chunkSize, s.size)
 	// The scratch space holds a chunk as it is stored, and then, if that is
@@ -178,7 +173,7 @@ func (s *writing) logSource() (upload.Source, error) {
 	}
 	return upload.Chunks{Count: int(count), MaxSize: count * storedMax, Scratch: scratch, Make: func(i int, buf []byte) ([]byte, error) {
 		if i == 0 {
-			newPass()
+			s.sizes = s.sizes[:0]
 		}
 		from := int64(i) * s.chunkSize
 		size := min(s.chunkSize, s.size-from)
@@ -190,7 +185,7 @@ func (s *writing) logSource() (upload.Source, error) {
 			return nil, err
 		}
 		if s.sealer == nil {
-			_, _ = s.sums.Write(chunk)
+			s.addSum(from, size, crc32.Checksum(chunk, store.Castagnoli))
 		}
 		if s.compressed {
 			chunk = encoder().EncodeAll(chunk, buf[nonceSize:nonceSize])
@@ -253,7 +248,7 @@ func (s *writing) manifestSource() (upload.Source, error) {
 	if s.sealer != nil {
 		m.Encryption = &encryption{DataKey: s.wrappedKey, AAD: s.sealer.aad}
 	} else {
-		sums.Log, sums.Indexes = s.sums.result(), s.indexSums
+		sums.Log, sums.Indexes = s.blockSums, s.indexSums
 	}
 	m.Metadata.Checksums = sums
 	sums.Manifest = m.sum()
@@ -264,27 +259,11 @@ func (s *writing) manifestSource() (upload.Source, error) {
 	return upload.Bytes(data), err
 }
 
-// A blockSummer computes a CRC32C for each block of what is written to it.
-type blockSummer struct {
-	size, filled int64
-	crc          uint32
-	sums         []byte
-}
-
-func (b *blockSummer) Write(data []byte) (int, error) {
-	for rest := data; len(rest) > 0; {
-		n := min(int64(len(rest)), b.size-b.filled)
-		b.crc, b.filled, rest = crc32.Update(b.crc, store.Castagnoli, rest[:n]), b.filled+n, rest[n:]
-		if b.filled == b.size {
-			b.sums, b.crc, b.filled = b.result(), 0, 0
-		}
+// addSum takes in the CRC32C of the next run of bytes, which lies within one block.
+func (s *writing) addSum(offset, size int64, crc uint32) {
+	sum := s.blockSums[4*(offset/s.blockSize):]
+	if offset%s.blockSize > 0 {
+		crc = store.JoinCRC(binary.BigEndian.Uint32(sum), crc, size)
 	}
-	return len(data), nil
-}
-
-func (b *blockSummer) result() []byte {
-	if b.filled == 0 {
-		return b.sums
-	}
-	return binary.BigEndian.AppendUint32(b.sums, b.crc)
+	binary.BigEndian.PutUint32(sum, crc)
 }

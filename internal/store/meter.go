@@ -29,20 +29,25 @@ func Moved(ctx context.Context) {
 }
 
 // MaxSend is the most that a Meter is told of at once.
-const MaxSend = 64 << 10
+const MaxSend = 256 << 10
+
+// Send reports that n bytes are about to leave under ctx, and fails once ctx has ended.
+func Send(ctx context.Context, n int) error {
+	if m, ok := ctx.Value(meterKey{}).(Meter); ok && n > 0 && ctx.Err() == nil {
+		return m.Sending(n)
+	}
+	return context.Cause(ctx)
+}
 
 // Outgoing meters r as the body of a request, and fails it once ctx has ended.
 func Outgoing(ctx context.Context, r io.Reader) io.Reader {
-	m, _ := ctx.Value(meterKey{}).(Meter)
 	return readerFunc(func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, context.Cause(ctx)
 		}
 		n, err := r.Read(p[:min(len(p), MaxSend)])
-		if n > 0 && m != nil {
-			if err := m.Sending(n); err != nil {
-				return 0, err
-			}
+		if err := Send(ctx, n); err != nil {
+			return 0, err
 		}
 		return n, err
 	})

@@ -9,6 +9,7 @@ import (
 	"context"
 	"hash/crc32"
 	"io"
+	"os"
 )
 
 // A Bucket is a flat set of objects. An object appears whole or not at all, and
@@ -92,10 +93,10 @@ type Body struct {
 	Data   io.ReaderAt
 	Size   int64
 	CRC32C uint32
+	// File, if it is set, holds the same bytes from Position on.
+	File     *os.File
+	Position int64
 }
-
-// Castagnoli is the table for CRC32C.
-var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // BytesBody returns a Body that holds data.
 func BytesBody(data []byte) Body {

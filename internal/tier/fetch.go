@@ -28,7 +28,7 @@ func (c *call) fetch(ctx context.Context) error {
 	// fails the call and not just its stream.
 	length := frame(frameLength, int64Bytes(bytes.Len()))
 	for {
-		data, err := bytes.Next(ctx)
+		data, err := bytes.Slice(ctx)
 		if errors.Is(err, io.EOF) && bytes.Len() == 0 {
 			return c.write(length)
 		} else if err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"os"
 	"sync"
 
 	"github.com/yarder-project/yarder/internal/store"
@@ -34,49 +35,57 @@ func (e *Engine) partSize(size int64) int64 {
 type File struct {
 	Data io.ReaderAt
 	Size int64
-	// Tee, if set, is called at the start of each pass, and the writer that it
-	// returns is given the pass's bytes in order.
-	Tee func() io.Writer
+	// Summed, if set, is given the CRC32C of each run of a pass's bytes, in order.
+	// No run crosses a multiple of ScanSize.
+	Summed func(offset, size int64, crc uint32)
 }
 
 // Bytes returns a Source that holds data.
 func Bytes(data []byte) File { return File{Data: bytes.NewReader(data), Size: int64(len(data))} }
 
-const scanSize = 256 << 10
+// ScanSize is how much of a File is read at a time.
+const ScanSize = 256 << 10
 
 func (f File) open(_ context.Context, e *Engine) (cutter, error) { //nolint:unparam // it implements Source
-	c := &fileCutter{File: f, partSize: e.partSize(f.Size), tee: io.Discard, scan: make([]byte, min(f.Size, scanSize))}
-	if f.Tee != nil {
-		c.tee = f.Tee()
-	}
-	return c, nil
+	return &fileCutter{File: f, partSize: e.partSize(f.Size), scan: make([]byte, min(f.Size, ScanSize))}, nil
 }
 
 type fileCutter struct {
 	File
 	partSize, offset int64
-	tee              io.Writer
 	scan             []byte
 }
 
 func (c *fileCutter) next(ctx context.Context) (*piece, error) {
 	size := min(c.partSize, c.Size-c.offset)
 	p := &piece{data: io.NewSectionReader(c.Data, c.offset, size), offset: c.offset, size: size, last: c.offset+size == c.Size}
-	for done := int64(0); done < size; done += scanSize {
+	p.file, p.position = fileUnder(p.data)
+	for end := c.offset + size; c.offset < end; {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		scan := c.scan[:min(scanSize, size-done)]
-		if _, err := p.ReadAt(scan, done); err != nil {
+		n := min(ScanSize-c.offset%ScanSize, end-c.offset)
+		if _, err := p.ReadAt(c.scan[:n], c.offset-p.offset); err != nil {
 			return nil, err
 		}
-		p.crc = crc32.Update(p.crc, store.Castagnoli, scan)
-		if _, err := c.tee.Write(scan); err != nil {
-			return nil, err
+		crc := crc32.Checksum(c.scan[:n], store.Castagnoli)
+		if p.crc = store.JoinCRC(p.crc, crc, n); c.Summed != nil {
+			c.Summed(c.offset, n, crc)
 		}
+		c.offset += n
 	}
-	c.offset += size
 	return p, nil
+}
+
+// fileUnder returns the file that data is a section of, if any, and where it begins.
+func fileUnder(data io.ReaderAt) (file *os.File, position int64) {
+	if section, ok := data.(*io.SectionReader); ok {
+		outer, offset, _ := section.Outer()
+		file, position = fileUnder(outer)
+		return file, position + offset
+	}
+	file, _ = data.(*os.File)
+	return file, 0
 }
 
 func (c *fileCutter) close() {}
@@ -137,7 +146,11 @@ func (c *chunkCutter) next(ctx context.Context) (_ *piece, err error) {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			c.rest, err = c.Make(c.made, c.scratch)
+			scratch := c.scratch
+			if len(buf)-n >= len(scratch) { // a chunk that is made where it belongs needs no copy
+				scratch = buf[n:][:len(scratch)]
+			}
+			c.rest, err = c.Make(c.made, scratch)
 			c.made++
 		}
 		return err
@@ -193,13 +206,17 @@ type piece struct {
 	crc          uint32
 	last         bool
 	release      func()
+	file         *os.File // nil unless it lies in one
+	position     int64
 
 	mu   sync.Mutex
 	data io.ReaderAt // nil once freed
 	err  error       // the source's first failure
 }
 
-func (p *piece) body() store.Body { return store.Body{Data: p, Size: p.size, CRC32C: p.crc} }
+func (p *piece) body() store.Body {
+	return store.Body{Data: p, Size: p.size, CRC32C: p.crc, File: p.file, Position: p.position}
+}
 
 func (p *piece) ReadAt(buf []byte, off int64) (n int, err error) {
 	p.mu.Lock()

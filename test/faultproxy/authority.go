@@ -39,6 +39,11 @@ func (a *Authority) Pool() *x509.CertPool {
 	return pool
 }
 
+// ServerConfig returns the TLS settings of a server that the CA vouches for.
+func (a *Authority) ServerConfig() *tls.Config {
+	return &tls.Config{GetCertificate: a.certificate, Certificates: []tls.Certificate{*must(a.certificate(&tls.ClientHelloInfo{}))}}
+}
+
 func (a *Authority) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	leaf := template(cmp.Or(hello.ServerName, "localhost"))
 	leaf.DNSNames, leaf.ExtKeyUsage = []string{leaf.Subject.CommonName}, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}

@@ -2,7 +2,6 @@
 package faultproxy
 
 import (
-	"crypto/tls"
 	"io"
 	"log"
 	"maps"
@@ -44,7 +43,7 @@ func Start(upstream string, authority *Authority) *Proxy {
 	if authority == nil {
 		p.server.Start()
 	} else {
-		p.server.TLS = &tls.Config{GetCertificate: authority.certificate, MinVersion: tls.VersionTLS12}
+		p.server.TLS = authority.ServerConfig()
 		p.server.StartTLS()
 	}
 	p.URL = strings.Replace(p.server.URL, "127.0.0.1", "localhost", 1)

@@ -2,6 +2,7 @@ package jvm
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -23,7 +24,10 @@ const patience = 10 * time.Minute
 
 // Options say how to run a Driver's JVM.
 type Options struct {
-	Aiven bool     // load Aiven's plugin instead of Yarder's
+	Aiven bool   // load Aiven's plugin instead of Yarder's
+	Jars  string // the plugin's directory, if it is not the usual one
+	// Tuned gives the JVM a broker's heap, collector and log level, in place of a quick start.
+	Tuned bool
 	JVM   []string // options for java
 	Env   []string
 }
@@ -54,18 +58,21 @@ type Driver struct {
 func Start(t testing.TB, opts Options) *Driver {
 	t.Helper()
 	jar, libraries := classPath(t)
-	plugin := []string{filepath.Join(servers.Root(), "dist", "*"), "io.yarder.kafka.RemoteStorageManager"}
+	jars, class := filepath.Join(servers.Root(), "dist"), "io.yarder.kafka.RemoteStorageManager"
+	var err error
 	if opts.Aiven {
-		dir, err := servers.AivenJars(t.Context())
+		jars, err = servers.AivenJars(t.Context())
 		require.NoError(t, err)
-		plugin = []string{filepath.Join(dir, "*"), "io.aiven.kafka.tieredstorage.RemoteStorageManager"}
+		class = "io.aiven.kafka.tieredstorage.RemoteStorageManager"
+	}
+	base := slices.Concat(servers.QuickJVM, []string{"-Xmx128m", "-Dorg.slf4j.simpleLogger.log.io.yarder=debug"})
+	if opts.Tuned {
+		base = []string{"-Xmx1g", "-XX:+UseG1GC"}
 	}
 	d := &Driver{dir: t.TempDir(), waiting: map[int]chan Reply{}}
-	cmd := exec.Command("java", slices.Concat(servers.QuickJVM,
-		[]string{"-Xmx128m", "-Dorg.slf4j.simpleLogger.log.io.yarder=debug", "-Dorg.slf4j.simpleLogger.showDateTime=true", "-cp", jar + ":" + libraries},
-		opts.JVM, []string{"io.yarder.test.Driver"}, plugin)...)
+	cmd := exec.Command("java", slices.Concat(base, []string{"-Dorg.slf4j.simpleLogger.showDateTime=true", "-cp", jar + ":" + libraries},
+		opts.JVM, []string{"io.yarder.test.Driver", filepath.Join(cmp.Or(opts.Jars, jars), "*"), class})...)
 	cmd.Env = servers.Environment(opts.Env...)
-	var err error
 	d.orders, err = cmd.StdinPipe()
 	require.NoError(t, err)
 	replies, out, err := os.Pipe()
@@ -115,6 +122,8 @@ type Order struct {
 	Op       string            `json:"op"`
 	Settings map[string]string `json:"settings,omitempty"`
 	Segment  *Segment          `json:"segment,omitempty"`
+	Segments []*Segment        `json:"segments,omitempty"`
+	Compare  bool              `json:"compare,omitempty"`
 	Start    int64             `json:"start"`
 	End      *int64            `json:"end,omitempty"`
 	Index    string            `json:"index,omitempty"`
@@ -184,6 +193,11 @@ func (d *Driver) Copy(s *Segment) error {
 	reply := d.Do(Order{Op: "copy", Segment: s})
 	s.Custom = reply.Custom
 	return reply.Err()
+}
+
+// Consume returns the order to read segments one after another as a consumer does: each from start on, in up to so many fetches.
+func Consume(start, fetches int64, segments ...*Segment) Order {
+	return Order{Op: "consume", Segments: segments, Start: start, Limit: fetches, Compare: true}
 }
 
 // Beans returns the attributes of the MBeans that match a pattern, by their canonical names.

@@ -60,6 +60,20 @@ func (s *Segment) Again() *Segment {
 	return &again
 }
 
+// Next returns a segment with the same files that follows s in its partition.
+func (s *Segment) Next() *Segment {
+	next := s.Again()
+	next.StartOffset, next.EndOffset = s.EndOffset+1, 2*s.EndOffset+1-s.StartOffset
+	return next
+}
+
+// Elsewhere returns a segment with the same files in a topic of its own.
+func (s *Segment) Elsewhere() *Segment {
+	other := s.Again()
+	other.TopicID = newID()
+	return other
+}
+
 // File returns the content of the segment's file with this ending.
 func (s *Segment) File(t testing.TB, ending string) []byte {
 	t.Helper()

@@ -5,6 +5,7 @@ package plugin_test
 import (
 	"crypto/sha256"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/jvm"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -40,6 +42,38 @@ func TestLargeCopiesNeedLittleMemory(t *testing.T) {
 			}
 			t.Logf("and after reading them back: %d MiB", peakResident(t, driver)/mib)
 			assert.Less(t, peakResident(t, driver), 256*mib)
+			assert.Len(t, driver.Daemons(), 1)
+		})
+	}
+}
+
+// memoryCap is the one in docs/plugin.md.
+const memoryCap = 512 * mib
+
+func TestLargeCrowdsOfReadersAndUploadsStayInsideTheMemoryCap(t *testing.T) {
+	source, backlog := jvm.NewSegment(t, 16*mib), jvm.NewSegment(t, 128*mib)
+	for _, form := range []string{"plain", "compressed and encrypted"} {
+		t.Run(form, func(t *testing.T) {
+			store := rig.NewStore(t, rig.Seaweed)
+			driver := start(t, jvm.Options{JVM: []string{"-Xmx1g"}}, store.Settings(t, rig.Forms(t)[form]))
+			var orders []jvm.Order
+			for range 200 {
+				s := source.Elsewhere()
+				require.NoError(t, driver.Copy(s))
+				orders = append(orders, jvm.Consume(0, math.MaxInt32, s))
+			}
+			for range 20 {
+				orders = append(orders, copyOf(backlog.Again()))
+			}
+			var replies []<-chan jvm.Reply
+			for _, order := range orders {
+				replies = append(replies, driver.Go(order))
+			}
+			for _, reply := range replies {
+				assert.NoError(t, (<-reply).Err())
+			}
+			t.Logf("the daemon's peak: %d MiB, with %d GETs", peakResident(t, driver)/mib, len(store.Proxy.Seen(faultproxy.Is(faultproxy.Get))))
+			assert.Less(t, peakResident(t, driver), memoryCap)
 			assert.Len(t, driver.Daemons(), 1)
 		})
 	}

@@ -19,7 +19,7 @@ var AzureKey = base64.StdEncoding.EncodeToString([]byte(SecretKey))
 // StartAzurite runs Azure's emulator with blobs in memory, and returns it and its URL. npm fetches it, once.
 func StartAzurite(ctx context.Context, dir string) (*Process, string, error) {
 	installed, err := Cached("azurite-"+azuriteVersion, func(dir string) error {
-		npm, err := find("npm", "install Node.js")
+		npm, err := Find("npm", "install Node.js")
 		if err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ var cephSettings = []string{
 
 // StartCeph runs a Ceph monitor, an OSD and the RADOS gateway, with their files in dir.
 func StartCeph(ctx context.Context, dir string) (_ *S3, err error) {
-	if _, err := find("radosgw", "install the packages radosgw, ceph-mon and ceph-osd"); err != nil {
+	if _, err := Find("radosgw", "install the packages radosgw, ceph-mon and ceph-osd"); err != nil {
 		return nil, err
 	}
 	port, monitor, cluster, osd := FreePort(), fmt.Sprintf("v2:127.0.0.1:%d", FreePort()), uuid(), uuid()

@@ -41,7 +41,7 @@ func ASMJar(ctx context.Context) (string, error) {
 // jars has Maven copy artifacts and their dependencies into .cache, once.
 func jars(ctx context.Context, name string, artifacts []string, exclude string) (string, error) {
 	return Cached(name, func(dir string) error {
-		mvn, err := find("mvn", "install Maven")
+		mvn, err := Find("mvn", "install Maven")
 		if err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ type Postgres struct {
 
 // StartPostgres makes a database cluster in dir and runs it. Under root, that is done as nobody.
 func StartPostgres(ctx context.Context, dir string) (*Postgres, error) {
-	initdb, err := find("initdb", "install PostgreSQL's server")
+	initdb, err := Find("initdb", "install PostgreSQL's server")
 	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); err != nil && len(debian) > 0 {
 		initdb = debian[len(debian)-1]
 	} else if err != nil {

@@ -155,8 +155,8 @@ func Root() string {
 	panic("the working directory is not in Yarder's source tree")
 }
 
-// find locates a program on PATH or in .cache/tools, or says how to get it.
-func find(name, remedy string) (string, error) {
+// Find locates a program on PATH or in .cache/tools, or says how to get it.
+func Find(name, remedy string) (string, error) {
 	for _, candidate := range []string{name, filepath.Join(Root(), ".cache", "tools", "bin", name)} {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return path, nil

@@ -10,7 +10,7 @@ import (
 
 // StartSeaweed runs SeaweedFS with its data in dir, whose path must be short enough for a socket.
 func StartSeaweed(ctx context.Context, dir string) (*S3, error) {
-	weed, err := find("weed", "run `make tools`, or put SeaweedFS on PATH")
+	weed, err := Find("weed", "run `make tools`, or put SeaweedFS on PATH")
 	if err != nil {
 		return nil, err
 	}

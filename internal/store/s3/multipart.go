@@ -38,7 +38,7 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, _ int6
 	if err != nil {
 		return store.Part{}, err
 	}
-	out, err := b.client.UploadPart(ctx, &sdk.UploadPartInput{
+	out, err := b.client.UploadPart(web.Sending(ctx, body), &sdk.UploadPartInput{
 		Bucket: b.name, Key: &u.Key, UploadId: &u.ID, PartNumber: aws.Int32(int32(number)),
 		Body: body.Open(), ContentLength: &body.Size,
 		ContentMD5: sum.as(md5Sum), ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),

@@ -100,7 +100,7 @@ func (b *Bucket) Close() { b.http.Close() }
 // Put implements store.Bucket.
 func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 	put := func(sum checksum) error {
-		_, err := b.client.PutObject(ctx, &sdk.PutObjectInput{
+		_, err := b.client.PutObject(web.Sending(ctx, body), &sdk.PutObjectInput{
 			Bucket: b.name, Key: &key, StorageClass: b.class,
 			Body: body.Open(), ContentLength: &body.Size,
 			ContentMD5: sum.as(md5Sum), ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),

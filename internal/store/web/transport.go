@@ -5,12 +5,10 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/store"
@@ -42,26 +40,21 @@ type Transport struct{ plain *http.Transport }
 
 // NewTransport returns a Transport.
 func NewTransport(n Network) *Transport {
+	// With its own TLS settings the transport keeps to HTTP/1.1, which gives
+	// each part a connection and a congestion window of its own.
+	config := &tls.Config{RootCAs: n.RootCAs, InsecureSkipVerify: n.SkipVerify, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	return &Transport{&http.Transport{
 		Proxy:       n.ProxyFor,
 		DialContext: dial,
-		// With its own TLS settings the transport keeps to HTTP/1.1, which gives
-		// each part a connection and a congestion window of its own.
-		TLSClientConfig:     &tls.Config{RootCAs: n.RootCAs, InsecureSkipVerify: n.SkipVerify, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
-		TLSHandshakeTimeout: 30 * time.Second,
+		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			return dialTLS(ctx, network, address, config)
+		},
+		TLSClientConfig:     config, // through a proxy
+		TLSHandshakeTimeout: connectTimeout,
 		DisableCompression:  true,
 		MaxIdleConnsPerHost: 128,
 		IdleConnTimeout:     15 * time.Second, // S3 closes idle connections after about 20 s
 	}}
-}
-
-// dial connects to address. Names under .localhost are loopback (RFC 6761), so
-// virtual-host addressing works against a store on this machine.
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if host, port, err := net.SplitHostPort(address); err == nil && strings.HasSuffix(host, ".localhost") {
-		address = net.JoinHostPort("127.0.0.1", port)
-	}
-	return (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, address)
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -70,10 +63,7 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(ctx)
 	request.Header.Set("Accept-Encoding", "identity")
 	if request.Body != nil && request.Body != http.NoBody {
-		request.Body = struct {
-			io.Reader
-			io.Closer
-		}{store.Outgoing(ctx, request.Body), request.Body}
+		request.Body = outgoing(request)
 	}
 	response, err := t.plain.RoundTrip(request)
 	if err != nil {

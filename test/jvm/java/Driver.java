@@ -99,6 +99,13 @@ public final class Driver {
                 streams.put(id, hardship.endure(() -> plugin.fetchIndex(segment, type)));
             }
             case "read" -> read(streams.get(order.get("target").asInt()), order.get("limit").asLong(), Path.of(order.get("path").asText()), hardship);
+            case "consume" -> {
+                Fetches fetches = new Fetches(plugin);
+                for (JsonNode each : order.get("segments")) {
+                    String original = order.path("compare").asBoolean() ? each.get("base").asText() + ".log" : null;
+                    fetches.read(metadata(each), order.get("start").asInt(), order.get("limit").asLong(), original);
+                }
+            }
             case "closeStream" -> {
                 InputStream stream = streams.remove(order.get("target").asInt());
                 hardship.endure(() -> {

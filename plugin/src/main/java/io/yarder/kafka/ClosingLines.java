@@ -82,6 +82,9 @@ final class ClosingLines {
         if (level == Log.DEBUG && !Log.PLUGIN.isDebugEnabled()) {
             return;
         }
+        if (cause instanceof Error) {
+            requireRoom(); // a logger that runs out of room halfway has written the line, and would be given it again
+        }
         StringBuilder line = new StringBuilder(operation.label).append(cause == null ? " finished" : " failed");
         if (cause != null && operation == Operation.COPY) {
             line.append(" phase=").append(phase);

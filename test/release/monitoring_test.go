@@ -1,0 +1,114 @@
+package release_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/test/servers"
+)
+
+var (
+	alertsPath    = filepath.Join(servers.Root(), "deploy", "monitoring", "alerts.yml")
+	dashboardPath = filepath.Join(servers.Root(), "deploy", "monitoring", "dashboard.json")
+)
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+// promtool runs a command on a file that holds content as JSON, which is YAML too.
+func promtool(t *testing.T, command string, content any) {
+	t.Helper()
+	tool, err := servers.Find("promtool", "install Prometheus")
+	require.NoError(t, err)
+	data, err := json.Marshal(content)
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "input.yml")
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	output, err := exec.CommandContext(t.Context(), tool, command, "rules", path).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+}
+
+type object = map[string]any
+
+func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
+	// Values are for each minute of two hours.
+	series := []struct{ name, healthy, alert, troubled string }{
+		{"up", "1 0 1+0x120", "YarderUnreachable", "0+0x120"},
+		{"yarder_build_info", "1+0x120", "", ""},
+		{"process_start_time_seconds", "1+0x110 2+0x10", "YarderRestarting", "1+1x120"},
+		{"yarder_store_failing", "0+0x115 1+0x5", "YarderStoreFailing", "1+0x120"},
+		{"yarder_tier_partition_stalled", "0+0x120", "YarderTieringStalled", "1+0x120"},
+		{"yarder_tier_partition_behind", "0+0x100 1+0x20", "YarderTieringBehind", "1+0x120"},
+		{"yarder_tier_call_duration_seconds_count", "0+0x110 1+0x10", "YarderCallsFailing", "0+1x120"},
+		{"yarder_ready", "1+0x119 0", "YarderNotReady", "0+0x120"},
+		{"yarder_wal_backlog_age_seconds", "5+0x120", "YarderRecordsOnOneDisk", "0+60x120"},
+		{"yarder_wal_max_bytes", "1000+0x120", "", ""},
+		{"yarder_wal_backlog_bytes", "10+0x120", "YarderWALNearlyFull", "0+7x120"},
+		{"yarder_damage_total", "0+0x120", "YarderDamage", "0+0x110 1+0x10"},
+		{"yarder_janitor_failures_total", "0+0x110 1+0x10", "YarderJanitorFailing", "0+1x120"},
+	}
+	var tests []object
+	var covered []string
+	for _, trouble := range series {
+		var input, firing []object
+		for _, s := range series {
+			values := s.healthy
+			if s == trouble && s.alert != "" {
+				values, firing, covered = s.troubled, []object{{"labels": fmt.Sprintf("{alertname=%q}", s.alert), "value": 1}}, append(covered, s.alert)
+			}
+			input = append(input, object{"series": s.name + `{job="yarder",instance="a",outcome="failure"}`, "values": values})
+		}
+		tests = append(tests, object{"interval": "1m", "input_series": input, "promql_expr_test": []object{
+			{"expr": `count by (alertname) (ALERTS{alertstate="firing"})`, "eval_time": "2h", "exp_samples": firing},
+		}})
+	}
+	promtool(t, "test", object{"rule_files": []string{alertsPath}, "tests": tests})
+	assert.Equal(t, len(covered), strings.Count(read(t, alertsPath), "- alert:"), "only these have a case: %s", covered)
+}
+
+func TestTheDashboardsQueriesParse(t *testing.T) {
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	require.NoError(t, json.Unmarshal([]byte(read(t, dashboardPath)), &dashboard))
+	var rules []object
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			rules = append(rules, object{"record": fmt.Sprint("query", len(rules)), "expr": strings.ReplaceAll(target.Expr, "$__rate_interval", "5m")})
+		}
+	}
+	require.NotEmpty(t, rules)
+	promtool(t, "check", object{"groups": []object{{"name": "dashboard", "rules": rules}}})
+}
+
+func TestAlertsDashboardAndDocsNameOnlyMetricsThatExist(t *testing.T) {
+	var source strings.Builder
+	require.NoError(t, filepath.WalkDir(filepath.Join(servers.Root(), "internal"), func(path string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
+			source.WriteString(read(t, path))
+		}
+		return err
+	}))
+	docs, err := filepath.Glob(filepath.Join(servers.Root(), "docs", "*.md"))
+	require.NoError(t, err)
+	for _, path := range slices.Concat(docs, []string{alertsPath, dashboardPath}) {
+		for _, match := range regexp.MustCompile(`\b(yarder_[a-z_]+?)(_bucket|_count)?\b`).FindAllStringSubmatch(read(t, path), -1) {
+			assert.True(t, strings.Contains(source.String(), `"`+match[1]+`"`), "%s names %s", filepath.Base(path), match[0])
+		}
+	}
+}
