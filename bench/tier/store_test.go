@@ -103,12 +103,14 @@ func (b *bucket) put(w http.ResponseWriter, r *http.Request, key string) {
 	}
 	var data []byte
 	crc, wait := crc32.New(crc32.MakeTable(crc32.Castagnoli)), b.pace()
-	for n, err := slice, error(nil); err == nil; wait(n) {
+	for err := error(nil); err == nil; {
+		var n int
 		n, err = io.ReadFull(body, buf[:])
 		crc.Write(buf[:n])
 		if b.received.Add(int64(n)); !b.discard || !strings.HasSuffix(key, ".log") {
 			data = append(data, buf[:n]...)
 		}
+		wait(n)
 	}
 	_, _ = io.Copy(io.Discard, r.Body)
 	if stated := r.Header.Get("X-Amz-Checksum-Crc32c"); stated != "" && stated != base64.StdEncoding.EncodeToString(crc.Sum(nil)) {

@@ -50,7 +50,7 @@ func (b *fileBody) sendTo(conn *net.TCPConn) (sent int64, err error) {
 	socket, socketErr := conn.SyscallConn()
 	file, fileErr := b.body.File.SyscallConn()
 	if start, _ := b.section.Seek(0, io.SeekCurrent); socketErr != nil || fileErr != nil || start > 0 {
-		return 0, nil
+		return 0, nil //nolint:nilerr // all of it is left to be read and written
 	}
 	for going := true; going && err == nil && sent < b.body.Size; {
 		end := min(sent+store.MaxSend, b.body.Size)
