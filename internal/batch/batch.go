@@ -68,6 +68,9 @@ func (b Batch) BaseOffset() int64 { return int64(be.Uint64(b)) }
 // Offsets returns how many offsets the batch takes.
 func (b Batch) Offsets() int64 { return int64(int32(be.Uint32(b[lastDeltaAt:]))) + 1 }
 
+// Count returns how many records it holds, which is fewer than its offsets once it has been compacted.
+func (b Batch) Count() int64 { return int64(int32(be.Uint32(b[countAt:]))) }
+
 // EndOffset returns the offset after the last record's.
 func (b Batch) EndOffset() int64 { return b.BaseOffset() + b.Offsets() }
 

@@ -1,11 +1,11 @@
 package batch
 
 import (
+	"errors"
 	"fmt"
-	"hash/crc32"
+	"iter"
+	"slices"
 	"sort"
-
-	"github.com/yarder-project/yarder/internal/store"
 )
 
 // IndexInterval is the most bytes of whole batches that lie between two entries of an index.
@@ -71,31 +71,44 @@ func OffsetBefore(timeIndex []byte, millis int64) int64 {
 	return int64(be.Uint32(timeIndex[after*timeEntrySize-4:]))
 }
 
-// An Abort is a transaction that was aborted in a partition.
-type Abort struct {
-	Producer    int64
-	First, Last int64 // the offsets of its first record and of its marker
-	Stable      int64 // the partition's last stable offset once it had ended
-}
-
-// TransactionIndex returns the index file that lists aborts.
-func TransactionIndex(aborts []Abort) (index []byte) {
-	for _, a := range aborts {
-		index = be.AppendUint16(index, 0) // version
-		for _, field := range []int64{a.Producer, a.First, a.Last, a.Stable} {
-			index = be.AppendUint64(index, uint64(field))
+// Positions yields the position of each entry of an offset index.
+func Positions(offsetIndex []byte) iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		for rest := offsetIndex; len(rest) >= offsetEntrySize && yield(int64(be.Uint32(rest[4:]))); {
+			rest = rest[offsetEntrySize:]
 		}
 	}
-	return index
 }
 
-// EmptyProducerSnapshot returns a snapshot file that lists no producer.
-func EmptyProducerSnapshot() []byte {
-	none := make([]byte, 4)
-	return append(be.AppendUint32([]byte{0, 1}, crc32.Checksum(none, store.Castagnoli)), none...)
+// CheckOffsetIndex fails unless each entry leads to a batch that begins at or before its offset.
+// batchAt gives the relative offset of the batch at a position, if one begins there.
+func CheckOffsetIndex(index []byte, offsets int64, batchAt func(position int64) (int64, bool)) error {
+	previous := int64(-1)
+	for entry := range slices.Chunk(index, offsetEntrySize) {
+		if len(entry) < offsetEntrySize {
+			return errors.New("it ends inside an entry")
+		}
+		relative, position := int64(be.Uint32(entry)), int64(be.Uint32(entry[4:]))
+		if first, ok := batchAt(position); !ok || first > relative || relative <= previous || relative >= offsets {
+			return fmt.Errorf("its entry for byte %d does not fit the log", position)
+		}
+		previous = relative
+	}
+	return nil
 }
 
-// EpochCheckpoint returns the leader epoch file of a segment that begins at this offset.
-func EpochCheckpoint(baseOffset int64) []byte {
-	return fmt.Appendf(nil, "0\n1\n%d %d\n", LeaderEpoch, baseOffset)
+// CheckTimeIndex fails unless the entries are in order, and inside a segment of so many offsets.
+func CheckTimeIndex(index []byte, offsets, maxTimestamp int64) error {
+	lastMillis, lastOffset := int64(-1), int64(0)
+	for entry := range slices.Chunk(index, timeEntrySize) {
+		if len(entry) < timeEntrySize {
+			return errors.New("it ends inside an entry")
+		}
+		millis, relative := int64(be.Uint64(entry)), int64(be.Uint32(entry[8:]))
+		if millis < lastMillis || millis > maxTimestamp || relative < lastOffset || relative >= offsets {
+			return fmt.Errorf("its entry for the time %d does not fit the log", millis)
+		}
+		lastMillis, lastOffset = millis, relative
+	}
+	return nil
 }

@@ -14,18 +14,47 @@ import (
 type Record struct {
 	Offset, Timestamp int64
 	Key, Value        []byte // nil if null
+	headers           fields
+}
+
+// Headers yields the key and the value of each header. A value is nil if it is null.
+func (r Record) Headers(yield func(key, value []byte) bool) {
+	for f := r.headers; len(f.data) > 0; {
+		if !yield(f.bytes(), f.bytes()) {
+			return
+		}
+	}
+}
+
+// A Mark is a record's offset and timestamp.
+type Mark struct{ Offset, Timestamp int64 }
+
+// NoMark is the answer when no record fits.
+var NoMark = Mark{-1, -1}
+
+// FirstSince finds the first record from offset on whose timestamp is at least millis.
+func (b Batch) FirstSince(offset, millis int64) (found Mark, err error) {
+	if found = NoMark; b.MaxTimestamp() >= millis {
+		err = b.Records(func(r Record) error {
+			if found == NoMark && r.Offset >= offset && r.Timestamp >= millis {
+				found = Mark{r.Offset, r.Timestamp}
+			}
+			return nil
+		})
+	}
+	return found, err
 }
 
 // Records visits the batch's records in order, and fails unless they fill it exactly.
 func (b Batch) Records(visit func(Record) error) error {
 	return b.withRecords(func(data []byte) error {
 		all := fields{data: data}
-		for i := range int32(be.Uint32(b[countAt:])) {
+		for i := range b.Count() {
 			f := fields{data: all.bytes()}
 			f.take(1) // attributes
 			r := Record{Timestamp: int64(be.Uint64(b[baseTimestampAt:])) + f.number(10), Offset: b.BaseOffset() + f.number(5), Key: f.bytes(), Value: f.bytes()}
 			headers := f.number(5)
-			for ; headers > 0 && !f.bad; headers-- {
+			for r.headers = f; headers > 0 && !f.bad; headers-- {
 				f.take(f.number(5)) // a key, which is never null
 				f.bytes()
 			}
@@ -99,7 +128,7 @@ func Accept(data []byte, maxSize int64) (Batch, error) {
 	if err := b.Verify(); err != nil {
 		return nil, refusal.New(kerr.CorruptMessage, "%v", err)
 	}
-	switch count := int64(int32(be.Uint32(b[countAt:]))); {
+	switch count := b.Count(); {
 	case b.BaseOffset() != 0:
 		return invalid("the batch's base offset is %d, not 0", b.BaseOffset())
 	case count < 1 || count != b.Offsets():

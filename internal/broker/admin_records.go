@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,7 +17,7 @@ func (c *call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRec
 			start := int64(-1)
 			found, id, err := c.topics.partition(t.Topic, topic.ID{}, p.Partition)
 			if err == nil {
-				err = found.Settings.CheckTrim()
+				err = cmp.Or(c.writable(), found.Settings.CheckTrim())
 			}
 			if err == nil {
 				if start, err = c.Catalog.Trim(c.ctx, id, p.Offset); c.doubt(err) != nil {

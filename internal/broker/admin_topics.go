@@ -127,8 +127,10 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 		}
 		if err == nil {
 			answer.Topic, answer.TopicID = &t.Name, t.ID
-			_, err = c.topics.change(c.ctx, true, func() (*topic.Topic, error) { return t, c.Catalog.DeleteTopic(c.ctx, t) })
-			c.Stream.Forget(t)
+			_, err = c.topics.change(c.ctx, true, func() (*topic.Topic, error) {
+				defer c.Stream.Forget(t)
+				return t, c.Catalog.DeleteTopic(c.ctx, t)
+			})
 		}
 		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
 			c.Log.Info("deleted a topic", "topic", t.Name, "id", t.ID, "client", c.clientID)

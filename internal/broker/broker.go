@@ -48,7 +48,8 @@ type Options struct {
 	Self      Node
 	ClusterID string
 	Catalog   *catalog.Catalog
-	Stream    *stream.Stream
+	Logs      Logs
+	Stream    *stream.Stream // nil if Logs are an attached bucket
 	Groups    *group.Coordinator
 	Log       *slog.Logger
 	Metrics   prometheus.Registerer
@@ -80,6 +81,7 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Broker, e
 		Options: opts, topics: &topics{catalog: opts.Catalog}, requestMemory: semaphore.NewWeighted(opts.BufferBytes),
 		largeRequestMemory: semaphore.NewWeighted(opts.MaxRequestBytes), responseMemory: semaphore.NewWeighted(opts.BufferBytes),
 	}
+	b.topics.frozen = b.writable()
 	if err := b.topics.reload(ctx); err != nil {
 		return nil, err
 	}

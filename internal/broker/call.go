@@ -163,7 +163,7 @@ func (c *call) explain(err error) (int16, *string) {
 
 // doubt passes on the outcome of a change that may have moved partitions' offsets.
 func (c *call) doubt(err error) error {
-	if err != nil && refusal.CodeOf(err) == nil {
+	if err != nil && refusal.CodeOf(err) == nil && c.Stream != nil {
 		c.Stream.Doubt()
 	}
 	return err

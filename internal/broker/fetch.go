@@ -49,7 +49,7 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
 			f := &fetched{index: p.Partition, maxBytes: int64(p.PartitionMaxBytes), Read: stream.Read{Offset: p.FetchOffset, Committed: request.IsolationLevel == 1}}
-			if f.Partition, f.refused = c.topics.led(t.Topic, t.TopicID, p.Partition, p.CurrentLeaderEpoch); f.refused == nil {
+			if f.Partition, f.refused = c.led(t.Topic, t.TopicID, p.Partition, p.CurrentLeaderEpoch); f.refused == nil {
 				watched = append(watched, f.Partition)
 			}
 			all = append(all, f)
@@ -63,20 +63,20 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 
 	size, ready := c.plan(inTurn, room, int64(request.MinBytes))
 	if !ready && request.MaxWaitMillis > 0 && len(all) > 0 {
-		waiter := c.Stream.Watch(watched)
+		woken, stop := c.Logs.Watch(watched)
 		for waiting := true; waiting; {
 			if size, ready = c.plan(inTurn, room, int64(request.MinBytes)); ready {
 				break
 			}
 			select {
-			case <-waiter.Woken():
+			case <-woken:
 			case <-patience.C:
 				waiting = false
 			case <-c.left:
 				waiting = false
 			}
 		}
-		waiter.Stop()
+		stop()
 	}
 	if !c.load(all, size) && size > 0 { // or the client would ask again at once
 		select {
@@ -93,7 +93,7 @@ func (c *call) plan(partitions []*fetched, room, minBytes int64) (size int64, re
 	for _, f := range partitions {
 		if f.err = f.refused; f.err == nil {
 			f.MaxBytes, f.Oversize = min(f.maxBytes, room-size), size == 0
-			f.err = c.Stream.Plan(c.ctx, &f.Read)
+			f.err = c.Logs.Plan(c.ctx, &f.Read)
 		}
 		if f.err != nil {
 			f.Size, ready = 0, true
@@ -123,12 +123,12 @@ func (c *call) load(partitions []*fetched, size int64) (some bool) {
 	var loads sync.WaitGroup
 	slots := make(chan struct{}, loadsAtOnce)
 	for _, f := range partitions {
-		load := func() { f.err = verdict.Catch(func() error { return c.Stream.Load(ctx, &f.Read) }) }
+		load := func() { f.err = verdict.Catch(func() error { return c.Logs.Load(ctx, &f.Read) }) }
 		switch {
 		case f.Size == 0:
 		case noMemory != nil:
 			f.Skip()
-		case f.Cold() && len(partitions) > 1:
+		case f.Cold && len(partitions) > 1:
 			slots <- struct{}{}
 			loads.Go(func() {
 				load()

@@ -40,7 +40,7 @@ func testBroker(t testing.TB) func(t *testing.T, request []byte) (answered bool)
 	require.NoError(t, err)
 	b, err := Start(ctx, listener, Options{
 		Settings: Settings{AutoCreateTopics: true, DefaultPartitions: 2, MaxRequestBytes: 1 << 20, MaxConnections: 100, BufferBytes: 1 << 20},
-		Catalog:  c, Stream: s, Groups: group.New(ctx, group.Options{Catalog: c, Log: log}), Log: log, Metrics: prometheus.NewRegistry(),
+		Catalog:  c, Logs: s, Stream: s, Groups: group.New(ctx, group.Options{Catalog: c, Log: log}), Log: log, Metrics: prometheus.NewRegistry(),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() {

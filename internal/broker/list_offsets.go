@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/stream"
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
@@ -32,13 +31,13 @@ func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 	for _, t := range request.Topics {
 		answers := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			mark, epoch := stream.NoMark, int32(-1)
-			id, err := c.topics.led(t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
+			mark, epoch := batch.NoMark, int32(-1)
+			id, err := c.led(t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
 			if err == nil {
 				mark, err = c.findOffset(ctx, id, p.Timestamp, request.IsolationLevel == 1)
 			}
 			if mark.Offset >= 0 {
-				epoch = batch.LeaderEpoch
+				epoch = c.Logs.History(id).At(mark.Offset)
 			}
 			answers.Partitions = append(answers.Partitions, kmsg.ListOffsetsResponseTopicPartition{
 				Partition: p.Partition, ErrorCode: c.code(err), Offset: mark.Offset, Timestamp: mark.Timestamp, LeaderEpoch: epoch,
@@ -49,44 +48,43 @@ func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 	return response
 }
 
-func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int64, committed bool) (mark stream.Mark, err error) {
+func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int64, committed bool) (mark batch.Mark, err error) {
 	if since, ok := firstVersion[timestamp]; timestamp < 0 && (!ok || c.version < since) {
-		return stream.NoMark, kerr.UnsupportedVersion
+		return batch.NoMark, kerr.UnsupportedVersion
 	}
-	p, err := c.Stream.Offsets(ctx, id)
+	p, err := c.Logs.Offsets(ctx, id)
 	if committed {
 		p.End = p.Stable
 	}
 	switch {
 	case err != nil, timestamp == latestTiered, timestamp == earliestPendingUpload: // to a client, nothing is tiered
-		return stream.NoMark, err
+		return batch.NoMark, err
 	case timestamp == latest:
-		return stream.Mark{Offset: p.End, Timestamp: -1}, nil
+		return batch.Mark{Offset: p.End, Timestamp: -1}, nil
 	case timestamp == earliest, timestamp == earliestLocal:
-		return stream.Mark{Offset: p.Start, Timestamp: -1}, nil
+		return batch.Mark{Offset: p.Start, Timestamp: -1}, nil
 	case timestamp == maxTimestamp:
-		mark, err = c.Stream.Latest(ctx, id)
+		mark, err = c.Logs.Latest(ctx, id)
 	default:
-		mark, err = c.Stream.FirstSince(ctx, id, timestamp)
+		mark, err = c.Logs.FirstSince(ctx, id, timestamp)
 	}
 	if err != nil || mark.Offset >= p.End {
-		return stream.NoMark, c.readFailure(id, p.Start, err)
+		return batch.NoMark, c.readFailure(id, p.Start, err)
 	}
 	return mark, nil
 }
 
-// offsetForLeaderEpoch has one epoch to tell of, which has not ended.
 func (c *call) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
 	response := &kmsg.OffsetForLeaderEpochResponse{}
 	for _, t := range request.Topics {
 		answers := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			answer := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			id, err := c.topics.led(t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
-			if err == nil && p.LeaderEpoch == batch.LeaderEpoch {
-				var end stream.Mark
+			id, err := c.led(t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
+			if err == nil {
+				var end batch.Mark
 				if end, err = c.findOffset(c.ctx, id, latest, false); err == nil {
-					answer.LeaderEpoch, answer.EndOffset = batch.LeaderEpoch, end.Offset
+					answer.LeaderEpoch, answer.EndOffset = c.Logs.History(id).EndOf(p.LeaderEpoch, end.Offset)
 				}
 			}
 			answer.ErrorCode = c.code(err)

@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -38,7 +37,7 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			AuthorizedOperations: operations(request.IncludeTopicAuthorizedOperations, topicOperations),
 		}
 		for i := range t.Partitions {
-			described.Partitions[i] = kmsg.MetadataResponseTopicPartition{Partition: i, Leader: c.Self.ID, LeaderEpoch: batch.LeaderEpoch, Replicas: replicas, ISR: replicas}
+			described.Partitions[i] = kmsg.MetadataResponseTopicPartition{Partition: i, Leader: c.Self.ID, LeaderEpoch: c.Logs.History(t.Partition(i)).Current(), Replicas: replicas, ISR: replicas}
 		}
 		response.Topics = append(response.Topics, described)
 	}

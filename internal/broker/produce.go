@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"net"
 	"time"
 
@@ -104,7 +105,7 @@ func (c *call) produce(body []byte, size int64) error {
 	for i := range topics {
 		t := &topics[i]
 		found, err := c.topics.find(t.name, t.id)
-		if acks < -1 || acks > 1 {
+		if err = cmp.Or(c.writable(), err); acks < -1 || acks > 1 {
 			err = kerr.InvalidRequiredAcks
 		}
 		var maxSize int64

@@ -9,7 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/topic"
@@ -18,12 +17,20 @@ import (
 // topics is the catalog's list of topics, in memory.
 type topics struct {
 	catalog  *catalog.Catalog
+	frozen   error      // refuses every change
 	changing sync.Mutex // held from a change of the catalog until it is reflected here
 
 	mu       sync.RWMutex
 	byName   map[string]*topic.Topic
 	byID     map[topic.ID]*topic.Topic
 	byNumber map[int64]*topic.Topic
+}
+
+// ReloadTopics takes in changes that others have made to the catalog's topics.
+func (b *Broker) ReloadTopics(ctx context.Context) error {
+	b.topics.changing.Lock()
+	defer b.topics.changing.Unlock()
+	return b.topics.reload(ctx)
 }
 
 func (ts *topics) reload(ctx context.Context) error {
@@ -46,6 +53,9 @@ func (ts *topics) put(t *topic.Topic) {
 
 // change runs a change of one topic in the catalog, which returns the topic as it now is, or as it was if it is deleted.
 func (ts *topics) change(ctx context.Context, deleted bool, work func() (*topic.Topic, error)) (*topic.Topic, error) {
+	if ts.frozen != nil {
+		return nil, ts.frozen
+	}
 	ts.changing.Lock()
 	defer ts.changing.Unlock()
 	t, err := work()
@@ -90,15 +100,6 @@ func (ts *topics) partition(name string, id topic.ID, index int32) (*topic.Topic
 		return nil, 0, catalog.ErrNoTopic
 	}
 	return t, t.Partition(index), nil
-}
-
-// led finds a partition for a request that says which leader epoch it expects, or -1.
-func (ts *topics) led(name string, id topic.ID, index, epoch int32) (topic.Partition, error) {
-	_, partition, err := ts.partition(name, id, index)
-	if err == nil && epoch > batch.LeaderEpoch {
-		err = kerr.UnknownLeaderEpoch
-	}
-	return partition, err
 }
 
 // of returns a partition's topic, or nil if it has been deleted.

@@ -60,6 +60,17 @@ func (c *Cache[K, V]) Claim(key K) (e *Entry[K, V], isNew bool) {
 	return e, true
 }
 
+// Get returns key's value if it has been loaded.
+func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[key]; e != nil && e.place != nil {
+		c.recent.MoveToFront(e.place)
+		return e.value, true
+	}
+	return value, false
+}
+
 // Forget drops key. A load under way still answers those who wait for it.
 func (c *Cache[K, V]) Forget(key K) {
 	c.mu.Lock()

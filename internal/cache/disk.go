@@ -173,3 +173,13 @@ func (d *Disk) Remove(key string) {
 	d.mu.Unlock()
 	_ = os.Remove(filepath.Join(d.dir, key)) // there may be no file
 }
+
+// Cached returns the bytes that it holds, and may hold.
+func (d *Disk) Cached() (used, room int64) {
+	if d == nil {
+		return 0, 0
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.size, d.limit
+}

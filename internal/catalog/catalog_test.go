@@ -136,7 +136,7 @@ func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
 		require.NoError(h, h.CommitOffsets(h.Context(), commit))
 		must(h.EndTransaction(h.Context(), "x", commit.Producer, true, true))(h)
 		assert.Equal(h, "7 false", stored())
-		assert.Equal(h, []catalog.Lag{{Group: group, Topic: "orders", Offsets: 3}}, must(h.Lags(h.Context()))(h))
+		assert.Equal(h, []catalog.Position{{Group: group, Topic: "orders", Partition: h.topic.Partition(0), Next: 7, End: 10}}, must(h.Positions(h.Context()))(h))
 	})
 }
 

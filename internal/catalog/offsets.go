@@ -135,21 +135,23 @@ func (c *Catalog) DeleteOffsets(ctx context.Context, group string, partitions []
 	})
 }
 
-// A Lag is how many offsets of a topic a group has yet to consume.
-type Lag struct {
-	Group, Topic string
-	Offsets      int64
+// A Position is a group's committed offset, beside its partition's first and next.
+type Position struct {
+	Group, Topic     string
+	Partition        topic.Partition
+	Next, Start, End int64
 }
 
-// Lags returns the lag of each group in each topic that it has offsets in.
-func (c *Catalog) Lags(ctx context.Context) (lags []Lag, err error) {
+// Positions returns every committed offset, by group and partition.
+func (c *Catalog) Positions(ctx context.Context) (positions []Position, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		lags = all(t, func(l *Lag) []any { return []any{&l.Group, &l.Topic, &l.Offsets} },
-			`SELECT group_id, name, CAST(SUM(CASE WHEN next_offset > end_offset THEN 0
-				WHEN next_offset < start_offset THEN end_offset - start_offset ELSE end_offset - next_offset END) AS BIGINT)
+		positions = all(t, func(p *Position) []any {
+			return []any{&p.Group, &p.Topic, (*int64)(&p.Partition), &p.Next, &p.Start, &p.End}
+		},
+			`SELECT group_id, name, partition_id, next_offset, start_offset, end_offset
 			FROM offsets JOIN partitions p ON p.id = partition_id JOIN topics ON number = partition_id >> 20
-			WHERE producer = -1 GROUP BY group_id, name ORDER BY group_id, name`)
+			WHERE producer = -1 ORDER BY group_id, partition_id`)
 		return nil
 	})
-	return lags, err
+	return positions, err
 }

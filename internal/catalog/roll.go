@@ -15,6 +15,7 @@ type Run struct {
 	Extents []Extent
 	Size    int64
 	Aborts  []batch.Abort // whose markers it holds
+	Open    []batch.Abort // that begin in or before it, and whose markers follow it
 }
 
 // Partition returns whose the run is.
@@ -71,6 +72,7 @@ func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimi
 			run.Aborts = all(t, func(a *batch.Abort) []any { return []any{&a.Producer, &a.First, &a.Last, &a.Stable} },
 				"SELECT producer, first_offset, last_offset, stable_offset FROM aborts WHERE partition_id = ? AND last_offset >= ? AND last_offset < ? ORDER BY last_offset",
 				int64(run.Partition()), run.Base(), run.End())
+			run.Open = t.aborts(run.Partition(), run.End(), run.End())
 		}
 		return nil
 	})

@@ -39,9 +39,17 @@ func (c *Catalog) Topics(ctx context.Context) (topics []*topic.Topic, err error)
 // CreateTopic adds a topic with the name, partitions and settings of wanted.
 func (c *Catalog) CreateTopic(ctx context.Context, wanted topic.Topic) (*topic.Topic, error) {
 	wanted.ID = topic.NewID()
+	return c.addTopic(ctx, wanted, strings.ReplaceAll(wanted.Name, ".", "_"))
+}
+
+// AdoptTopic adds a topic that Kafka has given its id, and whose name it has checked.
+func (c *Catalog) AdoptTopic(ctx context.Context, wanted topic.Topic) (*topic.Topic, error) {
+	return c.addTopic(ctx, wanted, wanted.Name)
+}
+
+func (c *Catalog) addTopic(ctx context.Context, wanted topic.Topic, family string) (*topic.Topic, error) {
 	return &wanted, c.write(ctx, func(t *tx) error {
 		wanted.Number = t.count("topic", 1)
-		family := strings.ReplaceAll(wanted.Name, ".", "_")
 		if others := t.topics("WHERE family = ?", family); len(others) > 0 && others[0].Name == wanted.Name {
 			return refusal.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", wanted.Name)
 		} else if len(others) > 0 {

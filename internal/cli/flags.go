@@ -132,6 +132,38 @@ func (c choice) Set(text string) error {
 	return nil
 }
 
+// completeChoices has a shell offer the words of each choice.
+func completeChoices(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if c, ok := f.Value.(choice); ok {
+			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(c.words, cobra.ShellCompDirectiveNoFileComp)) // each is registered once
+		}
+	})
+}
+
+// An instant is a flag for a point in time.
+type instant struct{ time.Time }
+
+func (*instant) Type() string     { return "time" }
+func (i *instant) String() string { return strings.TrimPrefix(timeText(i.Time), "-") }
+
+func (i *instant) Set(text string) (err error) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
+		if i.Time, err = time.Parse(layout, text); err == nil {
+			return nil
+		}
+	}
+	var ago time.Duration
+	if millis, err := strconv.ParseUint(text, 10, 62); err == nil {
+		i.Time = time.UnixMilli(int64(millis))
+	} else if (span{value: &ago}).Set(text) == nil {
+		i.Time = time.Now().Add(-ago)
+	} else {
+		return errors.New("it is not a time such as 2026-03-01T09:00:00Z, 2026-03-01, 1772355600000 or 2h")
+	}
+	return nil
+}
+
 // logFlags adds the flags of a log, and returns what makes one from them.
 func logFlags(flags *pflag.FlagSet) func(io.Writer) *slog.Logger {
 	format := choiceFlag(flags, "log-format", "the form of log lines", "text", "json")

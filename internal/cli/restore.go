@@ -26,7 +26,8 @@ catalog's last snapshot, whose time is printed. The new directory takes the buck
 over: stop the old broker first, since its directory is refused from then on.`,
 		Example: `  yarder restore --store s3://my-bucket/kafka --data /var/lib/yarder
   yarder serve   --store s3://my-bucket/kafka --data /var/lib/yarder`,
-		Args: cobra.NoArgs,
+		Args:    cobra.NoArgs,
+		GroupID: brokerGroup,
 		PreRunE: func(*cobra.Command, []string) (err error) {
 			from, err = storeOf(store, data)
 			return err

@@ -20,6 +20,9 @@ const (
 	exitUsage  = 2
 )
 
+// Groups of commands in the help.
+const brokerGroup, bucketGroup = "broker", "bucket"
+
 // errReported is a failure that its command has already explained.
 var errReported = errors.New("failed")
 
@@ -46,7 +49,12 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 
 		PersistentPreRunE: fromEnvironment,
 	}
-	root.AddCommand(serveCommand(), restoreCommand(), tierCommand(), versionCommand())
+	root.AddGroup(&cobra.Group{ID: brokerGroup, Title: "The broker:"}, &cobra.Group{ID: bucketGroup, Title: "A tiered bucket, whether Yarder or Aiven's plugin wrote it:"})
+	root.AddCommand(serveCommand(), restoreCommand(), tierCommand(), versionCommand(),
+		doctorCommand(), lsCommand(), catCommand(), verifyCommand(), auditCommand(), gcCommand(), rewrapCommand())
+	for _, cmd := range root.Commands() {
+		completeChoices(cmd)
+	}
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -31,7 +31,9 @@ const (
 
 type serveFlags struct {
 	node.Config
-	store                       string
+	source                      source
+	attach                      bool
+	attachment                  node.Attachment
 	wal                         *string
 	retentionMs, retentionBytes int64
 }
@@ -45,33 +47,50 @@ func serveCommand() *cobra.Command {
 
 A record is acknowledged once it is synced to the write-ahead log (WAL) and its
 offset to the catalog. SIGTERM or Ctrl-C drains the broker; a second one ends it
-at once, which loses nothing. Every flag can also be set as YARDER_FLAG_NAME.`,
+at once, which loses nothing. Every flag can also be set as YARDER_FLAG_NAME.
+
+With --attach it serves a bucket that Kafka tiers to, read-only and at the original
+offsets. Then --data holds only consumer groups' offsets.`,
 		Example: `  yarder serve
   yarder serve --data /var/lib/yarder --store s3://my-bucket/kafka?region=eu-west-1
-  yarder serve --listen 0.0.0.0:9092 --advertise broker.internal:9092`,
+  yarder serve --listen 0.0.0.0:9092 --advertise broker.internal:9092
+  yarder serve --attach --kafka-config server.properties`,
+		GroupID: brokerGroup,
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return f.check(cmd.Flags()) },
 	}
-	f.define(cmd.Flags())
+	f.define(cmd)
 	newLog := logFlags(cmd.Flags())
 	cmd.RunE = action(func(cmd *cobra.Command) error {
 		signal.Ignore(syscall.SIGPIPE, syscall.SIGXFSZ) // a closed log or a full quota is an error, not an end
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		context.AfterFunc(ctx, stop)
-		return node.Serve(ctx, f.Config, newLog(cmd.ErrOrStderr()))
+		log := newLog(cmd.ErrOrStderr())
+		if f.attach {
+			var err error
+			if f.Store, f.attachment.Keys, err = f.source.resolve(log); err != nil {
+				return err
+			}
+			f.Attach, f.Broker.AutoCreateTopics = &f.attachment, false
+		}
+		return node.Serve(ctx, f.Config, log)
 	})
 	return cmd
 }
 
-func (f *serveFlags) define(flags *pflag.FlagSet) {
+func (f *serveFlags) define(cmd *cobra.Command) {
+	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.Listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
 	flags.StringVar(&f.Advertise, "advertise", "", "the `host:port` that clients are told to use (default: --listen)")
-	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480", "the `address` for /metrics, /healthz, /readyz and /status; \"\" for none")
+	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480", "the `address` for the status page, /metrics, /healthz, /readyz and /status; \"\" for none")
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
-	flags.StringVar(&f.store, "store", "", storeUsage)
 	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket")
+	f.source.define(cmd, storeUsage)
+	flags.BoolVar(&f.attach, "attach", false, "serve a tiered bucket, read-only")
+	spanFlag(flags, &f.attachment.Interval, "attach-interval", 15*time.Second, 100*time.Millisecond, "how often an attached bucket is listed")
+	flags.BoolVar(&f.attachment.SkipGaps, "skip-gaps", false, "let consumers pass over offsets that an attached bucket lacks")
 
 	flags.BoolVar(&f.Broker.AutoCreateTopics, "auto-create-topics", true, "create a topic when a client asks for it")
 	flags.Int32Var(&f.Broker.DefaultPartitions, "default-partitions", 1, "partitions of a new topic")
@@ -103,7 +122,12 @@ func (f *serveFlags) check(flags *pflag.FlagSet) (err error) {
 	f.Broker.Defaults = topic.Settings{
 		topic.RetentionMs: strconv.FormatInt(f.retentionMs, 10), topic.RetentionBytes: strconv.FormatInt(f.retentionBytes, 10),
 	}
-	if f.Store, err = storeOf(f.store, f.Data); err != nil {
+	if f.Store, err = storeOf(f.source.store, f.Data); err == nil && f.attach {
+		err = f.source.check()
+	} else if err == nil && (f.source.config != "" || len(f.source.keyPairs) > 0) {
+		err = errors.New("--kafka-config and --key-pair go with --attach")
+	}
+	if err != nil {
 		return err
 	}
 	host, _, err := net.SplitHostPort(f.Listen)

@@ -170,7 +170,7 @@ func (j *Janitor) writeSegment(ctx context.Context, meta segment.Meta, run *cata
 	}
 	in := segment.Input{Name: meta.Name(""), Meta: meta, Log: log}
 	for index, data := range map[segment.Index][]byte{
-		segment.OffsetIndex: offsets, segment.TimeIndex: times, segment.ProducerSnapshot: batch.EmptyProducerSnapshot(),
+		segment.OffsetIndex: offsets, segment.TimeIndex: times, segment.ProducerSnapshot: batch.ProducerSnapshot(run.Open),
 		segment.LeaderEpochIndex: batch.EpochCheckpoint(run.Base()), segment.TransactionIndex: batch.TransactionIndex(run.Aborts),
 	} {
 		if index != segment.TransactionIndex || len(data) > 0 {

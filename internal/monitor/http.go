@@ -24,6 +24,7 @@ type Pages struct {
 	// Ready returns whether requests are served, and lines that say what is amiss.
 	Ready  func() (ready bool, lines []string)
 	Status func() any
+	Page   func() Page
 }
 
 // Serve listens on address until stop is called.
@@ -40,6 +41,7 @@ func Serve(ctx context.Context, address string, pages Pages, log *slog.Logger) (
 			return Flag(ready)
 		}))
 	routes := http.NewServeMux()
+	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { servePage(w, pages.Page()) })
 	routes.Handle("GET /metrics", promhttp.HandlerFor(pages.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -61,24 +63,42 @@ func Serve(ctx context.Context, address string, pages Pages, log *slog.Logger) (
 	})
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn)}
 	go func() { _ = server.Serve(listener) }() // until it is closed
-	log.Info("serving /metrics, /healthz, /readyz and /status", "http", listener.Addr().String())
+	log.Info("serving a status page, /metrics, /healthz, /readyz and /status", "http", listener.Addr().String())
 	return func() { _ = server.Close() }, nil
 }
 
 // An Upload is one in flight, as /status shows it.
 type Upload struct {
-	Key     string    `json:"key"`
-	Step    string    `json:"step"`
-	Attempt int       `json:"attempt"`
-	Sent    int64     `json:"sent"`
-	Started time.Time `json:"started"`
+	Key          string    `json:"key"`
+	Step         string    `json:"step"`
+	Attempt      int       `json:"attempt"`
+	Sent         int64     `json:"sent"`
+	Started      time.Time `json:"started"`
+	LastProgress time.Time `json:"lastProgress"`
+	Error        string    `json:"error,omitempty"` // the last that any of its requests met
+	Parts        []Part    `json:"parts"`
+}
+
+// A Part is one of an Upload's that is in flight.
+type Part struct {
+	Number  int   `json:"number"`
+	Attempt int   `json:"attempt"`
+	Size    int64 `json:"size"`
+	Sent    int64 `json:"sent"`
 }
 
 // Uploads returns those that an engine has in flight.
 func Uploads(engine *upload.Engine) []Upload {
 	uploads := []Upload{}
 	for _, u := range engine.InFlight() {
-		uploads = append(uploads, Upload{u.Key, u.Phase, u.Attempt, u.Sent, u.Started})
+		shown := Upload{u.Key, u.Phase, u.Attempt, u.Sent, u.Started, u.LastProgress, "", []Part{}}
+		if u.LastError != nil {
+			shown.Error = u.LastError.Error()
+		}
+		for _, part := range u.Parts {
+			shown.Parts = append(shown.Parts, Part(part))
+		}
+		uploads = append(uploads, shown)
 	}
 	return uploads
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +19,8 @@ import (
 // troubleMemory is how long a failed request counts when no other has followed it.
 const troubleMemory = time.Minute
 
+const keptFailures = 10
+
 // A Store keeps count of a bucket's requests, and remembers whether they are failing.
 type Store struct {
 	requests        *prometheus.HistogramVec
@@ -26,6 +29,7 @@ type Store struct {
 	mu sync.Mutex
 	// A store may refuse writes and still serve reads.
 	writes, reads trouble
+	recent        []Failure
 }
 
 type trouble struct {
@@ -70,6 +74,11 @@ func (s *Store) Observe(ctx context.Context, o store.Outcome) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if o.Err != nil && class != store.NotFound && class != store.OutOfRange {
+		failure := Failure{time.Now(), "a request to the store: " + string(o.Op), cmp.Or(context.Cause(ctx), o.Err).Error()}
+		s.recent = slices.DeleteFunc(s.recent, func(f Failure) bool { return f.What == failure.What && f.Cause == failure.Cause })
+		s.recent = append([]Failure{failure}, s.recent[:min(len(s.recent), keptFailures-1)]...)
+	}
 	var t *trouble
 	switch o.Op {
 	case store.OpPut, store.OpPart, store.OpCreate, store.OpComplete:
@@ -101,4 +110,11 @@ func (s *Store) Trouble() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return cmp.Or(s.writes.current(), s.reads.current())
+}
+
+// Failures returns the last few requests that failed in different ways, the newest first.
+func (s *Store) Failures() []Failure {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.recent)
 }

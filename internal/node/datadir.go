@@ -51,4 +51,6 @@ func (d *dataDir) wal() string     { return filepath.Join(d.path, "wal") }
 func (d *dataDir) journal() string { return filepath.Join(d.path, "journal") }
 func (d *dataDir) scratch() string { return filepath.Join(d.path, "scratch") }
 
+func (d *dataDir) attachedCatalog() string { return filepath.Join(d.path, "attached.sqlite") }
+
 func (d *dataDir) close() { _ = d.lock.Unlock() } // it ends with the process anyway

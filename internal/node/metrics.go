@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -23,7 +22,26 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge := func(name, help string, value float64) { emit(prometheus.GaugeValue, name, help, value, nil) }
 	s := c.status()
-	if s.WAL == nil {
+	if s.Cluster == "" {
+		return
+	}
+	lags, err := c.lags()
+	if err != nil {
+		c.log.Warn("cannot read consumer lag for the metrics", "cause", err)
+	}
+	byTopic := map[[2]string]int64{}
+	for _, l := range lags {
+		if !utf8.ValidString(l.Group) {
+			l.Group = strconv.Quote(l.Group)
+		}
+		byTopic[[2]string{l.Group, l.Topic}] += l.offsets
+	}
+	for key, offsets := range byTopic {
+		emit(prometheus.GaugeValue, "yarder_consumer_group_lag", "Offsets of a topic past those that a group has committed.", float64(offsets),
+			prometheus.Labels{"group": key[0], "topic": key[1]})
+	}
+	if s.Attached != nil {
+		gauge("yarder_attached_listing_timestamp_seconds", "When the attached bucket was last listed to its end.", float64(s.Attached.Listed.Unix()))
 		return
 	}
 	gauge("yarder_wal_backlog_bytes", "Bytes on the disk WAL that are not in the bucket yet.", float64(s.WAL.Bytes))
@@ -33,18 +51,5 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		labels := prometheus.Labels{"task": name}
 		emit(prometheus.CounterValue, "yarder_janitor_failures_total", "Runs of a background job that failed.", float64(job.Failures), labels)
 		emit(prometheus.GaugeValue, "yarder_janitor_last_success_timestamp_seconds", "When a background job last ran to its end.", float64(job.LastSuccess.Unix()), labels)
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	lags, err := c.catalog.Lags(ctx)
-	if err != nil {
-		c.log.Warn("cannot read consumer lag for the metrics", "cause", err)
-	}
-	for _, lag := range lags {
-		if !utf8.ValidString(lag.Group) {
-			lag.Group = strconv.Quote(lag.Group)
-		}
-		emit(prometheus.GaugeValue, "yarder_consumer_group_lag", "Offsets of a topic past those that a group has committed.", float64(lag.Offsets),
-			prometheus.Labels{"group": lag.Group, "topic": lag.Topic})
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/yarder-project/yarder/internal/attach"
 	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/group"
@@ -37,6 +38,7 @@ type Config struct {
 	HTTPOptional bool
 	Data         string
 	Store        location.Location
+	Attach       *Attachment // nil unless the store is a tiered bucket to serve
 
 	BucketWAL                 bool
 	WALFileBytes, WALMaxBytes int64
@@ -67,7 +69,10 @@ type node struct {
 	engine   *upload.Engine
 	marker   *marker
 	wal      wal.Log
+	segments *segment.Reader
 	stream   *stream.Stream
+	attached *attach.Logs // in place of the engine, the marker, the WAL, the stream and the janitor
+	cluster  string
 	janitor  *janitor.Janitor
 	broker   *broker.Broker
 	self     broker.Node
@@ -117,34 +122,51 @@ func (n *node) start(ctx, work context.Context) (err error) {
 	if err := n.serveHTTP(ctx); err != nil {
 		return err
 	}
-	if err := n.openStorage(ctx); err != nil {
+	var logs broker.Logs
+	if n.Attach != nil {
+		err = n.openAttached(ctx)
+		logs = n.attached
+	} else if err = n.openStorage(ctx); err == nil {
+		logs = n.startStream(work)
+	}
+	if err != nil {
 		return err
 	}
+	groups := group.New(work, group.Options{Catalog: n.catalog, InitialDelay: n.GroupInitialDelay, Log: n.log})
+	n.broker, err = broker.Start(work, listener, broker.Options{
+		Settings: n.Broker, Self: n.self, ClusterID: n.cluster, Catalog: n.catalog, Logs: logs, Stream: n.stream, Groups: groups,
+		Log: n.log, Metrics: n.registry, Damaged: n.damage.report,
+	})
+	if err != nil {
+		return err
+	}
+	expire := func(ctx context.Context) error { return groups.Expire(ctx, n.OffsetRetention) }
+	if n.Attach != nil {
+		n.inBackground(work, func(ctx context.Context) {
+			n.attached.Follow(ctx, func(ctx context.Context) error { return errors.Join(n.broker.ReloadTopics(ctx), expire(ctx)) })
+		})
+	} else {
+		n.janitor.Every("offsets", min(10*time.Minute, n.OffsetRetention), expire)
+	}
+	n.serving.Store(true)
+	n.log.Info("ready", "listen", listener.Addr().String(), "advertise", n.advertised(), "store", n.bucket.Name(), "wal", n.walKind(),
+		"data", n.dir.path, "cluster", n.cluster, "version", version.String())
+	return nil
+}
+
+func (n *node) startStream(work context.Context) *stream.Stream {
 	reads := store.Hedged(n.bucket)
 	files := wal.NewReader(n.dir.wal(), reads, readPolicy, n.CacheBytes/4, n.log)
-	segments := segment.NewReader(reads, segment.ReaderOptions{LogCache: n.CacheBytes / 2, Retry: readPolicy})
-	n.onClose(segments.Close)
-	n.stream = stream.New(work, stream.Options{Catalog: n.catalog, WAL: n.wal, Files: files, Segments: segments, TailBytes: n.CacheBytes / 4, Log: n.log})
+	n.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: n.CacheBytes / 2, Retry: readPolicy})
+	n.onClose(n.segments.Close)
+	n.stream = stream.New(work, stream.Options{Catalog: n.catalog, WAL: n.wal, Files: files, Segments: n.segments, TailBytes: n.CacheBytes / 4, Log: n.log})
 	n.onClose(n.stream.Close)
 	n.janitor = janitor.Start(work, janitor.Options{
 		Policy: n.Janitor, Catalog: n.catalog, Engine: n.engine, WAL: n.wal, Files: files, Scratch: n.dir.scratch(),
 		Defaults: n.Broker.Defaults, Log: n.log, Owns: n.marker.check, Damaged: n.damage.report,
 	})
 	n.onClose(n.janitor.Close)
-	groups := group.New(work, group.Options{Catalog: n.catalog, InitialDelay: n.GroupInitialDelay, Log: n.log})
-	n.janitor.Every("offsets", min(10*time.Minute, n.OffsetRetention), func(ctx context.Context) error { return groups.Expire(ctx, n.OffsetRetention) })
-
-	n.broker, err = broker.Start(work, listener, broker.Options{
-		Settings: n.Broker, Self: n.self, ClusterID: n.marker.Cluster, Catalog: n.catalog, Stream: n.stream, Groups: groups,
-		Log: n.log, Metrics: n.registry, Damaged: n.damage.report,
-	})
-	if err != nil {
-		return err
-	}
-	n.serving.Store(true)
-	n.log.Info("ready", "listen", listener.Addr().String(), "advertise", n.advertised(), "store", n.bucket.Name(), "wal", n.walKind(),
-		"data", n.dir.path, "cluster", n.marker.Cluster, "version", version.String())
-	return nil
+	return n.stream
 }
 
 func (n *node) listen(ctx context.Context) (net.Listener, error) {
@@ -167,7 +189,12 @@ func (n *node) advertised() string {
 	return net.JoinHostPort(n.self.Host, strconv.Itoa(int(n.self.Port)))
 }
 
-func (n *node) walKind() string { return map[bool]string{false: "disk", true: "bucket"}[n.BucketWAL] }
+func (n *node) walKind() string {
+	if n.Attach != nil {
+		return "none"
+	}
+	return map[bool]string{false: "disk", true: "bucket"}[n.BucketWAL]
+}
 
 func (n *node) openStorage(ctx context.Context) (err error) {
 	if n.catalog, err = catalog.OpenSQLite(ctx, n.dir.catalog()); err != nil {
@@ -188,7 +215,7 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 	}
 	n.onClose(bucket.Close)
 	n.bucket = store.Observed(bucket, n.health.Observe)
-	n.marker = &marker{Identity: identity, bucket: n.bucket, log: n.log}
+	n.marker, n.cluster = &marker{Identity: identity, bucket: n.bucket, log: n.log}, identity.Cluster
 	if err := n.marker.claim(ctx, n.catalog); err != nil {
 		return err
 	}
@@ -221,7 +248,10 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 
 // drain answers what has been asked, and gets everything into the bucket if the store allows.
 func (n *node) drain(ctx context.Context) {
-	n.broker.Close(ctx)
+	if n.broker.Close(ctx); n.Attach != nil {
+		n.log.Info("stopped")
+		return
+	}
 	n.stream.Close()
 	n.janitor.Close()
 	if err := errors.Join(n.wal.Drain(ctx), n.janitor.Snapshot(ctx)); err != nil {

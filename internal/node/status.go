@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/yarder-project/yarder/internal/attach"
 	"github.com/yarder-project/yarder/internal/janitor"
 	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/version"
@@ -16,7 +18,7 @@ func (n *node) serveHTTP(ctx context.Context) error {
 		return nil
 	}
 	n.registry.MustRegister(collector{n})
-	stop, err := monitor.Serve(ctx, n.HTTP, monitor.Pages{Registry: n.registry, Ready: n.ready, Status: func() any { return n.status() }}, n.log)
+	stop, err := monitor.Serve(ctx, n.HTTP, monitor.Pages{Registry: n.registry, Ready: n.ready, Status: func() any { return n.status() }, Page: n.page}, n.log)
 	switch {
 	case err == nil:
 		n.onClose(stop)
@@ -35,7 +37,9 @@ func (n *node) unready() error {
 	case n.stopping.Load():
 		return errors.New("draining")
 	case !n.serving.Load():
-		return errors.New("starting")
+		return errors.New(map[bool]string{false: "starting", true: "listing the bucket"}[n.Attach != nil])
+	case n.Attach != nil:
+		return nil
 	}
 	return n.wal.Status().Refusing
 }
@@ -50,6 +54,9 @@ func (n *node) ready() (ready bool, lines []string) {
 	}
 	if s.StoreError != "" && s.WAL != nil && s.WAL.Bytes > 0 {
 		lines = append(lines, fmt.Sprintf("%d bytes wait in the WAL, whose cap is %d", s.WAL.Bytes, s.WAL.MaxBytes))
+	}
+	if s.Attached != nil {
+		lines = append(lines, slices.DeleteFunc(append([]string{s.Attached.Error}, s.Attached.Problems...), func(line string) bool { return line == "" })...)
 	}
 	for _, finding := range s.Damage {
 		lines = append(lines, "damage: "+finding)
@@ -73,6 +80,8 @@ type status struct {
 	WAL         *walStatus                   `json:"wal,omitempty"`
 	Uploads     []monitor.Upload             `json:"uploads"`
 	Jobs        map[string]janitor.JobStatus `json:"jobs,omitempty"`
+	Caches      []monitor.Cache              `json:"caches,omitempty"`
+	Attached    *attach.Status               `json:"attached,omitempty"`
 }
 
 type walStatus struct {
@@ -96,8 +105,13 @@ func (n *node) status() status {
 	if !n.serving.Load() {
 		return s
 	}
+	s.Cluster, s.Advertised, s.Store, s.Connections = n.cluster, n.advertised(), n.bucket.Name(), n.broker.Connections()
+	if s.Caches = []monitor.Cache{monitor.NewCache("segments", n.segments.Cached)}; n.Attach != nil {
+		s.Attached = new(n.attached.Status())
+		return s
+	}
 	waiting := n.wal.Status()
-	s.Cluster, s.Advertised, s.Store, s.Connections, s.Jobs = n.marker.Cluster, n.advertised(), n.bucket.Name(), n.broker.Connections(), n.janitor.Status()
+	s.Jobs, s.Caches = n.janitor.Status(), append(s.Caches, monitor.NewCache("newest batches", n.stream.Cached))
 	s.WAL = &walStatus{n.walKind(), waiting.Files, waiting.Bytes, n.WALMaxBytes, waiting.Oldest}
 	s.Uploads = monitor.Uploads(n.engine)
 	return s

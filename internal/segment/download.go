@@ -121,8 +121,8 @@ func (d *download) manifest(log *slog.Logger, name Name) (l *layout, err error) 
 			return err
 		}
 		defer object.Close()
-		if object.Length > maxManifestSize {
-			return fmt.Errorf("it has %d bytes, over the limit of %d", object.Length, maxManifestSize)
+		if object.Length > MaxManifestSize {
+			return fmt.Errorf("it has %d bytes, over the limit of %d", object.Length, MaxManifestSize)
 		}
 		release, err := d.reserve(ctx, 4*object.Length)
 		if err != nil {

@@ -87,7 +87,7 @@ func (r KeyRing) unwrap(text string) ([]byte, error) {
 	}
 	pair, ok := r.Pairs[id]
 	if !ok {
-		return nil, fmt.Errorf("it is encrypted under the key pair %.100q (add that pair to encryption.key.pairs)", id)
+		return nil, fmt.Errorf("it is encrypted under the key pair %.100q (add that pair to the key ring)", id)
 	}
 	key, err := rsa.DecryptOAEP(sha3.New512(), nil, pair, wrapped, nil)
 	if err != nil {

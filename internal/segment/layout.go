@@ -3,7 +3,6 @@ package segment
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -42,20 +41,9 @@ type layout struct {
 }
 
 func parseLayout(name Name, data []byte, keys KeyRing) (*layout, error) {
-	var m manifest
-	if err := json.Unmarshal(data, &m); err != nil {
-		return nil, damaged("it is not a manifest: %.200s", err)
-	}
-	if m.Version != manifestVersion {
-		return nil, fmt.Errorf("it has version %.20q, and this release reads version %q", m.Version, manifestVersion)
-	}
-	sums := m.Metadata.Checksums
-	switch {
-	case sums == nil:
-	case sums.Version != checksumsVersion:
-		return nil, fmt.Errorf("its checksums have version %d, and this release reads version %d", sums.Version, checksumsVersion)
-	case sums.Manifest != m.sum():
-		return nil, damaged("its fields do not match their checksum")
+	m, err := parseManifest(data)
+	if err != nil {
+		return nil, err
 	}
 	l := &layout{name: name, size: m.Chunks.FileSize, chunkSize: m.Chunks.ChunkSize, compressed: m.Compression}
 	l.startOffset, l.endOffset = m.Metadata.StartOffset, m.Metadata.EndOffset
@@ -70,9 +58,9 @@ func parseLayout(name Name, data []byte, keys KeyRing) (*layout, error) {
 			return nil, err
 		}
 	}
-	err := l.setChunks(m.Chunks)
+	err = l.setChunks(m.Chunks)
 	if err == nil {
-		err = errors.Join(l.setIndexes(m.Indexes), l.setChecksums(sums))
+		err = errors.Join(l.setIndexes(m.Indexes), l.setChecksums(m.Metadata.Checksums))
 	}
 	if err != nil {
 		return nil, damaged("%w", err)

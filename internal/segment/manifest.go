@@ -2,6 +2,8 @@ package segment
 
 import (
 	"encoding/binary"
+	"encoding/json"
+	"fmt"
 	"hash/crc32"
 	"maps"
 	"slices"
@@ -25,6 +27,24 @@ type manifest struct {
 	Compression bool             `json:"compression"`
 	Encryption  *encryption      `json:"encryption,omitempty"`
 	Metadata    metadata         `json:"remoteLogSegmentMetadata"`
+}
+
+func parseManifest(data []byte) (*manifest, error) {
+	var m manifest
+	if err := json.Unmarshal(data, &m); err != nil {
+		return nil, damaged("it is not a manifest: %.200s", err)
+	}
+	if m.Version != manifestVersion {
+		return nil, fmt.Errorf("it has version %.20q, and this release reads version %q", m.Version, manifestVersion)
+	}
+	switch sums := m.Metadata.Checksums; {
+	case sums == nil:
+	case sums.Version != checksumsVersion:
+		return nil, fmt.Errorf("its checksums have version %d, and this release reads version %d", sums.Version, checksumsVersion)
+	case sums.Manifest != m.sum():
+		return nil, damaged("its fields do not match their checksum")
+	}
+	return &m, nil
 }
 
 type chunkIndex struct {

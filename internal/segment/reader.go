@@ -89,6 +89,9 @@ func (r *Reader) Close() {
 // Its blocks are keyed by its manifest, so they can no longer be reached.
 func (r *Reader) Forget(name Name) { r.layouts.Forget(name) }
 
+// Cached returns the bytes of logs in memory, and how many there is room for.
+func (r *Reader) Cached() (used, room int64) { return r.blocks.Size(), r.opts.LogCache }
+
 // Index returns one of a segment's indexes, which the caller must not change.
 // A missing object fails with the class store.NotFound.
 func (r *Reader) Index(ctx context.Context, log *slog.Logger, name Name, index Index) ([]byte, error) {

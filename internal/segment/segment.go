@@ -84,9 +84,10 @@ const (
 	MaxIndexSize = 256 << 20
 	// MaxLogSize is Kafka's own limit.
 	MaxLogSize = 1<<31 - 1
+	// MaxManifestSize bounds a manifest.
+	MaxManifestSize = 16 << 20
 
 	maxCompressedChunks = 1 << 21
-	maxManifestSize     = 16 << 20
 )
 
 // DefaultChunkSize is the chunk size unless one is set.

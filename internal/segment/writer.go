@@ -253,8 +253,8 @@ func (s *writing) manifestSource() (upload.Source, error) {
 	m.Metadata.Checksums = sums
 	sums.Manifest = m.sum()
 	data, err := json.Marshal(m)
-	if err == nil && len(data) > maxManifestSize {
-		err = fmt.Errorf("the manifest has %d bytes, over the limit of %d (raise chunk.size)", len(data), maxManifestSize)
+	if err == nil && len(data) > MaxManifestSize {
+		err = fmt.Errorf("the manifest has %d bytes, over the limit of %d (raise chunk.size)", len(data), MaxManifestSize)
 	}
 	return upload.Bytes(data), err
 }

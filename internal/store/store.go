@@ -10,6 +10,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"time"
 )
 
 // A Bucket is a flat set of objects. An object appears whole or not at all, and
@@ -57,17 +58,19 @@ const ToEnd = -1
 
 // Info describes an object.
 type Info struct {
-	Key   string
-	Size  int64
-	Token string // from CreateUpload; only Head sets it
+	Key      string
+	Size     int64
+	Token    string    // from CreateUpload; only Head sets it
+	Modified time.Time // by the store's clock; zero if it does not say
 }
 
 // An Object is an open range of an object. Its reader yields exactly Length
 // bytes or fails: it never ends early.
 type Object struct {
 	io.ReadCloser
-	Length int64 // of the range
-	Size   int64 // of the whole object
+	Length  int64  // of the range
+	Size    int64  // of the whole object
+	Version string // for Body.Replaces; "" if the store has none
 }
 
 // Upload names a multipart upload.
@@ -78,6 +81,7 @@ type Upload struct {
 	Checksum string
 	// InOrder says that each part must be acknowledged before the next is sent.
 	InOrder bool
+	Started time.Time // only in a listing, and only if the store says
 }
 
 // Part is the store's receipt for one part.
@@ -96,6 +100,8 @@ type Body struct {
 	// File, if it is set, holds the same bytes from Position on.
 	File     *os.File
 	Position int64
+	// Replaces asks a Put to fail unless the object exists in this Version. Not every store heeds it.
+	Replaces string
 }
 
 // BytesBody returns a Body that holds data.

@@ -30,6 +30,7 @@ type Read struct {
 	State catalog.Partition
 	Size  int64 // about what it will hold in memory; after Load, the bytes of Data
 	More  bool  // it stops short of what there is
+	Cold  bool  // loading it has to wait for a disk or the store
 
 	// Set by Load. The caller must not change the bytes.
 	Data   [][]byte
@@ -46,12 +47,9 @@ func (r *Read) end() int64 {
 	return r.State.End
 }
 
-// Cold reports whether loading r has to wait for a disk or the store.
-func (r *Read) Cold() bool { return len(r.extents) > 0 }
-
 // Skip drops what has been planned or loaded.
 func (r *Read) Skip() {
-	r.Size, r.More, r.Data, r.Aborts, r.extents, r.next = 0, true, nil, nil, nil, r.Offset
+	r.Size, r.More, r.Cold, r.Data, r.Aborts, r.extents, r.next = 0, true, false, nil, nil, nil, r.Offset
 }
 
 // Plan finds where r's batches are.
@@ -82,6 +80,7 @@ func (s *Stream) Plan(ctx context.Context, r *Read) (err error) {
 	if r.extents, err = s.Catalog.Extents(ctx, r.Partition, r.Offset, r.end(), r.MaxBytes); err != nil {
 		return err
 	}
+	r.Cold = len(r.extents) > 0
 	for _, e := range r.extents {
 		if r.Size, r.More = r.Size+e.Size, e.End < r.end(); e.Kind == catalog.Segment && e.Size > r.MaxBytes {
 			r.Size, r.More = max(r.MaxBytes, 1), true
@@ -101,9 +100,9 @@ func (s *Stream) cached(id topic.Partition, offset, end, room int64) (batches []
 
 // Load reads what Plan found. What lies before a fault is returned, and the fault is left for the next Read.
 func (s *Stream) Load(ctx context.Context, r *Read) (err error) {
-	if r.Cold() && r.extents[0].Kind == catalog.Segment {
+	if r.Cold && r.extents[0].Kind == catalog.Segment {
 		err = s.loadSegment(ctx, r)
-	} else if r.Cold() {
+	} else if r.Cold {
 		err = s.loadExtents(ctx, r)
 	}
 	if r.Size > 0 {

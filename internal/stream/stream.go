@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/segment"
 	"github.com/yarder-project/yarder/internal/topic"
@@ -49,7 +50,7 @@ type view struct {
 	state   catalog.Partition
 	current bool // state has been loaded, and no commit since is in doubt
 	tail    tail
-	waiters map[*Waiter]struct{}
+	waiters map[chan struct{}]struct{}
 }
 
 func (s *Stream) view(id topic.Partition) *view {
@@ -80,7 +81,7 @@ func (s *Stream) publish(partitions []catalog.Partition) {
 func (v *view) wake() {
 	for w := range v.waiters {
 		select {
-		case w.woken <- struct{}{}:
+		case w <- struct{}{}:
 		default:
 		}
 	}
@@ -128,36 +129,33 @@ func (s *Stream) refresh(ctx context.Context, id topic.Partition) (catalog.Parti
 	return p, err
 }
 
-// A Waiter hears of changes to some partitions.
-type Waiter struct {
-	stream *Stream
-	views  []*view
-	woken  chan struct{}
-}
+// History returns a partition's leader epochs.
+func (s *Stream) History(topic.Partition) batch.History { return batch.OneEpoch }
 
-// Watch returns a Waiter. The caller must call Stop.
-func (s *Stream) Watch(ids []topic.Partition) *Waiter {
-	w := &Waiter{stream: s, views: make([]*view, len(ids)), woken: make(chan struct{}, 1)}
+// Watch returns a channel that has a value once one of the partitions has changed since the last was taken.
+func (s *Stream) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func()) {
+	w, views := make(chan struct{}, 1), make([]*view, len(ids))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, id := range ids {
 		v := s.view(id)
 		if v.waiters == nil {
-			v.waiters = map[*Waiter]struct{}{}
+			v.waiters = map[chan struct{}]struct{}{}
 		}
-		w.views[i], v.waiters[w] = v, struct{}{}
+		views[i], v.waiters[w] = v, struct{}{}
 	}
-	return w
+	return w, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, v := range views {
+			delete(v.waiters, w)
+		}
+	}
 }
 
-// Woken has a value once something has changed since the last was taken.
-func (w *Waiter) Woken() <-chan struct{} { return w.woken }
-
-// Stop ends the watch.
-func (w *Waiter) Stop() {
-	w.stream.mu.Lock()
-	defer w.stream.mu.Unlock()
-	for _, v := range w.views {
-		delete(v.waiters, w)
-	}
+// Cached returns the bytes of partitions' newest batches in memory, and how many there is room for.
+func (s *Stream) Cached() (used, room int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tails.size, s.TailBytes
 }

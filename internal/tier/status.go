@@ -86,12 +86,16 @@ type status struct {
 	Uploads    []monitor.Upload `json:"uploads"`
 	Partitions []stall.Status   `json:"partitions"`
 	Verdicts   []record         `json:"verdicts"` // the newest first
+	Caches     []monitor.Cache  `json:"caches"`
 }
 
 func (d *daemon) status() status {
 	s := status{Version: version.String(), Store: d.bucket.Name(), Uploads: monitor.Uploads(d.engine), Partitions: d.stalls.Statuses()}
 	for i := range s.Uploads {
-		s.Uploads[i].Key = d.lines.censor.clean(s.Uploads[i].Key)
+		s.Uploads[i].Key, s.Uploads[i].Error = d.lines.censor.clean(s.Uploads[i].Key), d.lines.censor.clean(s.Uploads[i].Error)
+	}
+	if s.Caches = []monitor.Cache{monitor.NewCache("logs in memory", d.reader.Cached)}; d.settings.Reader.Disk != nil {
+		s.Caches = append(s.Caches, monitor.NewCache("logs on disk", d.settings.Reader.Disk.Cached))
 	}
 	if err := d.ledger.store.Trouble(); err != nil {
 		s.StoreError = d.lines.censor.clean(err.Error())
@@ -109,7 +113,7 @@ func (d *daemon) serveHTTP(ctx context.Context, replacement bool) (err error) {
 		return nil
 	}
 	d.stopHTTP, err = monitor.Serve(ctx, d.settings.HTTP, monitor.Pages{
-		Registry: d.ledger.registry, Status: func() any { return d.status() },
+		Registry: d.ledger.registry, Status: func() any { return d.status() }, Page: d.page,
 		Ready: func() (bool, []string) {
 			return true, slices.DeleteFunc([]string{d.status().StoreError}, func(s string) bool { return s == "" })
 		},

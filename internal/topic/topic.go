@@ -27,6 +27,13 @@ func NewID() (id ID) {
 
 func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
 
+// ParseID reverses ID.String.
+func ParseID(text string) (id ID, ok bool) {
+	data, err := base64.RawURLEncoding.DecodeString(text)
+	copy(id[:], data)
+	return id, err == nil && id.String() == text && id != ID{}
+}
+
 // A Topic is never changed once it is shared.
 type Topic struct {
 	ID   ID

@@ -80,7 +80,7 @@ func (a *attempt) send(ctx context.Context, what string, number int, p *piece, b
 			return err
 		},
 		After: func(_ context.Context, err error) error {
-			if store.Unsettled(err) {
+			if a.flight.met(what, err); store.Unsettled(err) {
 				a.mu.Lock()
 				a.chore.until = a.settled()
 				a.mu.Unlock()
@@ -132,7 +132,7 @@ func (a *attempt) create(ctx context.Context) error {
 			return err
 		},
 		After: func(_ context.Context, err error) error {
-			if store.Unsettled(err) {
+			if a.flight.met("create", err); store.Unsettled(err) {
 				strays, a.chore.until = true, a.settled()
 			}
 			return err

@@ -35,7 +35,7 @@ func (a *attempt) complete(ctx context.Context, size int64, tail []byte) error {
 			return a.bucket.CompleteUpload(ctx, a.upload, a.parts)
 		},
 		After: func(ctx context.Context, err error) error {
-			if store.Unsettled(err) {
+			if a.flight.met("complete", err); store.Unsettled(err) {
 				unsettled, a.chore.until = true, a.settled()
 			}
 			if looked = a.look(ctx, size, tail) == nil; looked {

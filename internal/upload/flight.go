@@ -2,6 +2,7 @@ package upload
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -18,6 +19,7 @@ type Status struct {
 	Parts        []PartStatus
 	Started      time.Time
 	LastProgress time.Time
+	LastError    error // of any request so far
 }
 
 // PartStatus describes a part in flight. A single PUT is part 1.
@@ -89,6 +91,10 @@ func (f *flight) restart() {
 }
 
 func (f *flight) enter(phase string) { f.locked(func() { f.status.Phase = phase }) }
+
+func (f *flight) met(what string, err error) {
+	f.locked(func() { f.status.LastError = fmt.Errorf("%s: %w", what, err) })
+}
 
 func (f *flight) setUpload(id string) { f.locked(func() { f.status.UploadID = id }) }
 

@@ -16,32 +16,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/yarder-project/yarder/test/rig"
-	"github.com/yarder-project/yarder/test/servers"
 	"github.com/yarder-project/yarder/test/workload"
 )
 
-// kafkaTool runs one of Kafka's own tools, and returns what it printed.
-func kafkaTool(t *testing.T, stdin, line string) string {
-	t.Helper()
-	libs, err := servers.KafkaJars(t.Context(), servers.KafkaVersion)
-	require.NoError(t, err)
-	args := strings.Fields(line)
-	if !strings.HasPrefix(args[0], "kafka.") {
-		args[0] = "org.apache.kafka.tools." + args[0]
-	}
-	cmd := exec.Command("java", slices.Concat(servers.QuickJVM, []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", filepath.Join(libs, "*")}, args)...)
-	cmd.Stdin = strings.NewReader(stdin)
-	stdout, stderr := output(t, 0, cmd)
-	assert.NotRegexp(t, "ERROR|Exception|Mismatch|Non-consecutive|out of order", stdout+stderr, line)
-	return stdout
-}
-
 func TestKafkasOwnToolsWork(t *testing.T) {
 	t.Parallel()
-	y := serve(t, eager...)
+	y := rig.Serve(t, eager...)
 	run := func(stdin, line string) string {
 		tool, rest, _ := strings.Cut(line, " ")
-		return kafkaTool(t, stdin, tool+" --bootstrap-server "+y.Address+" "+rest)
+		return rig.KafkaTool(t, stdin, tool+" --bootstrap-server "+y.Address+" "+rest)
 	}
 	run("", "TopicCommand --create --topic a --partitions 1 --replication-factor 3 --config cleanup.policy=compact,delete")
 	run("one\ntwo\nthree\n", "ConsoleProducer --topic a --compression-codec snappy")
@@ -73,25 +56,25 @@ func TestKafkasOwnToolsWork(t *testing.T) {
 
 func TestTheJavaClientCopiesExactlyOnceThroughAborts(t *testing.T) {
 	t.Parallel()
-	y := serve(t, eager...)
+	y := rig.Serve(t, eager...)
 	l := newLedger(t, y, 10)
 	l.write(3000)
-	kafkaTool(t, "", "TransactionalMessageCopier --broker-list "+y.Address+" --input-topic ledger --input-partition 0 --output-topic copy "+
+	rig.KafkaTool(t, "", "TransactionalMessageCopier --broker-list "+y.Address+" --input-topic ledger --input-partition 0 --output-topic copy "+
 		"--consumer-group copier --transactional-id copier --transaction-size 40 --max-messages 1000 --enable-random-aborts --use-group-metadata")
 	var want strings.Builder
 	for n := range int64(1000) {
 		fmt.Fprintf(&want, "%s\n", l.value(n*ledgerPartitions))
 	}
-	assert.Equal(t, want.String(), kafkaTool(t, "", "consumer.ConsoleConsumer --bootstrap-server "+y.Address+" --topic copy --from-beginning --isolation-level read_committed --max-messages 1000"))
+	assert.Equal(t, want.String(), rig.KafkaTool(t, "", "consumer.ConsoleConsumer --bootstrap-server "+y.Address+" --topic copy --from-beginning --isolation-level read_committed --max-messages 1000"))
 }
 
 func TestKcatWorks(t *testing.T) {
 	t.Parallel()
-	y := serve(t, eager...)
+	y := rig.Serve(t, eager...)
 	kcat := func(stdin, line string) string {
 		cmd := exec.Command("kcat", strings.Fields("-b "+y.Address+" "+line)...)
 		cmd.Stdin = strings.NewReader(stdin)
-		stdout, _ := output(t, 0, cmd)
+		stdout, _ := rig.Output(t, 0, cmd)
 		return stdout
 	}
 	var want string
@@ -111,7 +94,7 @@ func TestKcatWorks(t *testing.T) {
 
 	used := map[uint8]bool{}
 	for consumer := connect(t, y, kgo.ConsumeTopics("a")); len(used) < len(codecs); {
-		fetches := consumer.PollFetches(patient(t))
+		fetches := consumer.PollFetches(rig.Patient(t))
 		require.NoError(t, fetches.Err(), "librdkafka used only the codecs %v", used)
 		fetches.EachRecord(func(r *kgo.Record) { used[r.Attrs.CompressionType()] = true })
 	}
@@ -119,13 +102,13 @@ func TestKcatWorks(t *testing.T) {
 
 func TestKafkasDumpLogSegmentsAcceptsTheJanitorsSegments(t *testing.T) {
 	t.Parallel()
-	y := serve(t, "--wal-file-age=2s", "--roll-age=1s")
+	y := rig.Serve(t, "--wal-file-age=2s", "--roll-age=1s")
 	producer := connect(t, y, kgo.TransactionalID("x"), kgo.DefaultProduceTopic("a"), kgo.ProducerBatchCompression(kgo.GzipCompression()))
 	const transactions = 30
 	for i := range transactions {
 		require.NoError(t, producer.BeginTransaction())
-		require.NoError(t, producer.ProduceSync(patient(t), kgo.SliceRecord(workload.Value(uint64(i), 8000))).FirstErr())
-		require.NoError(t, producer.EndTransaction(patient(t), i%3 > 0))
+		require.NoError(t, producer.ProduceSync(rig.Patient(t), kgo.SliceRecord(workload.Value(uint64(i), 8000))).FirstErr())
+		require.NoError(t, producer.EndTransaction(rig.Patient(t), i%3 > 0))
 	}
 	var manifests []string
 	rig.Eventually(t, func(c *assert.CollectT) {
@@ -150,7 +133,7 @@ func TestKafkasDumpLogSegmentsAcceptsTheJanitorsSegments(t *testing.T) {
 		require.NoError(t, os.WriteFile(base+ending, read(".indexes")[span.Position:][:span.Size], 0o600))
 		files += "," + base + ending
 	}
-	dump := kafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --files "+files)
+	dump := rig.KafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --files "+files)
 	assert.NotContains(t, dump, "isvalid: false")
 	for _, pattern := range []string{`endTxnMarker: ABORT`, `endTxnMarker: COMMIT`, `(?m)^offset: \d+ position: \d+`, `(?m)^timestamp: \d+ offset: \d+`, `firstOffset: 0 lastOffset: 1 lastStableOffset: 2`} {
 		assert.Regexp(t, pattern, dump)
@@ -160,22 +143,22 @@ func TestKafkasDumpLogSegmentsAcceptsTheJanitorsSegments(t *testing.T) {
 func TestFranzGoCopiesExactlyOnceInAGroupOnBothWALs(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"disk", "bucket"} {
-		y := serve(t, append([]string{"--wal", kind, "--default-partitions=3"}, eager...)...)
+		y := rig.Serve(t, append([]string{"--wal", kind, "--default-partitions=3"}, eager...)...)
 		l := newLedger(t, y, 10)
 		l.write(600)
-		_, err := admin(t, y).CreateTopic(patient(t), -1, -1, nil, "copy")
+		_, err := admin(t, y).CreateTopic(rig.Patient(t), -1, -1, nil, "copy")
 		require.NoError(t, err)
 		session, err := kgo.NewGroupTransactSession(kgo.SeedBrokers(y.Address), kgo.TransactionalID("x"), kgo.ConsumerGroup("g"),
 			kgo.ConsumeTopics("ledger"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 		require.NoError(t, err)
 		for round, copied := 0, 0; copied < 600; round++ {
-			records := session.PollRecords(patient(t), 100).Records()
+			records := session.PollRecords(rig.Patient(t), 100).Records()
 			require.NoError(t, session.Begin())
 			for _, r := range records {
 				session.Produce(t.Context(), &kgo.Record{Topic: "copy", Partition: r.Partition, Value: r.Value}, nil)
 			}
-			require.NoError(t, session.Client().Flush(patient(t)))
-			committed, err := session.End(patient(t), round%4 != 1)
+			require.NoError(t, session.Client().Flush(rig.Patient(t)))
+			committed, err := session.End(rig.Patient(t), round%4 != 1)
 			if require.NoError(t, err); committed {
 				copied += len(records)
 			}
@@ -184,7 +167,7 @@ func TestFranzGoCopiesExactlyOnceInAGroupOnBothWALs(t *testing.T) {
 		var next [ledgerPartitions]int64
 		consumer := connect(t, y, kgo.ConsumeTopics("copy"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 		for next != [ledgerPartitions]int64{200, 200, 200} {
-			fetches := consumer.PollFetches(patient(t))
+			fetches := consumer.PollFetches(rig.Patient(t))
 			require.NoError(t, fetches.Err())
 			for r := range fetches.RecordsAll() {
 				require.Equal(t, l.value(next[r.Partition]*ledgerPartitions+int64(r.Partition)), r.Value, kind)

@@ -40,7 +40,7 @@ func TestForgottenUploadsAndTwoMinutesOf503LoseNothing(t *testing.T) {
 	store := rig.NewStore(t, rig.Seaweed)
 	var ofWAL, ofSegments atomic.Int64
 	store.Proxy.Add(forgetting("/wal/", 3, &ofWAL), forgetting("/ledger-", 3, &ofSegments))
-	y := serve(t, storeFlag(store), "--wal-file-bytes=10MiB", "--roll-bytes=30MiB", "--garbage-grace=1s")
+	y := rig.Serve(t, storeFlag(store), "--wal-file-bytes=10MiB", "--roll-bytes=30MiB", "--garbage-grace=1s")
 	l := newLedger(t, y, 10_000)
 	stop := l.keepWriting(20, 20*time.Millisecond)
 	rig.Eventually(t, func(c *assert.CollectT) {
@@ -69,7 +69,7 @@ func TestProducersAreToldToRetryWhenNothingMoreCanBeTaken(t *testing.T) {
 	for kind, reason := range map[string]string{"disk": "the WAL is full", "bucket": "403 AccessDenied"} {
 		store := rig.NewStore(t, rig.Seaweed)
 		off := store.Proxy.Add(faultproxy.Reset)
-		y := prepare(t, storeFlag(store), "--wal", kind, "--wal-max-bytes=1MiB")
+		y := rig.NewYarder(t, storeFlag(store), "--wal", kind, "--wal-max-bytes=1MiB")
 		require.NoError(t, y.Launch())
 		awaitPage(t, y, "/readyz", 503, `starting\nthe store has been failing`)
 		awaitPage(t, y, "/healthz", 200, "ok")
@@ -90,7 +90,7 @@ func TestProducersAreToldToRetryWhenNothingMoreCanBeTaken(t *testing.T) {
 
 func TestTwoHundredKillsLoseNothingAcknowledged(t *testing.T) {
 	t.Parallel()
-	y := serve(t, "--wal-file-bytes=64KiB", "--wal-file-age=50ms", "--roll-bytes=256KiB", "--roll-age=1s", "--snapshot-interval=100ms", "--garbage-grace=1s")
+	y := rig.Serve(t, "--wal-file-bytes=64KiB", "--wal-file-age=50ms", "--roll-bytes=256KiB", "--roll-age=1s", "--snapshot-interval=100ms", "--garbage-grace=1s")
 	l, random, flags := newLedger(t, y, 100), rand.New(rand.NewPCG(1, 1)), y.Flags
 	stop := l.keepWriting(10, 5*time.Millisecond)
 	for round := range 200 {
@@ -117,7 +117,7 @@ func TestTwoHundredKillsLoseNothingAcknowledged(t *testing.T) {
 func TestADiskThatTakesNoMoreLosesNothingAcknowledged(t *testing.T) {
 	t.Parallel()
 	// No file may grow past 1 MiB: writes of the WAL are cut short, and in time those of the catalog too.
-	y := prepare(t, storeFlag(rig.NewStore(t, rig.Seaweed)))
+	y := rig.NewYarder(t, storeFlag(rig.NewStore(t, rig.Seaweed)))
 	y.Wrapper = []string{"prlimit", "--fsize=1048576"}
 	require.NoError(t, y.Start(t.Context()))
 	l := newLedger(t, y, 5000)
@@ -133,7 +133,7 @@ func TestADiskThatTakesNoMoreLosesNothingAcknowledged(t *testing.T) {
 
 func TestAConsumerIsStoppedAtDamage(t *testing.T) {
 	t.Parallel()
-	y := serve(t, "--wal-file-age=1h", "--snapshot-interval=1h")
+	y := rig.Serve(t, "--wal-file-age=1h", "--snapshot-interval=1h")
 	l := newLedger(t, y, 1000)
 	for range 30 {
 		l.write(1)
@@ -152,7 +152,7 @@ func TestAConsumerIsStoppedAtDamage(t *testing.T) {
 
 	consumer := connect(t, y, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"ledger": {0: kgo.NewOffset().AtStart()}}), kgo.KeepRetryableFetchErrors())
 	read := 0
-	for ctx := patient(t); err == nil; {
+	for ctx := rig.Patient(t); err == nil; {
 		fetches := consumer.PollFetches(ctx)
 		read, err = read+fetches.NumRecords(), fetches.Err()
 	}

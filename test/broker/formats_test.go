@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
 
@@ -23,18 +24,18 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 	require.NotEmpty(t, releases)
 	holds := func(y *servers.Yarder, records int) {
 		require.NoError(t, y.Start(t.Context()))
-		ends, err := admin(t, y).ListEndOffsets(patient(t), "kept")
+		ends, err := admin(t, y).ListEndOffsets(rig.Patient(t), "kept")
 		require.NoError(t, err)
 		require.EqualValues(t, records, ends["kept"][0].Offset)
 		for consumer, next := connect(t, y, kgo.ConsumeTopics("kept")), 1; next <= records; {
-			fetches := consumer.PollFetches(patient(t))
+			fetches := consumer.PollFetches(rig.Patient(t))
 			require.NoError(t, fetches.Err())
 			for r := range fetches.RecordsAll() {
 				assert.Equal(t, strconv.Itoa(next), string(r.Value))
 				next++
 			}
 		}
-		offsets, err := admin(t, y).FetchOffsets(patient(t), "readers")
+		offsets, err := admin(t, y).FetchOffsets(rig.Patient(t), "readers")
 		require.NoError(t, err)
 		assert.EqualValues(t, 3, offsets["kept"][0].At)
 	}
@@ -45,8 +46,8 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 			return dir
 		}
 		data, bucket, other := copyOf("data"), copyOf("bucket"), copyOf("bucket")
-		holds(prepare(t, "--store="+bucket, "--data="+data, "--retention-ms=-1"), 9)
-		restored := prepare(t, "--store="+other, "--retention-ms=-1")
+		holds(rig.NewYarder(t, "--store="+bucket, "--data="+data, "--retention-ms=-1"), 9)
+		restored := rig.NewYarder(t, "--store="+other, "--retention-ms=-1")
 		restore(t, 0, restored)
 		holds(restored, 6)
 	}

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"os/exec"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -26,36 +25,8 @@ const mib = 1 << 20
 
 func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
 
-func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // eager makes the background work happen within seconds.
 var eager = []string{"--wal-file-age=200ms", "--roll-age=1s", "--snapshot-interval=500ms", "--garbage-grace=1s"}
-
-// prepare describes a broker that ends with the test.
-func prepare(t *testing.T, flags ...string) *servers.Yarder {
-	y := servers.NewYarder(t.TempDir(), flags...)
-	t.Cleanup(func() {
-		if y.Process == nil {
-			return
-		}
-		y.Kill()
-		if assert.NotContains(t, y.Log(), "panic"); t.Failed() {
-			t.Logf("the broker's log ends:\n%s", y.Tail(30))
-		}
-	})
-	return y
-}
-
-func serve(t *testing.T, flags ...string) *servers.Yarder {
-	t.Helper()
-	y := prepare(t, flags...)
-	require.NoError(t, y.Start(t.Context()))
-	return y
-}
 
 func connect(t *testing.T, y *servers.Yarder, opts ...kgo.Opt) *kgo.Client {
 	t.Helper()
@@ -82,7 +53,7 @@ type ledger struct {
 const ledgerPartitions = 3
 
 func newLedger(t *testing.T, y *servers.Yarder, recordSize int) *ledger {
-	_, err := admin(t, y).CreateTopic(patient(t), ledgerPartitions, 3, nil, "ledger")
+	_, err := admin(t, y).CreateTopic(rig.Patient(t), ledgerPartitions, 3, nil, "ledger")
 	require.NoError(t, err)
 	return &ledger{T: t, client: connect(t, y, kgo.MaxBufferedRecords(2000), kgo.StopProducerOnDataLossDetected()), size: recordSize}
 }
@@ -104,7 +75,7 @@ func (l *ledger) send(ctx context.Context, count int) {
 
 func (l *ledger) write(count int) {
 	l.send(l.Context(), count)
-	require.NoError(l, l.client.Flush(patient(l.T)))
+	require.NoError(l, l.client.Flush(rig.Patient(l.T)))
 }
 
 // keepWriting sends count records after each pause, until stop, which waits for their acknowledgements.
@@ -131,7 +102,7 @@ func (l *ledger) verify(y *servers.Yarder, n int64) {
 	consumer := connect(l.T, y, kgo.ConsumeTopics("ledger"))
 	defer consumer.Close()
 	var next [ledgerPartitions]int64
-	for ctx := patient(l.T); n > 0; {
+	for ctx := rig.Patient(l.T); n > 0; {
 		fetches := consumer.PollFetches(ctx)
 		require.NoError(l, fetches.Err())
 		for r := range fetches.RecordsAll() {
@@ -144,7 +115,7 @@ func (l *ledger) verify(y *servers.Yarder, n int64) {
 }
 
 func (l *ledger) length(y *servers.Yarder) (n int64) {
-	ends, err := admin(l.T, y).ListEndOffsets(patient(l.T), "ledger")
+	ends, err := admin(l.T, y).ListEndOffsets(rig.Patient(l.T), "ledger")
 	require.NoError(l, err)
 	ends.Each(func(end kadm.ListedOffset) { n += end.Offset })
 	return n
@@ -166,16 +137,4 @@ func awaitExit(t *testing.T, y *servers.Yarder) int {
 	t.Helper()
 	rig.Await(t, y.Ended())
 	return y.ExitCode()
-}
-
-// output runs a command that must end with this status, and returns its standard output and error.
-func output(t *testing.T, status int, cmd *exec.Cmd) (stdout, stderr string) {
-	t.Helper()
-	var out, errs bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &out, &errs
-	require.NoError(t, cmd.Start())
-	defer time.AfterFunc(rig.Patience, func() { _ = cmd.Process.Kill() }).Stop()
-	_ = cmd.Wait() // its status is looked at
-	require.Equal(t, status, cmd.ProcessState.ExitCode(), "%s\n%s\n%s", cmd.Args, &out, &errs)
-	return out.String(), errs.String()
 }

@@ -65,23 +65,23 @@ func requireTidyBucket(t *testing.T, y *servers.Yarder, bucket string) (keys []s
 func TestRetentionAndDeletionEmptyTheBucket(t *testing.T) {
 	t.Parallel()
 	bucket := t.TempDir()
-	y := serve(t, append([]string{"--store", bucket}, eager...)...)
+	y := rig.Serve(t, append([]string{"--store", bucket}, eager...)...)
 	producer, topics := connect(t, y), admin(t, y)
 	names := []string{"by-time", "by-size", "compacted", "deleted", strings.Repeat("k", 249)}
 	for range 3 {
 		for _, name := range names {
-			require.NoError(t, producer.ProduceSync(patient(t), &kgo.Record{Topic: name, Value: make([]byte, 10_000)}).FirstErr())
+			require.NoError(t, producer.ProduceSync(rig.Patient(t), &kgo.Record{Topic: name, Value: make([]byte, 10_000)}).FirstErr())
 		}
 		requireTidyBucket(t, y, bucket)
 	}
 	for name, settings := range map[string]string{"by-time": "retention.ms=1", "by-size": "retention.bytes=15000", "compacted": "cleanup.policy=compact retention.ms=1"} {
 		for setting := range strings.FieldsSeq(settings) {
 			key, value, _ := strings.Cut(setting, "=")
-			_, err := topics.AlterTopicConfigs(patient(t), []kadm.AlterConfig{{Name: key, Value: &value}}, name)
+			_, err := topics.AlterTopicConfigs(rig.Patient(t), []kadm.AlterConfig{{Name: key, Value: &value}}, name)
 			require.NoError(t, err)
 		}
 	}
-	_, err := topics.DeleteTopics(patient(t), names[3:]...)
+	_, err := topics.DeleteTopics(rig.Patient(t), names[3:]...)
 	require.NoError(t, err)
 	rig.Eventually(t, func(c *assert.CollectT) {
 		starts, err := topics.ListStartOffsets(t.Context(), names[:3]...)
@@ -97,11 +97,11 @@ func TestRetentionAndDeletionEmptyTheBucket(t *testing.T) {
 func TestAnIdleBrokerMakesNoPuts(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
-	y := serve(t, append([]string{storeFlag(store)}, eager...)...)
+	y := rig.Serve(t, append([]string{storeFlag(store)}, eager...)...)
 	newLedger(t, y, 100).write(30)
 	consumer := connect(t, y, kgo.ConsumeTopics("ledger"), kgo.ConsumerGroup("g"), kgo.AutoCommitInterval(100*time.Millisecond))
 	for read := 0; read < 30; {
-		fetches := consumer.PollFetches(patient(t))
+		fetches := consumer.PollFetches(rig.Patient(t))
 		require.NoError(t, fetches.Err())
 		read += fetches.NumRecords()
 	}
@@ -113,7 +113,7 @@ func TestAnIdleBrokerMakesNoPuts(t *testing.T) {
 	// Kafka's Java consumer commits the same offsets for ever.
 	writes, commit := len(store.Proxy.Seen(faultproxy.Is(faultproxy.Put, faultproxy.Create))), consumer.CommittedOffsets()
 	for range 25 {
-		consumer.CommitOffsetsSync(patient(t), commit, nil)
+		consumer.CommitOffsetsSync(rig.Patient(t), commit, nil)
 		time.Sleep(200 * time.Millisecond)
 	}
 	y.Kill()
@@ -126,10 +126,10 @@ func TestAnIdleBrokerMakesNoPuts(t *testing.T) {
 func TestADirectoryAndABucketHaveOneOwnerEach(t *testing.T) {
 	t.Parallel()
 	bucket, otherBucket := t.TempDir(), t.TempDir()
-	first := serve(t, "--store", bucket)
-	serve(t, "--store", otherBucket)
+	first := rig.Serve(t, "--store", bucket)
+	rig.Serve(t, "--store", otherBucket)
 	refused := func(want string, flags ...string) {
-		y := prepare(t, append([]string{"--data", first.DataDir()}, flags...)...)
+		y := rig.NewYarder(t, append([]string{"--data", first.DataDir()}, flags...)...)
 		require.NoError(t, y.Launch())
 		assert.Equal(t, 1, awaitExit(t, y))
 		assert.Contains(t, y.Log(), want)
@@ -142,7 +142,7 @@ func TestADirectoryAndABucketHaveOneOwnerEach(t *testing.T) {
 
 func TestABadRequestCostsItsConnectionOnly(t *testing.T) {
 	t.Parallel()
-	y := serve(t, "--max-connections=20", "--max-request-bytes=8MiB", "--buffer-bytes=4MiB", "--auto-create-topics=false")
+	y := rig.Serve(t, "--max-connections=20", "--max-request-bytes=8MiB", "--buffer-bytes=4MiB", "--auto-create-topics=false")
 	l := newLedger(t, y, 1000)
 	stop := l.keepWriting(10, 10*time.Millisecond)
 	dial := func(data string) net.Conn {
@@ -177,36 +177,36 @@ func TestABadRequestCostsItsConnectionOnly(t *testing.T) {
 	awaitPage(t, y, "/metrics", 200, `(?s)reason="limit"\} \d.*reason="violation"\} 7\n`)
 	stop()
 	assert.Equal(t, l.sent.Load(), l.acknowledged.Load())
-	assert.ErrorIs(t, l.client.ProduceSync(patient(t), &kgo.Record{Topic: "absent"}).FirstErr(), kerr.UnknownTopicOrPartition)
+	assert.ErrorIs(t, l.client.ProduceSync(rig.Patient(t), &kgo.Record{Topic: "absent"}).FirstErr(), kerr.UnknownTopicOrPartition)
 }
 
 func TestClientsAreToldTheAdvertisedAddress(t *testing.T) {
 	t.Parallel()
-	y := prepare(t)
+	y := rig.NewYarder(t)
 	y.Flags = []string{"--advertise", strings.Replace(y.Address, "127.0.0.1", "localhost", 1)}
 	require.NoError(t, y.Start(t.Context()))
-	brokers, err := admin(t, y).ListBrokers(patient(t))
+	brokers, err := admin(t, y).ListBrokers(rig.Patient(t))
 	require.NoError(t, err)
 	assert.Equal(t, "localhost", brokers[0].Host)
 }
 
 func TestAConsumerWithLittleRoomStarvesNoPartition(t *testing.T) {
 	t.Parallel()
-	y := serve(t)
+	y := rig.Serve(t)
 	l := newLedger(t, y, 1000)
 	for range 30 {
 		l.write(3)
 	}
 	seen := map[int32]bool{}
 	client := connect(t, y)
-	topics, err := kadm.NewClient(client).ListTopics(patient(t), "ledger")
+	topics, err := kadm.NewClient(client).ListTopics(rig.Patient(t), "ledger")
 	require.NoError(t, err)
 	request := &kmsg.FetchRequest{MaxBytes: 1, Topics: []kmsg.FetchRequestTopic{{TopicID: topics["ledger"].ID}}}
 	for p := range int32(ledgerPartitions) {
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.FetchRequestTopicPartition{Partition: p, PartitionMaxBytes: mib})
 	}
 	for range ledgerPartitions {
-		response, err := request.RequestWith(patient(t), client.Broker(1))
+		response, err := request.RequestWith(rig.Patient(t), client.Broker(1))
 		require.NoError(t, err)
 		for _, p := range response.Topics[0].Partitions {
 			seen[p.Partition] = seen[p.Partition] || len(p.RecordBatches) > 0

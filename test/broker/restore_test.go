@@ -22,20 +22,20 @@ import (
 
 func restore(t *testing.T, status int, y *servers.Yarder, flags ...string) (stdout, stderr string) {
 	t.Helper()
-	return output(t, status, servers.YarderCommand(slices.Concat([]string{"restore", "--data", y.DataDir(), y.Flags[0]}, flags)...))
+	return rig.Output(t, status, servers.YarderCommand(slices.Concat([]string{"restore", "--data", y.DataDir(), y.Flags[0]}, flags)...))
 }
 
 func TestRestoreBringsBackAllUpToItsWindowAndSaysSo(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
-	y := serve(t, storeFlag(store), "--wal-file-age=200ms", "--roll-age=3s", "--snapshot-interval=1s")
+	y := rig.Serve(t, storeFlag(store), "--wal-file-age=200ms", "--roll-age=3s", "--snapshot-interval=1s")
 	l, before := newLedger(t, y, 500), admin(t, y)
 	l.write(3000)
-	_, err := before.AlterTopicConfigs(patient(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("-1")}}, "ledger")
+	_, err := before.AlterTopicConfigs(rig.Patient(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("-1")}}, "ledger")
 	require.NoError(t, err)
 	var offsets kadm.Offsets
 	offsets.AddOffset("ledger", 2, 77, -1)
-	require.NoError(t, before.CommitAllOffsets(patient(t), "readers", offsets))
+	require.NoError(t, before.CommitAllOffsets(rig.Patient(t), "readers", offsets))
 	rig.Eventually(t, func(c *assert.CollectT) { assert.Contains(c, y.Log(), "rolled WAL files") })
 
 	// With a producer running, snapshots stop reaching the bucket. WAL files still do.
@@ -73,17 +73,17 @@ func TestRestoreBringsBackAllUpToItsWindowAndSaysSo(t *testing.T) {
 
 	require.NoError(t, y.Start(t.Context()))
 	after := admin(t, y)
-	ends, err := after.ListEndOffsets(patient(t), "ledger")
+	ends, err := after.ListEndOffsets(rig.Patient(t), "ledger")
 	require.NoError(t, err)
 	require.Equal(t, report.Offsets, l.length(y))
 	l.verify(y, report.Offsets)
-	committed, err := after.FetchOffsets(patient(t), "readers")
+	committed, err := after.FetchOffsets(rig.Patient(t), "readers")
 	require.NoError(t, err)
 	assert.EqualValues(t, 77, committed["ledger"][2].At)
-	configs, err := after.DescribeTopicConfigs(patient(t), "ledger")
+	configs, err := after.DescribeTopicConfigs(rig.Patient(t), "ledger")
 	require.NoError(t, err)
 	assert.True(t, slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key == "retention.ms" && c.MaybeValue() == "-1" }))
-	record, err := connect(t, y).ProduceSync(patient(t), &kgo.Record{Topic: "ledger"}).First()
+	record, err := connect(t, y).ProduceSync(rig.Patient(t), &kgo.Record{Topic: "ledger"}).First()
 	require.NoError(t, err)
 	assert.Equal(t, ends["ledger"][0].Offset, record.Offset)
 }
@@ -92,12 +92,12 @@ func TestSIGTERMLeavesEverythingInTheBucket(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"disk", "bucket"} {
 		bucket := t.TempDir()
-		y := serve(t, "--store="+bucket, "--wal", kind, "--wal-file-age=1h", "--snapshot-interval=1h", "--log-format=json")
+		y := rig.Serve(t, "--store="+bucket, "--wal", kind, "--wal-file-age=1h", "--snapshot-interval=1h", "--log-format=json")
 		l := newLedger(t, y, 100)
 		l.write(300)
 		rig.Eventually(t, func(c *assert.CollectT) { assert.DirExists(c, filepath.Join(bucket, "snapshots")) })
 		l.write(300)
-		connect(t, y, kgo.ConsumeTopics("ledger"), kgo.FetchMaxWait(time.Hour)).PollFetches(patient(t))
+		connect(t, y, kgo.ConsumeTopics("ledger"), kgo.FetchMaxWait(time.Hour)).PollFetches(rig.Patient(t))
 		require.NoError(t, syscall.Kill(y.PID(), syscall.SIGTERM))
 		require.Zero(t, awaitExit(t, y))
 		for line := range strings.Lines(y.Log()) {
@@ -106,7 +106,7 @@ func TestSIGTERMLeavesEverythingInTheBucket(t *testing.T) {
 		_, stderr := restore(t, 1, y)
 		assert.Contains(t, stderr, "already holds a catalog")
 
-		successor := prepare(t, y.Flags...)
+		successor := rig.NewYarder(t, y.Flags...)
 		stdout, _ := restore(t, 0, successor)
 		assert.Regexp(t, `600 offsets(?s:.*)Everything acknowledged up to 20\d\d-`, stdout)
 		require.NoError(t, successor.Start(t.Context()))
@@ -121,7 +121,7 @@ func TestSIGTERMLeavesEverythingInTheBucket(t *testing.T) {
 func TestRestoreNamesWhatIsWrongWithABucket(t *testing.T) {
 	t.Parallel()
 	bucket := t.TempDir()
-	y := prepare(t, "--store="+bucket, "--snapshot-interval=100ms")
+	y := rig.NewYarder(t, "--store="+bucket, "--snapshot-interval=100ms")
 	_, stderr := restore(t, 1, y)
 	assert.Contains(t, stderr, "no broker has used it")
 
@@ -141,7 +141,7 @@ func TestRestoreNamesWhatIsWrongWithABucket(t *testing.T) {
 	require.NoError(t, os.Truncate(snapshots[len(snapshots)-1], 100))
 	require.NoError(t, os.RemoveAll(filepath.Join(bucket, "wal")))
 
-	successor := prepare(t, y.Flags...)
+	successor := rig.NewYarder(t, y.Flags...)
 	_, stderr = restore(t, 1, successor)
 	older := "snapshots/" + filepath.Base(snapshots[len(snapshots)-2])
 	assert.Regexp(t, "unpack snapshots/.*--snapshot can name.*"+older, stderr)
@@ -151,9 +151,9 @@ func TestRestoreNamesWhatIsWrongWithABucket(t *testing.T) {
 
 func TestABrokerStopsAcknowledgingOnceItsBucketIsTakenOver(t *testing.T) {
 	t.Parallel()
-	y := serve(t, append([]string{"--store=" + t.TempDir()}, eager...)...)
+	y := rig.Serve(t, append([]string{"--store=" + t.TempDir()}, eager...)...)
 	l := newLedger(t, y, 100)
-	restore(t, 0, prepare(t, y.Flags...))
+	restore(t, 0, rig.NewYarder(t, y.Flags...))
 	l.send(t.Context(), 1)
 	awaitPage(t, y, "/readyz", 503, "has been restored")
 	l.send(t.Context(), 1)

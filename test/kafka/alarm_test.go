@@ -21,7 +21,7 @@ import (
 func startWatched(t *testing.T, config servers.KafkaConfig, store *rig.Store, threshold time.Duration) (*servers.Kafka, string) {
 	config.Port = servers.FreePort()
 	http := fmt.Sprint("127.0.0.1:", servers.FreePort())
-	return startBroker(t, config, store.Settings(t, map[string]string{
+	return rig.StartKafka(t, config, store.Settings(t, map[string]string{
 		"yarder.stall.threshold.ms": fmt.Sprint(threshold.Milliseconds()), "yarder.http.address": http,
 		"yarder.kafka.bootstrap.servers": fmt.Sprint("127.0.0.1:", config.Port),
 	})), http
@@ -35,7 +35,7 @@ func TestTheAlarmNamesAPartitionWhoseCopyTaskIsDead(t *testing.T) {
 	for _, topic := range []*workload.Topic{dead, paused, open} {
 		tier(t, topic, 2*mib)
 	}
-	_, err := paused.Admin.AlterTopicConfigs(patient(t), []kadm.AlterConfig{
+	_, err := paused.Admin.AlterTopicConfigs(rig.Patient(t), []kadm.AlterConfig{
 		{Name: "remote.log.copy.disable", Value: new("true")}, {Name: "local.retention.bytes", Value: new("-2")},
 	}, paused.Name)
 	require.NoError(t, err)
@@ -43,12 +43,12 @@ func TestTheAlarmNamesAPartitionWhoseCopyTaskIsDead(t *testing.T) {
 	require.NoError(t, err)
 	defer producer.Close()
 	require.NoError(t, producer.BeginTransaction())
-	require.NoError(t, producer.ProduceSync(patient(t), open.Record(0, 0)).FirstErr())
-	require.NoError(t, open.Produce(patient(t), 3*mib))
-	require.NoError(t, paused.Produce(patient(t), 3*mib))
+	require.NoError(t, producer.ProduceSync(rig.Patient(t), open.Record(0, 0)).FirstErr())
+	require.NoError(t, open.Produce(rig.Patient(t), 3*mib))
+	require.NoError(t, paused.Produce(rig.Patient(t), 3*mib))
 
 	agent.Throw(t, "OutOfMemoryError", jvm.BeforeCopy, 1)
-	require.NoError(t, dead.Produce(patient(t), 3*mib))
+	require.NoError(t, dead.Produce(rig.Patient(t), 3*mib))
 	rig.AwaitLines(t, broker.Process, 1, "WARN tiering has stalled", "partition=dead-0", "leadership")
 	assert.Equal(t, rig.Lines(broker.Process, "has stalled"), rig.Lines(broker.Process, "has stalled", "dead-0"))
 	for series, want := range map[string]float64{`stalled\{.*"dead"\}`: 1, `stalled\{.*\}`: 1, `behind\{.*"paused"\}`: 1, `behind\{.*"open"\}`: 0} {
@@ -67,22 +67,12 @@ func TestAHealthyClusterWithLeaderChangesRaisesNoAlarm(t *testing.T) {
 	}
 	topic := newTopic(t, brokers[1], "orders", 1, mib)
 	// Every replica keeps its segments, so a new leader finds some on its disk that another has tiered.
-	_, err := topic.Admin.AlterTopicConfigs(patient(t), []kadm.AlterConfig{{Name: "local.retention.bytes", Value: new("-2")}}, topic.Name)
+	_, err := topic.Admin.AlterTopicConfigs(rig.Patient(t), []kadm.AlterConfig{{Name: "local.retention.bytes", Value: new("-2")}}, topic.Name)
 	require.NoError(t, err)
 	for round, replicas := range [][]int32{{1, 2, 3}, {2, 3, 1}, {3, 1, 2}, {1, 2, 3}} {
-		var move kadm.AlterPartitionAssignmentsReq
-		move.Assign(topic.Name, 0, replicas)
-		_, err := topic.Admin.AlterPartitionAssignments(patient(t), move)
-		require.NoError(t, err)
-		rig.Eventually(t, func(c *assert.CollectT) {
-			_, err := topic.Admin.ElectLeaders(t.Context(), kadm.ElectPreferredReplica, nil)
-			require.NoError(c, err)
-			topics, err := topic.Admin.ListTopics(t.Context(), topic.Name)
-			require.NoError(c, err)
-			assert.Equal(c, replicas[0], topics[topic.Name].Partitions[0].Leader)
-		})
+		rig.Lead(t, topic.Admin, topic.Name, replicas...)
 		if round < 3 { // the last leader is idle
-			require.NoError(t, topic.Produce(patient(t), 3*mib))
+			require.NoError(t, topic.Produce(rig.Patient(t), 3*mib))
 			rig.AwaitLines(t, brokers[replicas[0]].Process, 2, "copy finished")
 		}
 	}

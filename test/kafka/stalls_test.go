@@ -35,7 +35,7 @@ func requireAVerdictForEachCopy(t *testing.T, broker *servers.Kafka) {
 func TestAPartitionGoesOnTieringAfterAnyFault(t *testing.T) {
 	t.Parallel()
 	store, agent := rig.NewStore(t, rig.Seaweed), jvm.NewAgent(t)
-	broker := startBroker(t, servers.KafkaConfig{JVM: []string{agent.Option}}, store.Settings(t, map[string]string{
+	broker := rig.StartKafka(t, servers.KafkaConfig{JVM: []string{agent.Option}}, store.Settings(t, map[string]string{
 		"yarder.request.idle.timeout.ms": "2000", "yarder.daemon.timeout.ms": "3000", "storage.s3.multipart.upload.part.size": "5242880",
 	}))
 	const segment = 6 * mib
@@ -45,10 +45,10 @@ func TestAPartitionGoesOnTieringAfterAnyFault(t *testing.T) {
 	// survives tiers another segment, and requires that the plugin logs a new line with all of texts meanwhile.
 	survives := func(t *testing.T, meanwhile func(), texts ...string) {
 		before := len(rig.Lines(broker.Process, texts...))
-		require.NoError(t, topic.Produce(patient(t), segment))
+		require.NoError(t, topic.Produce(rig.Patient(t), segment))
 		meanwhile()
 		rig.AwaitLines(t, broker.Process, before+1, texts...)
-		require.NoError(t, topic.AwaitTiered(patient(t)))
+		require.NoError(t, topic.AwaitTiered(rig.Patient(t)))
 	}
 	signals := map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP, "crashing": syscall.SIGABRT}
 
@@ -99,14 +99,14 @@ func TestAPartitionGoesOnTieringAfterAnyFault(t *testing.T) {
 				assert.NoError(t, strike())
 				c.Next()
 			}))()
-			require.NoError(t, topic.Verify(patient(t)))
+			require.NoError(t, topic.Verify(rig.Patient(t)))
 			assert.Len(t, broker.Daemons(), daemons+2)
 		})
 	}
 	for _, name := range jvm.Errors {
 		t.Run(name+" in a stream", func(t *testing.T) {
 			agent.Throw(t, name, "Connection.read", 2)
-			require.NoError(t, topic.Verify(patient(t)))
+			require.NoError(t, topic.Verify(rig.Patient(t)))
 			assert.Contains(t, broker.Log(), "sabotage: "+name+" in Connection.read")
 		})
 	}
@@ -120,10 +120,10 @@ func TestTenPartitionsTierToASlowStoreFromASmallHeap(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
 	store.Proxy.Add(faultproxy.Delay(300 * time.Millisecond))
-	broker := startBroker(t, servers.KafkaConfig{JVM: []string{"-Xmx256m"}}, store.Settings(t))
+	broker := rig.StartKafka(t, servers.KafkaConfig{JVM: []string{"-Xmx256m"}}, store.Settings(t))
 	topic := newTopic(t, broker, "orders", 10, mib)
 	tier(t, topic, 6*mib)
-	require.NoError(t, topic.Verify(patient(t)))
+	require.NoError(t, topic.Verify(rig.Patient(t)))
 	requireAVerdictForEachCopy(t, broker)
 	assert.NotContains(t, broker.Log(), "OutOfMemoryError")
 }
@@ -131,13 +131,13 @@ func TestTenPartitionsTierToASlowStoreFromASmallHeap(t *testing.T) {
 func TestLongTopicNamesTierWithEveryCustomMetadataField(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
-	broker := startBroker(t, servers.KafkaConfig{}, store.Settings(t, map[string]string{
+	broker := rig.StartKafka(t, servers.KafkaConfig{}, store.Settings(t, map[string]string{
 		"custom.metadata.fields.include": "REMOTE_SIZE,OBJECT_PREFIX,OBJECT_KEY", "key.prefix": "tiered/",
 	}))
 	for _, length := range []int{6, 82, 249} {
 		topic := newTopic(t, broker, strings.Repeat("t", length), 1, mib)
 		tier(t, topic, 4*mib)
-		require.NoError(t, topic.Verify(patient(t)))
+		require.NoError(t, topic.Verify(rig.Patient(t)))
 	}
 	assert.NotContains(t, broker.Log(), "CustomMetadataSizeLimitExceeded")
 	assert.Empty(t, rig.Lines(broker.Process, "ERROR "))
@@ -146,11 +146,11 @@ func TestLongTopicNamesTierWithEveryCustomMetadataField(t *testing.T) {
 func TestAConsumerReadsThroughAStoreThatIsSlowerThanItsPatience(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
-	broker := startBroker(t, servers.KafkaConfig{}, store.Settings(t, map[string]string{"yarder.fetch.hedge.enabled": "false"}))
+	broker := rig.StartKafka(t, servers.KafkaConfig{}, store.Settings(t, map[string]string{"yarder.fetch.hedge.enabled": "false"}))
 	topic := newTopic(t, broker, "orders", 1, 8*mib)
 	tier(t, topic, 34*mib)
 	store.Proxy.Add(faultproxy.Delay(800 * time.Millisecond))
-	require.NoError(t, topic.Verify(patient(t)))
+	require.NoError(t, topic.Verify(rig.Patient(t)))
 	assert.NotContains(t, broker.Log(), "at io.yarder")
 	assert.Empty(t, rig.Lines(broker.Process, "ERROR "))
 

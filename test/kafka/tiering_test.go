@@ -22,12 +22,12 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 	for _, form := range []string{"plain", "compressed", "encrypted"} {
 		t.Run(form, func(t *testing.T) {
 			store := rig.NewStore(t, rig.Seaweed)
-			broker := startBroker(t, servers.KafkaConfig{}, store.Settings(t, forms[form]))
+			broker := rig.StartKafka(t, servers.KafkaConfig{}, store.Settings(t, forms[form]))
 			topic := newTopic(t, broker, "orders", 1, 10*mib)
 			tier(t, topic, 22*mib)
 
 			t.Run("every record comes back", func(t *testing.T) {
-				require.NoError(t, topic.Verify(patient(t)))
+				require.NoError(t, topic.Verify(rig.Patient(t)))
 				assert.NotEmpty(t, store.Proxy.Seen(faultproxy.Is(faultproxy.Get), faultproxy.KeyHas(".log")))
 				object, err := store.Read(t.Context(), store.Objects(t, faultproxy.KeyHas(".log"))[0])
 				require.NoError(t, err)
@@ -36,7 +36,7 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 			})
 			t.Run("timestamps are looked up", func(t *testing.T) {
 				for _, offset := range []int64{0, 7, 1500} {
-					found, err := topic.Admin.ListOffsetsAfterMilli(patient(t), topic.Record(0, offset).Timestamp.UnixMilli(), topic.Name)
+					found, err := topic.Admin.ListOffsetsAfterMilli(rig.Patient(t), topic.Record(0, offset).Timestamp.UnixMilli(), topic.Name)
 					require.NoError(t, err)
 					require.NoError(t, found.Error())
 					assert.Equal(t, offset, found[topic.Name][0].Offset)
@@ -45,7 +45,7 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 			t.Run("aborted transactions stay unseen", func(t *testing.T) { testTransactions(t, broker) })
 			t.Run("retention empties the bucket", func(t *testing.T) {
 				require.NotEmpty(t, store.Objects(t, faultproxy.KeyHas("payments-")))
-				_, err := topic.Admin.AlterTopicConfigs(patient(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}, "payments")
+				_, err := topic.Admin.AlterTopicConfigs(rig.Patient(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}, "payments")
 				require.NoError(t, err)
 				rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, store.Objects(t, faultproxy.KeyHas("payments-"))) })
 			})
@@ -53,12 +53,12 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 				doomed := newTopic(t, broker, "doomed", 1, mib)
 				tier(t, doomed, 3*mib)
 				require.NotEmpty(t, store.Objects(t, faultproxy.KeyHas("doomed-")))
-				_, err := topic.Admin.DeleteTopic(patient(t), doomed.Name)
+				_, err := topic.Admin.DeleteTopic(rig.Patient(t), doomed.Name)
 				require.NoError(t, err)
 				rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, store.Objects(t, faultproxy.KeyHas("doomed-"))) })
 			})
 			t.Run("an empty broker rebuilds from the bucket", func(t *testing.T) {
-				second := startBroker(t, servers.KafkaConfig{Join: broker}, store.Settings(t, forms[form]))
+				second := rig.StartKafka(t, servers.KafkaConfig{Join: broker}, store.Settings(t, forms[form]))
 				testRebuild(t, topic, second)
 			})
 			store.AwaitNoUploads(t)
@@ -83,21 +83,21 @@ func testTransactions(t *testing.T, broker *servers.Kafka) {
 		for range 70 {
 			records = append(records, topic.Record(0, 0))
 		}
-		require.NoError(t, producer.ProduceSync(patient(t), records...).FirstErr())
-		require.NoError(t, producer.EndTransaction(patient(t), kgo.TransactionEndTry(commit)))
+		require.NoError(t, producer.ProduceSync(rig.Patient(t), records...).FirstErr())
+		require.NoError(t, producer.EndTransaction(rig.Patient(t), kgo.TransactionEndTry(commit)))
 		for _, record := range records {
 			if commit {
 				committed = append(committed, record.Offset)
 			}
 		}
 	}
-	require.NoError(t, topic.AwaitTiered(patient(t)))
+	require.NoError(t, topic.AwaitTiered(rig.Patient(t)))
 
 	consumer, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.ConsumeTopics(topic.Name), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	require.NoError(t, err)
 	defer consumer.Close()
 	var seen []int64
-	for ctx := patient(t); len(seen) == 0 || seen[len(seen)-1] < committed[len(committed)-1]; {
+	for ctx := rig.Patient(t); len(seen) == 0 || seen[len(seen)-1] < committed[len(committed)-1]; {
 		fetches := consumer.PollFetches(ctx)
 		require.NoError(t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { seen = append(seen, r.Offset) })
@@ -109,7 +109,7 @@ func testRebuild(t *testing.T, topic *workload.Topic, second *servers.Kafka) {
 	assign := func(replicas ...int32) {
 		var move kadm.AlterPartitionAssignmentsReq
 		move.Assign(topic.Name, 0, replicas)
-		moved, err := topic.Admin.AlterPartitionAssignments(patient(t), move)
+		moved, err := topic.Admin.AlterPartitionAssignments(rig.Patient(t), move)
 		require.NoError(t, err)
 		require.NoError(t, moved.Error())
 		rig.Eventually(t, func(c *assert.CollectT) {
@@ -121,7 +121,7 @@ func testRebuild(t *testing.T, topic *workload.Topic, second *servers.Kafka) {
 	assign(1, 2)
 	assert.Positive(t, topic.LocalSegments(second, 0)[0], "the new replica copied the whole log from the leader")
 	assign(2)
-	require.NoError(t, topic.Verify(patient(t)))
+	require.NoError(t, topic.Verify(rig.Patient(t)))
 }
 
 func TestTheSameJarWorksOnOtherKafkaReleases(t *testing.T) {
@@ -129,12 +129,12 @@ func TestTheSameJarWorksOnOtherKafkaReleases(t *testing.T) {
 	for _, version := range []string{servers.OldestKafka, servers.NewestKafka} {
 		t.Run(version, func(t *testing.T) {
 			store := rig.NewStore(t, rig.Seaweed)
-			broker := startBroker(t, servers.KafkaConfig{Version: version}, store.Settings(t))
+			broker := rig.StartKafka(t, servers.KafkaConfig{Version: version}, store.Settings(t))
 			require.Contains(t, broker.Log(), "Kafka version: "+version)
 			topic := newTopic(t, broker, "orders", 1, mib)
 			tier(t, topic, 4*mib)
-			require.NoError(t, topic.Verify(patient(t)))
-			_, err := topic.Admin.DeleteTopic(patient(t), topic.Name)
+			require.NoError(t, topic.Verify(rig.Patient(t)))
+			_, err := topic.Admin.DeleteTopic(rig.Patient(t), topic.Name)
 			require.NoError(t, err)
 			rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, store.Objects(t)) })
 

@@ -23,6 +23,7 @@ type KafkaConfig struct {
 	Port     int               // for clients; a free one by default
 	Join     *Kafka            // the cluster's newest node; nil makes this node its first, and the controller
 	Settings map[string]string // added to server.properties
+	Listener string            // a further one, such as SASL_SSL://127.0.0.1:9093
 	JVM      []string          // options for java
 	Tuned    bool              // run the JVM as Kafka's own scripts do, and not for a quick start
 }
@@ -65,6 +66,11 @@ func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 		"transaction.state.log.num.partitions": "1", "group.initial.rebalance.delay.ms": "0",
 		"log.cleaner.dedupe.buffer.size": "4000000",
 	}
+	if protocol, _, ok := strings.Cut(config.Listener, ":"); ok {
+		settings["listeners"] += "," + config.Listener
+		settings["advertised.listeners"] += "," + config.Listener
+		settings["listener.security.protocol.map"] += "," + protocol + ":" + protocol
+	}
 	maps.Copy(settings, config.Settings)
 	var text strings.Builder
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
@@ -89,6 +95,9 @@ func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 	k.command = slices.Concat(java, []string{"kafka.Kafka", path})
 	return k, k.Restart(ctx)
 }
+
+// Properties returns the path of the node's server.properties.
+func (k *Kafka) Properties() string { return k.command[len(k.command)-1] }
 
 // Restart starts the node again on its old data, after it has ended.
 func (k *Kafka) Restart(ctx context.Context) (err error) {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
@@ -59,8 +60,21 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 	if err != nil {
 		return err
 	}
-	_, err = b.container.NewBlockBlobClient(key).Upload(ctx, content, &blockblob.UploadOptions{TransactionalValidation: sum})
+	options := &blockblob.UploadOptions{TransactionalValidation: sum}
+	if body.Replaces != "" {
+		options.AccessConditions = &blob.AccessConditions{ModifiedAccessConditions: &blob.ModifiedAccessConditions{IfMatch: new(azcore.ETag(body.Replaces))}}
+	}
+	_, err = b.container.NewBlockBlobClient(key).Upload(ctx, content, options)
 	return classify(err)
+}
+
+// TestChecksums implements store.ChecksumTester.
+func (b *Bucket) TestChecksums(ctx context.Context, key string) (enforced, others []string, err error) {
+	return store.SortChecksums([]string{"MD5"}, func(string) error {
+		_, err := b.container.NewBlockBlobClient(key).Upload(ctx, streaming.NopCloser(strings.NewReader("these bytes")),
+			&blockblob.UploadOptions{TransactionalValidation: make(blob.TransferValidationTypeMD5, md5.Size)})
+		return classify(err)
+	})
 }
 
 // Get implements store.Bucket.
@@ -69,7 +83,10 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 	if err != nil {
 		return nil, classify(err)
 	}
-	return web.Reply{Body: reply.Body, ContentRange: *cmp.Or(reply.ContentRange, new("")), ContentLength: *cmp.Or(reply.ContentLength, new(int64(-1)))}.Object(offset, length)
+	return web.Reply{
+		Body: reply.Body, ContentRange: *cmp.Or(reply.ContentRange, new("")), ContentLength: *cmp.Or(reply.ContentLength, new(int64(-1))),
+		Version: string(*cmp.Or(reply.ETag, new(azcore.ETag))),
+	}.Object(offset, length)
 }
 
 // Head implements store.Bucket.
@@ -78,7 +95,7 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, classify(err)
 	}
-	info := store.Info{Key: key, Size: *cmp.Or(reply.ContentLength, new(int64))}
+	info := store.Info{Key: key, Size: *cmp.Or(reply.ContentLength, new(int64)), Modified: *cmp.Or(reply.LastModified, new(time.Time))}
 	for name, value := range reply.Metadata {
 		if strings.EqualFold(name, tokenKey) && value != nil {
 			info.Token = *value
@@ -109,7 +126,7 @@ func (b *Bucket) List(ctx context.Context, prefix, after string) (page []store.I
 		}
 		for _, item := range listing.Segment.BlobItems {
 			if item.Name != nil && *item.Name > after && item.Properties != nil {
-				page = append(page, store.Info{Key: *item.Name, Size: *cmp.Or(item.Properties.ContentLength, new(int64))})
+				page = append(page, store.Info{Key: *item.Name, Size: *cmp.Or(item.Properties.ContentLength, new(int64)), Modified: *cmp.Or(item.Properties.LastModified, new(time.Time))})
 			}
 		}
 	}

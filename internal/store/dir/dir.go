@@ -83,10 +83,11 @@ func (b *Bucket) classify(err error, missing store.Class) error {
 
 // Get implements store.Bucket.
 func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*store.Object, error) {
-	file, size, err := b.open(key)
+	file, info, err := b.open(key)
 	if err != nil {
 		return nil, err
 	}
+	size := info.Size()
 	if whole := offset == 0 && length == store.ToEnd; !whole && offset >= size {
 		_ = file.Close()
 		return nil, store.Errorf(store.OutOfRange, "the object has only %d bytes", size)
@@ -103,22 +104,22 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 
 // Head implements store.Bucket. A file has no room for a token.
 func (b *Bucket) Head(_ context.Context, key string) (store.Info, error) {
-	file, size, err := b.open(key)
+	file, info, err := b.open(key)
 	if err != nil {
 		return store.Info{}, err
 	}
 	_ = file.Close()
-	return store.Info{Key: key, Size: size}, nil
+	return store.Info{Key: key, Size: info.Size(), Modified: info.ModTime()}, nil
 }
 
-func (b *Bucket) open(key string) (*os.File, int64, error) {
+func (b *Bucket) open(key string) (*os.File, fs.FileInfo, error) {
 	path, err := b.path(key)
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, err
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, 0, b.classify(err, store.NotFound)
+		return nil, nil, b.classify(err, store.NotFound)
 	}
 	info, err := file.Stat()
 	if err == nil && info.IsDir() {
@@ -126,9 +127,9 @@ func (b *Bucket) open(key string) (*os.File, int64, error) {
 	}
 	if err != nil {
 		_ = file.Close()
-		return nil, 0, b.classify(err, store.NotFound)
+		return nil, nil, b.classify(err, store.NotFound)
 	}
-	return file, info.Size(), nil
+	return file, info, nil
 }
 
 // Delete implements store.Bucket. It also removes what a crash left of a write
@@ -162,19 +163,23 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 
 // List implements store.Bucket.
 func (b *Bucket) List(ctx context.Context, prefix, after string) ([]store.Info, bool, error) {
-	var page []store.Info
-	if err := b.walk(ctx, "", prefix, after, &page); err != nil {
+	page := &page{limit: listPage}
+	if err := b.walk(ctx, "", prefix, after, page); err != nil {
 		return nil, false, b.classify(err, store.Transient)
 	}
-	if len(page) > listPage {
-		return page[:listPage], true, nil
-	}
-	return page, false, nil
+	return page.objects, page.full, nil
+}
+
+// A page grows with the directories that it reads, so that none is read more than a few times in a whole listing.
+type page struct {
+	objects []store.Info
+	limit   int
+	full    bool
 }
 
 // walk adds the matching objects below dir to page, in the order of their keys,
-// until it holds more than a page. dir is empty or ends in a slash.
-func (b *Bucket) walk(ctx context.Context, dir, prefix, after string, page *[]store.Info) error {
+// until it is full. dir is empty or ends in a slash.
+func (b *Bucket) walk(ctx context.Context, dir, prefix, after string, page *page) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -185,6 +190,7 @@ func (b *Bucket) walk(ctx context.Context, dir, prefix, after string, page *[]st
 		return err
 	}
 	store.Moved(ctx)
+	page.limit = max(page.limit, len(entries)/2)
 	type child struct {
 		fs.DirEntry
 		path, key string
@@ -204,7 +210,7 @@ func (b *Bucket) walk(ctx context.Context, dir, prefix, after string, page *[]st
 	for _, c := range children {
 		wanted := strings.HasPrefix(c.key, prefix)
 		switch {
-		case len(*page) > listPage:
+		case page.full:
 			return nil
 		case c.IsDir():
 			if (wanted || strings.HasPrefix(prefix, c.key)) && (c.key > after || strings.HasPrefix(after, c.key)) {
@@ -213,9 +219,12 @@ func (b *Bucket) walk(ctx context.Context, dir, prefix, after string, page *[]st
 				}
 			}
 		case wanted && c.key > after:
+			if page.full = len(page.objects) == page.limit; page.full {
+				return nil
+			}
 			info, err := c.Info()
 			if err == nil {
-				*page = append(*page, store.Info{Key: c.key, Size: info.Size()})
+				page.objects = append(page.objects, store.Info{Key: c.key, Size: info.Size(), Modified: info.ModTime()})
 			} else if !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}

@@ -10,7 +10,9 @@ import (
 	"log/slog"
 	"net/http"
 	"regexp"
+	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/api/googleapi"
 	"google.golang.org/api/option"
@@ -39,6 +41,7 @@ type Bucket struct {
 	transport      *web.Transport
 	client         *http.Client
 	objects        *sdk.ObjectsService
+	buckets        *sdk.BucketsService
 	sessions       web.Uploads[*session]
 }
 
@@ -55,7 +58,7 @@ func Open(ctx context.Context, cfg Config) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.objects = service.Objects
+	b.objects, b.buckets = service.Objects, service.Buckets
 	return b, nil
 }
 
@@ -71,8 +74,11 @@ func encodeCRC(crc uint32) string {
 
 // Put implements store.Bucket. A chunk size of zero makes it one request, which the SDK does not repeat.
 func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
-	_, err := b.objects.Insert(b.name, &sdk.Object{Name: key, Crc32c: encodeCRC(body.CRC32C)}).
-		Media(body.Open(), googleapi.ChunkSize(0), googleapi.ContentType(contentType)).Context(ctx).Do()
+	call := b.objects.Insert(b.name, &sdk.Object{Name: key, Crc32c: encodeCRC(body.CRC32C)})
+	if generation, err := strconv.ParseInt(body.Replaces, 10, 64); err == nil {
+		call.IfGenerationMatch(generation)
+	}
+	_, err := call.Media(body.Open(), googleapi.ChunkSize(0), googleapi.ContentType(contentType)).Context(ctx).Do()
 	return noBucket(classify(err, "storage.objects.create and storage.objects.delete"))
 }
 
@@ -86,7 +92,14 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 	if err != nil {
 		return nil, classify(err, "storage.objects.get")
 	}
-	return web.Reply{Body: reply.Body, ContentRange: reply.Header.Get("Content-Range"), ContentLength: reply.ContentLength}.Object(offset, length)
+	return web.Reply{
+		Body: reply.Body, ContentRange: reply.Header.Get("Content-Range"), ContentLength: reply.ContentLength, Version: reply.Header.Get("X-Goog-Generation"),
+	}.Object(offset, length)
+}
+
+func modified(object *sdk.Object) time.Time {
+	at, _ := time.Parse(time.RFC3339, object.Updated) // zero means unknown
+	return at
 }
 
 // Head implements store.Bucket.
@@ -96,7 +109,7 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 		return store.Info{}, classify(err, "storage.objects.get")
 	}
 	// Only a resumable upload has a token, and it must be whole to count.
-	info := store.Info{Key: key, Size: int64(object.Size), Token: object.Metadata[tokenKey]}
+	info := store.Info{Key: key, Size: int64(object.Size), Token: object.Metadata[tokenKey], Modified: modified(object)}
 	for _, u := range b.sessions.Of(key) {
 		if s, err := b.sessions.Get(u); err == nil && s.token == info.Token && object.Crc32c != s.checksum() {
 			info.Token = ""
@@ -112,7 +125,7 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 
 // List implements store.Bucket.
 func (b *Bucket) List(ctx context.Context, prefix, after string) (page []store.Info, more bool, err error) {
-	call := b.objects.List(b.name).Prefix(prefix).StartOffset(after).MaxResults(1000).Fields("items(name,size)", "nextPageToken").Context(ctx)
+	call := b.objects.List(b.name).Prefix(prefix).StartOffset(after).MaxResults(1000).Fields("items(name,size,updated)", "nextPageToken").Context(ctx)
 	for more = true; more && len(page) == 0; {
 		listing, err := call.Do()
 		if err != nil {
@@ -120,7 +133,7 @@ func (b *Bucket) List(ctx context.Context, prefix, after string) (page []store.I
 		}
 		for _, object := range listing.Items {
 			if object.Name > after {
-				page = append(page, store.Info{Key: object.Name, Size: int64(object.Size)})
+				page = append(page, store.Info{Key: object.Name, Size: int64(object.Size), Modified: modified(object)})
 			}
 		}
 		call, more = call.PageToken(listing.NextPageToken), listing.NextPageToken != ""

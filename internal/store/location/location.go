@@ -123,25 +123,29 @@ func parseBucket(u *url.URL, query url.Values) (l Location, err error) {
 	return l, nil
 }
 
-// Open returns the bucket. It sends no request. With create, a missing directory is made.
-func (l Location) Open(ctx context.Context, create bool) (bucket store.Bucket, err error) {
-	switch {
-	case l.S3 != nil:
-		bucket, err = s3.Open(ctx, *l.S3)
-	case l.GCS != nil:
-		bucket, err = gcs.Open(ctx, *l.GCS)
-	case l.Azure != nil:
-		bucket, err = azure.Open(*l.Azure)
-	default:
-		if create {
-			err = os.MkdirAll(l.Dir, 0o750)
-		}
-		if err == nil {
-			bucket, err = dir.Open(l.Dir)
+// Open returns the part of the bucket that is under the prefix. It sends no request. With create, a missing directory is made.
+func (l Location) Open(ctx context.Context, create bool) (store.Bucket, error) {
+	if create && l.Network() == nil {
+		if err := os.MkdirAll(l.Dir, 0o750); err != nil {
+			return nil, err
 		}
 	}
+	bucket, err := l.Whole(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return store.Under(bucket, l.Prefix), nil
+}
+
+// Whole returns the whole bucket, with all that its kind of store can tell.
+func (l Location) Whole(ctx context.Context) (store.Bucket, error) {
+	switch {
+	case l.S3 != nil:
+		return s3.Open(ctx, *l.S3)
+	case l.GCS != nil:
+		return gcs.Open(ctx, *l.GCS)
+	case l.Azure != nil:
+		return azure.Open(*l.Azure)
+	}
+	return dir.Open(l.Dir)
 }

@@ -3,6 +3,7 @@ package s3
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
@@ -98,15 +99,6 @@ func (b *Bucket) AbortUpload(ctx context.Context, u store.Upload) error {
 // ListUploads implements store.Bucket. It asks with the whole key as the prefix,
 // the only form that MinIO answers.
 func (b *Bucket) ListUploads(ctx context.Context, key string) ([]store.Upload, error) {
-	out, err := b.client.ListMultipartUploads(ctx, &sdk.ListMultipartUploadsInput{Bucket: b.name, Prefix: &key})
-	if err != nil {
-		return nil, web.IgnoreMissing(b.classify(err, "s3:ListBucketMultipartUploads"))
-	}
-	var uploads []store.Upload
-	for _, u := range out.Uploads {
-		if aws.ToString(u.Key) == key && aws.ToString(u.UploadId) != "" {
-			uploads = append(uploads, store.Upload{Key: key, ID: *u.UploadId})
-		}
-	}
-	return uploads, nil
+	uploads, err := b.UploadsUnder(ctx, key)
+	return slices.DeleteFunc(uploads, func(u store.Upload) bool { return u.Key != key }), err
 }

@@ -99,14 +99,7 @@ func (b *Bucket) Close() { b.http.Close() }
 
 // Put implements store.Bucket.
 func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
-	put := func(sum checksum) error {
-		_, err := b.client.PutObject(web.Sending(ctx, body), &sdk.PutObjectInput{
-			Bucket: b.name, Key: &key, StorageClass: b.class,
-			Body: body.Open(), ContentLength: &body.Size,
-			ContentMD5: sum.as(md5Sum), ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),
-		}, unsignedPayload)
-		return b.classify(err, "s3:PutObject")
-	}
+	put := func(sum checksum) error { return b.put(ctx, key, body, sum) }
 	if done, err := b.checksums.probe(body, put); done {
 		return err
 	}
@@ -116,6 +109,19 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 		return err
 	}
 	return b.checksums.review(put(sum), algorithm, store.Transient)
+}
+
+func (b *Bucket) put(ctx context.Context, key string, body store.Body, sum checksum) error {
+	in := &sdk.PutObjectInput{
+		Bucket: b.name, Key: &key, StorageClass: b.class,
+		Body: body.Open(), ContentLength: &body.Size,
+		ContentMD5: sum.as(md5Sum), ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),
+	}
+	if body.Replaces != "" {
+		in.IfMatch = &body.Replaces
+	}
+	_, err := b.client.PutObject(web.Sending(ctx, body), in, unsignedPayload)
+	return b.classify(err, "s3:PutObject")
 }
 
 // Get implements store.Bucket.
@@ -128,7 +134,9 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 	if err != nil {
 		return nil, b.classify(err, "s3:GetObject, and s3:ListBucket to learn that an object is missing")
 	}
-	return web.Reply{Body: out.Body, ContentRange: aws.ToString(out.ContentRange), ContentLength: *cmp.Or(out.ContentLength, new(int64(-1)))}.Object(offset, length)
+	return web.Reply{
+		Body: out.Body, ContentRange: aws.ToString(out.ContentRange), ContentLength: *cmp.Or(out.ContentLength, new(int64(-1))), Version: aws.ToString(out.ETag),
+	}.Object(offset, length)
 }
 
 // Head implements store.Bucket.
@@ -137,7 +145,7 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, b.classify(err, "s3:GetObject")
 	}
-	return store.Info{Key: key, Size: aws.ToInt64(out.ContentLength), Token: out.Metadata[tokenKey]}, nil
+	return store.Info{Key: key, Size: aws.ToInt64(out.ContentLength), Token: out.Metadata[tokenKey], Modified: aws.ToTime(out.LastModified)}, nil
 }
 
 // Delete implements store.Bucket.
@@ -161,7 +169,7 @@ func (b *Bucket) List(ctx context.Context, prefix, after string) ([]store.Info, 
 		}
 		for _, object := range out.Contents {
 			if key := aws.ToString(object.Key); key > after && strings.HasPrefix(key, prefix) {
-				page = append(page, store.Info{Key: key, Size: aws.ToInt64(object.Size)})
+				page = append(page, store.Info{Key: key, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)})
 			}
 		}
 		more := aws.ToBool(out.IsTruncated)

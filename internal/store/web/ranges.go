@@ -23,6 +23,7 @@ type Reply struct {
 	Body          io.ReadCloser
 	ContentRange  string
 	ContentLength int64
+	Version       string
 }
 
 // Object checks that the reply holds the range that was asked for, and closes it if not.
@@ -32,7 +33,9 @@ func (r Reply) Object(offset, length int64) (*store.Object, error) {
 		_ = r.Body.Close()
 		return nil, err
 	}
-	return store.NewObject(r.Body, length, size), nil
+	object := store.NewObject(r.Body, length, size)
+	object.Version = r.Version
+	return object, nil
 }
 
 func (r Reply) check(offset, length int64) (int64, int64, error) {

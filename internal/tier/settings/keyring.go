@@ -38,12 +38,14 @@ func (p *parser) keyRing() segment.KeyRing {
 		}
 		ring.Pairs[id] = private
 	}
-	if !enabled {
-		p.note("encryption.enabled is false, so key pairs are used only for reading", activeKey)
+	if !enabled || p.guest {
 		for _, mistake := range p.mistakes[before:] {
 			p.Warnings = append(p.Warnings, mistake.Error()+"; segments encrypted under this pair cannot be read")
 		}
 		p.mistakes = p.mistakes[:before]
+	}
+	if !enabled {
+		p.note("encryption.enabled is false, so key pairs are used only for reading", activeKey)
 		return ring
 	}
 	if ring.Active = p.required(activeKey); ring.Active != "" && !slices.Contains(ids, ring.Active) {

@@ -21,6 +21,7 @@ type parser struct {
 	values   map[string]string
 	known    map[string]bool
 	mistakes []error
+	guest    bool // it is not the plugin that asks
 	*Settings
 }
 

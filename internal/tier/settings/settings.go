@@ -76,6 +76,17 @@ func Parse(values, jvm map[string]string) (*Settings, error) {
 	return p.Settings, errors.Join(p.mistakes...)
 }
 
+// ParseAccess reads only the key ring, and where the segments are if withStore is set.
+// It is for commands that may run far from the broker, so a key pair that cannot be read is only a warning.
+func ParseAccess(values map[string]string, withStore bool) (*Settings, error) {
+	p := &parser{values: values, known: map[string]bool{}, Settings: &Settings{}, guest: true}
+	p.KeyPrefix, _ = p.lookup("key.prefix")
+	if p.Format.Keys = p.keyRing(); withStore {
+		p.storage(nil)
+	}
+	return p.Settings, errors.Join(p.mistakes...)
+}
+
 func parse(values, jvm map[string]string) *parser {
 	p := &parser{values: values, known: map[string]bool{}, Settings: &Settings{}}
 	p.BrokerID = p.number("broker.id", 0, -1, math.MaxInt32)

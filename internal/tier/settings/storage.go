@@ -83,7 +83,7 @@ func (p *parser) directory() {
 	}
 	if _, err := dir.Open(p.Dir); err != nil {
 		p.refuse(key, "%v", err)
-	} else if err := unix.Access(p.Dir, unix.W_OK); err != nil {
+	} else if err := unix.Access(p.Dir, unix.W_OK); err != nil && !p.guest {
 		p.refuse(key, "cannot write to %s: %v", p.Dir, err)
 	}
 	if err := dir.CheckKey(p.KeyPrefix + "topic"); err != nil {

@@ -1,0 +1,71 @@
+package batch
+
+import (
+	"errors"
+	"fmt"
+	"sort"
+	"strconv"
+	"strings"
+)
+
+// An Epoch is a leader's term in a partition, and the first offset that it gave.
+type Epoch struct {
+	Number int32
+	Start  int64
+}
+
+// A History is a partition's epochs, oldest first. It is never empty.
+type History []Epoch
+
+// OneEpoch is the history of a partition that never changes hands.
+var OneEpoch = History{{LeaderEpoch, 0}}
+
+// EpochCheckpoint returns the leader epoch file of a segment that begins at this offset.
+func EpochCheckpoint(baseOffset int64) []byte {
+	return fmt.Appendf(nil, "0\n1\n%d %d\n", LeaderEpoch, baseOffset)
+}
+
+// ParseHistory reads a leader epoch file.
+func ParseHistory(checkpoint []byte) (h History, err error) {
+	words := strings.Fields(string(checkpoint))
+	if len(words) < 4 || len(words)%2 != 0 || words[0] != "0" || words[1] != strconv.Itoa(len(words)/2-1) {
+		return nil, errors.New("it is not a list of leader epochs of version 0")
+	}
+	for words = words[2:]; len(words) > 0; words = words[2:] {
+		number, numberErr := strconv.ParseUint(words[0], 10, 31)
+		start, startErr := strconv.ParseUint(words[1], 10, 63)
+		e := Epoch{int32(number), int64(start)}
+		if numberErr != nil || startErr != nil || len(h) > 0 && (e.Number <= h.Current() || e.Start < h[len(h)-1].Start) {
+			return nil, fmt.Errorf("its entry %d is malformed or out of order", len(h)+1)
+		}
+		h = append(h, e)
+	}
+	return h, nil
+}
+
+// Current returns the newest epoch.
+func (h History) Current() int32 { return h[len(h)-1].Number }
+
+// At returns the epoch that gave an offset, or -1 if that is older than the history.
+func (h History) At(offset int64) int32 {
+	if after := sort.Search(len(h), func(i int) bool { return h[i].Start > offset }); after > 0 {
+		return h[after-1].Number
+	}
+	return -1
+}
+
+// EndOf returns the newest epoch that is no newer than the given one, and the offset
+// after its last. As in Kafka, one older than the history ends where the history
+// begins, and one newer than it gives -1 and -1. end is the partition's.
+func (h History) EndOf(epoch int32, end int64) (int32, int64) {
+	switch after := sort.Search(len(h), func(i int) bool { return h[i].Number > epoch }); {
+	case epoch < 0, epoch > h.Current():
+		return -1, -1
+	case after == len(h):
+		return epoch, end
+	case after == 0:
+		return epoch, h[0].Start
+	default:
+		return h[after-1].Number, h[after].Start
+	}
+}

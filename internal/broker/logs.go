@@ -1,0 +1,48 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/stream"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// Logs is what consumers read: the broker's own stream, which documents the methods, or an attached bucket.
+type Logs interface {
+	Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error)
+	History(id topic.Partition) batch.History
+	Plan(ctx context.Context, r *stream.Read) error
+	Load(ctx context.Context, r *stream.Read) error
+	FirstSince(ctx context.Context, id topic.Partition, millis int64) (batch.Mark, error)
+	Latest(ctx context.Context, id topic.Partition) (batch.Mark, error)
+	Watch(ids []topic.Partition) (woken <-chan struct{}, stop func())
+}
+
+// errReadOnly has a code that every client gives up at.
+var errReadOnly = refusal.New(kerr.TopicAuthorizationFailed, "this broker serves an attached bucket, which is read-only")
+
+// writable fails for a broker that has no stream of its own.
+func (b *Broker) writable() error {
+	if b.Stream == nil {
+		return errReadOnly
+	}
+	return nil
+}
+
+// led finds a partition for a request that says which leader epoch it expects, or -1.
+func (b *Broker) led(name string, id topic.ID, index, epoch int32) (topic.Partition, error) {
+	_, partition, err := b.topics.partition(name, id, index)
+	if err != nil || epoch < 0 {
+		return partition, err
+	} else if current := b.Logs.History(partition).Current(); epoch > current {
+		return partition, kerr.UnknownLeaderEpoch
+	} else if epoch < current {
+		return partition, kerr.FencedLeaderEpoch
+	}
+	return partition, nil
+}

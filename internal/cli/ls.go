@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yarder-project/yarder/internal/archive"
+)
+
+func lsCommand() *cobra.Command {
+	var bySegment bool
+	cmd := inspecting(&cobra.Command{
+		Use:   "ls [TOPIC...]",
+		Short: "List the topics and partitions in a tiered bucket",
+		Long: `List the topics and partitions in a tiered bucket, with their offsets, times and sizes.
+
+It reads only manifests, and needs no key. They do not say when a segment's first
+record was written, so FROM is the time of the first segment's newest record.`,
+		Example: `  yarder ls --store s3://my-bucket/tiered
+  yarder ls orders --segments --kafka-config server.properties --json`,
+	}, nil, func(ctx context.Context, i *inspection) error {
+		topics, err := i.Survey(ctx, i.args...)
+		if err != nil {
+			return err
+		}
+		listing := list(topics, bySegment)
+		return i.report(listing, len(listing.Problems) == 0, func() { i.printListing(listing, bySegment) })
+	})
+	cmd.Flags().BoolVar(&bySegment, "segments", false, "list each segment")
+	return cmd
+}
+
+type listing struct {
+	Partitions []listedPartition `json:"partitions"`
+	Problems   []archive.Problem `json:"problems"`
+}
+
+// A listedRange is one segment or many.
+type listedRange struct {
+	FirstOffset int64     `json:"firstOffset"`
+	LastOffset  int64     `json:"lastOffset"`
+	From        time.Time `json:"from,omitzero"`
+	To          time.Time `json:"to,omitzero"`
+	Bytes       int64     `json:"bytes"`
+	StoredBytes int64     `json:"storedBytes"`
+}
+
+type listedPartition struct {
+	Topic     string `json:"topic"`
+	TopicID   string `json:"topicId"`
+	Partition int32  `json:"partition"`
+	Count     int    `json:"segmentCount"`
+	listedRange
+	Segments []listedSegment `json:"segments,omitempty"`
+}
+
+type listedSegment struct {
+	Key string `json:"key"`
+	ID  string `json:"id"`
+	listedRange
+	LeaderEpoch int32  `json:"leaderEpoch"`
+	KeyPair     string `json:"keyPair,omitempty"`
+}
+
+func list(topics []*archive.Topic, bySegment bool) listing {
+	l := listing{Partitions: []listedPartition{}, Problems: []archive.Problem{}}
+	for _, t := range topics {
+		for _, p := range t.Partitions {
+			listed := listedPartition{Topic: t.Name, TopicID: t.ID, Partition: p.Index}
+			for _, s := range p.Segments {
+				if s.Err != nil {
+					l.Problems = append(l.Problems, s.Problem(s.Manifest(), s.Err))
+				} else if s.About != nil {
+					listed.add(s, bySegment)
+				}
+			}
+			if listed.Count > 0 {
+				l.Partitions = append(l.Partitions, listed)
+			}
+		}
+	}
+	return l
+}
+
+func (p *listedPartition) add(s *archive.Segment, bySegment bool) {
+	one := listedRange{FirstOffset: s.Start, LastOffset: s.About.End - 1, Bytes: s.About.Size, StoredBytes: s.Stored()}
+	if at := time.UnixMilli(s.About.MaxTimestamp).UTC(); s.About.MaxTimestamp >= 0 && at.Year() <= 9999 {
+		one.To = at
+	}
+	if bySegment {
+		p.Segments = append(p.Segments, listedSegment{s.String(), s.ID, one, s.About.Epochs.Current(), s.About.KeyPair})
+	}
+	if p.Count++; p.Count == 1 {
+		p.FirstOffset, p.From = one.FirstOffset, one.To
+	}
+	if one.To.After(p.To) {
+		p.To = one.To
+	}
+	p.LastOffset, p.Bytes, p.StoredBytes = max(p.LastOffset, one.LastOffset), p.Bytes+one.Bytes, p.StoredBytes+one.StoredBytes
+}
+
+func (i *inspection) printListing(l listing, bySegment bool) {
+	var rows [][]any
+	for _, p := range l.Partitions {
+		if !bySegment {
+			rows = append(rows, []any{p.Topic, p.Partition, p.Count, p.FirstOffset, p.LastOffset, timeText(p.From), timeText(p.To), bytesText(p.Bytes), bytesText(p.StoredBytes)})
+		}
+		for _, s := range p.Segments {
+			rows = append(rows, []any{p.Topic, p.Partition, s.ID, s.FirstOffset, s.LastOffset, s.LeaderEpoch, timeText(s.To), bytesText(s.Bytes), bytesText(s.StoredBytes), s.KeyPair})
+		}
+	}
+	switch {
+	case len(rows) == 0:
+		i.remark("there is no segment under %q in %s", i.Prefix, i.Bucket.Name())
+	case bySegment:
+		i.table("TOPIC,PARTITION,SEGMENT,FIRST,LAST,EPOCH,TO,SIZE,STORED,KEY PAIR", rows)
+	default:
+		i.table("TOPIC,PARTITION,SEGMENTS,FIRST,LAST,FROM,TO,SIZE,STORED", rows)
+	}
+	i.printProblems(l.Problems)
+}

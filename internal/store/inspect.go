@@ -1,0 +1,68 @@
+package store
+
+import "context"
+
+// These are what some stores can tell an operator beyond what a Bucket does.
+
+// An UploadLister knows of unfinished uploads whoever began them.
+type UploadLister interface {
+	// UploadsUnder returns those whose keys begin with prefix.
+	UploadsUnder(ctx context.Context, prefix string) ([]Upload, error)
+	// UploadSize returns the bytes of an upload's parts.
+	UploadSize(ctx context.Context, u Upload) (int64, error)
+}
+
+// An Action is what a lifecycle rule does.
+type Action string
+
+// The actions that matter to segments. Archived objects cannot be read until they are restored.
+const (
+	Expire       Action = "expire"
+	Archive      Action = "archive"
+	AbortUploads Action = "abort"
+)
+
+// A Rule is one action of a lifecycle rule that is in force.
+type Rule struct {
+	Name, Prefix string
+	Action       Action
+	Days         int64 // 0 for a fixed date
+	Tagged       bool  // it needs tags or a like mark, which Yarder never sets
+}
+
+// A RuleLister knows its bucket's lifecycle rules.
+type RuleLister interface {
+	Rules(ctx context.Context) ([]Rule, error)
+}
+
+// A ChecksumTester sends other checksums than the CRC32C of a Body.
+type ChecksumTester interface {
+	TestChecksums(ctx context.Context, key string) (enforced, others []string, err error)
+}
+
+// TestChecksums writes to key under a wrong checksum of each kind that a bucket can send, and returns the kinds that were refused for it.
+func TestChecksums(ctx context.Context, b Bucket, key string) (enforced, others []string, err error) {
+	if tester, ok := b.(ChecksumTester); ok {
+		return tester.TestChecksums(ctx, key)
+	}
+	return SortChecksums([]string{"CRC32C"}, func(string) error {
+		body := BytesBody([]byte("these bytes"))
+		body.CRC32C++
+		return b.Put(ctx, key, body)
+	})
+}
+
+// SortChecksums sorts kinds by the outcome of a write under a wrong checksum.
+func SortChecksums(kinds []string, write func(kind string) error) (enforced, others []string, err error) {
+	for _, kind := range kinds {
+		switch err := write(kind); {
+		case ClassOf(err) == Corrupt:
+			enforced = append(enforced, kind)
+		case err == nil, ClassOf(err) == Permanent:
+			others = append(others, kind)
+		default:
+			return nil, nil, err
+		}
+	}
+	return enforced, others, nil
+}

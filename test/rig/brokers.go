@@ -1,0 +1,68 @@
+package rig
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/yarder-project/yarder/test/servers"
+)
+
+// StartKafka runs a broker with these settings for the plugin, until the test ends.
+func StartKafka(t testing.TB, config servers.KafkaConfig, plugin map[string]string) *servers.Kafka {
+	t.Helper()
+	config.Dir, config.Settings = t.TempDir(), Merge(servers.Tiering(plugin), config.Settings)
+	broker, err := servers.StartKafka(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the log of broker %d ends:\n%s", broker.ID, broker.Tail(80))
+		}
+		broker.Kill()
+		require.True(t, broker.AwaitDaemons(Patience), "a killed broker left a daemon behind")
+	})
+	return broker
+}
+
+// Lead gives partition 0 of a topic these replicas, and waits until the first leads it and all are in sync.
+func Lead(t testing.TB, admin *kadm.Client, topic string, replicas ...int32) {
+	t.Helper()
+	var move kadm.AlterPartitionAssignmentsReq
+	move.Assign(topic, 0, replicas)
+	_, err := admin.AlterPartitionAssignments(Patient(t), move)
+	require.NoError(t, err)
+	Eventually(t, func(c *assert.CollectT) {
+		_, err := admin.ElectLeaders(t.Context(), kadm.ElectPreferredReplica, kadm.TopicsSet{topic: {0: {}}})
+		require.NoError(c, err)
+		topics, err := admin.ListTopics(t.Context(), topic)
+		require.NoError(c, err)
+		assert.Equal(c, replicas[0], topics[topic].Partitions[0].Leader)
+		assert.ElementsMatch(c, replicas, topics[topic].Partitions[0].ISR)
+	})
+}
+
+// NewYarder describes a broker that ends with the test.
+func NewYarder(t testing.TB, flags ...string) *servers.Yarder {
+	y := servers.NewYarder(t.TempDir(), slices.Clone(flags)...)
+	t.Cleanup(func() {
+		if y.Process == nil {
+			return
+		}
+		y.Kill()
+		if assert.NotContains(t, y.Log(), "panic"); t.Failed() {
+			t.Logf("the broker's log ends:\n%s", y.Tail(30))
+		}
+	})
+	return y
+}
+
+// Serve starts a NewYarder.
+func Serve(t testing.TB, flags ...string) *servers.Yarder {
+	t.Helper()
+	y := NewYarder(t, flags...)
+	require.NoError(t, y.Start(t.Context()))
+	return y
+}
