@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder dist demo tools test test-unit test-race test-large bench-broker bench-tier fuzz lint clean
+.PHONY: build dist/yarder dist demo tools test test-unit test-race test-large bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -50,6 +50,9 @@ bench-broker: build
 # AIVEN_LIBS names a directory with the jars of Aiven's plugin and its S3 back end.
 bench-tier: build
 	go test ./bench/tier -run '^$$' -bench . -benchtime 1x -timeout 1h $(BENCH_FLAGS)
+
+bench-segments: build
+	go test ./test/tools -run '^$$' -bench ManySegments -benchtime 1x -timeout 1h
 
 fuzz:
 	@scripts/fuzz.sh $(FUZZ_TIME)

@@ -11,7 +11,9 @@ if ! command -v weed >/dev/null || ! command -v golangci-lint >/dev/null; then
 	micromamba create --yes --quiet --prefix "$PWD/.cache/tools" --channel conda-forge --override-channels \
 		seaweedfs=4.18 golangci-lint=2.12.2
 fi
-if ! command -v radosgw >/dev/null || ! command -v kcat >/dev/null || ! command -v npm >/dev/null || ! command -v promtool >/dev/null; then
-	echo "The tests need Ceph, kcat, npm, promtool and PostgreSQL. On Debian or Ubuntu: apt-get install --no-install-recommends radosgw ceph-mon ceph-osd kcat npm prometheus postgresql" >&2
-	exit 1
-fi
+for program in radosgw kcat npm promtool chromium; do
+	if ! command -v "$program" >/dev/null; then
+		echo "The tests need Ceph, kcat, npm, promtool, Chromium and PostgreSQL. On Debian: apt-get install --no-install-recommends radosgw ceph-mon ceph-osd kcat npm prometheus chromium postgresql" >&2
+		exit 1
+	fi
+done

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/yarder-project/yarder/internal/store"
 )
@@ -34,7 +35,9 @@ func parseManifest(data []byte) (*manifest, error) {
 	if err := json.Unmarshal(data, &m); err != nil {
 		return nil, damaged("it is not a manifest: %.200s", err)
 	}
-	if m.Version != manifestVersion {
+	if !utf8.Valid(data) {
+		return nil, damaged("it is not UTF-8")
+	} else if m.Version != manifestVersion {
 		return nil, fmt.Errorf("it has version %.20q, and this release reads version %q", m.Version, manifestVersion)
 	}
 	switch sums := m.Metadata.Checksums; {

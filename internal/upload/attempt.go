@@ -156,6 +156,7 @@ func (a *attempt) sendParts(ctx context.Context, cutter cutter, p *piece) (size 
 	if group.SetLimit(a.opts.Concurrency + 1); a.upload.InOrder { // and the reader
 		group.SetLimit(2)
 	}
+	own := make(chan struct{}, 1)
 	group.Go(func() error {
 		return verdict.Catch(func() (err error) {
 			for number := 1; ; number++ {
@@ -169,6 +170,7 @@ func (a *attempt) sendParts(ctx context.Context, cutter cutter, p *piece) (size 
 				}
 				group.Go(func() error {
 					defer part.free()
+					defer a.takeLane(own)()
 					return verdict.Catch(func() error { return a.sendPart(ctx, number, part) })
 				})
 				if part.last {
@@ -183,6 +185,17 @@ func (a *attempt) sendParts(ctx context.Context, cutter cutter, p *piece) (size 
 	err = group.Wait()
 	slices.SortFunc(a.parts, func(a, b store.Part) int { return a.Number - b.Number })
 	return size, tail, err
+}
+
+// takeLane waits until one more part may be in flight. An upload has one lane of its own, so none depends on another.
+func (a *attempt) takeLane(own chan struct{}) (leave func()) {
+	lane := own
+	select {
+	case own <- struct{}{}:
+	case a.lanes <- struct{}{}:
+		lane = a.lanes
+	}
+	return func() { <-lane }
 }
 
 func (a *attempt) sendPart(ctx context.Context, number int, p *piece) error {

@@ -62,6 +62,8 @@ type Engine struct {
 	writes  *retry.Retrier
 	deletes *retry.Retrier
 	memory  *budget
+	// lanes bound the parts in flight beyond one for each upload, since a backlog could crowd reads out of the store.
+	lanes   chan struct{}
 	limiter *rate.Limiter // nil without a rate limit
 	journal *Journal
 	// crashDoubt is when requests left by a crashed process can no longer land.
@@ -87,6 +89,7 @@ func New(bucket store.Bucket, opts Options) *Engine {
 		writes:  retry.New(opts.Retry),
 		deletes: retry.New(opts.DeleteRetry),
 		memory:  newBudget(cmp.Or(opts.Memory, DefaultMemory), opts.PartSize),
+		lanes:   make(chan struct{}, opts.Concurrency),
 		journal: cmp.Or(opts.Journal, newJournal("", opts.Log)),
 		claims:  map[string]chan struct{}{},
 		flights: map[*flight]struct{}{},

@@ -233,6 +233,22 @@ func TestPartsInFlightAreBoundedByConcurrencyAndMemory(t *testing.T) {
 	}
 }
 
+func TestABacklogHasFewPartsInFlightAndEachUploadHasOne(t *testing.T) {
+	run(t, upload.Options{}, func(h harness) {
+		h.on("PutPart", 0, always, delay(time.Second))
+		var uploads sync.WaitGroup
+		for i := range 20 {
+			uploads.Go(func() { assert.NoError(h, h.upload(time.Hour, fmt.Sprint(i), upload.Bytes(make([]byte, 30*partSize)))) })
+		}
+		time.Sleep(time.Second / 2)
+		assert.Len(h, h.bucket.Calls("PutPart"), 20+upload.DefaultConcurrency)
+		for _, status := range h.engine.InFlight() {
+			assert.NotEmpty(h, status.Parts)
+		}
+		uploads.Wait()
+	})
+}
+
 func TestAThousandUploadsUnderRandomFaultsEachEndInAVerdict(t *testing.T) {
 	succeeded := 0
 	for seed := range uint64(50) {

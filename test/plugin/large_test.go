@@ -55,7 +55,8 @@ func TestLargeCrowdsOfReadersAndUploadsStayInsideTheMemoryCap(t *testing.T) {
 	for _, form := range []string{"plain", "compressed and encrypted"} {
 		t.Run(form, func(t *testing.T) {
 			store := rig.NewStore(t, rig.Seaweed)
-			driver := start(t, jvm.Options{JVM: []string{"-Xmx1g"}}, store.Settings(t, rig.Forms(t)[form]))
+			patient := map[string]string{"yarder.fetch.timeout.ms": "300000"} // on two cores, SeaweedFS answers such a crowd slowly
+			driver := start(t, jvm.Options{JVM: []string{"-Xmx1g"}}, store.Settings(t, rig.Forms(t)[form], patient))
 			var orders []jvm.Order
 			for range 200 {
 				s := source.Elsewhere()

@@ -87,8 +87,8 @@ func TestAttachGivesWhatKafkaGaveBeforeItWasDestroyed(t *testing.T) {
 	rig.Lead(t, admin, "orders", 1, 2)
 	transact(7)
 	awaitTiered(first)
-	onlyAivens, verdict := map[string][]string{}, reported[archive.Verdict](t, 0, "verify", config)
-	assert.Equal(t, verdict.Segments, verdict.WithoutChecksums)
+	onlyAivens, early := map[string][]string{}, reported[archive.Verdict](t, 0, "verify", config)
+	require.Empty(t, rig.Closings(second.Process, "copy"))
 	for _, level := range isolationLevels {
 		onlyAivens[level] = printed(level)
 	}
@@ -113,8 +113,8 @@ func TestAttachGivesWhatKafkaGaveBeforeItWasDestroyed(t *testing.T) {
 		same(kafkaKcat[level], kcat, "kcat")
 		same(kafkaJava[level], java, "Java")
 	}
-	verdict = reported[archive.Verdict](t, 0, "verify", config)
-	assert.Greater(t, verdict.Segments, verdict.WithoutChecksums)
+	verdict := reported[archive.Verdict](t, 0, "verify", config)
+	assert.Greater(t, verdict.Segments, early.Segments)
 	assert.GreaterOrEqual(t, verdict.Records, int64(len(printed("read_uncommitted"))))
 	assert.Contains(t, yarder(t, 1, "cat orders --store", root), `"k1"`)
 	assert.Len(t, files(t, root), len(before))

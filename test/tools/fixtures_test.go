@@ -104,7 +104,7 @@ func TestVerifyNamesEachDamagedObjectAndCatStopsThere(t *testing.T) {
 		"removed": func(path string, _ []byte) error { return os.Remove(path) },
 		"cut":     func(path string, data []byte) error { return os.WriteFile(path, data[:len(data)/2], 0o600) },
 		"changed": func(path string, data []byte) error {
-			data[len(data)/4] ^= 0x80
+			data[len(data)/3] ^= 0x80
 			return os.WriteFile(path, data, 0o600)
 		},
 	}

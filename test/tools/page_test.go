@@ -1,7 +1,6 @@
 package tools_test
 
 import (
-	"flag"
 	"fmt"
 	"html"
 	"net/http"
@@ -19,16 +18,16 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-var screenshot = flag.String("screenshot", "", "save the broker's page in this file")
-
 const markup = `<img src=x id=planted><script>document.title='run'</script>`
 
 // browse returns a page's document as Chromium has built it.
-func browse(t *testing.T, address string, more ...string) string {
+func browse(t *testing.T, address string) string {
 	chromium, err := servers.Find("chromium", "apt-get install chromium")
 	require.NoError(t, err)
-	flags := append(more, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir="+t.TempDir(), "--dump-dom")
+	flags := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
+		"--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=" + t.TempDir(), "--dump-dom",
+	}
 	if os.Geteuid() == 0 {
 		flags = append(flags, "--no-sandbox")
 	}
@@ -36,7 +35,7 @@ func browse(t *testing.T, address string, more ...string) string {
 	return document
 }
 
-// requireStuck looks at a page once an upload's second part has been refused with a message.
+// requireStuck looks at a page once an upload's second part has been refused with markup for a message.
 func requireStuck(t *testing.T, address, key string) {
 	rig.Eventually(t, func(c *assert.CollectT) {
 		_, page, err := servers.Get(t.Context(), address, "/")
@@ -49,11 +48,11 @@ func requireStuck(t *testing.T, address, key string) {
 	assert.NotRegexp(t, "<img|<script|<title>run", document)
 }
 
-func refusing(t *testing.T, message string) *rig.Store {
+func refusing(t *testing.T) *rig.Store {
 	store := rig.NewStore(t, rig.Seaweed)
 	store.Proxy.Add(faultproxy.When(faultproxy.All(faultproxy.Is(faultproxy.Part), faultproxy.PartNumber(2)), func(c *faultproxy.Call) {
 		c.Body()
-		c.Fail(http.StatusServiceUnavailable, "SlowDown", html.EscapeString(message))
+		c.Fail(http.StatusServiceUnavailable, "SlowDown", html.EscapeString(markup))
 	}))
 	return store
 }
@@ -61,7 +60,7 @@ func refusing(t *testing.T, message string) *rig.Store {
 func TestTheDaemonsPageShowsAStuckUploadAndItsCause(t *testing.T) {
 	t.Parallel()
 	driver, address := jvm.Start(t, jvm.Options{}), fmt.Sprint("127.0.0.1:", servers.FreePort())
-	require.NoError(t, driver.Configure(refusing(t, markup).Settings(t, map[string]string{"yarder.http.address": address})))
+	require.NoError(t, driver.Configure(refusing(t).Settings(t, map[string]string{"yarder.http.address": address})))
 	s := jvm.NewSegment(t, 17*mib)
 	driver.Go(jvm.Order{Op: "copy", Segment: s})
 	requireStuck(t, address, s.ID)
@@ -69,7 +68,7 @@ func TestTheDaemonsPageShowsAStuckUploadAndItsCause(t *testing.T) {
 
 func TestTheBrokersPageShowsAStuckUploadAndItsCause(t *testing.T) {
 	t.Parallel()
-	store := refusing(t, map[bool]string{true: markup, false: "Please reduce your request rate."}[*screenshot == ""])
+	store := refusing(t)
 	y := rig.Serve(t, "--store", store.StoreURL(store.Proxy.URL, "kafka"), "--wal-file-bytes=20MiB", "--wal-file-age=1m")
 	client, err := kgo.NewClient(kgo.SeedBrokers(y.Address), kgo.AllowAutoTopicCreation(), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	require.NoError(t, err)
@@ -78,7 +77,4 @@ func TestTheBrokersPageShowsAStuckUploadAndItsCause(t *testing.T) {
 		require.NoError(t, client.ProduceSync(rig.Patient(t), &kgo.Record{Topic: []string{"orders", "clicks", "clicks"}[i%3], Value: make([]byte, mib/2)}).FirstErr())
 	}
 	requireStuck(t, y.HTTP, "wal/")
-	if *screenshot != "" {
-		browse(t, y.HTTP, "--window-size=1000,640", "--screenshot="+*screenshot)
-	}
 }
