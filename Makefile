@@ -1,6 +1,7 @@
 VERSION := $(shell cat internal/version/VERSION)
 JAVA_SOURCES := $(shell find plugin/src -type f)
 FUZZ_TIME ?= 30s
+TORTURE_FLAGS ?= -seeds 10 -each 3m
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 RELEASE_DIR ?= dist/release
 # One way of compiling for everything, so that the build, the linters and the tests share their work.
@@ -8,7 +9,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder dist demo tools test test-unit test-race test-large bench-broker bench-tier bench-segments fuzz lint clean
+.PHONY: build dist/yarder dist demo demo-cluster tools test test-unit test-race test-large torture bench-cluster bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -28,6 +29,10 @@ demo: build
 	go build -o .cache/demo ./test/demo
 	@.cache/demo
 
+demo-cluster: dist/yarder
+	go build -o .cache/demo-cluster ./test/democluster
+	@.cache/demo-cluster
+
 # Fetches SeaweedFS and golangci-lint into .cache/tools, unless they are on PATH.
 tools:
 	@scripts/tools.sh
@@ -43,6 +48,12 @@ test-race:
 
 test-large: build tools
 	go test -count=1 -tags large -timeout 60m -v -run Large ./test/...
+
+torture: build tools
+	go test ./test/torture -count=1 -timeout 0 -v -run TestTorture $(TORTURE_FLAGS)
+
+bench-cluster: build
+	go test ./bench/cluster -run '^$$' -bench . -benchtime 1x -timeout 1h $(BENCH_FLAGS)
 
 bench-broker: build
 	go run ./bench/broker $(BENCH_FLAGS)

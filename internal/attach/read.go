@@ -120,3 +120,6 @@ func (l *Logs) Watch([]topic.Partition) (woken <-chan struct{}, stop func()) {
 		delete(l.woken, w)
 	}
 }
+
+// Sync has nothing to do: a bucket is as it was last listed.
+func (l *Logs) Sync(context.Context, []topic.Partition) error { return nil }

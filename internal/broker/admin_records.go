@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
@@ -15,7 +16,7 @@ func (c *call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRec
 		answers := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			start := int64(-1)
-			found, id, err := c.topics.partition(t.Topic, topic.ID{}, p.Partition)
+			found, id, err := c.partitionFor(access.Delete, t.Topic, topic.ID{}, p.Partition)
 			if err == nil {
 				err = cmp.Or(c.writable(), found.Settings.CheckTrim())
 			}
@@ -31,8 +32,11 @@ func (c *call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRec
 	return response
 }
 
-// describeLogDirs gives partitions' sizes, which is what tools ask it for.
+// describeLogDirs gives partitions' sizes, which is what tools ask it for. Each is one broker's to report.
 func (c *call) describeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+	if err := c.may(access.Describe, access.Cluster); err != nil {
+		return &kmsg.DescribeLogDirsResponse{ErrorCode: c.code(err)}
+	}
 	wanted := map[string][]int32{}
 	for _, t := range request.Topics {
 		wanted[t.Topic] = append(wanted[t.Topic], t.Partitions...)
@@ -41,7 +45,7 @@ func (c *call) describeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.Descr
 	dir := kmsg.DescribeLogDirsResponseDir{ErrorCode: c.code(err), Dir: "bucket", TotalBytes: -1, UsableBytes: -1}
 	for _, p := range partitions {
 		t := c.topics.of(p.ID)
-		if t == nil || request.Topics != nil && !slices.Contains(wanted[t.Name], p.ID.Index()) {
+		if t == nil || !c.Cluster.Leads(p.ID) || request.Topics != nil && !slices.Contains(wanted[t.Name], p.ID.Index()) {
 			continue
 		}
 		if n := len(dir.Topics); n == 0 || dir.Topics[n-1].Topic != t.Name {

@@ -1,12 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -39,6 +41,10 @@ func (c *call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopic
 		answer := kmsg.CreateTopicsResponseTopic{Topic: wanted.Topic, NumPartitions: -1, ReplicationFactor: -1}
 		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
 			answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = t.ID, t.Partitions, max(1, wanted.ReplicationFactor)
+		}
+		if err == nil && !c.can(access.DescribeConfigs, access.Topic(t.Name)) {
+			answer.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
+		} else if err == nil {
 			for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
 				described := c.describeSetting(t, name, false)
 				answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: described.Value, Source: int8(described.Source)})
@@ -52,7 +58,7 @@ func (c *call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopic
 // checkNewTopic takes any replication factor and any replicas, since the bucket keeps the copies.
 func (c *call) checkNewTopic(wanted kmsg.CreateTopicsRequestTopic) (*topic.Topic, error) {
 	t := &topic.Topic{Name: wanted.Topic, Partitions: wanted.NumPartitions, Settings: topic.Settings{}}
-	if err := topic.CheckName(t.Name); err != nil {
+	if err := cmp.Or(c.mayCreate(t.Name), topic.CheckName(t.Name)); err != nil {
 		return nil, err
 	}
 	if _, err := c.topics.named(t.Name); err == nil {
@@ -84,8 +90,8 @@ func checkPartitions(wanted, had int32) error {
 }
 
 // alterTopic has the catalog keep what change does to a topic, unless the request only validates.
-func (c *call) alterTopic(name string, validateOnly bool, change func(*topic.Topic) error) error {
-	t, err := c.topics.named(name)
+func (c *call) alterTopic(op kmsg.ACLOperation, name string, validateOnly bool, change func(*topic.Topic) error) error {
+	t, err := c.topicFor(op, name, topic.ID{})
 	if err != nil {
 		return err
 	}
@@ -104,7 +110,7 @@ func (c *call) createPartitions(request *kmsg.CreatePartitionsRequest) *kmsg.Cre
 	response := &kmsg.CreatePartitionsResponse{}
 	for _, wanted := range request.Topics {
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: wanted.Topic}
-		answer.ErrorCode, answer.ErrorMessage = c.explain(c.alterTopic(wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
+		answer.ErrorCode, answer.ErrorMessage = c.explain(c.alterTopic(access.Alter, wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
 			err := checkPartitions(wanted.Count, t.Partitions)
 			t.Partitions = wanted.Count
 			return err
@@ -121,7 +127,7 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 	response := &kmsg.DeleteTopicsResponse{}
 	for _, doomed := range request.Topics {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: doomed.Topic, TopicID: doomed.TopicID}
-		t, err := c.topics.find(text(doomed.Topic), doomed.TopicID)
+		t, err := c.topicFor(access.Delete, text(doomed.Topic), doomed.TopicID)
 		if (doomed.Topic == nil) == (doomed.TopicID == topic.ID{}) {
 			err = refusal.New(kerr.InvalidRequest, "a topic to delete needs either a name or an id")
 		}
@@ -142,5 +148,5 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 
 // listReassignments has none to list. Kafka's tools ask whenever they describe a topic.
 func (c *call) listReassignments(*kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
-	return &kmsg.ListPartitionReassignmentsResponse{}
+	return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.code(c.may(access.Describe, access.Cluster))}
 }

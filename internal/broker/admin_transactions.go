@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -18,7 +19,7 @@ func (c *call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.D
 		answers := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
 			var producers []catalog.ActiveProducer
-			_, id, err := c.topics.partition(t.Topic, topic.ID{}, index)
+			_, id, err := c.partitionFor(access.Read, t.Topic, topic.ID{}, index)
 			if err == nil {
 				producers, err = c.Catalog.Producers(c.ctx, id)
 			}
@@ -42,13 +43,18 @@ func (c *call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.D
 func (c *call) describeTransactions(request *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
 	response := &kmsg.DescribeTransactionsResponse{}
 	for _, id := range request.TransactionalIDs {
-		x, partitions, err := c.Catalog.Transaction(c.ctx, id)
+		var x catalog.Transaction
+		var partitions []topic.Partition
+		err := c.may(access.Describe, access.Transaction(id))
+		if err == nil {
+			x, partitions, err = c.Catalog.Transaction(c.ctx, id)
+		}
 		answer := kmsg.DescribeTransactionsResponseTransactionState{
 			ErrorCode: c.code(err), TransactionalID: id, State: string(x.State), TimeoutMillis: x.TimeoutMillis,
 			StartTimestamp: x.StartedAt, ProducerID: x.Producer, ProducerEpoch: x.Epoch,
 		}
 		for _, p := range partitions {
-			t := c.topics.of(p)
+			t := c.visible(p)
 			if t == nil {
 				continue
 			}
@@ -78,6 +84,8 @@ func (c *call) listTransactions(request *kmsg.ListTransactionsRequest) *kmsg.Lis
 	}
 	for _, x := range all {
 		switch {
+		case c.Cluster.View().Holder(x.ID, "").ID != c.Cluster.Self.ID: // clients ask every broker
+		case !c.can(access.Describe, access.Transaction(x.ID)):
 		case len(request.StateFilters) > 0 && !slices.Contains(request.StateFilters, string(x.State)):
 		case len(request.ProducerIDFilters) > 0 && !slices.Contains(request.ProducerIDFilters, x.Producer):
 		case request.DurationFilterMillis >= 0 && time.Now().UnixMilli()-x.StartedAt <= request.DurationFilterMillis:

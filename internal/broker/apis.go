@@ -22,6 +22,9 @@ func serving[Request kmsg.Request, Response kmsg.Response](handler func(*call, R
 
 var apis map[kmsg.Key]api
 
+// frequent APIs make do with the topics and the ACLs in memory. Any other first takes in other brokers' changes.
+var frequent = []kmsg.Key{kmsg.ApiVersions, kmsg.Fetch, kmsg.Heartbeat, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.EndTxn}
+
 func init() { // a literal would refer to itself, through ApiVersions
 	timedOut, storage, coordinator := kerr.RequestTimedOut, kerr.KafkaStorageError, kerr.CoordinatorNotAvailable
 	apis = map[kmsg.Key]api{
@@ -29,6 +32,14 @@ func init() { // a literal would refer to itself, through ApiVersions
 		kmsg.Metadata:        {0, 13, kerr.LeaderNotAvailable, serving((*call).metadata)},
 		kmsg.DescribeCluster: {0, 2, timedOut, serving((*call).describeCluster)},
 		kmsg.FindCoordinator: {0, 6, coordinator, serving((*call).findCoordinator)},
+
+		kmsg.SASLHandshake:                {0, 1, timedOut, serving((*call).saslHandshake)},
+		kmsg.SASLAuthenticate:             {0, 2, timedOut, serving((*call).saslAuthenticate)},
+		kmsg.DescribeACLs:                 {1, 3, timedOut, serving((*call).describeACLs)},
+		kmsg.CreateACLs:                   {1, 3, timedOut, serving((*call).createACLs)},
+		kmsg.DeleteACLs:                   {1, 3, timedOut, serving((*call).deleteACLs)},
+		kmsg.DescribeUserSCRAMCredentials: {0, 0, timedOut, serving((*call).describeUsers)},
+		kmsg.AlterUserSCRAMCredentials:    {0, 0, timedOut, serving((*call).alterUsers)},
 
 		kmsg.Produce:              {3, 13, timedOut, nil},
 		kmsg.Fetch:                {4, 18, storage, func(c *call, r kmsg.Request) net.Buffers { return c.fetch(r.(*kmsg.FetchRequest)) }},

@@ -16,8 +16,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/cluster"
 	"github.com/yarder-project/yarder/internal/group"
 	"github.com/yarder-project/yarder/internal/stream"
 	"github.com/yarder-project/yarder/internal/topic"
@@ -35,17 +37,11 @@ type Settings struct {
 	BufferBytes int64
 }
 
-// A Node is a broker as clients are told of it.
-type Node struct {
-	ID   int32
-	Host string
-	Port int32
-}
-
 // Options configure a Broker.
 type Options struct {
 	Settings
-	Self      Node
+	Security
+	Cluster   *cluster.Member
 	ClusterID string
 	Catalog   *catalog.Catalog
 	Logs      Logs
@@ -61,7 +57,12 @@ type Options struct {
 type Broker struct {
 	Options
 	topics  *topics
+	guard   atomic.Pointer[guard]
 	metrics metrics
+
+	following, guarding sync.Mutex
+	loaded              atomic.Int64 // the version of the settings in topics and guard
+	denialLog           *rate.Limiter
 
 	// Large requests have a budget of their own, so that none keeps the ordinary ones waiting.
 	requestMemory, largeRequestMemory, responseMemory *semaphore.Weighted
@@ -81,8 +82,9 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Broker, e
 		Options: opts, topics: &topics{catalog: opts.Catalog}, requestMemory: semaphore.NewWeighted(opts.BufferBytes),
 		largeRequestMemory: semaphore.NewWeighted(opts.MaxRequestBytes), responseMemory: semaphore.NewWeighted(opts.BufferBytes),
 	}
-	b.topics.frozen = b.writable()
-	if err := b.topics.reload(ctx); err != nil {
+	b.topics.frozen, b.denialLog = b.writable(), rate.NewLimiter(1, 50)
+	b.loaded.Store(-1)
+	if err := b.Follow(ctx, b.Cluster.View()); err != nil {
 		return nil, err
 	}
 	b.metrics = newMetrics(b)

@@ -3,12 +3,14 @@ package broker
 import (
 	"errors"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/refusal"
 )
 
@@ -31,11 +33,17 @@ type call struct {
 	// finish does what is left to do, in the order of the connection, and returns the answer or nil for none.
 	finish  func() (net.Buffers, error)
 	release func() // frees the request's memory
+	last    error  // ends the connection after the answer
 	cleanup func() // runs once the answer has been written
 }
 
-// begin decodes a request. Only a Produce is set to work at once.
+// begin decodes a request. Only a Produce and SASL are set to work at once.
 func (c *call) begin(data []byte) error {
+	if err := c.checkAwake(); err != nil {
+		return err
+	} else if c.bare {
+		return c.beginBare(data)
+	}
 	header := kbin.Reader{Src: data}
 	c.key, c.version, c.correlation = kmsg.Key(header.Int16()), header.Int16(), header.Int32()
 	api, known := apis[c.key]
@@ -45,6 +53,10 @@ func (c *call) begin(data []byte) error {
 		return nil
 	} else if !supported {
 		return violated("version %d of API %d (%s) is not supported", c.version, c.key, c.key.Name())
+	}
+	signingIn := c.key == kmsg.SASLHandshake || c.key == kmsg.SASLAuthenticate
+	if !c.known && !signingIn && c.key != kmsg.ApiVersions {
+		return stranger{violated("a %s request came before SASL; the client needs security.protocol SASL_SSL or SASL_PLAINTEXT", c.key.Name())}
 	}
 	request := c.key.Request()
 	request.SetVersion(c.version)
@@ -68,7 +80,20 @@ func (c *call) begin(data []byte) error {
 	if err := request.ReadFrom(header.Src); err != nil {
 		return violated("a %s request of version %d is malformed: %w", c.key.Name(), c.version, err)
 	}
-	c.later(func() (net.Buffers, error) { return api.serve(c, request), nil })
+	if signingIn { // the next request depends on it
+		answer := api.serve(c, request)
+		c.later(func() (net.Buffers, error) { return answer, nil })
+		return nil
+	}
+	c.later(func() (net.Buffers, error) {
+		if !slices.Contains(frequent, c.key) {
+			_ = c.Follow(c.ctx, c.Cluster.Look(c.ctx)) // what is in memory is the best there is
+		}
+		if err := c.checkAwake(); err != nil {
+			return nil, err
+		}
+		return api.serve(c, request), nil
+	})
 	return nil
 }
 
@@ -141,7 +166,7 @@ func (c *call) code(err error) int16 {
 	}
 	code := refusal.CodeOf(err)
 	if code == nil {
-		if code = apis[c.key].unknown; c.key != kmsg.Produce && c.key != kmsg.Fetch && !errors.Is(err, c.ctx.Err()) { // those two log their own
+		if code = apis[c.key].unknown; c.key != kmsg.Produce && c.key != kmsg.Fetch && !errors.Is(err, catalog.ErrUnreachable) && !errors.Is(err, c.ctx.Err()) { // those are logged elsewhere
 			c.Log.Error("a request failed", "api", c.key.Name(), "client", c.clientID, "cause", err)
 		}
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -41,7 +43,7 @@ func (c *call) brokerSettings() (settings []setting) {
 		add(name, topic.Definitions[of].Type, c.Defaults.Get(of, nil))
 	}
 	for name, value := range map[string]int64{
-		"broker.id": int64(c.Self.ID), "node.id": int64(c.Self.ID), "num.partitions": int64(c.DefaultPartitions), "default.replication.factor": 1,
+		"broker.id": int64(c.Cluster.Self.ID), "node.id": int64(c.Cluster.Self.ID), "num.partitions": int64(c.DefaultPartitions), "default.replication.factor": 1,
 		"socket.request.max.bytes": c.MaxRequestBytes, "max.connections": c.MaxConnections, "transaction.max.timeout.ms": maxTransactionMillis,
 	} {
 		add(name, kmsg.ConfigTypeInt, strconv.FormatInt(value, 10))
@@ -52,7 +54,17 @@ func (c *call) brokerSettings() (settings []setting) {
 	return settings
 }
 
+func ownerOf(kind kmsg.ConfigResourceType, name string) access.Resource {
+	if kind == kmsg.ConfigResourceTypeTopic {
+		return access.Topic(name)
+	}
+	return access.Cluster
+}
+
 func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms bool) (settings []setting, err error) {
+	if err := c.may(access.DescribeConfigs, ownerOf(resource.ResourceType, resource.ResourceName)); err != nil {
+		return nil, err
+	}
 	switch name := resource.ResourceName; {
 	case resource.ResourceType == kmsg.ConfigResourceTypeTopic:
 		if err := topic.CheckName(name); err != nil {
@@ -68,7 +80,7 @@ func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms
 		return settings, nil
 	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == "": // the cluster's dynamic defaults
 		return nil, nil
-	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == strconv.Itoa(int(c.Self.ID)):
+	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == strconv.Itoa(int(c.Cluster.Self.ID)):
 		return c.brokerSettings(), nil
 	}
 	return nil, refusal.New(kerr.InvalidRequest, "only topics and this broker have settings")
@@ -90,9 +102,9 @@ func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.Descr
 
 func (c *call) alterSettings(kind kmsg.ConfigResourceType, name string, validateOnly bool, change func(*topic.Topic) error) (int16, *string) {
 	if kind != kmsg.ConfigResourceTypeTopic {
-		return c.explain(refusal.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve"))
+		return c.explain(cmp.Or(c.may(access.AlterConfigs, access.Cluster), refusal.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve")))
 	}
-	return c.explain(c.alterTopic(name, validateOnly, change))
+	return c.explain(c.alterTopic(access.AlterConfigs, name, validateOnly, change))
 }
 
 func (c *call) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {

@@ -3,6 +3,7 @@ package broker
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -32,7 +33,9 @@ const (
 // A conn is one client's connection. One goroutine reads its requests, and another answers them.
 type conn struct {
 	*Broker
+	signIn
 	socket net.Conn
+	opened time.Time
 	input  *bufio.Reader
 	// left is closed once the client has gone or the broker drains. It ends waits, but never work.
 	left <-chan struct{}
@@ -46,8 +49,11 @@ func (b *Broker) serve(socket net.Conn) {
 	reading, stop := context.WithCancel(b.draining)
 	defer stop()
 	defer context.AfterFunc(b.ctx, func() { _ = socket.Close() })()
-	c := &conn{Broker: b, socket: socket, left: reading.Done()}
-	c.input = bufio.NewReaderSize(socket, readBuffer)
+	c := &conn{Broker: b, socket: socket, opened: time.Now(), left: reading.Done()}
+	if b.TLS != nil {
+		c.socket = tlsSocket{tls.Server(socket, b.TLS)}
+	}
+	c.input = bufio.NewReaderSize(c.socket, readBuffer)
 	defer context.AfterFunc(reading, func() { _ = socket.SetReadDeadline(time.Now()) })()
 
 	calls := make(chan *call, readAhead)
@@ -64,7 +70,7 @@ func (b *Broker) serve(socket net.Conn) {
 			stop()
 		}
 	}
-	_ = socket.Close()
+	_ = c.socket.Close()
 }
 
 // A violation is something that a client did, and that costs it its connection.
@@ -72,8 +78,16 @@ type violation struct{ error }
 
 func violated(format string, args ...any) error { return violation{fmt.Errorf(format, args...)} }
 
+var errStale = errors.New("the process stood still")
+
 func (c *conn) report(err error) {
-	if _, ok := errors.AsType[*verdict.PanicError](err); ok {
+	if errors.Is(err, errStale) {
+		c.metrics.dropped.WithLabelValues("stale").Inc()
+	} else if _, ok := errors.AsType[stranger](err); ok {
+		if c.metrics.dropped.WithLabelValues("authentication").Inc(); c.denialLog.Allow() {
+			c.Log.Warn("closing a connection", "client", c.socket.RemoteAddr(), "cause", err)
+		}
+	} else if _, ok := errors.AsType[*verdict.PanicError](err); ok {
 		c.metrics.dropped.WithLabelValues("panic").Inc()
 		c.Log.Error("closing a connection after a panic", "client", c.socket.RemoteAddr(), "cause", err)
 	} else if _, ok := errors.AsType[violation](err); ok {
@@ -83,6 +97,9 @@ func (c *conn) report(err error) {
 }
 
 func (c *conn) readAll(ctx context.Context, calls chan<- *call) error {
+	if err := c.greet(ctx); err != nil {
+		return err
+	}
 	for {
 		data, release, err := c.readRequest(ctx)
 		if err != nil {
@@ -93,12 +110,17 @@ func (c *conn) readAll(ctx context.Context, calls chan<- *call) error {
 			release()
 			return err
 		}
-		calls <- call
+		if calls <- call; call.last != nil {
+			return call.last
+		}
 	}
 }
 
 // expect gives the client d for its next bytes.
 func (c *conn) expect(ctx context.Context, d time.Duration) error {
+	if !c.known {
+		d = loginTimeout - time.Since(c.opened)
+	}
 	_ = c.socket.SetReadDeadline(time.Now().Add(d)) // the read reports a closed socket
 	return ctx.Err()                                // or this would undo the deadline that ends reading
 }
@@ -112,7 +134,9 @@ func (c *conn) readRequest(ctx context.Context) (data []byte, release func(), er
 		return nil, nil, err
 	}
 	size := int64(int32(binary.BigEndian.Uint32(prefix)))
-	if size < minRequest || size > c.MaxRequestBytes {
+	if !c.known && (size < 2 || size > maxLoginRequest) {
+		return nil, nil, stranger{violated("a request before SASL claims %d bytes, and the limit is %d (is the client speaking TLS or HTTP?)", size, maxLoginRequest)}
+	} else if size < minRequest && !c.bare || size > c.MaxRequestBytes {
 		return nil, nil, violated("a request claims %d bytes, and --max-request-bytes is %d (is the client speaking TLS or HTTP?)", size, c.MaxRequestBytes)
 	}
 	// A size alone reserves nothing.
@@ -125,7 +149,7 @@ func (c *conn) readRequest(ctx context.Context) (data []byte, release func(), er
 	}
 	// Other small requests are bounded by readAhead, and never wait: heartbeats go on when producers have filled the buffer.
 	release = func() {}
-	if size > readBuffer || key == kmsg.Produce {
+	if c.known && (size > readBuffer || key == kmsg.Produce) {
 		budget := c.requestMemory
 		if size > min(largeRequest, c.BufferBytes) {
 			budget = c.largeRequestMemory

@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -11,7 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/store"
 	"github.com/yarder-project/yarder/internal/stream"
@@ -33,6 +37,7 @@ type fetched struct {
 	index    int32
 	maxBytes int64
 	refused  error // before any read
+	nearer   int32 // the broker to read it from instead, or -1
 	err      error
 }
 
@@ -46,11 +51,14 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 	}
 	var all []*fetched
 	var watched []topic.Partition
+	rack := cmp.Or(request.Rack, c.rack())
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			f := &fetched{index: p.Partition, maxBytes: int64(p.PartitionMaxBytes), Read: stream.Read{Offset: p.FetchOffset, Committed: request.IsolationLevel == 1}}
-			if f.Partition, f.refused = c.led(t.Topic, t.TopicID, p.Partition, p.CurrentLeaderEpoch); f.refused == nil {
-				watched = append(watched, f.Partition)
+			f := &fetched{index: p.Partition, nearer: -1, maxBytes: int64(p.PartitionMaxBytes), Read: stream.Read{Offset: p.FetchOffset, Committed: request.IsolationLevel == 1}}
+			if f.Partition, f.refused = c.led(access.Read, t.Topic, t.TopicID, p.Partition, p.CurrentLeaderEpoch); f.refused == nil {
+				if watched, f.nearer = append(watched, f.Partition), c.nearer(f.Partition, request.Rack); f.nearer < 0 {
+					f.refused = c.refer(f.Partition, rack)
+				}
 			}
 			all = append(all, f)
 		}
@@ -61,24 +69,22 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 	patience := time.NewTimer(time.Duration(request.MaxWaitMillis) * time.Millisecond)
 	defer patience.Stop()
 
+	woken, stop := c.Logs.Watch(watched)
+	defer stop()
+	_ = c.Logs.Sync(c.ctx, watched) // what is cached is only behind
 	size, ready := c.plan(inTurn, room, int64(request.MinBytes))
-	if !ready && request.MaxWaitMillis > 0 && len(all) > 0 {
-		woken, stop := c.Logs.Watch(watched)
-		for waiting := true; waiting; {
-			if size, ready = c.plan(inTurn, room, int64(request.MinBytes)); ready {
-				break
-			}
-			select {
-			case <-woken:
-			case <-patience.C:
-				waiting = false
-			case <-c.left:
-				waiting = false
-			}
+	for waiting := request.MaxWaitMillis > 0 && len(all) > 0; waiting && !ready; {
+		select {
+		case <-woken:
+			size, ready = c.plan(inTurn, room, int64(request.MinBytes))
+		case <-patience.C:
+			waiting = false
+		case <-c.left:
+			waiting = false
 		}
-		stop()
 	}
-	if !c.load(all, size) && size > 0 { // or the client would ask again at once
+	failed := slices.ContainsFunc(all, func(f *fetched) bool { return f.err != nil && refusal.CodeOf(f.err) == nil })
+	if !c.load(all, size) && (size > 0 || failed) { // or the client would ask again at once
 		select {
 		case <-time.After(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, time.Second)):
 		case <-c.left:
@@ -91,7 +97,11 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 func (c *call) plan(partitions []*fetched, room, minBytes int64) (size int64, ready bool) {
 	c.starved = starved{}
 	for _, f := range partitions {
-		if f.err = f.refused; f.err == nil {
+		if f.err = f.refused; f.nearer >= 0 {
+			f.State, f.err = c.Logs.Offsets(c.ctx, f.Partition)
+			ready = true
+			continue
+		} else if f.err == nil {
 			f.MaxBytes, f.Oversize = min(f.maxBytes, room-size), size == 0
 			f.err = c.Logs.Plan(c.ctx, &f.Read)
 		}
@@ -161,7 +171,9 @@ func (c *call) readFailure(id topic.Partition, offset int64, err error) error {
 		return err
 	}
 	if class := store.ClassOf(err); class != store.Corrupt && class != store.NotFound {
-		c.Log.Warn("a read failed, and the client is told to retry", "topic", t.Name, "partition", id.Index(), "offset", offset, "cause", err)
+		if !errors.Is(err, catalog.ErrUnreachable) {
+			c.Log.Warn("a read failed, and the client is told to retry", "topic", t.Name, "partition", id.Index(), "offset", offset, "cause", err)
+		}
 		return refusal.New(kerr.KafkaStorageError, "%v", err)
 	}
 	c.Damaged(fmt.Errorf("%s-%d cannot be read at offset %d: %w", t.Name, id.Index(), offset, err))

@@ -62,7 +62,7 @@ func (c *call) encodeFetch(code int16, topics []kmsg.FetchRequestTopic, partitio
 				endStruct()
 			}
 			if c.version >= 11 {
-				out = kbin.AppendInt32(out, -1) // no preferred replica
+				out = kbin.AppendInt32(out, f.nearer)
 			}
 			length(int(f.Size))
 			for _, data := range f.Data {

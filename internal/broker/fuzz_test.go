@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/cluster"
 	"github.com/yarder-project/yarder/internal/group"
 	"github.com/yarder-project/yarder/internal/retry"
 	"github.com/yarder-project/yarder/internal/store/storetest"
@@ -38,9 +39,10 @@ func testBroker(t testing.TB) func(t *testing.T, request []byte) (answered bool)
 	s := stream.New(ctx, stream.Options{Catalog: c, WAL: wal.NewBucket(c, engine, log), Files: wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 1<<20, log), Log: log})
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
+	alone := cluster.Alone(catalog.Broker{})
 	b, err := Start(ctx, listener, Options{
 		Settings: Settings{AutoCreateTopics: true, DefaultPartitions: 2, MaxRequestBytes: 1 << 20, MaxConnections: 100, BufferBytes: 1 << 20},
-		Catalog:  c, Logs: s, Stream: s, Groups: group.New(ctx, group.Options{Catalog: c, Log: log}), Log: log, Metrics: prometheus.NewRegistry(),
+		Cluster:  alone, Catalog: c, Logs: s, Stream: s, Groups: group.New(ctx, group.Options{Catalog: c, Holds: alone.Holds, Log: log}), Log: log, Metrics: prometheus.NewRegistry(),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() {

@@ -1,13 +1,13 @@
 package broker
 
 import (
-	"net"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/group"
 	"github.com/yarder-project/yarder/internal/refusal"
 )
@@ -27,8 +27,11 @@ func await[T any](c *call, answer <-chan T, instead T) T {
 }
 
 func (c *call) joinGroup(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
-	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
-	joined := await(c, c.Groups.Join(c.ctx, group.Client{ID: c.clientID, Host: "/" + host}, request), group.Joined{Err: kerr.NotCoordinator})
+	joined := group.Joined{Err: c.may(access.Read, access.Group(request.Group)), MemberID: request.MemberID}
+	if joined.Err == nil {
+		joined.Err = kerr.NotCoordinator
+		joined = await(c, c.Groups.Join(c.ctx, group.Client{ID: c.clientID, Host: "/" + c.client.Host}, request), joined)
+	}
 	response := &kmsg.JoinGroupResponse{ErrorCode: c.code(joined.Err), Generation: -1, MemberID: joined.MemberID}
 	if joined.Err == nil {
 		response.Generation, response.ProtocolType, response.Protocol = joined.Generation, &joined.ProtocolType, &joined.Protocol
@@ -38,7 +41,10 @@ func (c *call) joinGroup(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse
 }
 
 func (c *call) syncGroup(request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
-	synced := await(c, c.Groups.Sync(c.ctx, request), group.Synced{Err: kerr.NotCoordinator})
+	synced := group.Synced{Err: c.may(access.Read, access.Group(request.Group))}
+	if synced.Err == nil {
+		synced = await(c, c.Groups.Sync(c.ctx, request), group.Synced{Err: kerr.NotCoordinator})
+	}
 	response := &kmsg.SyncGroupResponse{ErrorCode: c.code(synced.Err), MemberAssignment: synced.Assignment}
 	if synced.Err == nil {
 		response.ProtocolType, response.Protocol = &synced.ProtocolType, &synced.Protocol
@@ -47,11 +53,17 @@ func (c *call) syncGroup(request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse
 }
 
 func (c *call) heartbeat(request *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
-	return &kmsg.HeartbeatResponse{ErrorCode: c.code(c.Groups.Heartbeat(c.ctx, request))}
+	err := c.may(access.Read, access.Group(request.Group))
+	if err == nil {
+		err = c.Groups.Heartbeat(c.ctx, request)
+	}
+	return &kmsg.HeartbeatResponse{ErrorCode: c.code(err)}
 }
 
 func (c *call) leaveGroup(request *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
-	if c.version < 3 {
+	if err := c.may(access.Read, access.Group(request.Group)); err != nil {
+		return &kmsg.LeaveGroupResponse{ErrorCode: c.code(err)}
+	} else if c.version < 3 {
 		request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
 	}
 	outcomes, err := c.Groups.Leave(c.ctx, request.Group, request.Members)
@@ -69,13 +81,17 @@ func (c *call) leaveGroup(request *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupRespo
 func (c *call) describeGroups(request *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
 	response := &kmsg.DescribeGroupsResponse{}
 	for _, id := range request.Groups {
-		d, err := c.Groups.Describe(c.ctx, id)
+		var d group.Description
+		err := c.may(access.Describe, access.Group(id))
+		if err == nil {
+			d, err = c.Groups.Describe(c.ctx, id)
+		}
 		if d.State == group.Dead && c.version >= 6 {
 			err = refusal.New(kerr.GroupIDNotFound, "Group %s not found.", id)
 		}
 		answer := kmsg.DescribeGroupsResponseGroup{
 			Group: id, State: string(d.State), ProtocolType: d.ProtocolType, Protocol: d.Protocol, Members: d.Members,
-			AuthorizedOperations: operations(request.IncludeAuthorizedOperations && err == nil, groupOperations),
+			AuthorizedOperations: c.operations(request.IncludeAuthorizedOperations && err == nil, access.Group(id)),
 		}
 		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
 		response.Groups = append(response.Groups, answer)
@@ -91,7 +107,8 @@ func (c *call) listGroups(request *kmsg.ListGroupsRequest) *kmsg.ListGroupsRespo
 	groups, err := c.Groups.List(c.ctx)
 	response := &kmsg.ListGroupsResponse{ErrorCode: c.code(err)}
 	for _, g := range groups {
-		if passes(request.StatesFilter, string(g.State)) && passes(request.TypesFilter, kind) {
+		visible := c.can(access.Describe, access.Cluster) || c.can(access.Describe, access.Group(g.ID))
+		if visible && passes(request.StatesFilter, string(g.State)) && passes(request.TypesFilter, kind) {
 			response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{Group: g.ID, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: kind})
 		}
 	}
@@ -101,7 +118,11 @@ func (c *call) listGroups(request *kmsg.ListGroupsRequest) *kmsg.ListGroupsRespo
 func (c *call) deleteGroups(request *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
 	response := &kmsg.DeleteGroupsResponse{}
 	for _, id := range request.Groups {
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: c.code(c.Groups.Delete(c.ctx, id))})
+		err := c.may(access.Delete, access.Group(id))
+		if err == nil {
+			err = c.Groups.Delete(c.ctx, id)
+		}
+		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: c.code(err)})
 	}
 	return response
 }

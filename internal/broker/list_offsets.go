@@ -1,12 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -27,13 +29,19 @@ var firstVersion = map[int64]int16{latest: 1, earliest: 1, maxTimestamp: 7, earl
 func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
 	ctx, cancel := context.WithTimeoutCause(c.ctx, 2*loadTimeout, fmt.Errorf("not found within %s", 2*loadTimeout))
 	defer cancel()
-	response := &kmsg.ListOffsetsResponse{}
+	response, named := &kmsg.ListOffsetsResponse{}, []topic.Partition{}
+	for _, t := range request.Topics {
+		for _, p := range t.Partitions {
+			named = c.appendKnown(named, t.Topic, p.Partition)
+		}
+	}
+	behind := c.Logs.Sync(ctx, named)
 	for _, t := range request.Topics {
 		answers := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			mark, epoch := batch.NoMark, int32(-1)
-			id, err := c.led(t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
-			if err == nil {
+			id, err := c.led(access.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
+			if err = cmp.Or(err, behind); err == nil {
 				mark, err = c.findOffset(ctx, id, p.Timestamp, request.IsolationLevel == 1)
 			}
 			if mark.Offset >= 0 {
@@ -46,6 +54,13 @@ func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 		response.Topics = append(response.Topics, answers)
 	}
 	return response
+}
+
+func (c *call) appendKnown(ids []topic.Partition, name string, index int32) []topic.Partition {
+	if t, err := c.topics.named(name); err == nil && index >= 0 && index < t.Partitions {
+		return append(ids, t.Partition(index))
+	}
+	return ids
 }
 
 func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int64, committed bool) (mark batch.Mark, err error) {
@@ -75,13 +90,19 @@ func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int
 }
 
 func (c *call) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
-	response := &kmsg.OffsetForLeaderEpochResponse{}
+	response, named := &kmsg.OffsetForLeaderEpochResponse{}, []topic.Partition{}
+	for _, t := range request.Topics {
+		for _, p := range t.Partitions {
+			named = c.appendKnown(named, t.Topic, p.Partition)
+		}
+	}
+	behind := c.Logs.Sync(c.ctx, named) // an end that is too low would be taken for a truncation
 	for _, t := range request.Topics {
 		answers := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			answer := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			id, err := c.led(t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
-			if err == nil {
+			id, err := c.led(access.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
+			if err = cmp.Or(err, behind); err == nil {
 				var end batch.Mark
 				if end, err = c.findOffset(c.ctx, id, latest, false); err == nil {
 					answer.LeaderEpoch, answer.EndOffset = c.Logs.History(id).EndOf(p.LeaderEpoch, end.Offset)

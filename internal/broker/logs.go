@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/catalog"
@@ -14,6 +15,7 @@ import (
 
 // Logs is what consumers read: the broker's own stream, which documents the methods, or an attached bucket.
 type Logs interface {
+	Sync(ctx context.Context, ids []topic.Partition) error
 	Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error)
 	History(id topic.Partition) batch.History
 	Plan(ctx context.Context, r *stream.Read) error
@@ -35,11 +37,11 @@ func (b *Broker) writable() error {
 }
 
 // led finds a partition for a request that says which leader epoch it expects, or -1.
-func (b *Broker) led(name string, id topic.ID, index, epoch int32) (topic.Partition, error) {
-	_, partition, err := b.topics.partition(name, id, index)
+func (c *call) led(op kmsg.ACLOperation, name string, id topic.ID, index, epoch int32) (topic.Partition, error) {
+	_, partition, err := c.partitionFor(op, name, id, index)
 	if err != nil || epoch < 0 {
 		return partition, err
-	} else if current := b.Logs.History(partition).Current(); epoch > current {
+	} else if current := c.Logs.History(partition).Current(); epoch > current {
 		return partition, kerr.UnknownLeaderEpoch
 	} else if epoch < current {
 		return partition, kerr.FencedLeaderEpoch

@@ -2,48 +2,54 @@ package broker
 
 import (
 	"errors"
-	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
-// What everyone may do, as bits numbered by kmsg.ACLOperation.
-const (
-	topicOperations   = 1<<3 | 1<<4 | 1<<5 | 1<<6 | 1<<7 | 1<<8 | 1<<10 | 1<<11
-	groupOperations   = 1<<3 | 1<<6 | 1<<8 | 1<<10 | 1<<11
-	clusterOperations = 1<<5 | 1<<7 | 1<<8 | 1<<9 | 1<<10 | 1<<11 | 1<<12
-)
-
-func operations(asked bool, allowed int32) int32 {
-	if asked {
-		return allowed
+func rackOf(b catalog.Broker) *string {
+	if b.Rack == "" {
+		return nil
 	}
-	return math.MinInt32
+	return &b.Rack
+}
+
+func (c *call) clusterOperations(asked bool) int32 {
+	if asked && !c.can(access.Describe, access.Cluster) {
+		return 0
+	}
+	return c.operations(asked, access.Cluster)
 }
 
 func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	view, rack := c.Cluster.View(), c.rack()
 	response := &kmsg.MetadataResponse{
-		Brokers:   []kmsg.MetadataResponseBroker{{NodeID: c.Self.ID, Host: c.Self.Host, Port: c.Self.Port}},
-		ClusterID: &c.ClusterID, ControllerID: c.Self.ID, AuthorizedOperations: operations(request.IncludeClusterAuthorizedOperations, clusterOperations),
+		ClusterID: &c.ClusterID, ControllerID: view.Holder("", rack).ID, AuthorizedOperations: c.clusterOperations(request.IncludeClusterAuthorizedOperations),
 	}
-	replicas := []int32{c.Self.ID}
+	for _, b := range view.Brokers {
+		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
+	}
 	describe := func(t *topic.Topic) {
 		described := kmsg.MetadataResponseTopic{
 			Topic: &t.Name, TopicID: t.ID, IsInternal: t.Internal(), Partitions: make([]kmsg.MetadataResponseTopicPartition, t.Partitions),
-			AuthorizedOperations: operations(request.IncludeTopicAuthorizedOperations, topicOperations),
+			AuthorizedOperations: c.operations(request.IncludeTopicAuthorizedOperations, access.Topic(t.Name)),
 		}
 		for i := range t.Partitions {
-			described.Partitions[i] = kmsg.MetadataResponseTopicPartition{Partition: i, Leader: c.Self.ID, LeaderEpoch: c.Logs.History(t.Partition(i)).Current(), Replicas: replicas, ISR: replicas}
+			replicas := view.Replicas(t.Partition(i), rack)
+			described.Partitions[i] = kmsg.MetadataResponseTopicPartition{Partition: i, Leader: replicas[0], LeaderEpoch: c.Logs.History(t.Partition(i)).Current(), Replicas: replicas, ISR: replicas}
 		}
 		response.Topics = append(response.Topics, described)
 	}
 	if request.Topics == nil || c.version == 0 && len(request.Topics) == 0 {
 		for _, t := range c.topics.all() {
-			describe(t)
+			if c.can(access.Describe, access.Topic(t.Name)) {
+				describe(t)
+			}
 		}
 	}
 	described := map[*topic.Topic]bool{}
@@ -55,7 +61,7 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			}
 			response.Topics = append(response.Topics, kmsg.MetadataResponseTopic{
 				ErrorCode: c.code(err), Topic: wanted.Topic, TopicID: wanted.TopicID,
-				AuthorizedOperations: operations(request.IncludeTopicAuthorizedOperations, topicOperations),
+				AuthorizedOperations: c.operations(request.IncludeTopicAuthorizedOperations, access.Topic(text(wanted.Topic))),
 			})
 		} else if !described[t] {
 			described[t] = true
@@ -65,16 +71,18 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	return response
 }
 
-func (c *call) lookUp(wanted kmsg.MetadataRequestTopic, mayCreate bool) (*topic.Topic, error) {
+func (c *call) lookUp(wanted kmsg.MetadataRequestTopic, create bool) (*topic.Topic, error) {
 	name := text(wanted.Topic)
-	t, err := c.topics.find(name, wanted.TopicID)
+	t, err := c.topicFor(access.Describe, name, wanted.TopicID)
 	if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return t, err
 	}
 	if err := topic.CheckName(name); err != nil {
 		return nil, err
 	}
-	if !mayCreate || !c.AutoCreateTopics {
+	if !create || !c.AutoCreateTopics {
+		return nil, err
+	} else if err := c.mayCreate(name); err != nil {
 		return nil, err
 	}
 	return c.ensureTopic(name)
@@ -100,7 +108,7 @@ func text(s *string) string {
 
 func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
 	const brokers, controllers = 1, 2
-	response := kmsg.NewPtrDescribeClusterResponse()
+	response, view := kmsg.NewPtrDescribeClusterResponse(), c.Cluster.View()
 	if c.version > 0 && request.EndpointType != brokers {
 		code := kerr.UnsupportedEndpointType
 		if request.EndpointType == controllers {
@@ -109,27 +117,42 @@ func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.Descr
 		response.ErrorCode, response.ErrorMessage = c.explain(refusal.New(code, "there are only brokers here"))
 		return response
 	}
-	response.ClusterID, response.ControllerID = c.ClusterID, c.Self.ID
-	response.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: c.Self.ID, Host: c.Self.Host, Port: c.Self.Port}}
-	response.ClusterAuthorizedOperations = operations(request.IncludeClusterAuthorizedOperations, clusterOperations)
+	response.ClusterID, response.ControllerID = c.ClusterID, view.Holder("", c.rack()).ID
+	for _, b := range view.Brokers {
+		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
+	}
+	response.ClusterAuthorizedOperations = c.clusterOperations(request.IncludeClusterAuthorizedOperations)
 	return response
 }
 
 func (c *call) findCoordinator(request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
-	const groups, transactions = 0, 1
-	node, response := c.Self, &kmsg.FindCoordinatorResponse{}
-	if request.CoordinatorType != groups && request.CoordinatorType != transactions {
-		node = Node{ID: -1, Port: -1}
-		response.ErrorCode, response.ErrorMessage = c.explain(refusal.New(kerr.InvalidRequest, "only groups and transactions have coordinators"))
+	response := &kmsg.FindCoordinatorResponse{}
+	if c.version < 4 {
+		found := c.coordinatorOf(request.CoordinatorType, request.CoordinatorKey)
+		response.ErrorCode, response.ErrorMessage, response.NodeID, response.Host, response.Port = found.ErrorCode, found.ErrorMessage, found.NodeID, found.Host, found.Port
 	}
-	if request.CoordinatorType == groups {
-		_, _ = c.ensureTopic(topic.GroupOffsets) // groups work without it
-	}
-	response.NodeID, response.Host, response.Port = node.ID, node.Host, node.Port
 	for _, key := range request.CoordinatorKeys {
-		response.Coordinators = append(response.Coordinators, kmsg.FindCoordinatorResponseCoordinator{
-			Key: key, NodeID: node.ID, Host: node.Host, Port: node.Port, ErrorCode: response.ErrorCode, ErrorMessage: response.ErrorMessage,
-		})
+		response.Coordinators = append(response.Coordinators, c.coordinatorOf(request.CoordinatorType, key))
 	}
 	return response
+}
+
+// coordinatorOf names a group's one holder. Any broker will do for a transactional id.
+func (c *call) coordinatorOf(kind int8, key string) (found kmsg.FindCoordinatorResponseCoordinator) {
+	const groups, transactions = 0, 1
+	rack, err := "", refusal.New(kerr.InvalidRequest, "only groups and transactions have coordinators")
+	switch kind {
+	case groups:
+		if err = c.may(access.Describe, access.Group(key)); err == nil {
+			_, _ = c.ensureTopic(topic.GroupOffsets) // groups work without it
+		}
+	case transactions:
+		rack, err = c.rack(), c.may(access.Describe, access.Transaction(key))
+	}
+	holder := catalog.Broker{ID: -1, Port: -1}
+	if found.ErrorCode, found.ErrorMessage = c.explain(err); err == nil {
+		holder = c.Cluster.View().Holder(key, rack)
+	}
+	found.Key, found.NodeID, found.Host, found.Port = key, holder.ID, holder.Host, holder.Port
+	return found
 }

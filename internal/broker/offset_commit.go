@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/group"
 	"github.com/yarder-project/yarder/internal/sequence"
@@ -24,7 +25,7 @@ type offsetCommit struct {
 }
 
 func (o *offsetCommit) add(name string, id topic.ID, index int32, offset catalog.Offset, code *int16) {
-	_, partition, err := o.topics.partition(name, id, index)
+	_, partition, err := o.partitionFor(access.Read, name, id, index)
 	if err == nil && len(offset.Metadata) > maxOffsetMetadata {
 		err = kerr.OffsetMetadataTooLarge
 	}
@@ -35,12 +36,14 @@ func (o *offsetCommit) add(name string, id topic.ID, index int32, offset catalog
 }
 
 func (o *offsetCommit) commit(who group.Committer) {
-	var err error
-	if len(o.Offsets) > 0 {
-		if err = o.Groups.MayCommit(o.ctx, o.Group, who); err == nil {
-			o.Generation = who.Generation
-			err = o.Catalog.CommitOffsets(o.ctx, o.OffsetCommit)
-		}
+	err := o.may(access.Read, access.Group(o.Group))
+	if o.Transactional {
+		err = cmp.Or(o.may(access.Write, access.Transaction(o.TransactionalID)), err)
+	}
+	if err != nil {
+		clear(o.refusals)
+	} else if len(o.Offsets) > 0 {
+		err = o.Groups.Commit(o.ctx, who, o.OffsetCommit)
 	}
 	shared := o.code(err)
 	for i, code := range o.codes {
@@ -81,10 +84,13 @@ func (c *call) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOf
 }
 
 func (c *call) offsetDelete(request *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+	if err := c.may(access.Delete, access.Group(request.Group)); err != nil {
+		return &kmsg.OffsetDeleteResponse{ErrorCode: c.code(err)}
+	}
 	doomed := map[string][]topic.Partition{}
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			if _, id, err := c.topics.partition(t.Topic, topic.ID{}, p.Partition); err == nil {
+			if _, id, err := c.partitionFor(access.Read, t.Topic, topic.ID{}, p.Partition); err == nil {
 				doomed[t.Topic] = append(doomed[t.Topic], id)
 			}
 		}
@@ -97,7 +103,7 @@ func (c *call) offsetDelete(request *kmsg.OffsetDeleteRequest) *kmsg.OffsetDelet
 	for _, t := range request.Topics {
 		answers := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			_, _, err := c.topics.partition(t.Topic, topic.ID{}, p.Partition)
+			_, _, err := c.partitionFor(access.Read, t.Topic, topic.ID{}, p.Partition)
 			if err == nil && subscribed[t.Topic] {
 				err = kerr.GroupSubscribedToTopic
 			}

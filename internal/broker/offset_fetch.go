@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -39,12 +40,16 @@ func (c *call) offsetFetch(request *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchRe
 }
 
 func (c *call) fetchOffsets(wanted kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
-	offsets, failure := c.Catalog.Offsets(c.ctx, wanted.Group)
+	var offsets []catalog.Offset
+	failure := c.may(access.Describe, access.Group(wanted.Group))
+	if failure == nil {
+		offsets, failure = c.Catalog.Offsets(c.ctx, wanted.Group)
+	}
 	found, everything := kmsg.OffsetFetchResponseGroup{Group: wanted.Group, ErrorCode: c.code(failure)}, wanted.Topics == nil
 	byPartition := map[topic.Partition]catalog.Offset{}
 	for _, o := range offsets {
 		byPartition[o.Partition] = o
-		if t := c.topics.of(o.Partition); everything && t != nil && o.CommittedAt != 0 {
+		if t := c.visible(o.Partition); everything && t != nil && o.CommittedAt != 0 {
 			if n := len(wanted.Topics); n == 0 || wanted.Topics[n-1].TopicID != t.ID {
 				wanted.Topics = append(wanted.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Name, TopicID: t.ID})
 			}
@@ -56,9 +61,10 @@ func (c *call) fetchOffsets(wanted kmsg.OffsetFetchRequestGroup, stable bool) km
 		answers := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, index := range t.Partitions {
 			answer := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: found.ErrorCode}
-			_, id, err := c.topics.partition(t.Topic, t.TopicID, index)
+			_, id, err := c.partitionFor(access.Describe, t.Topic, t.TopicID, index)
 			switch o, ok := byPartition[id]; {
-			case errors.Is(err, kerr.UnknownTopicID):
+			case failure != nil:
+			case errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.TopicAuthorizationFailed):
 				answer.ErrorCode = c.code(err)
 			case ok && o.Pending && stable:
 				answer.ErrorCode = c.code(kerr.UnstableOffsetCommit)

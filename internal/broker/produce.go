@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/refusal"
@@ -101,11 +102,15 @@ func (c *call) produce(body []byte, size int64) error {
 	if err != nil {
 		return err
 	}
-	request := &stream.Request{Size: size}
+	request, rack := &stream.Request{Size: size}, c.rack()
+	var denial error
+	if transactionalID != nil {
+		denial = c.may(access.Write, access.Transaction(*transactionalID))
+	}
 	for i := range topics {
 		t := &topics[i]
-		found, err := c.topics.find(t.name, t.id)
-		if err = cmp.Or(c.writable(), err); acks < -1 || acks > 1 {
+		found, err := c.topicFor(access.Write, t.name, t.id)
+		if err = cmp.Or(denial, c.writable(), err); acks < -1 || acks > 1 {
 			err = kerr.InvalidRequiredAcks
 		}
 		var maxSize int64
@@ -117,6 +122,9 @@ func (c *call) produce(body []byte, size int64) error {
 			if p.Err = err; err == nil {
 				p.TransactionalID, p.Enlists = text(transactionalID), c.version >= 12
 				p.Err = c.admit(found, p, maxSize, t.appendTime)
+			}
+			if p.Err == nil && acks != 0 { // or the records would be lost
+				p.Err = c.refer(p.Partition, rack)
 			}
 			if p.Err == nil {
 				request.Appends = append(request.Appends, &p.Append)

@@ -91,17 +91,6 @@ func (ts *topics) find(name string, id topic.ID) (*topic.Topic, error) {
 
 func (ts *topics) named(name string) (*topic.Topic, error) { return ts.find(name, topic.ID{}) }
 
-// partition finds a partition as find does its topic.
-func (ts *topics) partition(name string, id topic.ID, index int32) (*topic.Topic, topic.Partition, error) {
-	t, err := ts.find(name, id)
-	if err != nil {
-		return nil, 0, err
-	} else if index < 0 || index >= t.Partitions {
-		return nil, 0, catalog.ErrNoTopic
-	}
-	return t, t.Partition(index), nil
-}
-
 // of returns a partition's topic, or nil if it has been deleted.
 func (ts *topics) of(id topic.Partition) *topic.Topic {
 	ts.mu.RLock()

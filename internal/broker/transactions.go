@@ -1,9 +1,12 @@
 package broker
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/sequence"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -14,8 +17,9 @@ const maxTransactionMillis = 15 * 60 * 1000
 func (c *call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
 	was := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
 	var now sequence.Identity
-	var err error
+	err := c.mayProduceAs(request.TransactionalID)
 	switch id := request.TransactionalID; {
+	case err != nil:
 	case (was.Producer == -1) != (was.Epoch == -1), id != nil && *id == "":
 		err = kerr.InvalidRequest
 	case id == nil:
@@ -31,6 +35,15 @@ func (c *call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitPro
 	return &kmsg.InitProducerIDResponse{ErrorCode: c.code(err), ProducerID: now.Producer, ProducerEpoch: now.Epoch}
 }
 
+func (c *call) mayProduceAs(transactionalID *string) error {
+	if transactionalID != nil {
+		return c.may(access.Write, access.Transaction(*transactionalID))
+	} else if c.guard.Load().rules.AllowSome(c.client, access.Write, kmsg.ACLResourceTypeTopic) {
+		return nil
+	}
+	return c.may(access.IdempotentWrite, access.Cluster)
+}
+
 func (c *call) enlist(id string, who sequence.Identity, partitions []topic.Partition, groups ...string) error {
 	if id == "" {
 		return kerr.InvalidRequest
@@ -41,6 +54,11 @@ func (c *call) enlist(id string, who sequence.Identity, partitions []topic.Parti
 // addPartitionsToTxn has two forms. From version 4 on, Kafka's brokers send it to each other.
 func (c *call) addPartitionsToTxn(request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	response := &kmsg.AddPartitionsToTxnResponse{}
+	if c.version >= 4 {
+		if response.ErrorCode = c.code(c.may(access.ClusterAction, access.Cluster)); response.ErrorCode != 0 {
+			return response
+		}
+	}
 	for _, wanted := range request.Transactions {
 		response.Transactions = append(response.Transactions, c.addPartitions(wanted))
 	}
@@ -64,29 +82,30 @@ func (c *call) addPartitionsToTxn(request *kmsg.AddPartitionsToTxnRequest) *kmsg
 // addPartitions adds all or none.
 func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
 	var ids []topic.Partition
-	var err error
+	var refusals []error
 	for _, t := range wanted.Topics {
 		for _, index := range t.Partitions {
-			_, id, unknown := c.topics.partition(t.Topic, topic.ID{}, index)
-			if ids = append(ids, id); unknown != nil {
-				err = kerr.OperationNotAttempted
-			}
+			_, id, refused := c.partitionFor(access.Write, t.Topic, topic.ID{}, index)
+			ids, refusals = append(ids, id), append(refusals, refused)
 		}
 	}
-	if wanted.VerifyOnly { // there is no other broker to verify for
+	err := c.mayProduceAs(&wanted.TransactionalID)
+	switch {
+	case err != nil:
+		clear(refusals)
+	case wanted.VerifyOnly: // brokers do not talk to each other here
 		err = kerr.InvalidRequest
-	} else if err == nil {
+	case cmp.Or(refusals...) != nil:
+		err = kerr.OperationNotAttempted
+	default:
 		err = c.enlist(wanted.TransactionalID, sequence.Identity{Producer: wanted.ProducerID, Epoch: wanted.ProducerEpoch}, ids)
 	}
 	code, answer := c.code(err), kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: wanted.TransactionalID}
 	for _, t := range wanted.Topics {
 		answers := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
-			p := kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: code}
-			if ids[0] == 0 {
-				p.ErrorCode = c.code(kerr.UnknownTopicOrPartition)
-			}
-			answers.Partitions, ids = append(answers.Partitions, p), ids[1:]
+			p := kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: cmp.Or(c.code(refusals[0]), code)}
+			answers.Partitions, refusals = append(answers.Partitions, p), refusals[1:]
 		}
 		answer.Topics = append(answer.Topics, answers)
 	}
@@ -94,13 +113,18 @@ func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) k
 }
 
 func (c *call) addOffsetsToTxn(request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
-	who := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
-	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.code(c.enlist(request.TransactionalID, who, nil, request.Group))}
+	err := cmp.Or(c.mayProduceAs(&request.TransactionalID), c.may(access.Read, access.Group(request.Group)))
+	if err == nil {
+		err = c.enlist(request.TransactionalID, sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}, nil, request.Group)
+	}
+	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.code(err)}
 }
 
 func (c *call) endTxn(request *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
-	now, err := sequence.Nobody, error(kerr.InvalidRequest)
-	if request.TransactionalID != "" {
+	now, err := sequence.Nobody, c.mayProduceAs(&request.TransactionalID)
+	if err == nil && request.TransactionalID == "" {
+		err = kerr.InvalidRequest
+	} else if err == nil {
 		who := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
 		if now, err = c.Catalog.EndTransaction(c.ctx, request.TransactionalID, who, request.Commit, c.version >= 5); c.doubt(err) != nil {
 			now = sequence.Nobody

@@ -14,8 +14,7 @@ import (
 	"net/url"
 	"path/filepath"
 
-	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
-	_ "modernc.org/sqlite"             // registers "sqlite"
+	_ "modernc.org/sqlite" // registers "sqlite"
 
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -26,6 +25,12 @@ type Catalog struct {
 	postgres         bool
 	readers, writers pool
 	observer         func([]Partition)
+
+	// Only for PostgreSQL.
+	database *Database
+	pulse    pool // for beats, which wait for nothing else
+	line     line
+	news     *news
 }
 
 // OpenSQLite opens the catalog in a file, and creates or migrates it.
@@ -38,39 +43,33 @@ func OpenSQLite(ctx context.Context, path string) (*Catalog, error) {
 		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)", "cache_size(-16384)", "journal_size_limit(67108864)",
 	}}
 	source := url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}
-	c, err := open(ctx, "sqlite", source.String(), 1)
+	c := &Catalog{readers: newPool(4), writers: newPool(1), pulse: newPool(0)}
+	if c.db, err = sql.Open("sqlite", source.String()); err == nil {
+		c.db.SetMaxIdleConns(1)
+		err = c.open(ctx)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("open the catalog %s: %w", path, err)
 	}
 	return c, nil
 }
 
-// OpenPostgres opens the catalog in a database, and creates or migrates it.
-func OpenPostgres(ctx context.Context, address string) (*Catalog, error) {
-	c, err := open(ctx, "pgx", address, 8)
-	if err != nil {
-		return nil, fmt.Errorf("open the catalog in PostgreSQL: %w", err)
+func (c *Catalog) open(ctx context.Context) error {
+	c.observer = func([]Partition) {}
+	if err := c.migrate(ctx); err != nil {
+		return errors.Join(err, c.Close())
 	}
-	return c, nil
+	return nil
 }
 
-func open(ctx context.Context, driver, source string, writers int) (*Catalog, error) {
-	db, err := sql.Open(driver, source)
-	if err != nil {
-		return nil, err
-	}
-	db.SetMaxIdleConns(1)
-	c := &Catalog{db: db, postgres: driver == "pgx", readers: newPool(4), writers: newPool(writers), observer: func([]Partition) {}}
-	if err := c.migrate(ctx); err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	return c, nil
-}
+// Shared reports whether other brokers may use the catalog too.
+func (c *Catalog) Shared() bool { return c.postgres }
 
 // Close waits for the calls under way.
 func (c *Catalog) Close() error {
 	c.readers.close()
 	c.writers.close()
+	c.pulse.close()
 	return c.db.Close()
 }
 
@@ -102,6 +101,7 @@ func (c *Catalog) Identity(ctx context.Context) (id Identity, err error) {
 // SetMarked records that the bucket bears id.
 func (c *Catalog) SetMarked(ctx context.Context, id Identity) error {
 	return c.tidy(ctx, func(t *tx) error {
+		t.count("topic", 0) // a lock against another call
 		t.exec("DELETE FROM identity")
 		t.exec("INSERT INTO identity VALUES (?, ?, 1)", id.Cluster, id.Incarnation)
 		return nil

@@ -115,7 +115,7 @@ func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
 		const group = "g\x00\xff"
 		id := h.topic.Partition(1)
 		h.commit(plain(id, 10, 0))
-		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: group, ProtocolType: "consumer", Generation: 4}))
+		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: group, ProtocolType: "consumer", Generation: 4}, catalog.Lease{}))
 		commit := catalog.OffsetCommit{Group: group, Generation: 3, Offsets: []catalog.Offset{{Partition: id, Next: 1}, {Partition: id, Next: 2}}}
 		assert.ErrorIs(h, h.CommitOffsets(h.Context(), commit), kerr.IllegalGeneration)
 		commit.Generation = 4
@@ -136,7 +136,7 @@ func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
 		require.NoError(h, h.CommitOffsets(h.Context(), commit))
 		must(h.EndTransaction(h.Context(), "x", commit.Producer, true, true))(h)
 		assert.Equal(h, "7 false", stored())
-		assert.Equal(h, []catalog.Position{{Group: group, Topic: "orders", Partition: h.topic.Partition(0), Next: 7, End: 10}}, must(h.Positions(h.Context()))(h))
+		assert.Equal(h, []catalog.Position{{Group: group, Topic: "orders", Partition: h.topic.Partition(1), Next: 7, End: 10}}, must(h.Positions(h.Context()))(h))
 	})
 }
 
@@ -156,10 +156,10 @@ func TestWhatIsIdleExpires(t *testing.T) {
 			assert.Len(h, must(h.Transactions(h.Context()))(h), c.left)
 		}
 
-		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: "g", ProtocolType: "consumer"}))
+		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: "g", ProtocolType: "consumer"}, catalog.Lease{}))
 		require.NoError(h, h.CommitOffsets(h.Context(), catalog.OffsetCommit{Group: "g", Offsets: []catalog.Offset{{Partition: id}, {Partition: other}}}))
 		left := func(retention time.Duration, inUse func(topic.Partition) bool) int {
-			require.NoError(h, h.ExpireOffsets(h.Context(), "g", retention, inUse))
+			require.NoError(h, h.ExpireOffsets(h.Context(), "g", catalog.Lease{}, retention, inUse))
 			return len(must(h.Offsets(h.Context(), "g"))(h))
 		}
 		assert.Equal(h, 1, left(-time.Second, func(p topic.Partition) bool { return p == id }))
@@ -175,7 +175,7 @@ func TestOnlyAChangeCallsForASnapshot(t *testing.T) {
 	require.NoError(t, h.CommitOffsets(t.Context(), commit))
 	require.NoError(t, h.Saved(t.Context(), h.reserve(catalog.Snapshot), must(h.Unsaved(t.Context()))(t)))
 	require.NoError(t, h.CommitOffsets(t.Context(), commit))
-	require.NoError(t, h.ExpireOffsets(t.Context(), "g", time.Hour, nil))
+	require.NoError(t, h.ExpireOffsets(t.Context(), "g", catalog.Lease{}, time.Hour, nil))
 	h.deletable()
 	assert.Zero(t, must(h.Unsaved(t.Context()))(t))
 	commit.Offsets[0].Next++

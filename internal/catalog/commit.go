@@ -3,6 +3,8 @@ package catalog
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -51,7 +53,7 @@ var errFileGone = errors.New("the WAL file was given up before its frame was com
 // Commit gives each append its offsets or its refusal, and returns the partitions that grew.
 func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, err error) {
 	err = c.write(ctx, func(t *tx) error {
-		t.repeatable = true
+		t.repeatable, t.unobserved = true, true
 		s := &sequencer{tx: t, transactions: map[string]*Transaction{}, producers: map[producerKey]*producerState{}}
 		s.lockTransactions(frame.Appends)
 		var file Object
@@ -74,7 +76,7 @@ func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, e
 		}
 		t.exec("UPDATE objects SET state = ?, size = ?, extents = extents + ?, since = ? WHERE id = ?",
 			string(file.State), frame.End, len(s.extents), file.Since, file.ID)
-		grown, t.moved = t.moved, nil
+		grown = t.moved
 		return nil
 	})
 	return grown, err
@@ -104,9 +106,12 @@ type sequencer struct {
 
 func (s *sequencer) lockTransactions(appends []*Append) {
 	for _, a := range appends {
-		if a.Batch.Transactional() && s.transactions[a.TransactionalID] == nil {
-			s.transactions[a.TransactionalID] = s.lockTransaction(a.TransactionalID)
+		if a.Batch.Transactional() {
+			s.transactions[a.TransactionalID] = nil
 		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.transactions)) {
+		s.transactions[id] = s.lockTransaction(id)
 	}
 }
 
@@ -154,6 +159,9 @@ func (s *sequencer) admit(a *Append, file int64) Outcome {
 			return Outcome{Err: err}
 		}
 		write := sequence.Write{Epoch: b.Epoch(), Sequence: b.Sequence(), Records: b.Offsets(), MustStart: a.MustStart || b.Transactional() && a.Enlists}
+		if s.postgres && !state.Known && write.Sequence != 0 && !write.MustStart { // its first batch may be on its way through another broker
+			write.MustStart = s.row("SELECT 1 FROM counters WHERE name = 'forgotten' AND value < ?", []any{b.Producer()}, new(int))
+		}
 		if earlier, err := state.Admit(write); err != nil {
 			return Outcome{Err: err}
 		} else if earlier != nil {

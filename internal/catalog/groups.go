@@ -10,12 +10,31 @@ import (
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
-// A Group is what outlasts a consumer group's members, which live in a broker's memory.
+// A Group is what outlasts a consumer group's coordinator.
 type Group struct {
 	ID           string
 	ProtocolType string // "" for one that only stores offsets
 	Generation   int32
-	EmptySince   int64 // 0 while it has members
+	EmptySince   int64  // 0 while it has members
+	Members      []byte // nil if it has none; set only by TakeGroup
+}
+
+// A Lease is a coordinator's right to change a group. It ends when another takes the group or changes it.
+type Lease struct {
+	Own   int64 // chosen at random, and recorded with the first change
+	Found int64 // what was recorded before
+}
+
+var errLeaseLost = refusal.New(kerr.NotCoordinator, "another broker has taken the group")
+
+// lockGroup fails if the lease has ended. A group that does not exist is made.
+func (t *tx) lockGroup(id string, lease Lease) (generation int32, err error) {
+	var recorded int64
+	t.exec("INSERT INTO consumer_groups VALUES (?, ?, 0, ?, 0, NULL) ON CONFLICT DO NOTHING", []byte(id), []byte{}, t.now)
+	if !t.row("SELECT generation, lease FROM consumer_groups WHERE id = ?"+forUpdate, []any{[]byte(id)}, &generation, &recorded) || recorded != lease.Own && recorded != lease.Found {
+		return generation, errLeaseLost
+	}
+	return generation, nil
 }
 
 // ErrNoGroup refuses work on a group that does not exist.
@@ -25,14 +44,21 @@ const selectGroups = "SELECT id, protocol_type, generation, empty_since FROM con
 
 func (g *Group) fields() []any { return []any{&g.ID, &g.ProtocolType, &g.Generation, &g.EmptySince} }
 
-// Group returns one group.
-func (c *Catalog) Group(ctx context.Context, id string) (g Group, err error) {
-	err = c.read(ctx, func(t *tx) error {
-		if !t.row(selectGroups+"WHERE id = ?", []any{[]byte(id)}, g.fields()...) {
-			return ErrNoGroup
+// TakeGroup returns a group, and sets what the lease found. If the group has members, whoever held it no longer does.
+func (c *Catalog) TakeGroup(ctx context.Context, id string, lease *Lease) (g Group, err error) {
+	const columns = "id, protocol_type, generation, empty_since, members, lease"
+	get := func(query string, args ...any) func(*tx) error {
+		return func(t *tx) error {
+			if t.repeatable = true; !t.row(query, append(args, []byte(id)), append(g.fields(), &g.Members, &lease.Found)...) {
+				g, lease.Found = Group{}, 0
+				return ErrNoGroup
+			}
+			return nil
 		}
-		return nil
-	})
+	}
+	if err = c.read(ctx, get("SELECT "+columns+" FROM consumer_groups WHERE id = ?")); err == nil && len(g.Members) > 0 {
+		err = c.tidy(ctx, get("UPDATE consumer_groups SET lease = ? WHERE id = ? RETURNING "+columns, lease.Own))
+	}
 	return g, err
 }
 
@@ -45,22 +71,30 @@ func (c *Catalog) Groups(ctx context.Context) (groups []Group, err error) {
 	return groups, err
 }
 
-var replaceGroup = replacing("id", "protocol_type", "generation", "empty_since")
-
-// SaveGroup records a new generation. From then on, commits of earlier ones are refused.
-func (c *Catalog) SaveGroup(ctx context.Context, g Group) error {
+// SaveGroup records a generation. From then on, commits of earlier ones are refused.
+func (c *Catalog) SaveGroup(ctx context.Context, g Group, lease Lease) error {
 	return c.write(ctx, func(t *tx) error {
-		t.insert("consumer_groups", 4, []any{[]byte(g.ID), []byte(g.ProtocolType), g.Generation, g.EmptySince}, replaceGroup)
-		return nil
+		t.repeatable = true
+		_, err := t.lockGroup(g.ID, lease)
+		var members any
+		if g.Members != nil {
+			members = g.Members
+		}
+		t.exec("UPDATE consumer_groups SET protocol_type = ?, generation = ?, empty_since = ?, lease = ?, members = ? WHERE id = ?",
+			[]byte(g.ProtocolType), g.Generation, g.EmptySince, lease.Own, members, []byte(g.ID))
+		return err
 	})
 }
 
 // DeleteGroup removes a group and its offsets.
-func (c *Catalog) DeleteGroup(ctx context.Context, id string) error {
+func (c *Catalog) DeleteGroup(ctx context.Context, id string, lease Lease) error {
 	return c.write(ctx, func(t *tx) error {
-		if t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id)) == 0 {
+		if !t.row("SELECT 1 FROM consumer_groups WHERE id = ?", []any{[]byte(id)}, new(int)) {
 			return ErrNoGroup
+		} else if _, err := t.lockGroup(id, lease); err != nil {
+			return err
 		}
+		t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))
 		t.exec("DELETE FROM offsets WHERE group_id = ?", []byte(id))
 		return nil
 	})
@@ -69,13 +103,13 @@ func (c *Catalog) DeleteGroup(ctx context.Context, id string) error {
 // ExpireOffsets removes a group's offsets that have gone unused for longer than
 // retention, as Kafka does, and the group once it has neither offsets nor members.
 // inUse is nil for a group with no members, and otherwise says which topics they consume.
-func (c *Catalog) ExpireOffsets(ctx context.Context, id string, retention time.Duration, inUse func(topic.Partition) bool) error {
+func (c *Catalog) ExpireOffsets(ctx context.Context, id string, lease Lease, retention time.Duration, inUse func(topic.Partition) bool) error {
 	return c.write(ctx, func(t *tx) error {
 		var g Group
-		if t.idle = true; !t.row(selectGroups+"WHERE id = ?"+forUpdate, []any{[]byte(id)}, g.fields()...) {
+		if t.idle = true; !t.row(selectGroups+"WHERE id = ? AND lease IN (?, ?)"+forUpdate, []any{[]byte(id), lease.Own, lease.Found}, g.fields()...) {
 			return nil
 		}
-		if inUse == nil && g.EmptySince == 0 { // its members were lost with their broker
+		if inUse == nil && g.EmptySince == 0 { // its members were lost in a restore
 			g.EmptySince = t.now
 			t.exec("UPDATE consumer_groups SET empty_since = ? WHERE id = ?", t.now, []byte(id))
 		}

@@ -24,6 +24,7 @@ type Offset struct {
 type OffsetCommit struct {
 	Group      string
 	Generation int32 // negative from outside the group
+	Lease      Lease
 	Offsets    []Offset
 
 	// For offsets that count only once a transaction commits.
@@ -35,7 +36,7 @@ type OffsetCommit struct {
 
 var replaceOffset = replacing("group_id, partition_id, producer", "next_offset", "leader_epoch", "metadata", "committed_at")
 
-// CommitOffsets stores offsets, unless the group has moved on to another generation.
+// CommitOffsets stores offsets, unless the group has moved on to another generation or coordinator.
 // Those of partitions that have been deleted are dropped.
 func (c *Catalog) CommitOffsets(ctx context.Context, commit OffsetCommit) error {
 	return c.write(ctx, func(t *tx) error {
@@ -50,10 +51,9 @@ func (c *Catalog) CommitOffsets(ctx context.Context, commit OffsetCommit) error 
 			t.begin(x)
 			t.enlistGroup(producer, commit.Group)
 		}
-		t.exec("INSERT INTO consumer_groups VALUES (?, ?, 0, ?) ON CONFLICT DO NOTHING", group, []byte{}, t.now)
-		var generation int32
-		t.row("SELECT generation FROM consumer_groups WHERE id = ?"+forUpdate, []any{group}, &generation)
-		if commit.Generation >= 0 && commit.Generation != generation {
+		if generation, err := t.lockGroup(commit.Group, commit.Lease); err != nil {
+			return err
+		} else if commit.Generation >= 0 && commit.Generation != generation {
 			return refusal.New(kerr.IllegalGeneration, "the group is at generation %d, not %d", generation, commit.Generation)
 		}
 		t.idle = producer < 0

@@ -74,3 +74,15 @@ func (c *Catalog) Partitions(ctx context.Context) (partitions []Partition, err e
 	})
 	return partitions, err
 }
+
+// SomePartitions returns those of ids that exist.
+func (c *Catalog) SomePartitions(ctx context.Context, ids []topic.Partition) (partitions []Partition, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		partitions = nil
+		for _, p := range t.partitions("", ids...) {
+			partitions = append(partitions, *p)
+		}
+		return nil
+	})
+	return partitions, err
+}

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -79,7 +80,16 @@ func (c *Catalog) Expired(ctx context.Context, retention func(*topic.Topic) Rete
 func (c *Catalog) ExpireProducers(ctx context.Context, producers, transactionalIDs time.Duration) error {
 	return c.tidy(ctx, func(t *tx) error {
 		t.exec("DELETE FROM transactions WHERE state <> 'Ongoing' AND updated_at < ?", t.now-transactionalIDs.Milliseconds())
-		t.exec("DELETE FROM producers WHERE written_at < ? AND producer NOT IN (SELECT producer FROM open_partitions)", t.now-producers.Milliseconds())
+		if gone := all(t, itself[int64], "DELETE FROM producers WHERE written_at < ? AND producer NOT IN (SELECT producer FROM open_partitions) RETURNING producer",
+			t.now-producers.Milliseconds()); len(gone) > 0 {
+			t.forgetProducers(slices.Max(gone))
+		}
 		return nil
 	})
+}
+
+// forgetProducers records that producers up to this id may go on in a partition that does not know them.
+func (t *tx) forgetProducers(upTo int64) {
+	upTo = min(upTo, t.count("producer", 0)) // a client can make its id up
+	t.exec("UPDATE counters SET value = ? WHERE name = 'forgotten' AND value < ?", upTo, upTo)
 }

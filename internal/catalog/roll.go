@@ -33,6 +33,8 @@ type RunLimits struct {
 	Extents         int
 	// Stops has, for some partitions, the base offset of an extent that cannot be rolled.
 	Stops map[topic.Partition]int64
+	// Only, if set, says which partitions are the caller's to roll.
+	Only func(topic.Partition) bool
 }
 
 // Runs returns what can be rolled into segments from the given WAL files: for
@@ -46,6 +48,9 @@ func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimi
 			topics[each.Number] = each
 		}
 		for _, p := range all(t, (*Partition).fields, selectPartitions+"WHERE rolled_offset < stable_offset") {
+			if limits.Only != nil && !limits.Only(p.ID) {
+				continue
+			}
 			var run *Run
 			t.walk(p.ID, p.Rolled, func(e Extent) bool {
 				if stop, ok := limits.Stops[p.ID]; ok && stop == e.Base || e.End > p.Stable || e.Marker == nil && !files[e.Object] {

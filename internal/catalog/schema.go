@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"embed"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -17,6 +18,8 @@ import (
 var migrations embed.FS
 
 var toPostgres = strings.NewReplacer(" INTEGER", " BIGINT", " BLOB", " BYTEA", " WITHOUT ROWID", "")
+
+var errNewerSchema = errors.New("run a newer release")
 
 func (c *Catalog) migrate(ctx context.Context) error {
 	files, err := migrations.ReadDir("migrations")
@@ -54,7 +57,7 @@ func (c *Catalog) migrate(ctx context.Context) error {
 	}
 	version, err := provider.GetDBVersion(ctx)
 	if err == nil && version > int64(len(files)) {
-		err = fmt.Errorf("its schema has version %d, and this release knows up to %d; run a newer release", version, len(files))
+		err = fmt.Errorf("its schema has version %d, and this release knows up to %d; %w", version, len(files), errNewerSchema)
 	}
 	return err
 }

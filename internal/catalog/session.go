@@ -9,20 +9,19 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/verdict"
 )
 
-const (
-	// postgresTimeout bounds one try at a transaction. SQLite is local, and is never interrupted.
-	postgresTimeout = 10 * time.Second
-	maxTries        = 5
-)
+const maxTries = 5
 
 // A session is a connection with its prepared statements. It connects when it is first used.
 type session struct {
 	conn       *sql.Conn
-	statements map[string]*sql.Stmt
+	statements map[string]statement
+	line       context.Context // that it was made on
 }
 
 func (s *session) discard() {
@@ -85,6 +84,16 @@ func (c *Catalog) tidy(ctx context.Context, work func(*tx) error) error {
 
 // transact may run work more than once, so work must set all of its results anew.
 func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, work func(*tx) error) error {
+	var line context.Context
+	if c.postgres && sessions != c.pulse {
+		if line = c.line.current(); line.Err() != nil {
+			return context.Cause(line)
+		}
+		var cancel context.CancelCauseFunc
+		ctx, cancel = context.WithCancelCause(ctx)
+		defer cancel(nil)
+		defer context.AfterFunc(line, func() { cancel(context.Cause(line)) })()
+	}
 	var s *session
 	select {
 	case s = <-sessions:
@@ -95,19 +104,34 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 		return context.Cause(ctx)
 	}
 	defer func() { sessions <- s }()
-	for try := 1; ; try++ {
-		t := &tx{session: s, postgres: c.postgres, now: time.Now().UnixMilli()}
+	if s.line != line {
+		s.discard()
+	}
+	for try, began := 1, time.Now(); ; try++ {
+		s.line = line
+		t := &tx{session: s, postgres: c.postgres, now: time.Now().UnixMilli(), renew: func() {}}
 		committing, refused := c.try(ctx, t, begin, work)
 		if t.err == nil {
-			if refused == nil && len(t.moved) > 0 {
-				c.observer(t.moved)
+			if refused == nil {
+				c.tell(t)
 			}
 			return refused
 		}
 		s.discard()
-		if !c.postgres || ctx.Err() != nil || try == maxTries || !worthRepeating(t.err, try, committing && !t.repeatable) {
+		if failure, ok := errors.AsType[*pgconn.PgError](t.err); ok && failure.Code == "54000" {
+			return refusal.New(kerr.InvalidRequest, "the name is too long for PostgreSQL's index, which takes about 2,600 bytes")
+		}
+		// A broker that was frozen must not go on with what its client has since done elsewhere.
+		inDoubt, late := committing && !t.repeatable, time.Since(began) >= idleLimit && !t.repeatable
+		if !c.postgres || ctx.Err() != nil || try == maxTries || late || !worthRepeating(t.err, try, inDoubt) {
 			return fmt.Errorf("catalog: %w", t.err)
 		}
+	}
+}
+
+func (c *Catalog) tell(t *tx) {
+	if c.news.add(t.newsworthy, t.moved); len(t.moved) > 0 && !t.unobserved {
+		c.observer(t.moved)
 	}
 }
 
@@ -116,21 +140,29 @@ func worthRepeating(err error, try int, inDoubt bool) bool {
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && (failure.Code == "40P01" || failure.Code == "40001") {
 		return true
 	}
-	return try == 1 && !inDoubt && !errors.Is(err, context.DeadlineExceeded)
+	return try == 1 && !inDoubt && !errors.Is(err, errSlow)
 }
+
+var errSlow = fmt.Errorf("no answer within %s", statementTimeout)
 
 func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) error) (committing bool, refused error) {
 	t.ctx = context.WithoutCancel(ctx)
 	if c.postgres {
-		var cancel func()
-		t.ctx, cancel = context.WithTimeout(ctx, postgresTimeout)
-		defer cancel()
+		var deadline *verdict.Deadline
+		t.ctx, deadline = verdict.WithDeadline(ctx, statementTimeout, errSlow)
+		t.renew = deadline.Renew
+		defer deadline.Stop()
+		defer func() {
+			if t.err != nil && t.ctx.Err() != nil {
+				t.err = context.Cause(t.ctx)
+			}
+		}()
 	}
 	if t.conn == nil {
 		if t.conn, t.err = c.db.Conn(t.ctx); t.err != nil {
 			return false, nil
 		}
-		t.statements = map[string]*sql.Stmt{}
+		t.statements = map[string]statement{}
 	}
 	t.exec(begin)
 	refused = verdict.Catch(func() error { return work(t) })

@@ -63,7 +63,8 @@ func (c *Catalog) Revive(ctx context.Context, r Restoration) error {
 			newest = max(newest, o.ID)
 		}
 		t.exec("UPDATE counters SET value = ? WHERE name = 'object'", newest+restoreGap)
-		t.count("producer", restoreGap)
+		t.forgetProducers(t.count("producer", restoreGap))
+		t.exec("UPDATE consumer_groups SET members = NULL") // they are ahead of it
 		for _, o := range r.Strays {
 			t.exec("INSERT INTO objects VALUES (?, ?, 'garbage', ?, 0, 0, ?, 0)", t.count("object", 1), string(o.Kind), o.Key, keepUntil)
 		}

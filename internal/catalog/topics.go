@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"encoding/json"
+	"math"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -88,6 +89,7 @@ func (t *tx) saveTopic(saved *topic.Topic, hadPartitions int32) error {
 		added = append(added, &Partition{ID: saved.Partition(index), LastAbort: -1})
 	}
 	t.savePartitions(added...)
+	t.changeSettings()
 	return err
 }
 
@@ -103,6 +105,8 @@ func (c *Catalog) DeleteTopic(ctx context.Context, doomed *topic.Topic) error {
 		for _, table := range []string{"extents", "aborts", "producers", "open_partitions", "offsets"} {
 			t.exec("DELETE FROM "+table+" WHERE partition_id BETWEEN ? AND ?", first, last)
 		}
+		t.forgetProducers(math.MaxInt64) // they go on in the next topic of its name
+		t.changeSettings()
 		return nil
 	})
 }

@@ -17,7 +17,10 @@ type tx struct {
 	now      int64
 	err      error
 
-	moved      []Partition // for the observer
+	renew      func()      // gives the next statement its time
+	moved      []Partition // for the observer, and for other brokers
+	unobserved bool        // its caller sees to moved
+	newsworthy bool        // it changed the roster
 	idle       bool        // it changed nothing that a restore would miss
 	repeatable bool        // running it again finds out whether it was committed
 }
@@ -25,22 +28,28 @@ type tx struct {
 // forUpdate ends a SELECT that locks its rows. SQLite has one writer and needs no lock.
 const forUpdate = " FOR UPDATE"
 
-func (t *tx) prepare(query string) *sql.Stmt {
-	statement, ok := t.statements[query]
-	if ok || t.err != nil {
-		return statement
+type statement interface {
+	ExecContext(ctx context.Context, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, args ...any) (*sql.Rows, error)
+	Close() error
+}
+
+func (t *tx) prepare(query string) statement {
+	prepared, ok := t.statements[query]
+	if t.renew(); ok || t.err != nil {
+		return prepared
 	}
-	text := strings.TrimSuffix(query, forUpdate)
 	if t.postgres {
-		text = query
+		text := query
 		for n := 1; strings.Contains(text, "?"); n++ {
 			text = strings.Replace(text, "?", "$"+strconv.Itoa(n), 1)
 		}
+		prepared = direct{t.conn, text}
+	} else if prepared, t.err = t.conn.PrepareContext(t.ctx, strings.TrimSuffix(query, forUpdate)); t.err != nil {
+		return nil
 	}
-	if statement, t.err = t.conn.PrepareContext(t.ctx, text); t.err == nil {
-		t.statements[query] = statement
-	}
-	return statement
+	t.statements[query] = prepared
+	return prepared
 }
 
 // exec returns how many rows a statement changed.

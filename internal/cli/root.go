@@ -50,7 +50,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		PersistentPreRunE: fromEnvironment,
 	}
 	root.AddGroup(&cobra.Group{ID: brokerGroup, Title: "The broker:"}, &cobra.Group{ID: bucketGroup, Title: "A tiered bucket, whether Yarder or Aiven's plugin wrote it:"})
-	root.AddCommand(serveCommand(), restoreCommand(), tierCommand(), versionCommand(),
+	root.AddCommand(serveCommand(), restoreCommand(), moveCommand(), tierCommand(), versionCommand(),
 		doctorCommand(), lsCommand(), catCommand(), verifyCommand(), auditCommand(), gcCommand(), rewrapCommand())
 	for _, cmd := range root.Commands() {
 		completeChoices(cmd)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"regexp"
 	"strconv"
 	"syscall"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/node"
 	"github.com/yarder-project/yarder/internal/store/location"
 	"github.com/yarder-project/yarder/internal/topic"
@@ -25,14 +28,17 @@ const (
 	mib = 1 << 20
 	gib = 1 << 30
 
-	defaultData = "yarder-data"
-	storeUsage  = "the bucket: s3://bucket/prefix[?endpoint=URL&region=R&path-style=true], gs://…, azblob://… or a directory (default: bucket/ in --data)"
+	catalogUsage = "the `URL` of a PostgreSQL database, postgres://user@host/name"
+	defaultData  = "yarder-data"
+	storeUsage   = "the bucket: s3://bucket/prefix[?endpoint=URL&region=R&path-style=true], gs://…, azblob://… or a directory (default: bucket/ in --data)"
 )
 
 type serveFlags struct {
 	node.Config
 	source                      source
 	attach                      bool
+	catalog                     string
+	security                    securityFlags
 	attachment                  node.Attachment
 	wal                         *string
 	retentionMs, retentionBytes int64
@@ -49,11 +55,15 @@ A record is acknowledged once it is synced to the write-ahead log (WAL) and its
 offset to the catalog. SIGTERM or Ctrl-C drains the broker; a second one ends it
 at once, which loses nothing. Every flag can also be set as YARDER_FLAG_NAME.
 
+Brokers that are given the same --catalog and --store are a cluster.
+
 With --attach it serves a bucket that Kafka tiers to, read-only and at the original
 offsets. Then --data holds only consumer groups' offsets.`,
 		Example: `  yarder serve
   yarder serve --data /var/lib/yarder --store s3://my-bucket/kafka?region=eu-west-1
-  yarder serve --listen 0.0.0.0:9092 --advertise broker.internal:9092
+  yarder serve --wal bucket --catalog postgres://yarder@db/yarder --store s3://my-bucket/kafka --rack eu-west-1a
+  yarder serve --listen :9093 --advertise broker.internal:9093 --tls-cert cert.pem --tls-key key.pem \
+               --sasl SCRAM-SHA-512 --sasl-users users.properties --super-user User:admin
   yarder serve --attach --kafka-config server.properties`,
 		GroupID: brokerGroup,
 		Args:    cobra.NoArgs,
@@ -67,8 +77,10 @@ offsets. Then --data holds only consumer groups' offsets.`,
 		defer stop()
 		context.AfterFunc(ctx, stop)
 		log := newLog(cmd.ErrOrStderr())
-		if f.attach {
-			var err error
+		var err error
+		if f.Security, err = f.security.load(log); err != nil {
+			return err
+		} else if f.attach {
 			if f.Store, f.attachment.Keys, err = f.source.resolve(log); err != nil {
 				return err
 			}
@@ -88,6 +100,9 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
 	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket")
 	f.source.define(cmd, storeUsage)
+	flags.StringVar(&f.catalog, "catalog", "", catalogUsage+", for a cluster; it implies --wal bucket (default: SQLite in --data)")
+	flags.StringVar(&f.Rack, "rack", "", "this broker's `zone`; clients that name theirs are kept in it")
+	f.security.define(flags)
 	flags.BoolVar(&f.attach, "attach", false, "serve a tiered bucket, read-only")
 	spanFlag(flags, &f.attachment.Interval, "attach-interval", 15*time.Second, 100*time.Millisecond, "how often an attached bucket is listed")
 	flags.BoolVar(&f.attachment.SkipGaps, "skip-gaps", false, "let consumers pass over offsets that an attached bucket lacks")
@@ -104,6 +119,7 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	sizeFlag(flags, &f.WALMaxBytes, "wal-max-bytes", 8*gib, mib, 1<<50, "how much may wait on the disk for the store, before producers are refused")
 	sizeFlag(flags, &f.WALFileBytes, "wal-file-bytes", 64*mib, 1024, gib, "the size at which a WAL file leaves for the bucket")
 	spanFlag(flags, &f.WALFileAge, "wal-file-age", 5*time.Second, time.Millisecond, "the age at which a WAL file leaves for the bucket")
+	spanFlag(flags, &f.WALLinger, "wal-linger", 0, 0, "the least time between flushes under 4 MiB, which trades latency for fewer PUTs")
 	sizeFlag(flags, &f.Janitor.RollBytes, "roll-bytes", gib, 1024, 1<<40, "how much WAL is rewritten as segments at a time; needs as much free disk")
 	spanFlag(flags, &f.Janitor.RollAge, "roll-age", time.Hour, time.Second, "the age at which WAL is rewritten as segments")
 	spanFlag(flags, &f.Janitor.SnapshotInterval, "snapshot-interval", 10*time.Second, 100*time.Millisecond, "how often a catalog that has changed is saved to the bucket")
@@ -127,7 +143,7 @@ func (f *serveFlags) check(flags *pflag.FlagSet) (err error) {
 	} else if err == nil && (f.source.config != "" || len(f.source.keyPairs) > 0) {
 		err = errors.New("--kafka-config and --key-pair go with --attach")
 	}
-	if err != nil {
+	if err = cmp.Or(err, f.checkCluster(flags)); err != nil {
 		return err
 	}
 	host, _, err := net.SplitHostPort(f.Listen)
@@ -144,6 +160,30 @@ func (f *serveFlags) check(flags *pflag.FlagSet) (err error) {
 		return errors.New("--retention-ms and --retention-bytes must be -1 or more")
 	case f.Broker.MaxConnections < 1 || f.Broker.MaxConnections > math.MaxInt32:
 		return errors.New("--max-connections must be at least 1")
+	}
+	return f.security.check(f.Listen)
+}
+
+var rackForm = regexp.MustCompile(`^[\w.:/-]{0,255}$`)
+
+func (f *serveFlags) checkCluster(flags *pflag.FlagSet) (err error) {
+	switch {
+	case !rackForm.MatchString(f.Rack):
+		return errors.New("--rack has up to 255 letters, digits and the signs _ . : / -")
+	case f.WALLinger > 5*time.Second:
+		return errors.New("--wal-linger can be at most 5s, or producers would time out")
+	case f.catalog == "":
+		return nil
+	case f.attach:
+		return errors.New("--attach keeps its groups in --data, and takes no --catalog")
+	case flags.Changed("wal") && !f.BucketWAL:
+		return errors.New("a cluster needs --wal bucket, since one broker cannot read another's disk")
+	case f.source.store == "":
+		return errors.New("a cluster needs a --store that all of its brokers reach")
+	}
+	f.BucketWAL = true
+	if f.Database, err = catalog.ParseDatabase(f.catalog); err != nil {
+		return fmt.Errorf("--catalog: %w", err)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -43,7 +44,7 @@ func (c *Coordinator) Describe(ctx context.Context, id string) (d Description, e
 	return d, err
 }
 
-// List returns every group, without its members.
+// List returns every group of this broker's, without its members.
 func (c *Coordinator) List(ctx context.Context) ([]Description, error) {
 	stored, err := c.Catalog.Groups(ctx)
 	if err != nil {
@@ -51,12 +52,11 @@ func (c *Coordinator) List(ctx context.Context) ([]Description, error) {
 	}
 	byID := map[string]Description{}
 	for _, g := range stored {
-		byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, State: Empty}
+		if held, _ := c.Holds(g.ID); held {
+			byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, State: map[bool]State{true: Stable, false: Empty}[g.EmptySince == 0]}
+		}
 	}
-	c.mu.Lock()
-	live := slices.Collect(maps.Values(c.groups))
-	c.mu.Unlock()
-	for _, g := range live {
+	for _, g := range c.live() {
 		g.mu.Lock()
 		if g.state != Empty {
 			byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, State: g.state}
@@ -77,7 +77,7 @@ func (c *Coordinator) Delete(ctx context.Context, id string) error {
 			return kerr.NonEmptyGroup
 		}
 		g.loaded, g.exists, g.Generation = false, false, 0
-		return g.Catalog.DeleteGroup(ctx, id)
+		return g.Catalog.DeleteGroup(ctx, id, g.lease)
 	})
 }
 
@@ -136,8 +136,11 @@ func (c *Coordinator) Expire(ctx context.Context, retention time.Duration) error
 			if subscribed := g.subscribed(); len(g.members)+len(g.invited) > 0 {
 				inUse = func(id topic.Partition) bool { return subscribed == nil || subscribed[names[id.Topic()]] }
 			}
-			return g.Catalog.ExpireOffsets(ctx, g.ID, retention, inUse)
+			return g.Catalog.ExpireOffsets(ctx, g.ID, g.lease, retention, inUse)
 		})
+		if errors.Is(err, kerr.NotCoordinator) {
+			err = nil
+		}
 	}
 	return err
 }

@@ -1,14 +1,14 @@
 // Package group runs Kafka's classic consumer group protocol.
 //
-// Members live in memory, and join again after a restart. Each generation is in
-// the catalog before any member hears of it, so that the catalog can refuse the
-// offsets of an earlier one.
+// Each generation and its assignment is in the catalog before any member hears of
+// it. So the catalog can refuse the offsets of an earlier one, and another broker
+// can take a group over with no rebalance.
 package group
 
 import (
 	"context"
-	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -31,7 +31,9 @@ type Options struct {
 	Catalog *catalog.Catalog
 	// InitialDelay is how long the first rebalance of an empty group waits for one more member.
 	InitialDelay time.Duration
-	Log          *slog.Logger
+	// Holds says whether a group is this broker's, as cluster.Member's does.
+	Holds func(id string) (held bool, term int64)
+	Log   *slog.Logger
 }
 
 // A Coordinator holds the groups that have members. It is safe for concurrent use.
@@ -52,10 +54,17 @@ func New(ctx context.Context, opts Options) *Coordinator {
 // with runs work on a group, under its lock. A group with no members is loaded for the occasion.
 func (c *Coordinator) with(ctx context.Context, id string, work func(*group) error) error {
 	for {
+		held, term := c.Holds(id)
+		if !held {
+			return kerr.NotCoordinator
+		}
 		c.mu.Lock()
 		g := c.groups[id]
 		if g == nil {
-			g = &group{Coordinator: c, Group: catalog.Group{ID: id}, state: Empty, members: map[string]*member{}, static: map[string]*member{}, invited: map[string]*time.Timer{}}
+			g = &group{
+				Coordinator: c, Group: catalog.Group{ID: id}, term: term, lease: catalog.Lease{Own: rand.Int64()},
+				state: Empty, members: map[string]*member{}, static: map[string]*member{}, invited: map[string]*time.Timer{},
+			}
 			c.groups[id] = g
 		}
 		c.mu.Unlock()
@@ -70,7 +79,7 @@ func (c *Coordinator) with(ctx context.Context, id string, work func(*group) err
 	}
 }
 
-// locked runs work unless g has been dropped, and drops it if that leaves it with nobody.
+// locked runs work unless g has been dropped or is no longer this broker's, and drops it if that leaves it with nobody.
 func (g *group) locked(work func() error) (ran bool, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -85,19 +94,9 @@ func (g *group) locked(work func() error) (ran bool, err error) {
 			delete(g.groups, g.ID)
 		}
 	}()
+	if !g.held() {
+		g.abandon()
+		return false, nil
+	}
 	return true, work()
-}
-
-func (g *group) load(ctx context.Context) error {
-	if g.loaded {
-		return nil
-	}
-	stored, err := g.Catalog.Group(ctx, g.ID)
-	if err == nil {
-		g.Group, g.exists = stored, true
-	} else if !errors.Is(err, kerr.GroupIDNotFound) {
-		return err
-	}
-	g.loaded = true
-	return nil
 }

@@ -28,7 +28,9 @@ const (
 
 type group struct {
 	*Coordinator
+	term            int64
 	mu              sync.Mutex // guards all that follows, and the members
+	lease           catalog.Lease
 	loaded, dropped bool
 	exists          bool
 	catalog.Group

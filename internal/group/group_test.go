@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -78,7 +79,22 @@ func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
 			defer c.Close()
 			ctx, stop := context.WithCancel(t.Context())
 			defer stop()
-			w := world{t, group.New(ctx, group.Options{Catalog: c, InitialDelay: time.Second, Log: slog.New(slog.DiscardHandler)}), map[string]*client{}}
+			// The group moves between two coordinators, and sometimes both believe that it is theirs.
+			var believes [2]atomic.Bool
+			var coordinators [2]*group.Coordinator
+			for i := range coordinators {
+				coordinators[i] = group.New(ctx, group.Options{Catalog: c, InitialDelay: time.Second, Log: slog.New(slog.DiscardHandler), Holds: func(string) (bool, int64) {
+					return believes[i].Load(), 0
+				}})
+			}
+			w := world{T: t, shares: map[string]*client{}}
+			move := func(to int, overlap bool) {
+				believes[to].Store(true)
+				believes[1-to].Store(overlap)
+				coordinators[1-to].Shed()
+				w.groups = coordinators[to]
+			}
+			move(0, false)
 			clients, random := []*client{{}, {}, {}, {instance: new("a")}, {instance: new("b")}}, rand.New(rand.NewPCG(seed, 0))
 			for range 500 {
 				switch c, dice := clients[random.IntN(len(clients))], random.IntN(100); {
@@ -90,13 +106,17 @@ func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
 					*c = client{instance: c.instance}
 				case dice < 6: // its connection breaks
 					c.joining, c.syncing = nil, nil
-				case dice < 15:
+				case dice < 9:
+					move(random.IntN(2), random.IntN(2) == 0)
+				case dice < 18:
 					time.Sleep(time.Duration(random.IntN(4000)) * time.Millisecond)
 					synctest.Wait()
 				default:
 					w.step(c)
 				}
 			}
+			move(0, false)
+			move(1, false)
 			for range 90 {
 				for _, c := range clients {
 					w.step(c)
@@ -108,10 +128,12 @@ func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, group.Stable, described.State, "seed %d", seed)
 			require.Len(t, described.Members, len(clients), "seed %d", seed)
-			stored, err := c.Group(ctx, "g")
+			stored, err := c.Groups(ctx)
 			require.NoError(t, err)
 			for _, c := range clients {
-				require.True(t, c.working && c.generation == stored.Generation, "seed %d", seed)
+				move(0, false) // which costs no rebalance
+				w.step(c)
+				require.True(t, c.working && c.generation == stored[0].Generation, "seed %d", seed)
 			}
 
 			time.Sleep(time.Minute)

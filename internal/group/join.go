@@ -158,7 +158,7 @@ func (g *group) replace(m *member, client Client, req *kmsg.JoinGroupRequest, an
 	case g.state == Preparing:
 	case g.state == Completing, g.vote() != g.protocol:
 		g.prepare("the static member " + m.id + " was replaced")
-	default:
+	case g.save(g.Group, true) == nil:
 		joined := g.joined(m)
 		if joined.SkipAssignment = m == g.leader; m == g.leader && req.Version < 9 {
 			joined.Leader, joined.Members = oldID, nil // so that it does not assign

@@ -75,15 +75,9 @@ func (g *group) finishJoins() {
 	if next.Generation, next.EmptySince = next.Generation+1, 0; len(g.members) == 0 {
 		next.EmptySince = time.Now().UnixMilli()
 	}
-	if err := g.Catalog.SaveGroup(g.ctx, next); err != nil && len(g.members) > 0 {
-		g.Log.Error("cannot begin a group's next generation", "group", g.ID, "cause", err)
-		for _, m := range g.members {
-			m.release(kerr.CoordinatorNotAvailable)
-		}
-		g.after(&g.phase, max(g.patience(), time.Second), g.finishJoins)
+	if g.save(next, false) != nil {
 		return
 	}
-	g.Group, g.exists = next, true
 	if stop(&g.phase); len(g.members) == 0 {
 		g.state, g.protocol = Empty, ""
 		return

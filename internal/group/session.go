@@ -49,6 +49,9 @@ func (g *group) sync(req *kmsg.SyncGroupRequest, answer chan<- Synced) error {
 				to.assignment = given.MemberAssignment
 			}
 		}
+		if g.save(g.Group, true) != nil {
+			return nil //nolint:nilerr // every member has had its answer
+		}
 		g.state = Stable
 		g.Log.Info("rebalanced", "group", g.ID, "generation", g.Generation, "members", len(g.members))
 	}
@@ -109,24 +112,22 @@ type Committer struct {
 	Transactional bool
 }
 
-// MayCommit fails unless who may store the group's offsets now. A member still
+// mayCommit fails unless who may store the group's offsets now. A member still
 // may as a rebalance begins, which is when it saves its place.
-func (c *Coordinator) MayCommit(ctx context.Context, id string, who Committer) error {
-	return c.with(ctx, id, func(g *group) error {
-		outsider := who.Generation < 0 && who.MemberID == "" && who.Instance == nil
-		switch {
-		case who.Generation < 0 && g.state == Empty, outsider && who.Transactional:
-			return nil
-		case !g.exists && g.state == Empty:
-			return kerr.GroupIDNotFound
-		}
-		m, err := g.current(who.MemberID, who.Instance, who.Generation)
-		if err != nil || who.Transactional {
-			return err
-		}
-		if g.heard(m); g.state == Completing {
-			return kerr.RebalanceInProgress
-		}
+func (g *group) mayCommit(who Committer) error {
+	outsider := who.Generation < 0 && who.MemberID == "" && who.Instance == nil
+	switch {
+	case who.Generation < 0 && g.state == Empty, outsider && who.Transactional:
 		return nil
-	})
+	case !g.exists && g.state == Empty:
+		return kerr.GroupIDNotFound
+	}
+	m, err := g.current(who.MemberID, who.Instance, who.Generation)
+	if err != nil || who.Transactional {
+		return err
+	}
+	if g.heard(m); g.state == Completing {
+		return kerr.RebalanceInProgress
+	}
+	return nil
 }

@@ -4,6 +4,7 @@
 //
 // Each job has its own goroutine, so one that waits for the store holds up no
 // other. Nothing is deleted from the bucket unless the catalog lists it as garbage.
+// A cluster's janitors roll their own partitions and deal the other jobs out. Any two may overlap.
 package janitor
 
 import (
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/cluster"
 	"github.com/yarder-project/yarder/internal/segment"
 	"github.com/yarder-project/yarder/internal/topic"
 	"github.com/yarder-project/yarder/internal/upload"
@@ -39,6 +41,7 @@ type Policy struct {
 type Options struct {
 	Policy
 	Catalog *catalog.Catalog
+	Cluster *cluster.Member
 	Engine  *upload.Engine
 	WAL     wal.Log
 	Files   *wal.Reader
@@ -86,15 +89,27 @@ type JobStatus struct {
 func Start(ctx context.Context, opts Options) *Janitor {
 	j := &Janitor{Options: opts, writer: segment.NewWriter(opts.Engine, segment.Format{}, nil), status: map[string]JobStatus{}}
 	j.ctx, j.stop = context.WithCancel(context.WithoutCancel(ctx))
-	j.Every("transactions", time.Second, j.abortOverdue)
-	j.Every("retention", 2*time.Second, j.applyRetention)
-	j.Every("expiry", min(10*time.Minute, j.ProducerExpiry, j.TransactionalIDExpiry), func(ctx context.Context) error {
+	j.share("transactions", time.Second, j.abortOverdue)
+	j.share("retention", 2*time.Second, j.applyRetention)
+	j.share("expiry", min(10*time.Minute, j.ProducerExpiry, j.TransactionalIDExpiry), func(ctx context.Context) error {
 		return j.Catalog.ExpireProducers(ctx, j.ProducerExpiry, j.TransactionalIDExpiry)
 	})
 	j.Every("roll", time.Second, j.roll)
-	j.Every("garbage", 2*time.Second, j.collect)
-	j.Every("snapshot", min(time.Second, j.SnapshotInterval), j.snapshotIfDue)
+	j.share("garbage", 2*time.Second, j.collect)
+	if !j.Catalog.Shared() {
+		j.Every("snapshot", min(time.Second, j.SnapshotInterval), j.snapshotIfDue)
+	}
 	return j
+}
+
+// share is Every for a job that one broker does for all.
+func (j *Janitor) share(name string, pause time.Duration, job func(context.Context) error) {
+	j.Every(name, pause, func(ctx context.Context) error {
+		if held, _ := j.Cluster.Holds(name); !held {
+			return nil
+		}
+		return job(ctx)
+	})
 }
 
 // errAgain is a job's success when it has more to do at once.

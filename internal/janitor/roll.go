@@ -2,6 +2,7 @@ package janitor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -29,6 +30,7 @@ const (
 
 type roller struct {
 	lastRound time.Time
+	seen      map[int64]bool            // the files of the last round
 	more      bool                      // the last round left something out
 	stops     map[topic.Partition]int64 // where a damaged extent begins
 }
@@ -36,15 +38,17 @@ type roller struct {
 // roll makes a round if one is due. A round reads the oldest WAL files
 // once, for all partitions, and writes each partition's share as segments.
 func (j *Janitor) roll(ctx context.Context) error {
+	started := time.Now()
 	fresh, err := j.Catalog.Objects(ctx, catalog.WAL, catalog.Stored, rollFiles)
 	if err != nil {
 		return err
 	}
-	// These hold records that an open transaction kept out of their own round.
+	// These hold records that an open transaction kept out of their own round, or that are another broker's to roll.
 	swept, err := j.Catalog.Objects(ctx, catalog.WAL, catalog.Swept, 10*rollFiles)
 	if err != nil {
 		return err
 	}
+	slices.SortStableFunc(fresh, func(a, b catalog.Object) int { return cmp.Compare(a.Since, b.Since) }) // each broker reserves ids of its own
 	var size, extents int64
 	full := len(fresh) == rollFiles
 	for i, file := range fresh {
@@ -54,26 +58,31 @@ func (j *Janitor) roll(ctx context.Context) error {
 		}
 	}
 	old := len(fresh) > 0 && time.Since(time.UnixMilli(fresh[0].Since)) >= j.RollAge
-	if !full && !old && !j.more && (len(swept) == 0 || time.Since(j.lastRound) < j.RollAge) {
-		return nil
+	missed := j.Catalog.Shared() && slices.ContainsFunc(swept, func(file catalog.Object) bool { return !j.seen[file.ID] })
+	if !full && !old {
+		if !j.more && !missed && (len(swept) == 0 || time.Since(j.lastRound) < j.RollAge) {
+			return verdict.Sleep(ctx, min(restFactor*time.Since(started), 10*time.Second))
+		} else if j.Catalog.Shared() { // or each broker's round would set off another's
+			fresh = nil
+		}
 	}
-	if err := j.round(ctx, slices.Concat(swept, fresh), size); err != nil {
+	files := map[int64]bool{}
+	for _, file := range slices.Concat(swept, fresh) {
+		files[file.ID] = true
+	}
+	if err := j.round(ctx, files, size); err != nil {
 		return err
 	}
-	j.lastRound = time.Now()
+	j.lastRound, j.seen = time.Now(), files
 	if err := errors.Join(j.Catalog.Advance(ctx, catalog.Stored, catalog.Swept, fresh...), j.Catalog.ReleaseWAL(ctx)); err != nil || !full {
 		return err
 	}
 	return errAgain
 }
 
-func (j *Janitor) round(ctx context.Context, files []catalog.Object, size int64) error {
-	ids := make(map[int64]bool, len(files))
-	for _, file := range files {
-		ids[file.ID] = true
-	}
-	runs, more, err := j.Catalog.Runs(ctx, ids, catalog.RunLimits{
-		RunBytes: segmentBytes, Bytes: 2 * max(size, j.RollBytes), Extents: 2 * rollExtents, Stops: j.stops,
+func (j *Janitor) round(ctx context.Context, files map[int64]bool, size int64) error {
+	runs, more, err := j.Catalog.Runs(ctx, files, catalog.RunLimits{
+		RunBytes: segmentBytes, Bytes: 2 * max(size, j.RollBytes), Extents: 2 * rollExtents, Stops: j.stops, Only: j.Cluster.Leads,
 	})
 	if err != nil {
 		return err
@@ -88,7 +97,9 @@ func (j *Janitor) round(ctx context.Context, files []catalog.Object, size int64)
 	}
 	defer s.file.Close()
 	if len(s.damaged) > 0 { // choose again, short of the damage
-		j.noteDamage(s.damaged)
+		if err := j.noteDamage(ctx, s.damaged); err != nil {
+			return err
+		}
 		return j.round(ctx, files, size)
 	}
 	if err := j.writeSegments(ctx, s, runs); err != nil {
@@ -98,15 +109,21 @@ func (j *Janitor) round(ctx context.Context, files []catalog.Object, size int64)
 	return nil
 }
 
-func (j *Janitor) noteDamage(damaged []damage) {
+func (j *Janitor) noteDamage(ctx context.Context, damaged []damage) error {
 	if j.stops == nil {
 		j.stops = map[topic.Partition]int64{}
 	}
 	slices.SortFunc(damaged, func(a, b damage) int { return int(b.Base - a.Base) })
 	for _, d := range damaged {
-		j.stops[d.Partition] = d.Base // the lowest comes last
-		j.Damaged(d.err)
+		// Its file may simply have been deleted, after retention or another janitor was done with it.
+		if p, err := j.Catalog.Partition(ctx, d.Partition); err != nil && !errors.Is(err, catalog.ErrNoTopic) {
+			return err
+		} else if err == nil && p.Rolled <= d.Base {
+			j.stops[d.Partition] = d.Base // the lowest comes last
+			j.Damaged(d.err)
+		}
 	}
+	return nil
 }
 
 // writeSegments uploads side by side, and commits each partition's segments in order.

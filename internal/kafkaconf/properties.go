@@ -40,6 +40,9 @@ func readFile(path string) ([]byte, error) {
 // Load reads a file of a broker's or a client's.
 func Load(path string) (File, error) { return load(path, properties.ISO_8859_1) }
 
+// LoadUTF8 reads a file of secrets, in the encoding that Kafka's file provider takes.
+func LoadUTF8(path string) (File, error) { return load(path, properties.UTF8) }
+
 func load(path string, encoding properties.Encoding) (File, error) {
 	data, err := readFile(path)
 	if err != nil {
@@ -126,7 +129,7 @@ func provide(class, path, key string) (string, error) {
 		}
 		return "", fmt.Errorf("it needs the environment variable %s, which is not set", key)
 	case usualProviders["file"]:
-		other, err := load(path, properties.UTF8)
+		other, err := LoadUTF8(path)
 		if value, ok := other[key]; ok || err != nil {
 			return value, err
 		}

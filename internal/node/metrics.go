@@ -25,13 +25,17 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if s.Cluster == "" {
 		return
 	}
+	gauge("yarder_cluster_brokers", "Brokers that are alive, as this one sees it.", float64(len(s.Brokers)))
+	gauge("yarder_catalog_failing", "1 while PostgreSQL does not answer.", monitor.Flag(c.member.Trouble() != nil))
 	lags, err := c.lags()
-	if err != nil {
+	if err != nil && c.member.Trouble() == nil {
 		c.log.Warn("cannot read consumer lag for the metrics", "cause", err)
 	}
 	byTopic := map[[2]string]int64{}
 	for _, l := range lags {
-		if !utf8.ValidString(l.Group) {
+		if held, _ := c.member.Holds(l.Group); !held { // so that the brokers' figures add up
+			continue
+		} else if !utf8.ValidString(l.Group) {
 			l.Group = strconv.Quote(l.Group)
 		}
 		byTopic[[2]string{l.Group, l.Topic}] += l.offsets

@@ -3,7 +3,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 	"github.com/yarder-project/yarder/internal/attach"
 	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/cluster"
 	"github.com/yarder-project/yarder/internal/group"
 	"github.com/yarder-project/yarder/internal/janitor"
 	"github.com/yarder-project/yarder/internal/monitor"
@@ -27,6 +27,7 @@ import (
 	"github.com/yarder-project/yarder/internal/store/location"
 	"github.com/yarder-project/yarder/internal/stream"
 	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/verdict"
 	"github.com/yarder-project/yarder/internal/version"
 	"github.com/yarder-project/yarder/internal/wal"
 )
@@ -38,12 +39,15 @@ type Config struct {
 	HTTPOptional bool
 	Data         string
 	Store        location.Location
+	Database     *catalog.Database // nil unless the broker is one of a cluster
+	Rack         string
+	Security     broker.Security
 	Attach       *Attachment // nil unless the store is a tiered bucket to serve
 
-	BucketWAL                 bool
-	WALFileBytes, WALMaxBytes int64
-	WALFileAge, UploadMaxAge  time.Duration
-	CacheBytes                int64
+	BucketWAL                           bool
+	WALFileBytes, WALMaxBytes           int64
+	WALFileAge, WALLinger, UploadMaxAge time.Duration
+	CacheBytes                          int64
 
 	Broker                             broker.Settings
 	Janitor                            janitor.Policy
@@ -75,8 +79,10 @@ type node struct {
 	cluster  string
 	janitor  *janitor.Janitor
 	broker   *broker.Broker
-	self     broker.Node
-	serving  atomic.Bool // every field above is set
+	self     catalog.Broker
+	member   *cluster.Member
+	waiting  atomic.Pointer[error] // what keeps it from starting
+	serving  atomic.Bool           // every field above is set
 	stopping atomic.Bool
 }
 
@@ -123,7 +129,7 @@ func (n *node) start(ctx, work context.Context) (err error) {
 		return err
 	}
 	var logs broker.Logs
-	if n.Attach != nil {
+	if n.member = cluster.Alone(n.self); n.Attach != nil {
 		err = n.openAttached(ctx)
 		logs = n.attached
 	} else if err = n.openStorage(ctx); err == nil {
@@ -132,13 +138,18 @@ func (n *node) start(ctx, work context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	groups := group.New(work, group.Options{Catalog: n.catalog, InitialDelay: n.GroupInitialDelay, Log: n.log})
-	n.broker, err = broker.Start(work, listener, broker.Options{
-		Settings: n.Broker, Self: n.self, ClusterID: n.cluster, Catalog: n.catalog, Logs: logs, Stream: n.stream, Groups: groups,
-		Log: n.log, Metrics: n.registry, Damaged: n.damage.report,
-	})
-	if err != nil {
+	groups := group.New(work, group.Options{Catalog: n.catalog, InitialDelay: n.GroupInitialDelay, Holds: n.member.Holds, Log: n.log})
+	if err := n.persist(ctx, func(context.Context) (err error) {
+		n.broker, err = broker.Start(work, listener, broker.Options{
+			Settings: n.Broker, Security: n.Security, Cluster: n.member, ClusterID: n.cluster, Catalog: n.catalog, Logs: logs, Stream: n.stream, Groups: groups,
+			Log: n.log, Metrics: n.registry, Damaged: n.damage.report,
+		})
 		return err
+	}); err != nil {
+		return err
+	}
+	if n.Database != nil {
+		n.followCluster(work, groups)
 	}
 	expire := func(ctx context.Context) error { return groups.Expire(ctx, n.OffsetRetention) }
 	if n.Attach != nil {
@@ -149,7 +160,7 @@ func (n *node) start(ctx, work context.Context) (err error) {
 		n.janitor.Every("offsets", min(10*time.Minute, n.OffsetRetention), expire)
 	}
 	n.serving.Store(true)
-	n.log.Info("ready", "listen", listener.Addr().String(), "advertise", n.advertised(), "store", n.bucket.Name(), "wal", n.walKind(),
+	n.log.Info("ready", "listen", listener.Addr().String(), "advertise", n.advertised(), "broker", n.member.Self.ID, "security", n.protocol(), "store", n.bucket.Name(), "wal", n.walKind(),
 		"data", n.dir.path, "cluster", n.cluster, "version", version.String())
 	return nil
 }
@@ -159,10 +170,12 @@ func (n *node) startStream(work context.Context) *stream.Stream {
 	files := wal.NewReader(n.dir.wal(), reads, readPolicy, n.CacheBytes/4, n.log)
 	n.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: n.CacheBytes / 2, Retry: readPolicy})
 	n.onClose(n.segments.Close)
-	n.stream = stream.New(work, stream.Options{Catalog: n.catalog, WAL: n.wal, Files: files, Segments: n.segments, TailBytes: n.CacheBytes / 4, Log: n.log})
-	n.onClose(n.stream.Close)
+	n.stream = stream.New(work, stream.Options{Catalog: n.catalog, WAL: n.wal, Files: files, Segments: n.segments, TailBytes: n.CacheBytes / 4, Linger: n.WALLinger, Log: n.log})
+	if n.onClose(n.stream.Close); n.Database != nil {
+		n.inBackground(context.WithoutCancel(work), n.stream.Follow)
+	}
 	n.janitor = janitor.Start(work, janitor.Options{
-		Policy: n.Janitor, Catalog: n.catalog, Engine: n.engine, WAL: n.wal, Files: files, Scratch: n.dir.scratch(),
+		Policy: n.Janitor, Catalog: n.catalog, Cluster: n.member, Engine: n.engine, WAL: n.wal, Files: files, Scratch: n.dir.scratch(),
 		Defaults: n.Broker.Defaults, Log: n.log, Owns: n.marker.check, Damaged: n.damage.report,
 	})
 	n.onClose(n.janitor.Close)
@@ -181,7 +194,7 @@ func (n *node) listen(ctx context.Context) (net.Listener, error) {
 		host, number, _ = net.SplitHostPort(n.Advertise)
 		port, _ = strconv.Atoi(number)
 	}
-	n.self = broker.Node{ID: 1, Host: host, Port: int32(port)}
+	n.self = catalog.Broker{Host: host, Port: int32(port), Rack: n.Rack}
 	return listener, nil
 }
 
@@ -196,59 +209,17 @@ func (n *node) walKind() string {
 	return map[bool]string{false: "disk", true: "bucket"}[n.BucketWAL]
 }
 
-func (n *node) openStorage(ctx context.Context) (err error) {
-	if n.catalog, err = catalog.OpenSQLite(ctx, n.dir.catalog()); err != nil {
-		return err
-	}
-	n.onClose(func() { _ = n.catalog.Close() }) // every commit has been synced
-	identity, err := n.catalog.Identity(ctx)
-	if err != nil {
-		return err
-	}
-	// Whatever an earlier process reserved, it will never put to use.
-	if err := n.catalog.Abandon(ctx, -time.Second); err != nil {
-		return err
-	}
-	bucket, err := n.Store.Open(ctx, !identity.Marked)
-	if err != nil {
-		return fmt.Errorf("--store: %w", err)
-	}
-	n.onClose(bucket.Close)
-	n.bucket = store.Observed(bucket, n.health.Observe)
-	n.marker, n.cluster = &marker{Identity: identity, bucket: n.bucket, log: n.log}, identity.Cluster
-	if err := n.marker.claim(ctx, n.catalog); err != nil {
-		return err
-	}
-	// The journal orders deletes, so it is opened only once the bucket is known to be ours.
-	journal, err := upload.OpenJournal(n.dir.journal(), n.log)
-	if err != nil {
-		return err
-	}
-	n.onClose(func() { _ = journal.Close() }) // its lock ends with the process anyway
-	n.engine = upload.New(n.bucket, upload.Options{MaxAge: n.UploadMaxAge, Journal: journal, Log: n.log})
-	n.onClose(n.engine.Close)
-
-	// A disk WAL is opened in either case, for what an earlier run may have left on it.
-	disk, err := wal.OpenDisk(ctx, wal.DiskOptions{
-		Dir: n.dir.wal(), FileBytes: n.WALFileBytes, FileAge: n.WALFileAge, MaxBytes: n.WALMaxBytes,
-		Catalog: n.catalog, Bucket: n.bucket, Engine: n.engine, Create: wal.CreateFile, Log: n.log, Damaged: n.damage.report,
-	})
-	if err != nil {
-		return err
-	}
-	n.onClose(disk.Close)
-	guarded := guardedLog{Log: disk, disk: disk, marker: n.marker}
-	if n.BucketWAL {
-		guarded.Log = wal.NewBucket(n.catalog, n.engine, n.log)
-		n.onClose(guarded.Close)
-	}
-	n.wal = guarded
-	return nil
+// protocol is what clients set security.protocol to.
+func (n *node) protocol() string {
+	return map[bool]string{true: "SASL_"}[len(n.Security.Mechanisms) > 0] + map[bool]string{true: "SSL", false: "PLAINTEXT"}[n.Security.TLS != nil]
 }
 
 // drain answers what has been asked, and gets everything into the bucket if the store allows.
 func (n *node) drain(ctx context.Context) {
-	if n.broker.Close(ctx); n.Attach != nil {
+	if n.member.Leave(ctx) {
+		_ = verdict.Sleep(ctx, min(handOver, n.DrainTimeout/2))
+	}
+	if n.broker.Close(ctx); n.Attach != nil || n.Database != nil {
 		n.log.Info("stopped")
 		return
 	}
@@ -260,26 +231,4 @@ func (n *node) drain(ctx context.Context) {
 		return
 	}
 	n.log.Info("stopped; the bucket holds everything")
-}
-
-// A guardedLog takes no appends once the bucket has passed to another broker.
-type guardedLog struct {
-	wal.Log
-	disk   *wal.Disk
-	marker *marker
-}
-
-func (g guardedLog) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
-	if err := g.marker.lost(); err != nil {
-		return catalog.Frame{}, err
-	}
-	return g.Log.Append(ctx, appends)
-}
-
-func (g guardedLog) Drain(ctx context.Context) error { return g.disk.Drain(ctx) }
-
-func (g guardedLog) Status() wal.Status {
-	status := g.disk.Status()
-	status.Refusing = cmp.Or(g.marker.lost(), g.Log.Status().Refusing)
-	return status
 }

@@ -24,6 +24,9 @@ func (n *node) page() monitor.Page {
 		return p
 	}
 	p.Facts = [][2]string{{"at", s.Advertised}, {"store", s.Store}, {"cluster", s.Cluster}}
+	if n.Database != nil {
+		p.Title, p.Facts = fmt.Sprint(p.Title, " ", s.Broker), append(p.Facts, [2]string{"brokers alive", fmt.Sprint(len(s.Brokers))})
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.Jobs)) {
 		if s.Jobs[name].Error != "" {
 			p.Problems = append(p.Problems, fmt.Sprintf("the %s job fails: %s", name, s.Jobs[name].Error))

@@ -80,6 +80,8 @@ func (r *restore) run(ctx context.Context, snapshot string) (*Report, error) {
 		return nil, err
 	} else if found == nil {
 		return nil, fmt.Errorf("%s has no %s, so no broker has used it; check --store", r.bucket.Name(), markerKey)
+	} else if found.Shared {
+		return nil, fmt.Errorf("the catalog of %s is in PostgreSQL, and the bucket has no snapshot of it; restore the database", r.bucket.Name())
 	}
 	if err := r.list(ctx); err != nil {
 		return nil, err
@@ -105,7 +107,7 @@ func (r *restore) run(ctx context.Context, snapshot string) (*Report, error) {
 		return nil, err
 	}
 	// The marker first: after a crash in between, the restore can be run again.
-	if err := writeMarker(ctx, r.bucket, identity, r.log); err != nil {
+	if err := writeMarker(ctx, r.bucket, identity, false, r.log); err != nil {
 		return nil, err
 	}
 	return report, errors.Join(os.Rename(path, r.dir.catalog()), wal.SyncDir(r.dir.path))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/attach"
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/janitor"
 	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/version"
@@ -36,10 +37,15 @@ func (n *node) unready() error {
 	switch {
 	case n.stopping.Load():
 		return errors.New("draining")
+	case !n.serving.Load() && n.waiting.Load() != nil:
+		return *n.waiting.Load()
 	case !n.serving.Load():
 		return errors.New(map[bool]string{false: "starting", true: "listing the bucket"}[n.Attach != nil])
 	case n.Attach != nil:
 		return nil
+	}
+	if err := n.member.Trouble(); err != nil {
+		return fmt.Errorf("%w: %w", catalog.ErrUnreachable, err)
 	}
 	return n.wal.Status().Refusing
 }
@@ -75,6 +81,8 @@ type status struct {
 	// Once it serves.
 	Cluster     string                       `json:"cluster,omitempty"`
 	Advertised  string                       `json:"advertised,omitempty"`
+	Broker      int32                        `json:"broker,omitempty"`
+	Brokers     []brokerStatus               `json:"brokers,omitempty"`
 	Store       string                       `json:"store,omitempty"`
 	Connections int64                        `json:"connections"`
 	WAL         *walStatus                   `json:"wal,omitempty"`
@@ -82,6 +90,13 @@ type status struct {
 	Jobs        map[string]janitor.JobStatus `json:"jobs,omitempty"`
 	Caches      []monitor.Cache              `json:"caches,omitempty"`
 	Attached    *attach.Status               `json:"attached,omitempty"`
+}
+
+type brokerStatus struct {
+	ID   int32  `json:"id"`
+	Host string `json:"host"`
+	Port int32  `json:"port"`
+	Rack string `json:"rack,omitempty"`
 }
 
 type walStatus struct {
@@ -106,6 +121,10 @@ func (n *node) status() status {
 		return s
 	}
 	s.Cluster, s.Advertised, s.Store, s.Connections = n.cluster, n.advertised(), n.bucket.Name(), n.broker.Connections()
+	s.Broker = n.member.Self.ID
+	for _, b := range n.member.View().Brokers {
+		s.Brokers = append(s.Brokers, brokerStatus(b))
+	}
 	if s.Caches = []monitor.Cache{monitor.NewCache("segments", n.segments.Cached)}; n.Attach != nil {
 		s.Attached = new(n.attached.Status())
 		return s

@@ -112,7 +112,7 @@ func (s *Stream) writeAll(ctx context.Context, depth int, flushes chan<- *flush)
 		if len(slots) == 1 { // nothing is in flight, so nothing is gained by waiting
 			gap = 0
 		}
-		f := s.gather(last.Add(gap))
+		f := s.gather(last.Add(max(gap, s.Linger)))
 		if f == nil {
 			return
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/cluster"
 	"github.com/yarder-project/yarder/internal/janitor"
 	"github.com/yarder-project/yarder/internal/retry"
 	"github.com/yarder-project/yarder/internal/segment"
@@ -167,6 +168,7 @@ func (h *harness) start() {
 	files, segments := wal.NewReader(walDir, h.bucket, retry.Policy{}, 4<<20, quiet), segment.NewReader(h.bucket, segment.ReaderOptions{})
 	h.stream = stream.New(ctx, stream.Options{Catalog: h.catalog, WAL: h.wal, Files: files, Segments: segments, TailBytes: 5000, Log: quiet})
 	j := janitor.Start(ctx, janitor.Options{
+		Cluster: cluster.Alone(catalog.Broker{}),
 		Policy:  janitor.Policy{RollBytes: 1 << 20, RollAge: time.Minute, Grace: 20 * time.Second, SnapshotInterval: time.Minute, ProducerExpiry: time.Hour, TransactionalIDExpiry: time.Hour},
 		Catalog: h.catalog, Engine: engine, WAL: h.wal, Files: files, Scratch: h.TempDir(), Log: quiet, Damaged: h.damaged,
 		Owns: func(context.Context) error { return nil },

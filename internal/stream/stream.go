@@ -2,13 +2,14 @@
 // the catalog, and reads come from the tail cache, the WAL or segments.
 //
 // What it caches of a partition is never ahead of the catalog, and is brought up
-// to date before an append is acknowledged.
+// to date before an append is acknowledged. Sync does so for other brokers' appends.
 package stream
 
 import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/yarder-project/yarder/internal/batch"
 	"github.com/yarder-project/yarder/internal/catalog"
@@ -24,13 +25,16 @@ type Options struct {
 	Files     *wal.Reader
 	Segments  *segment.Reader
 	TailBytes int64
-	Log       *slog.Logger
+	// Linger is the least time between small flushes.
+	Linger time.Duration
+	Log    *slog.Logger
 }
 
 // A Stream is safe for concurrent use.
 type Stream struct {
 	Options
 	pipeline
+	follower
 
 	mu    sync.Mutex // guards views, each view, and tails
 	views map[topic.Partition]*view
@@ -39,7 +43,7 @@ type Stream struct {
 
 // New starts a Stream. The caller must call Close.
 func New(ctx context.Context, opts Options) *Stream {
-	s := &Stream{Options: opts, views: map[topic.Partition]*view{}}
+	s := &Stream{Options: opts, views: map[topic.Partition]*view{}, follower: follower{due: make(chan struct{}, 1)}}
 	opts.Catalog.Observe(s.publish)
 	s.start(ctx)
 	return s
@@ -99,10 +103,18 @@ func (s *Stream) Doubt() {
 
 // Forget drops a topic that has been deleted, and wakes those who wait on it.
 func (s *Stream) Forget(t *topic.Topic) {
+	ids := make([]topic.Partition, t.Partitions)
+	for index := range t.Partitions {
+		ids[index] = t.Partition(index)
+	}
+	s.forget(ids)
+}
+
+func (s *Stream) forget(ids []topic.Partition) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for index := range t.Partitions {
-		if v := s.views[t.Partition(index)]; v != nil {
+	for _, id := range ids {
+		if v := s.views[id]; v != nil {
 			v.wake()
 			delete(s.views, v.state.ID)
 		}

@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"net"
 	"time"
 )
 
@@ -49,6 +50,14 @@ func (a *Authority) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, e
 	leaf.DNSNames, leaf.ExtKeyUsage = []string{leaf.Subject.CommonName}, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	der, err := x509.CreateCertificate(rand.Reader, leaf, a.root, &a.key.PublicKey, a.key)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.key}, err
+}
+
+// Issue returns, in PEM, a certificate for a client or for a server at 127.0.0.1, and its key.
+func (a *Authority) Issue(name string) (certificate, key []byte) {
+	leaf := template(name)
+	leaf.Subject.Organization, leaf.IPAddresses = []string{"Example"}, []net.IP{{127, 0, 0, 1}}
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, leaf, a.root, &a.key.PublicKey, a.key))}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(a.key))})
 }
 
 func template(name string) *x509.Certificate {

@@ -77,7 +77,10 @@ func share(start func(context.Context, string) (*servers.S3, error)) Server {
 	})
 }
 
-var postgres = sync.OnceValues(func() (*servers.Postgres, error) {
+var postgres = sync.OnceValues(StartPostgres)
+
+// StartPostgres runs a server until Main ends.
+func StartPostgres() (*servers.Postgres, error) {
 	dir, err := os.MkdirTemp("", "yarder-postgres-")
 	if err != nil {
 		return nil, err
@@ -88,7 +91,7 @@ var postgres = sync.OnceValues(func() (*servers.Postgres, error) {
 		AtExit(server.Shutdown)
 	}
 	return server, err
-})
+}
 
 // NewDatabase returns the URL of an empty PostgreSQL database.
 func NewDatabase(t testing.TB) string {

@@ -19,6 +19,7 @@ import (
 type Postgres struct {
 	*Process
 	Address string
+	start   func(context.Context) error
 }
 
 // StartPostgres makes a database cluster in dir and runs it. Under root, that is done as nobody.
@@ -48,15 +49,23 @@ func StartPostgres(ctx context.Context, dir string) (*Postgres, error) {
 	}
 	port := strconv.Itoa(FreePort())
 	p := &Postgres{Address: "127.0.0.1:" + port}
-	server := command(context.WithoutCancel(ctx), "postgres", "-h", "127.0.0.1", "-p", port, "-k", "", "-c", "max_connections=300", "-c", "deadlock_timeout=100ms")
-	if p.Process, err = Start(server, filepath.Join(dir, "postgres.log")); err != nil {
-		return nil, err
+	p.start = func(ctx context.Context) (err error) {
+		server := command(context.WithoutCancel(ctx), "postgres", "-h", "127.0.0.1", "-p", port, "-k", "", "-c", "max_connections=300", "-c", "deadlock_timeout=100ms")
+		if p.Process, err = Start(server, filepath.Join(dir, "postgres.log")); err != nil {
+			return err
+		}
+		if err = p.await(ctx, func(ctx context.Context) error { return p.exec(ctx, "SELECT 1") }); err != nil {
+			p.Shutdown()
+		}
+		return err
 	}
-	if err := p.await(ctx, func(ctx context.Context) error { return p.exec(ctx, "SELECT 1") }); err != nil {
-		p.Shutdown()
-		return nil, err
-	}
-	return p, nil
+	return p, p.start(ctx)
+}
+
+// Crash ends the server with no checkpoint, and starts it again.
+func (p *Postgres) Crash(ctx context.Context) error {
+	p.Shutdown()
+	return p.start(ctx)
 }
 
 // Shutdown ends the server and its children at once.

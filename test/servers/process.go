@@ -172,3 +172,6 @@ func Alive(pid int) bool {
 	}
 	return syscall.Kill(pid, 0) == nil
 }
+
+// Signal sends the process a signal, unless it has ended.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }

@@ -1,0 +1,77 @@
+package broker
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/access"
+	"github.com/yarder-project/yarder/internal/refusal"
+)
+
+func (c *call) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
+	response, users := &kmsg.DescribeUserSCRAMCredentialsResponse{}, c.guard.Load().stored
+	if response.ErrorCode, response.ErrorMessage = c.explain(c.may(access.Describe, access.Cluster)); response.ErrorCode != 0 {
+		return response
+	}
+	var names []string
+	for _, user := range request.Users {
+		names = append(names, user.Name)
+	}
+	if names == nil {
+		names = slices.Collect(maps.Keys(users))
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name}
+		for _, credential := range users[name] {
+			result.CredentialInfos = append(result.CredentialInfos, kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{
+				Mechanism: int8(credential.Mechanism), Iterations: credential.Iterations,
+			})
+		}
+		if users[name] == nil {
+			result.ErrorCode, result.ErrorMessage = c.explain(refusal.New(kerr.ResourceNotFound, "the user has no credential"))
+		}
+		response.Results = append(response.Results, result)
+	}
+	return response
+}
+
+// alterUsers makes all of one user's changes or none.
+func (c *call) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
+	denial, changes, refusals := c.may(access.Alter, access.Cluster), access.Users{}, map[string]error{}
+	add := func(change access.Credential, err error) {
+		if slices.ContainsFunc(c.Users, func(fixed access.Credential) bool { return fixed.User == change.User }) {
+			err = refusal.New(kerr.InvalidRequest, "this user's password is in the brokers' --sasl-users")
+		} else if slices.ContainsFunc(changes[change.User], func(other access.Credential) bool { return other.Mechanism == change.Mechanism }) {
+			err = refusal.New(kerr.DuplicateResource, "a credential cannot be altered twice in one request")
+		}
+		if refusals[change.User] = cmp.Or(denial, refusals[change.User], err); refusals[change.User] == nil {
+			changes[change.User] = append(changes[change.User], change)
+		}
+	}
+	for _, d := range request.Deletions {
+		change := access.Credential{User: d.Name, Mechanism: access.Mechanism(d.Mechanism)}
+		add(change, change.Check())
+	}
+	for _, u := range request.Upsertions {
+		add(access.Credential{User: u.Name, Mechanism: access.Mechanism(u.Mechanism), Iterations: u.Iterations, Salt: u.Salt}.WithKeys(u.SaltedPassword))
+	}
+	response, changed := &kmsg.AlterUserSCRAMCredentialsResponse{}, false
+	for _, name := range slices.Sorted(maps.Keys(refusals)) {
+		result, err := kmsg.AlterUserSCRAMCredentialsResponseResult{User: name}, refusals[name]
+		if err == nil {
+			changed, err = true, c.Catalog.SetCredentials(c.ctx, changes[name])
+		}
+		if result.ErrorCode, result.ErrorMessage = c.explain(err); err == nil {
+			c.Log.Info("altered a user's credentials", "by", c.client.Principal, "user", name)
+		}
+		response.Results = append(response.Results, result)
+	}
+	if changed {
+		_ = c.changeAccess(c.ctx, nil) // the next reload takes them in
+	}
+	return response
+}

@@ -1,0 +1,120 @@
+package broker
+
+import (
+	"cmp"
+	"crypto/tls"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/access"
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/topic"
+)
+
+// Security says how clients prove who they are. If they do, ACLs are enforced.
+type Security struct {
+	TLS        *tls.Config
+	MutualTLS  bool
+	Mechanisms []string            // of SASL
+	Users      []access.Credential // in place of the catalog's of the same names
+	SuperUsers []string
+}
+
+// Authenticates reports whether clients must say who they are.
+func (s Security) Authenticates() bool { return s.MutualTLS || len(s.Mechanisms) > 0 }
+
+// guard is the catalog's ACLs and users, in memory. It is never changed once it is shared.
+type guard struct {
+	acls   []access.ACL
+	rules  access.Rules
+	stored access.Users
+	users  access.Users // with those of Security
+}
+
+func (c *conn) unchecked() bool {
+	return !c.Authenticates() || slices.Contains(c.SuperUsers, c.client.Principal)
+}
+
+// can is for what is left out of an answer in silence.
+func (c *call) can(op kmsg.ACLOperation, on access.Resource) bool {
+	return c.unchecked() || c.guard.Load().rules.Allow(c.client, op, on)
+}
+
+var denials = map[kmsg.ACLResourceType]*kerr.Error{
+	kmsg.ACLResourceTypeTopic: kerr.TopicAuthorizationFailed, kmsg.ACLResourceTypeGroup: kerr.GroupAuthorizationFailed,
+	kmsg.ACLResourceTypeCluster: kerr.ClusterAuthorizationFailed, kmsg.ACLResourceTypeTransactionalId: kerr.TransactionalIDAuthorizationFailed,
+}
+
+// may fails unless the client is allowed an operation. Only the log names the resource, which the client may know by an id alone.
+func (c *call) may(op kmsg.ACLOperation, on access.Resource) error {
+	if c.can(op, on) {
+		return nil
+	}
+	if c.denialLog.Allow() {
+		c.Log.Warn("denied", "principal", c.client.Principal, "host", c.client.Host, "api", c.key.Name(), "operation", op, "type", on.Type, "name", on.Name[:min(len(on.Name), 300)])
+	}
+	return refusal.New(denials[on.Type], "no ACL allows %s to %s this %s", c.client.Principal, op, on.Type)
+}
+
+func (c *call) mayCreate(name string) error {
+	if c.can(access.Create, access.Cluster) {
+		return nil
+	}
+	return c.may(access.Create, access.Topic(name))
+}
+
+// topicFor finds a topic by its id, or else its name, for an operation. Without the right, a client does not learn whether a name exists.
+func (c *call) topicFor(op kmsg.ACLOperation, name string, id topic.ID) (*topic.Topic, error) {
+	t, err := c.topics.find(name, id)
+	if err == nil {
+		name = t.Name
+	} else if id != (topic.ID{}) {
+		return nil, err
+	}
+	if err = cmp.Or(c.may(op, access.Topic(name)), err); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// partitionFor finds a partition as topicFor does its topic.
+func (c *call) partitionFor(op kmsg.ACLOperation, name string, id topic.ID, index int32) (*topic.Topic, topic.Partition, error) {
+	t, err := c.topicFor(op, name, id)
+	if err != nil {
+		return nil, 0, err
+	} else if index < 0 || index >= t.Partitions {
+		return nil, 0, catalog.ErrNoTopic
+	}
+	return t, t.Partition(index), nil
+}
+
+// visible returns a partition's topic, or nil if it has been deleted or the client may not know of it.
+func (c *call) visible(id topic.Partition) *topic.Topic {
+	if t := c.topics.of(id); t != nil && c.can(access.Describe, access.Topic(t.Name)) {
+		return t
+	}
+	return nil
+}
+
+var operationsOn = map[kmsg.ACLResourceType][]kmsg.ACLOperation{
+	kmsg.ACLResourceTypeTopic:   {access.Read, access.Write, access.Create, access.Delete, access.Alter, access.Describe, access.DescribeConfigs, access.AlterConfigs},
+	kmsg.ACLResourceTypeGroup:   {access.Read, access.Delete, access.Describe, access.DescribeConfigs, access.AlterConfigs},
+	kmsg.ACLResourceTypeCluster: {access.Create, access.Alter, access.Describe, access.ClusterAction, access.DescribeConfigs, access.AlterConfigs, access.IdempotentWrite},
+}
+
+// operations returns what the client may do, as bits.
+func (c *call) operations(asked bool, on access.Resource) (bits int32) {
+	if !asked {
+		return math.MinInt32
+	}
+	for _, op := range operationsOn[on.Type] {
+		if c.can(op, on) {
+			bits |= 1 << op
+		}
+	}
+	return bits
+}

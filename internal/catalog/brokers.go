@@ -1,0 +1,79 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+// A Broker is one of a cluster's, as clients are told of it.
+type Broker struct {
+	ID   int32
+	Host string
+	Port int32
+	Rack string
+}
+
+// A Roster is a cluster at one time.
+type Roster struct {
+	Brokers []Presence // by id, without those that have left
+	// Settings rises with each change of topics, ACLs or users.
+	Settings int64
+}
+
+// A Presence is a broker, and how long ago it was last heard of.
+type Presence struct {
+	Broker
+	Silence time.Duration
+}
+
+// Every broker's silence is measured by the database's clock, so that theirs need not agree.
+const databaseNow = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
+
+// idLife is how long an address keeps its id after its broker has gone.
+const idLife = 7 * 24 * time.Hour
+
+func (t *tx) roster() (r Roster) {
+	r.Brokers = all(t, func(p *Presence) []any { return []any{&p.ID, &p.Host, &p.Port, &p.Rack, &p.Silence} },
+		"SELECT id, host, port, rack, ("+databaseNow+" - seen_at) * 1000000 FROM brokers WHERE has_left = 0 ORDER BY id")
+	t.row("SELECT value FROM counters WHERE name = 'settings'", nil, &r.Settings)
+	return r
+}
+
+// Roster returns the cluster as it is now.
+func (c *Catalog) Roster(ctx context.Context) (r Roster, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		r = t.roster()
+		return nil
+	})
+	return r, err
+}
+
+// Beat records that a broker is there, or has left. It returns the broker with its id and the silence that this ends.
+func (c *Catalog) Beat(ctx context.Context, b Broker, left bool) (self Presence, r Roster, err error) {
+	err = c.transact(ctx, c.pulse, "BEGIN", func(t *tx) error {
+		var hadLeft bool
+		self, t.repeatable = Presence{Broker: b, Silence: idLife}, true
+		if !t.row("SELECT id, ("+databaseNow+" - seen_at) * 1000000, has_left FROM brokers WHERE host = ? AND port = ?"+forUpdate, []any{b.Host, b.Port}, &self.ID, &self.Silence, &hadLeft) {
+			self.ID = cmp.Or(b.ID, int32(t.count("broker", 1)))
+			t.exec("DELETE FROM brokers WHERE seen_at < "+databaseNow+" - ?", idLife.Milliseconds())
+		}
+		t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?)"+replaceBroker, self.ID, b.Host, b.Port, b.Rack, map[bool]int{true: 1}[left])
+		r, t.newsworthy = t.roster(), b.ID == 0 || hadLeft != left
+		return nil
+	})
+	if err != nil {
+		c.line.cut(err)
+	} else {
+		c.line.mend()
+	}
+	return self, r, err
+}
+
+var replaceBroker = replacing("id", "rack", "seen_at", "has_left")
+
+// changeSettings ends a change that every broker must load.
+func (t *tx) changeSettings() {
+	t.count("settings", 1)
+	t.newsworthy = true
+}
