@@ -51,13 +51,21 @@ type Target struct {
 	AtLeast, AtMost float64 // one of them
 }
 
-// Print writes the table as Markdown.
+// Print writes the table as Markdown. With no targets it has no ratios either.
 func (t *Table) Print(out io.Writer, targets map[string]Target) {
-	fmt.Fprintf(out, "| Figure | %s | Ratio | Target |\n|%s\n", strings.Join(t.systems, " | "), strings.Repeat("---|", len(t.systems)+3))
+	heads := slices.Concat([]string{"Figure"}, t.systems)
+	if targets != nil {
+		heads = append(heads, "Ratio", "Target")
+	}
+	fmt.Fprintf(out, "| %s |\n|%s\n", strings.Join(heads, " | "), strings.Repeat("---|", len(heads)))
 	for _, figure := range t.figures {
 		cells := []string{figure}
 		for _, system := range t.systems {
 			cells = append(cells, format(t.median(system, figure)))
+		}
+		if targets == nil {
+			fmt.Fprintf(out, "| %s |\n", strings.Join(cells, " | "))
+			continue
 		}
 		target := targets[figure]
 		ratio := t.median(t.systems[0], figure) / t.median(target.Against, figure)

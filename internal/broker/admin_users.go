@@ -39,6 +39,13 @@ func (c *call) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsRequest) 
 	return response
 }
 
+// describeQuotas answers that there are none. kafka-configs asks before it describes a user.
+func (c *call) describeQuotas(*kmsg.DescribeClientQuotasRequest) *kmsg.DescribeClientQuotasResponse {
+	response := &kmsg.DescribeClientQuotasResponse{Entries: []kmsg.DescribeClientQuotasResponseEntry{}}
+	response.ErrorCode, response.ErrorMessage = c.explain(c.may(access.DescribeConfigs, access.Cluster))
+	return response
+}
+
 // alterUsers makes all of one user's changes or none.
 func (c *call) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
 	denial, changes, refusals := c.may(access.Alter, access.Cluster), access.Users{}, map[string]error{}

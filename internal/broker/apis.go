@@ -40,6 +40,7 @@ func init() { // a literal would refer to itself, through ApiVersions
 		kmsg.DeleteACLs:                   {1, 3, timedOut, serving((*call).deleteACLs)},
 		kmsg.DescribeUserSCRAMCredentials: {0, 0, timedOut, serving((*call).describeUsers)},
 		kmsg.AlterUserSCRAMCredentials:    {0, 0, timedOut, serving((*call).alterUsers)},
+		kmsg.DescribeClientQuotas:         {0, 1, timedOut, serving((*call).describeQuotas)},
 
 		kmsg.Produce:              {3, 13, timedOut, nil},
 		kmsg.Fetch:                {4, 18, storage, func(c *call, r kmsg.Request) net.Buffers { return c.fetch(r.(*kmsg.FetchRequest)) }},

@@ -27,7 +27,7 @@ type harness struct {
 func onBoth(t *testing.T, test func(h harness)) {
 	t.Run("SQLite", func(t *testing.T) { test(onSQLite(t)) })
 	t.Run("PostgreSQL", func(t *testing.T) {
-		c, err := catalog.OpenPostgres(t.Context(), must(catalog.ParseDatabase(rig.NewDatabase(t)))(t))
+		c, err := onPostgres(t, rig.NewDatabase(t))
 		test(newHarness(t, c, err))
 	})
 }

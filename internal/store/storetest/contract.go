@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -106,7 +107,10 @@ func (s suite) ranges() {
 	}
 	info, err := s.bucket.Head(s.ctx, "a/b")
 	require.NoError(s, err)
-	assert.Equal(s, store.Info{Key: "a/b", Size: 1000}, info)
+	assert.Equal(s, store.Info{Key: "a/b", Size: 1000, Modified: info.Modified}, info)
+	if !info.Modified.IsZero() {
+		assert.WithinDuration(s, time.Now(), info.Modified, 10*time.Minute)
+	}
 
 	s.put("empty", nil)
 	s.holds("empty", nil)
