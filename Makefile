@@ -29,9 +29,10 @@ demo: build
 	go build -o .cache/demo ./test/demo
 	@.cache/demo
 
+# On a terminal, or with DEMO_FLAGS=-stay, the cluster then runs until Ctrl-C.
 demo-cluster: dist/yarder
-	go build -o .cache/demo-cluster ./test/democluster
-	@.cache/demo-cluster
+	go build -o .cache/demo ./test/demo
+	@.cache/demo -cluster $(DEMO_FLAGS)
 
 # Fetches SeaweedFS and golangci-lint into .cache/tools, unless they are on PATH.
 tools:

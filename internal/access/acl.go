@@ -64,7 +64,7 @@ type ACL struct {
 
 // Check fails for an ACL that cannot be stored.
 func (a ACL) Check() error {
-	why := ""
+	var why string
 	switch kind, _, ok := strings.Cut(a.Principal, ":"); {
 	case a.Type <= kmsg.ACLResourceTypeAny, a.Pattern != literal && a.Pattern != prefixed, a.Operation <= kmsg.ACLOperationAny, a.Permission != allow && a.Permission != deny:
 		why = "its kind of resource, its pattern, its operation and its permission must each be one, and not ANY"

@@ -91,7 +91,7 @@ func (a *Archive) EnforcesVersions(ctx context.Context) (enforced bool, err erro
 		return false, err
 	}
 	if put() != nil {
-		return false, nil //nolint:nilerr // it refuses the condition itself
+		return false, nil // it refuses the condition itself
 	}
 	if err := cmp.Or(learnVersion(), a.Delete(ctx, key)); err != nil {
 		return false, err
@@ -131,11 +131,12 @@ func (r *rewrapper) rewrap(ctx context.Context, s *Segment) error {
 		}
 		data, version, err = r.Manifest(ctx, s.Name)
 	}
-	if store.ClassOf(err) == store.NotFound {
+	switch {
+	case store.ClassOf(err) == store.NotFound:
 		r.count(&r.Deleted)
-	} else if failing(ctx, err) {
+	case failing(ctx, err):
 		return err
-	} else if err != nil {
+	case err != nil:
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.Problems = append(r.Problems, s.Problem(s.Manifest(), err))

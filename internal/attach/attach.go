@@ -200,10 +200,11 @@ func (l *Logs) mirror(ctx context.Context, topics []*archive.Topic) (map[*archiv
 	for _, t := range topics {
 		id, ok := topic.ParseID(t.ID)
 		wanted := topic.Topic{ID: id, Name: t.Name, Partitions: t.Partitions[len(t.Partitions)-1].Index + 1}
-		found := byID[id]
 		if !ok {
 			continue
-		} else if found == nil || found.Name != t.Name {
+		}
+		found := byID[id]
+		if found == nil || found.Name != t.Name {
 			found, err = l.replace(ctx, wanted, found, byName[t.Name])
 		} else if found.Partitions < wanted.Partitions {
 			found, err = l.Catalog.AlterTopic(ctx, found.Number, func(t *topic.Topic) error {

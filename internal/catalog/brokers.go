@@ -25,6 +25,8 @@ type Roster struct {
 type Presence struct {
 	Broker
 	Silence time.Duration
+	// Cut says that the connection of its last beat has closed, as it does at once when a process is killed.
+	Cut bool
 }
 
 // Every broker's silence is measured by the database's clock, so that theirs need not agree.
@@ -34,8 +36,9 @@ const databaseNow = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT
 const idLife = 7 * 24 * time.Hour
 
 func (t *tx) roster() (r Roster) {
-	r.Brokers = all(t, func(p *Presence) []any { return []any{&p.ID, &p.Host, &p.Port, &p.Rack, &p.Silence} },
-		"SELECT id, host, port, rack, ("+databaseNow+" - seen_at) * 1000000 FROM brokers WHERE has_left = 0 ORDER BY id")
+	r.Brokers = all(t, func(p *Presence) []any { return []any{&p.ID, &p.Host, &p.Port, &p.Rack, &p.Silence, &p.Cut} },
+		"SELECT id, host, port, rack, ("+databaseNow+" - seen_at) * 1000000, NOT EXISTS (SELECT FROM pg_stat_get_activity(CAST(backend AS INT)))"+
+			" FROM brokers WHERE has_left = 0 ORDER BY id")
 	t.row("SELECT value FROM counters WHERE name = 'settings'", nil, &r.Settings)
 	return r
 }
@@ -54,11 +57,12 @@ func (c *Catalog) Beat(ctx context.Context, b Broker, left bool) (self Presence,
 	err = c.transact(ctx, c.pulse, "BEGIN", func(t *tx) error {
 		var hadLeft bool
 		self, t.repeatable = Presence{Broker: b, Silence: idLife}, true
-		if !t.row("SELECT id, ("+databaseNow+" - seen_at) * 1000000, has_left FROM brokers WHERE host = ? AND port = ?"+forUpdate, []any{b.Host, b.Port}, &self.ID, &self.Silence, &hadLeft) {
+		if !t.row("SELECT id, ("+databaseNow+" - seen_at) * 1000000, backend <> pg_backend_pid(), has_left FROM brokers WHERE host = ? AND port = ?"+forUpdate,
+			[]any{b.Host, b.Port}, &self.ID, &self.Silence, &self.Cut, &hadLeft) {
 			self.ID = cmp.Or(b.ID, int32(t.count("broker", 1)))
 			t.exec("DELETE FROM brokers WHERE seen_at < "+databaseNow+" - ?", idLife.Milliseconds())
 		}
-		t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?)"+replaceBroker, self.ID, b.Host, b.Port, b.Rack, map[bool]int{true: 1}[left])
+		t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?, pg_backend_pid())"+replaceBroker, self.ID, b.Host, b.Port, b.Rack, map[bool]int{true: 1}[left])
 		r, t.newsworthy = t.roster(), b.ID == 0 || hadLeft != left
 		return nil
 	})
@@ -70,7 +74,7 @@ func (c *Catalog) Beat(ctx context.Context, b Broker, left bool) (self Presence,
 	return self, r, err
 }
 
-var replaceBroker = replacing("id", "rack", "seen_at", "has_left")
+var replaceBroker = replacing("id", "rack", "seen_at", "has_left", "backend")
 
 // changeSettings ends a change that every broker must load.
 func (t *tx) changeSettings() {

@@ -42,6 +42,23 @@ func TestBrokersThatStartTogetherAgreeOnOneCluster(t *testing.T) {
 	starting.Wait()
 }
 
+func TestABrokerWhoseConnectionHasClosedIsCut(t *testing.T) {
+	url, broker := rig.NewDatabase(t), catalog.Broker{Host: "h"}
+	first, second := must(onPostgres(t, url))(t), must(onPostgres(t, url))(t)
+	defer second.Close()
+	beat := func(c *catalog.Catalog) (wasCut bool) {
+		was, roster, err := c.Beat(t.Context(), broker, false)
+		require.NoError(t, err)
+		assert.False(t, roster.Brokers[0].Cut)
+		return was.Cut
+	}
+	assert.Equal(t, []bool{false, false}, []bool{beat(first), beat(first)})
+	assert.False(t, must(second.Roster(t.Context()))(t).Brokers[0].Cut)
+	require.NoError(t, first.Close())
+	rig.Eventually(t, func(c *assert.CollectT) { assert.True(c, must(second.Roster(t.Context()))(t).Brokers[0].Cut) })
+	assert.Equal(t, []bool{true, false}, []bool{beat(second), beat(second)})
+}
+
 func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 	url := rig.NewDatabase(t)
 	proxy := faultproxy.StartSQL(url)

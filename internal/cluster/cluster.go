@@ -20,7 +20,7 @@ import (
 
 const (
 	beatEvery = 400 * time.Millisecond
-	// Lapse is the silence after which a broker counts as gone.
+	// Lapse is the silence after which a broker counts as gone, unless the database has seen it go.
 	Lapse = 2 * time.Second
 	// beatTimeout is how long the database may take over a beat before it counts as unreachable.
 	beatTimeout = 3 * time.Second
@@ -129,7 +129,7 @@ func (m *Member) beat(running context.Context) {
 		m.log.Info("the catalog answers again")
 	}
 	if m.trouble = err; err == nil {
-		if max(was.Silence, time.Since(m.heard)) >= Lapse {
+		if was.Cut || max(was.Silence, time.Since(m.heard)) >= Lapse {
 			m.term, m.doubt = m.term+1, time.Now().Add(Lapse)
 		}
 		m.heard = asked
@@ -146,10 +146,11 @@ func (m *Member) adopt(roster catalog.Roster, asked time.Time) {
 	if asked.Before(m.asked) {
 		return
 	}
-	old, doubting := m.View(), time.Now().Before(m.doubt) || time.Since(m.heard) >= Lapse
+	old, doubting := m.View(), time.Now().Before(m.doubt) || time.Since(m.heard) >= Lapse ||
+		slices.ContainsFunc(roster.Brokers, func(b catalog.Presence) bool { return b.ID == m.Self.ID && b.Cut })
 	var alive []catalog.Broker
 	for _, b := range roster.Brokers {
-		if b.Silence < Lapse || doubting && slices.Contains(old.Brokers, b.Broker) {
+		if b.Silence < Lapse && !b.Cut || doubting && slices.Contains(old.Brokers, b.Broker) {
 			alive = append(alive, b.Broker)
 		}
 	}

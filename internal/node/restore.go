@@ -78,7 +78,8 @@ func (r *restore) run(ctx context.Context, snapshot string) (*Report, error) {
 	found, err := readMarker(patient, r.bucket, r.log)
 	if err != nil {
 		return nil, err
-	} else if found == nil {
+	}
+	if found == nil {
 		return nil, fmt.Errorf("%s has no %s, so no broker has used it; check --store", r.bucket.Name(), markerKey)
 	} else if found.Shared {
 		return nil, fmt.Errorf("the catalog of %s is in PostgreSQL, and the bucket has no snapshot of it; restore the database", r.bucket.Name())

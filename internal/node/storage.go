@@ -15,7 +15,8 @@ import (
 func (n *node) openCatalog(ctx context.Context) (err error) {
 	if n.catalog != nil {
 		return nil
-	} else if n.Database != nil {
+	}
+	if n.Database != nil {
 		n.catalog, err = catalog.OpenPostgres(ctx, n.Database)
 	} else {
 		n.catalog, err = catalog.OpenSQLite(ctx, n.dir.catalog())

@@ -31,7 +31,7 @@ type Cluster struct {
 func NewCluster(t testing.TB, server Server, database string, flags ...string) *Cluster {
 	c := &Cluster{Store: NewStore(t, server), SQL: faultproxy.StartSQL(database), t: t}
 	t.Cleanup(c.SQL.Close)
-	c.flags = append(flags, "--catalog", c.SQL.URL, "--store", c.Store.StoreURL(c.Store.Proxy.URL, "kafka"))
+	c.flags = slices.Concat(flags, []string{"--catalog", c.SQL.URL, "--store", c.Store.StoreURL(c.Store.Proxy.URL, "kafka")})
 	return c
 }
 

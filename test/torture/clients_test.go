@@ -91,7 +91,8 @@ func (c clients) produce(ctx context.Context, random *rand.Rand, name, topic str
 func (c clients) transact(ctx context.Context, random *rand.Rand, name string, more ...kgo.Opt) {
 	for number := 0; ctx.Err() == nil; {
 		client := c.connect(append(more, kgo.TransactionalID(name))...)
-		for verdict.Sleep(ctx, 20*time.Millisecond) == nil && c.transaction(client, random, name, &number) {
+		for goOn := true; goOn && verdict.Sleep(ctx, 20*time.Millisecond) == nil; {
+			goOn = c.transaction(client, random, name, &number)
 		}
 		client.Close()
 	}

@@ -9,6 +9,7 @@ CREATE TABLE brokers (
     rack TEXT NOT NULL,
     seen_at INTEGER NOT NULL,    -- by the database's clock
     has_left INTEGER NOT NULL,
+    backend INTEGER NOT NULL,    -- the server's process that took its last beat
     UNIQUE (host, port)
 );
 
