@@ -115,6 +115,8 @@ type Hardship struct {
 	FreeHeap    int  `json:"freeHeap,omitempty"`
 	FreeFrames  int  `json:"freeFrames,omitempty"`
 	Interrupted bool `json:"interrupted,omitempty"`
+	// FullMillis is how long the heap has been that full before the call.
+	FullMillis int `json:"fullMillis,omitempty"`
 }
 
 // An Order is one call; java/Driver.java says which fields each Op reads.

@@ -95,7 +95,9 @@ func TestAnErrorInAnyMethodEndsInAVerdict(t *testing.T) {
 func TestAFullHeapEndsInAVerdict(t *testing.T) {
 	t.Parallel()
 	driver := start(t, jvm.Options{JVM: []string{"-Xmx24m", "-XX:-UseTLAB"}}, directory(t, t.TempDir()))
-	for name, try := range trials(t, driver) {
+	all := trials(t, driver)
+	all["delete"](t, jvm.Hardship{FreeHeap: 1, FullMillis: 3000}) // so that the plugin's own threads meet it too
+	for name, try := range all {
 		t.Run(name, func(t *testing.T) {
 			for _, free := range []int{1, 300, 2000, 12_000, 300_000} {
 				try(t, jvm.Hardship{FreeHeap: free})
@@ -104,6 +106,7 @@ func TestAFullHeapEndsInAVerdict(t *testing.T) {
 		})
 	}
 	assert.NotEmpty(t, rig.Lines(driver.Process, "ERROR copy failed", "OutOfMemoryError"))
+	assert.NotContains(t, driver.Log(), `Exception in thread "yarder-`)
 }
 
 func TestAFullStackEndsInAVerdict(t *testing.T) {

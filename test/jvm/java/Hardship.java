@@ -29,8 +29,11 @@ final class Hardship {
                 reply.put("sprungIn", trap.sprungIn);
             }
         } else if (spec.has("freeHeap")) {
+            long millis = spec.path("fullMillis").asLong();
+            Thread.sleep(0); // links the call while there is room
             try {
                 fillHeap(spec.get("freeHeap").asInt());
+                Thread.sleep(millis);
                 return call.call();
             } finally {
                 ballast = null;

@@ -6,7 +6,6 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.concurrent.TimeUnit;
-import java.util.concurrent.locks.LockSupport;
 
 /** One {@code yarder tier} process. It lives for as long as its standard input is open. */
 final class Daemon {
@@ -28,13 +27,7 @@ final class Daemon {
     private Daemon(Process process, Beans beans) {
         this.process = process;
         this.beans = beans;
-        relay = thread("yarder-log", this::relayLog);
-    }
-
-    static Thread thread(String name, Runnable work) {
-        Thread thread = new Thread(work, name);
-        thread.setDaemon(true);
-        return thread;
+        relay = Threads.persistent("yarder-log", this::relayLog);
     }
 
     /** Returns a daemon that has answered a call, or leaves none running. */
@@ -58,7 +51,9 @@ final class Daemon {
 
     private void awaitReady(Path binary, byte[] hello) throws IOException {
         // Pipes have no timeouts, so another thread does the talking.
-        thread("yarder-start", () -> greet(hello)).start();
+        Thread greeter = new Thread(() -> greet(hello), "yarder-start");
+        greeter.setDaemon(true);
+        greeter.start();
         Patience patience = new Patience(START_MS);
         while (greeting == null) {
             patience.pause();
@@ -91,20 +86,13 @@ final class Daemon {
     }
 
     private void relayLog() {
-        BufferedReader lines = null;
-        while (true) {
-            try {
-                lines = lines == null ? process.errorReader(StandardCharsets.UTF_8) : lines;
-                String line = lines.readLine();
-                if (line == null) {
-                    return;
-                }
+        try {
+            BufferedReader lines = process.errorReader(StandardCharsets.UTF_8); // the same one each time
+            for (String line = lines.readLine(); line != null; line = lines.readLine()) {
                 Log.PLUGIN.relay(line);
-            } catch (IOException e) {
-                return;
-            } catch (Throwable t) {
-                LockSupport.parkNanos(100_000_000); // the heap is full
             }
+        } catch (IOException e) {
+            // The daemon has ended.
         }
     }
 

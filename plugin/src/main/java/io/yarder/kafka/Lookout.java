@@ -25,7 +25,7 @@ final class Lookout {
 
     private final Supervisor supervisor;
     private final Map<String, Object> client = new HashMap<>();
-    private final Thread thread = Daemon.thread("yarder-lookout", this::run);
+    private final Thread thread = Threads.persistent("yarder-lookout", this::run);
     private volatile boolean closed;
 
     private long pauseMs = 1000;
@@ -53,24 +53,20 @@ final class Lookout {
         thread.interrupt();
     }
 
-    private void run() {
+    private void run() throws InterruptedException {
         while (!closed) {
+            LockSupport.parkNanos(pauseMs * 1_000_000);
             try {
-                try {
-                    look();
-                    trouble = null;
-                } catch (IOException e) {
-                    // The supervisor reports on the daemon.
-                } catch (JMException | ExecutionException | RuntimeException e) {
-                    if (!closed && !e.toString().equals(trouble)) {
-                        trouble = e.toString();
-                        Log.PLUGIN.warn("cannot ask Kafka whether tiering has stalled; check rsm.config." + CLIENT_PREFIX + "*", e);
-                    }
+                look();
+                trouble = null;
+            } catch (IOException e) {
+                // The supervisor reports on the daemon.
+            } catch (JMException | ExecutionException | RuntimeException e) {
+                if (!closed && !e.toString().equals(trouble)) {
+                    trouble = e.toString();
+                    Log.PLUGIN.warn("cannot ask Kafka whether tiering has stalled; check rsm.config." + CLIENT_PREFIX + "*", e);
                 }
-            } catch (Throwable t) {
-                // The heap is full, or close has interrupted this thread.
             }
-            LockSupport.parkNanos(closed ? 0 : pauseMs * 1_000_000);
         }
     }
 

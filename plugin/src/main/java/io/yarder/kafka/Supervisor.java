@@ -1,7 +1,6 @@
 package io.yarder.kafka;
 
 import java.io.IOException;
-import java.util.concurrent.locks.LockSupport;
 
 /** Keeps one daemon running, from {@code configure} to {@code close}. Its thread outlives any Throwable. */
 final class Supervisor {
@@ -12,7 +11,7 @@ final class Supervisor {
 
     private final Launcher launcher;
     private final ClosingLines closingLines;
-    private final Thread thread = Daemon.thread("yarder-supervisor", this::run);
+    private final Thread thread = Threads.persistent("yarder-supervisor", this::run);
 
     /** The newest daemon, which may be dead. */
     private volatile Daemon daemon;
@@ -22,6 +21,7 @@ final class Supervisor {
 
     private long launched = System.nanoTime();
     private long backoffMs;
+    private Lookout lookout;
 
     private Supervisor(Launcher launcher, ClosingLines closingLines) {
         this.launcher = launcher;
@@ -64,23 +64,16 @@ final class Supervisor {
         throw new Failure(Failure.Kind.FAILED, "the plugin is closed");
     }
 
-    private void run() {
-        Lookout lookout = null;
+    private void run() throws IOException, InterruptedException {
         while (!closed) {
-            try {
-                if (trouble == null) {
-                    watch();
-                } else {
-                    replace();
-                }
-                closingLines.writeDeferred();
-                if (lookout == null) {
-                    lookout = Lookout.start(this, launcher.settings);
-                }
-            } catch (Throwable t) {
-                // The heap is full, or close has interrupted this thread.
-                Thread.interrupted();
-                LockSupport.parkNanos(closed ? 0 : 200_000_000);
+            if (trouble == null) {
+                watch();
+            } else {
+                replace();
+            }
+            closingLines.writeDeferred();
+            if (lookout == null) {
+                lookout = Lookout.start(this, launcher.settings);
             }
         }
         if (lookout != null) {
