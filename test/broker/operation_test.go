@@ -118,7 +118,7 @@ func TestAnIdleBrokerMakesNoPuts(t *testing.T) {
 	}
 	y.Kill()
 	require.NoError(t, y.Start(t.Context()))
-	consumer.Close()
+	consumer.CommitOffsetsSync(rig.Patient(t), commit, nil)
 	time.Sleep(3 * time.Second)
 	assert.Len(t, store.Proxy.Seen(faultproxy.Is(faultproxy.Put, faultproxy.Create)), writes)
 }

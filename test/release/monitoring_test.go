@@ -107,7 +107,7 @@ func TestAlertsDashboardAndDocsNameOnlyMetricsThatExist(t *testing.T) {
 	docs, err := filepath.Glob(filepath.Join(servers.Root(), "docs", "*.md"))
 	require.NoError(t, err)
 	for _, path := range slices.Concat(docs, []string{alertsPath, dashboardPath}) {
-		for _, match := range regexp.MustCompile(`\b(yarder_[a-z_]+?)(_bucket|_count)?\b`).FindAllStringSubmatch(read(t, path), -1) {
+		for _, match := range regexp.MustCompile(`\b(yarder_[a-z_]+?)(_bucket|_count)?\b`).FindAllStringSubmatch(strings.ReplaceAll(read(t, path), "yarder_rack=", ""), -1) {
 			assert.True(t, strings.Contains(source.String(), `"`+match[1]+`"`), "%s names %s", filepath.Base(path), match[0])
 		}
 	}

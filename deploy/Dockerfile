@@ -1,0 +1,21 @@
+# The broker and the bucket's tools. From the root of a clone:
+#     docker build -f deploy/Dockerfile -t yarder .
+# Not tried: its build command has been run, but never in Docker.
+FROM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY cmd cmd
+COPY internal internal
+RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /out/yarder ./cmd/yarder && mkdir /out/data
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /out/yarder /yarder
+COPY --from=build --chown=65532:65532 /out/data /data
+USER 65532:65532
+ENV YARDER_DATA=/data YARDER_LISTEN=:9092 YARDER_HTTP=:9480
+VOLUME /data
+EXPOSE 9092 9480
+ENTRYPOINT ["/yarder"]
+CMD ["serve"]
