@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,8 +20,9 @@ import (
 
 const (
 	sizingRate = 16 << 20 / recordSize
-	// A little more than a GiB makes the janitors do one round.
-	sizingRecords = 1<<30/recordSize + sizingRate/2
+	// A quarter of a GiB sets off no round of the janitors, so each step's requests can be told apart.
+	perGiB        = 4
+	sizingRecords = 1 << 30 / perGiB / recordSize
 )
 
 // BenchmarkSizing counts what a GiB costs in requests and rows. It prints its own table, so it is meant for -benchtime 1x.
@@ -33,7 +33,7 @@ func BenchmarkSizing(b *testing.B) {
 			name := fmt.Sprint(partitions, " partitions, linger ", linger)
 			b.Run(name, func(b *testing.B) {
 				s := sizing{B: b, Cluster: newCluster(b, partitions, "--wal-linger", linger), add: func(figure string, value float64) { table.Add(name, figure, value) }}
-				s.measure()
+				s.measure(float64(partitions))
 			})
 		}
 	}
@@ -69,46 +69,49 @@ func (s sizing) consume(ctx context.Context) {
 	}
 }
 
-func (s sizing) measure() {
-	ctx, cancel := context.WithTimeout(s.Context(), 10*time.Minute)
-	defer cancel()
-	writes, gets, wal := proxy.Is(proxy.Put, proxy.Create, proxy.Part, proxy.Complete), proxy.Is(proxy.Get), proxy.KeyHas("/wal/")
-	var tailing sync.WaitGroup
-	tailing.Go(func() { s.consume(ctx) })
-	// No round begins before a GiB is in the WAL, so until shortly before that every GET is the consumer's.
-	var tailGets, rows, bytes float64
-	const sampled = 0.9
-	tailing.Go(func() {
-		for s.number("SELECT coalesce(sum(size), 0) FROM partitions") < sampled*(1<<30) {
-			time.Sleep(500 * time.Millisecond)
-		}
-		tailGets, rows = s.requests(gets, wal), s.number("SELECT (SELECT count(*) FROM extents) + (SELECT count(*) FROM objects)")
-		bytes = s.number("SELECT pg_total_relation_size('extents') + pg_total_relation_size('objects')")
-	})
-	started := time.Now()
-	latencies := produce(s.B, s.Cluster, sizingRate, sizingRecords, kgo.MaxBufferedRecords(4*sizingRate))
-	s.add("Produced, MiB/s", sizingRecords*recordSize/float64(1<<20)/time.Since(started).Seconds())
-	s.add("Produce p50, ms", figures.Quantile(latencies, 0.5))
-	tailing.Wait()
-	rig.Eventually(s, func(t *assert.CollectT) {
-		for _, y := range s.Brokers {
-			assert.True(t, strings.Contains(y.Log(), "rolled WAL files into segments"))
-		}
-	})
-	s.add("PUTs of WAL files", s.requests(writes, wal))
-	s.add("PUTs of segments", s.requests(writes, proxy.KeyHas("/"+topic+"-")))
-	s.add("GETs for a consumer at the tail", tailGets/sampled)
-	s.add("GETs by the janitors", s.requests(gets, wal)-tailGets)
-	s.add("Rows while in the WAL", rows/sampled)
-	s.add("Their tables and indexes, MiB", bytes/sampled/(1<<20))
-	s.add("Rows once in segments", s.number("SELECT 2 * count(*) FROM objects WHERE kind = 'segment'"))
-
-	for _, y := range s.Brokers { // which empties their caches
-		y.Stop(rig.Patience)
-		require.NoError(s, y.Start(ctx))
+// restart also empties the brokers' caches.
+func (s sizing) restart(flags ...string) {
+	for _, y := range s.Brokers {
+		y.Kill()
+	}
+	for _, y := range s.Brokers {
+		y.Flags = append(y.Flags, flags...)
+		require.NoError(s, y.Launch())
 	}
 	s.Grow()
-	before := s.requests(gets)
+}
+
+func (s sizing) measure(partitions float64) {
+	ctx, cancel := context.WithTimeout(s.Context(), 10*time.Minute)
+	defer cancel()
+	writes, gets := proxy.Is(proxy.Put, proxy.Create, proxy.Part, proxy.Complete), proxy.Is(proxy.Get)
+	wal, segments := proxy.KeyHas("/wal/"), proxy.KeyHas("/"+topic+"-")
+	const segmentCount = "SELECT count(*) FROM objects WHERE kind = 'segment'"
+
+	started := time.Now()
+	var tailing sync.WaitGroup
+	tailing.Go(func() { s.consume(ctx) })
+	s.add("Produce p50, ms", figures.Quantile(produce(s.B, s.Cluster, sizingRate, sizingRecords, kgo.MaxBufferedRecords(4*sizingRate)), 0.5))
+	tailing.Wait()
+	require.Zero(s, s.number(segmentCount))
+	tailGets := s.requests(gets, wal)
+	s.add("PUTs of WAL files, per GiB", perGiB*s.requests(writes, wal))
+	s.add("GETs for a consumer at the tail, per GiB", perGiB*tailGets)
+	s.add("Rows while it is in the WAL, per GiB", perGiB*s.number("SELECT (SELECT count(*) FROM extents) + (SELECT count(*) FROM objects)"))
+	s.add("Their tables and indexes, MiB per GiB", perGiB*s.number("SELECT pg_total_relation_size('extents') + pg_total_relation_size('objects')")/(1<<20))
+	s.add("Other rows, per partition", s.number("SELECT (SELECT count(*) FROM partitions) + (SELECT count(*) FROM producers)")/partitions)
+
+	s.restart("--roll-age", (time.Since(started) + 10*time.Second).Round(time.Second).String()) // one round, once all are up
+	rig.Eventually(s, func(t *assert.CollectT) {
+		time.Sleep(time.Second)
+		assert.Zero(t, s.number("SELECT count(*) FROM extents JOIN objects ON objects.id = object WHERE kind = 'wal'"))
+	})
+	s.add("GETs by the janitors, per GiB", perGiB*(s.requests(gets, wal)-tailGets))
+	s.add("PUTs of segments, per partition and round", s.requests(writes, segments)/partitions)
+	s.add("Rows for them, per partition and round", (s.number(segmentCount)+s.number("SELECT count(*) FROM extents"))/partitions)
+
+	s.restart()
+	before := s.requests(gets, segments)
 	s.consume(ctx)
-	s.add("GETs to read it from segments", s.requests(gets)-before)
+	s.add("GETs to read it from segments, per GiB", perGiB*(s.requests(gets, segments)-before))
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"log"
 	"net/http/httptest"
 	"strings"
 
@@ -42,7 +43,9 @@ func newS3(url string, stop func()) *S3 {
 
 // StartFakeS3 runs gofakes3 in this process, with objects in memory. It checks no signature.
 func StartFakeS3() *S3 {
-	server := httptest.NewServer(gofakes3.New(s3mem.New()).Server())
+	server := httptest.NewUnstartedServer(gofakes3.New(s3mem.New()).Server())
+	server.Config.ErrorLog = log.New(io.Discard, "", 0) // it complains of each download that is given up
+	server.Start()
 	return newS3(server.URL, func() {
 		server.CloseClientConnections()
 		server.Close()
