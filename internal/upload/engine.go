@@ -42,7 +42,7 @@ const (
 // Options configure an Engine. Zero values take the defaults.
 type Options struct {
 	PartSize    int64
-	Concurrency int   // parts in flight for one object
+	Concurrency int   // parts in flight, beyond one for each object
 	Memory      int64 // for the buffers of all uploads together
 	RateLimit   int64 // bytes a second for all uploads together; none by default
 	MaxAge      time.Duration
