@@ -125,6 +125,7 @@ func (b *bucket) put(w http.ResponseWriter, r *http.Request, key string) {
 		b.objects[key] = data
 	}
 	w.Header().Set("ETag", `"1"`)
+	w.Header()["X-Amz-Checksum-Crc32c"] = r.Header["X-Amz-Checksum-Crc32c"]
 }
 
 func (b *bucket) get(w http.ResponseWriter, r *http.Request, key string) {

@@ -186,7 +186,11 @@ func checkDigest(header string) Fault {
 			c.Fail(http.StatusBadRequest, "BadDigest", "the digest does not match")
 			return
 		}
-		c.Next()
+		reply := c.Fetch()
+		if header != "Content-Md5" { // as AWS repeats it
+			reply.Header.Set(header, c.Header.Get(header))
+		}
+		c.Send(reply)
 	})
 }
 

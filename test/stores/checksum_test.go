@@ -1,6 +1,7 @@
 package stores_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,5 +29,38 @@ func TestBytesDamagedInFlightAreRefusedWhateverTheStoreChecks(t *testing.T) {
 			assert.NotEmpty(t, s.Proxy.Seen(faultproxy.KeyHas("damaged"))[0].Header.Get(header))
 			assert.Equal(t, []string{"first"}, s.Objects(t))
 		})
+	}
+}
+
+func TestAStoreThatStopsCheckingIsNotTrustedWithDamagedBytes(t *testing.T) {
+	body := store.BytesBody(storetest.Random(1, 1000))
+	writes := map[string]func(store.Bucket) error{
+		"an object": func(bucket store.Bucket) error { return bucket.Put(t.Context(), "key", body) },
+		"a part": func(bucket store.Bucket) error {
+			upload, err := bucket.CreateUpload(t.Context(), "key", "token")
+			if err == nil {
+				_, err = bucket.PutPart(t.Context(), upload, 1, 0, body)
+			}
+			return err
+		},
+	}
+	for _, history := range [][]string{{"wrong CRC32C is BadDigest"}, {"CRC32 is required"}, {"CRC32 is required", "CRC32 is not implemented"}} {
+		for kind, write := range writes {
+			t.Run(fmt.Sprint(kind, " after ", history), func(t *testing.T) {
+				s := rig.NewStore(t, rig.Seaweed)
+				bucket := open(t, config(s))
+				for _, quirk := range history {
+					off := s.Proxy.Add(faultproxy.Quirks()[quirk])
+					if bucket.Put(t.Context(), "first", body) != nil { // a refusal chooses another checksum
+						require.NoError(t, bucket.Put(t.Context(), "first", body))
+					}
+					off()
+				}
+				s.Proxy.Add(faultproxy.FlipRequestByte)
+				require.Error(t, write(bucket))
+				err := write(bucket)
+				assert.Equal(t, store.Corrupt, store.ClassOf(err), "%v", err)
+			})
+		}
 	}
 }

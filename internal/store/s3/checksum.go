@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+
 	"github.com/yarder-project/yarder/internal/store"
 )
 
@@ -71,11 +73,13 @@ const maxProbeSize = 1 << 20
 // A checksumChoice finds the cheapest checksum that a store really enforces.
 // It starts with MD5, which nearly every store checks. CRC32C costs a tenth as
 // much, but many stores accept any value for it, so it is used only after the
-// store has been seen to refuse a wrong one.
+// store has been seen to refuse a wrong one. What is behind an endpoint can
+// change, so a CRC stays in use only while each answer repeats it.
 type checksumChoice struct {
 	mu      sync.Mutex
 	chosen  algorithm
 	settled bool // no probe is needed, or one is under way
+	doubted bool // it has gone back to MD5, and no checksum has been confirmed since
 }
 
 func newChecksumChoice(bucket string) *checksumChoice {
@@ -94,7 +98,7 @@ func (c *checksumChoice) current() algorithm {
 // probe tests CRC32C on the first small object, by sending its true bytes under
 // a wrong checksum; whatever the store does, no stray object is left. done means
 // that err is the outcome of the Put.
-func (c *checksumChoice) probe(body store.Body, put func(checksum) error) (done bool, err error) {
+func (c *checksumChoice) probe(body store.Body, put func(checksum) (repeated bool, err error)) (done bool, err error) {
 	c.mu.Lock()
 	skip := c.settled || body.Size == 0 || body.Size > maxProbeSize
 	c.settled = c.settled || !skip
@@ -103,10 +107,10 @@ func (c *checksumChoice) probe(body store.Body, put func(checksum) error) (done 
 		return false, nil
 	}
 
-	err = put(crc32cChecksum(^body.CRC32C))
+	_, err = put(crc32cChecksum(^body.CRC32C))
 	enforced := store.ClassOf(err) == store.Corrupt
 	if enforced {
-		err = put(crc32cChecksum(body.CRC32C))
+		enforced, err = put(crc32cChecksum(body.CRC32C))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -120,6 +124,27 @@ func (c *checksumChoice) probe(body store.Body, put func(checksum) error) (done 
 		c.settled = false
 		return true, err
 	}
+}
+
+// repeatedBy reports whether an answer's CRCs hold c.
+func (c checksum) repeatedBy(crc32c, crc32 *string) bool {
+	return aws.ToString(crc32c) == c.value || aws.ToString(crc32) == c.value
+}
+
+// confirm fails a write that the store may not have checked, with the class that repeats it, and goes back to MD5.
+// A store that then refuses MD5 once more is taken at its word.
+func (c *checksumChoice) confirm(used algorithm, repeated bool, again store.Class) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case used == md5Sum, used.declared() && repeated:
+		c.doubted = false
+	case used == noSum, used == crc32Sum && c.chosen == used && c.doubted:
+	default:
+		c.chosen, c.doubted = md5Sum, true
+		return store.Errorf(again, "the store did not confirm the %s checksum; trying MD5", used)
+	}
+	return nil
 }
 
 var aboutChecksums = regexp.MustCompile(`(?i)checksum|md5|crc`)
@@ -142,7 +167,9 @@ func (c *checksumChoice) review(err error, used algorithm, again store.Class) er
 		c.chosen = md5Sum
 		return err
 	}
-	if c.chosen == used {
+	if c.chosen == used && used == crc32Sum && !c.doubted { // before doing without
+		c.chosen, c.doubted = md5Sum, true
+	} else if c.chosen == used {
 		c.chosen = fallbacks[slices.Index(fallbacks, used)+1]
 	}
 	failure.Class, failure.Hint = again, "the store refuses "+string(used)+" checksums; trying another kind"

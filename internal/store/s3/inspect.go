@@ -84,6 +84,7 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 func (b *Bucket) TestChecksums(ctx context.Context, key string) (enforced, others []string, err error) {
 	return store.SortChecksums([]string{string(crc32cSum), string(crc32Sum), string(md5Sum)}, func(kind string) error {
 		wrong, _ := algorithm(kind).of(ctx, store.BytesBody([]byte("other bytes")))
-		return b.put(ctx, key, store.BytesBody([]byte("these bytes")), wrong)
+		_, err := b.put(ctx, key, store.BytesBody([]byte("these bytes")), wrong)
+		return err
 	})
 }

@@ -50,6 +50,9 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, _ int6
 	if aws.ToString(out.ETag) == "" {
 		return store.Part{}, store.Errorf(store.Transient, "the reply holds no ETag")
 	}
+	if err := b.checksums.confirm(algorithm, sum.repeatedBy(out.ChecksumCRC32C, out.ChecksumCRC32), store.UploadGone); err != nil {
+		return store.Part{}, err
+	}
 	return store.Part{Number: number, Size: body.Size, ETag: *out.ETag, Checksum: sum.value}, nil
 }
 

@@ -99,7 +99,7 @@ func (b *Bucket) Close() { b.http.Close() }
 
 // Put implements store.Bucket.
 func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
-	put := func(sum checksum) error { return b.put(ctx, key, body, sum) }
+	put := func(sum checksum) (bool, error) { return b.put(ctx, key, body, sum) }
 	if done, err := b.checksums.probe(body, put); done {
 		return err
 	}
@@ -108,10 +108,15 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 	if err != nil {
 		return err
 	}
-	return b.checksums.review(put(sum), algorithm, store.Transient)
+	repeated, err := put(sum)
+	if err != nil {
+		return b.checksums.review(err, algorithm, store.Transient)
+	}
+	return b.checksums.confirm(algorithm, repeated, store.Transient)
 }
 
-func (b *Bucket) put(ctx context.Context, key string, body store.Body, sum checksum) error {
+// put reports whether the answer repeats a CRC that was sent.
+func (b *Bucket) put(ctx context.Context, key string, body store.Body, sum checksum) (repeated bool, err error) {
 	in := &sdk.PutObjectInput{
 		Bucket: b.name, Key: &key, StorageClass: b.class,
 		Body: body.Open(), ContentLength: &body.Size,
@@ -120,8 +125,8 @@ func (b *Bucket) put(ctx context.Context, key string, body store.Body, sum check
 	if body.Replaces != "" {
 		in.IfMatch = &body.Replaces
 	}
-	_, err := b.client.PutObject(web.Sending(ctx, body), in, unsignedPayload)
-	return b.classify(err, "s3:PutObject")
+	out, err := b.client.PutObject(web.Sending(ctx, body), in, unsignedPayload)
+	return err == nil && sum.repeatedBy(out.ChecksumCRC32C, out.ChecksumCRC32), b.classify(err, "s3:PutObject")
 }
 
 // Get implements store.Bucket.
