@@ -41,6 +41,8 @@ type conn struct {
 	left <-chan struct{}
 	// others counts requests but Produce that are unanswered. A Produce must not overtake them.
 	others sync.WaitGroup
+	// closeGently undoes resetOnClose.
+	closeGently func()
 
 	starved starved // used only by the goroutine that answers
 }
@@ -49,7 +51,7 @@ func (b *Broker) serve(socket net.Conn) {
 	reading, stop := context.WithCancel(b.draining)
 	defer stop()
 	defer context.AfterFunc(b.ctx, func() { _ = socket.Close() })()
-	c := &conn{Broker: b, socket: socket, opened: time.Now(), left: reading.Done()}
+	c := &conn{Broker: b, socket: socket, opened: time.Now(), left: reading.Done(), closeGently: resetOnClose(socket)}
 	if b.TLS != nil {
 		c.socket = tlsSocket{tls.Server(socket, b.TLS)}
 	}
@@ -73,6 +75,17 @@ func (b *Broker) serve(socket net.Conn) {
 	_ = c.socket.Close()
 }
 
+// resetOnClose is for a connection that has not been served yet. A client takes a plain end of one
+// for a wrong security setting and gives up, so a broker that dies or leaves must reset it.
+func resetOnClose(socket net.Conn) (undo func()) {
+	tcp, ok := socket.(*net.TCPConn)
+	if !ok {
+		return func() {}
+	}
+	_ = tcp.SetLinger(0) // it fails only once the socket is closed
+	return sync.OnceFunc(func() { _ = tcp.SetLinger(-1) })
+}
+
 // A violation is something that a client did, and that costs it its connection.
 type violation struct{ error }
 
@@ -81,6 +94,9 @@ func violated(format string, args ...any) error { return violation{fmt.Errorf(fo
 var errStale = errors.New("the process stood still")
 
 func (c *conn) report(err error) {
+	if c.draining.Err() == nil && !errors.Is(err, errStale) {
+		c.closeGently()
+	}
 	if errors.Is(err, errStale) {
 		c.metrics.dropped.WithLabelValues("stale").Inc()
 	} else if _, ok := errors.AsType[stranger](err); ok {
@@ -198,6 +214,9 @@ func (c *conn) answer(call *call, broken bool) error {
 		if n, err := body.WriteTo(c.socket); err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
 			return err
 		}
+	}
+	if call.key != kmsg.ApiVersions {
+		c.closeGently()
 	}
 	return nil
 }

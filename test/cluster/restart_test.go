@@ -3,17 +3,20 @@ package cluster_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -106,5 +109,22 @@ func TestApplicationsSeeNoErrorAsBrokersComeGoAndDie(t *testing.T) {
 	assert.Empty(t, regexp.MustCompile(`.*("success":false|partitions_revoked|Exception).*`).FindAllString(consumer.Log(), 3))
 	for _, group := range []string{"go", "java"} {
 		assert.Equal(t, 1, strings.Count(c.Brokers[0].Log()+c.Brokers[1].Log()+c.Brokers[2].Log(), fmt.Sprint("msg=rebalanced group=", group, " ")), "a group moves with no rebalance")
+	}
+}
+
+// franz-go gives up on a new connection that merely ends, which it takes for a lack of TLS or SASL.
+func TestABrokerThatGoesResetsTheConnectionsThatItHasNotServed(t *testing.T) {
+	t.Parallel()
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+		y := rig.Serve(t)
+		fresh, served := rig.Dial(t, y.Address), rig.Dial(t, y.Address)
+		rig.Ask[kmsg.Response](t, fresh, &kmsg.ApiVersionsRequest{})
+		metadata(t, served, "a")
+		metadata(t, served, "a")
+		y.Signal(signal)
+		_, err := fresh.Receive()
+		assert.ErrorIs(t, err, syscall.ECONNRESET, signal)
+		_, err = served.Receive()
+		assert.ErrorIs(t, err, io.EOF, signal)
 	}
 }
