@@ -94,7 +94,7 @@ func (g *group) locked(work func() error) (ran bool, err error) {
 			delete(g.groups, g.ID)
 		}
 	}()
-	if !g.held() {
+	if !g.held(g.ID) {
 		g.abandon()
 		return false, nil
 	}

@@ -127,21 +127,22 @@ func (g *group) abandon() {
 	g.state = Empty
 }
 
-func (g *group) held() bool {
-	held, term := g.Holds(g.ID)
+// held is given the group's id, since g.ID needs its lock.
+func (g *group) held(id string) bool {
+	held, term := g.Holds(id)
 	return held && term == g.term
 }
 
-func (c *Coordinator) live() []*group {
+func (c *Coordinator) live() map[string]*group {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.groups))
+	return maps.Clone(c.groups)
 }
 
 // Shed gives up the groups that are no longer this broker's, so that members who wait hear of it.
 func (c *Coordinator) Shed() {
-	for _, g := range c.live() {
-		if !g.held() {
+	for id, g := range c.live() {
+		if !g.held(id) {
 			_, _ = g.locked(func() error { return nil })
 		}
 	}
