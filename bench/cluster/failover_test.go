@@ -73,21 +73,14 @@ func javaPulse(p *servers.Process, name string, since time.Time) *pulse {
 	return found
 }
 
-func startJava(b *testing.B, c *rig.Cluster, line string) *servers.Process {
-	p, err := servers.Start(rig.KafkaCommand(b, line+" --topic "+topic+" --bootstrap-server "+strings.Join(c.Addresses(), ",")), filepath.Join(b.TempDir(), "log"))
-	require.NoError(b, err)
-	b.Cleanup(p.Kill)
-	return p
-}
-
 // failover kills a broker under a producer and a group of each client, all on their defaults, and then adds one.
 func (r *report) failover(b *testing.B) {
 	const warmUp, watch = 15 * time.Second, 15 * time.Second
 	c, killAt := newCluster(b, failoverPartitions), time.Now().Add(warmUp)
 	settings := filepath.Join(b.TempDir(), "producer.properties") // the tool turns retries off
 	require.NoError(b, os.WriteFile(settings, []byte("retries=2147483647\n"), 0o600))
-	javaProducer := startJava(b, c, "VerifiableProducer --throughput 240 --repeating-keys 240 --command-config "+settings)
-	javaConsumer := startJava(b, c, "VerifiableConsumer --group-id java")
+	javaProducer := c.StartTool(topic, "VerifiableProducer --throughput 240 --repeating-keys 240 --command-config "+settings)
+	javaConsumer := c.StartTool(topic, "VerifiableConsumer --group-id java")
 
 	ctx, stop := context.WithCancel(b.Context())
 	var clients sync.WaitGroup

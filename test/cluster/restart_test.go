@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -70,15 +69,9 @@ func TestApplicationsSeeNoErrorAsBrokersComeGoAndDie(t *testing.T) {
 	for _, topic := range []string{"go", "java"} {
 		create(t, rig.Dial(t, c.Brokers[0].Address), topic, 12)
 	}
-	java := func(line string) *servers.Process {
-		p, err := servers.Start(rig.KafkaCommand(t, line+" --topic java --bootstrap-server "+strings.Join(c.Addresses(), ",")), filepath.Join(t.TempDir(), "log"))
-		require.NoError(t, err)
-		t.Cleanup(p.Kill)
-		return p
-	}
 	// The tool turns the producer's retries off, and this gives it Java's default back.
-	producer := java("VerifiableProducer --throughput 200 --command-config " + properties(t, map[string]string{"retries": "2147483647", "partitioner.class": "org.apache.kafka.clients.producer.RoundRobinPartitioner"}))
-	consumer, app := java("VerifiableConsumer --group-id java --reset-policy earliest --verbose"), startApplication(t, c)
+	producer := c.StartTool("java", "VerifiableProducer --throughput 200 --command-config "+properties(t, map[string]string{"retries": "2147483647", "partitioner.class": "org.apache.kafka.clients.producer.RoundRobinPartitioner"}))
+	consumer, app := c.StartTool("java", "VerifiableConsumer --group-id java --reset-policy earliest --verbose"), startApplication(t, c)
 	javaRead := func() int { return strings.Count(consumer.Log(), `"record_data"`) }
 	catchUp := func() {
 		goSent, javaSent := app.sent.Load()+50, strings.Count(producer.Log(), "producer_send_success")+50

@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -67,6 +69,15 @@ func (c *Cluster) Client(opts ...kgo.Opt) *kgo.Client {
 	require.NoError(c.t, err)
 	c.t.Cleanup(client.Close)
 	return client
+}
+
+// StartTool runs a KafkaCommand on a topic of the cluster, until the test ends.
+func (c *Cluster) StartTool(topic, line string) *servers.Process {
+	cmd := KafkaCommand(c.t, line+" --topic "+topic+" --bootstrap-server "+strings.Join(c.Addresses(), ","))
+	p, err := servers.Start(cmd, filepath.Join(c.t.TempDir(), "log"))
+	require.NoError(c.t, err)
+	c.t.Cleanup(p.Kill)
+	return p
 }
 
 // A Wire is one connection to a broker, with no client's retries or routing.
