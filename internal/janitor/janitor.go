@@ -49,7 +49,8 @@ type Options struct {
 	Scratch  string
 	Defaults topic.Settings
 	Log      *slog.Logger
-	// Owns fails if the bucket is no longer this catalog's.
+	// Owns is asked before objects are deleted, and before a snapshot is uploaded. It fails if the bucket
+	// is no longer this catalog's, and with an error that wraps ErrNotYet if that is still being settled.
 	Owns func(context.Context) error
 	// Damaged is told of records that cannot be read.
 	Damaged func(error)
@@ -112,6 +113,10 @@ func (j *Janitor) share(name string, pause time.Duration, job func(context.Conte
 	})
 }
 
+// ErrNotYet means that the catalog may not change the bucket yet. A job that
+// meets it has neither succeeded nor failed, and is run again as usual.
+var ErrNotYet = errors.New("the catalog is not yet known to own the bucket")
+
 // errAgain is a job's success when it has more to do at once.
 var errAgain = errors.New("again")
 
@@ -127,6 +132,9 @@ func (j *Janitor) Every(name string, pause time.Duration, job func(context.Conte
 			}
 			if next = pause; errors.Is(err, errAgain) {
 				next, err = 0, nil
+			}
+			if errors.Is(err, ErrNotYet) {
+				continue
 			}
 			if j.note(name, err); err == nil {
 				failures = 0
