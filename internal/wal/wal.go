@@ -7,16 +7,10 @@ package wal
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/catalog"
 )
-
-// Prefix is what the key of every WAL file begins with.
-const Prefix = "wal/"
 
 // A Log takes frames. Their commits must be made in the order of the calls to Append.
 type Log interface {
@@ -39,9 +33,4 @@ type Status struct {
 	Oldest time.Time // zero if there is nothing
 	// Refusing is why appends fail, or nil.
 	Refusing error
-}
-
-// newKey names a file. The random part keeps a restored broker off its predecessor's keys.
-func newKey(_ int, id int64) string {
-	return fmt.Sprintf("%s%020d-%s.wal", Prefix, id, strings.ToLower(rand.Text()[:8]))
 }
