@@ -85,17 +85,13 @@ func (a *Archive) Locate(key string) (p Place, suffix string, ok bool) {
 func (a *Archive) List(ctx context.Context, under string) (segments []*Segment, err error) {
 	a.Progress.Begin("listing objects", 0)
 	byName := map[segment.Name]*Segment{}
-	for after, more := "", true; more; {
-		var page []store.Info
-		if err := a.Do(ctx, "list "+a.Bucket.Name(), func(ctx context.Context) (err error) {
-			page, more, err = a.Bucket.List(ctx, a.Prefix+under, after)
-			return err
-		}); err != nil {
-			return nil, err
-		}
+	send := func(ctx context.Context, request func(context.Context) error) error {
+		return a.Do(ctx, "list "+a.Bucket.Name(), request)
+	}
+	err = store.Walk(ctx, a.Bucket, a.Prefix+under, send, func(page []store.Info) {
 		for _, info := range page {
 			place, suffix, ok := a.Locate(info.Key)
-			if after = info.Key; !ok {
+			if !ok {
 				continue
 			}
 			s := byName[place.Name]
@@ -113,8 +109,20 @@ func (a *Archive) List(ctx context.Context, under string) (segments []*Segment, 
 			}
 		}
 		a.Progress.Add(len(page))
+	})
+	if err != nil {
+		return nil, err
 	}
+	slices.SortFunc(segments, compareKeys)
 	return segments, nil
+}
+
+// compareKeys orders segments by their whole keys. It joins prefix and key only when it must, since there may be millions.
+func compareKeys(a, b *Segment) int {
+	if a.Prefix == b.Prefix {
+		return strings.Compare(a.Key, b.Key)
+	}
+	return strings.Compare(a.Name.String(), b.Name.String())
 }
 
 // Describe reads the manifests of those segments that have no description yet. A damaged

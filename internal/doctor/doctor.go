@@ -60,7 +60,7 @@ func Examine(ctx context.Context, a *archive.Archive) Report {
 
 func (d *doctor) examine(ctx context.Context) {
 	err := d.try(ctx, "list", Failed, func(ctx context.Context) error {
-		_, _, err := d.Bucket.List(ctx, d.key, "")
+		_, err := d.Bucket.ListPage(ctx, d.key, "")
 		return err
 	})
 	if err != nil && store.ClassOf(err) != store.Denied {

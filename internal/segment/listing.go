@@ -12,22 +12,23 @@ import (
 // folder returns what the keys of all segments of n's partition begin with.
 func (n Name) folder() string { return n.String()[:strings.LastIndex(n.String(), "/")+1] }
 
-// lastUnder returns the last segment whose key begins with prefix, or a Name with no Key. Each request gets one try.
-func (r *Reader) lastUnder(ctx context.Context, keyPrefix, prefix string) (last Name, err error) {
-	for after, more := "", true; more && err == nil; {
-		err = r.retrier.Once(ctx, retry.Request{Send: func(ctx context.Context) (err error) {
-			var page []store.Info
-			page, more, err = r.bucket.List(ctx, prefix, after)
-			for _, info := range page {
-				if key, ok := strings.CutSuffix(info.Key, manifestSuffix); ok {
-					last = Name{keyPrefix, strings.TrimPrefix(key, keyPrefix)}
-				}
-				after = info.Key
-			}
-			return err
-		}})
+// lastUnder returns the segment with the greatest key that begins with prefix, or a Name with no Key. Each request gets one try.
+func (r *Reader) lastUnder(ctx context.Context, keyPrefix, prefix string) (Name, error) {
+	once := func(ctx context.Context, request func(context.Context) error) error {
+		return r.retrier.Once(ctx, retry.Request{Send: request})
 	}
-	return last, err
+	last := ""
+	err := store.Walk(ctx, r.bucket, prefix, once, func(page []store.Info) {
+		for _, info := range page {
+			if key, ok := strings.CutSuffix(info.Key, manifestSuffix); ok {
+				last = max(last, key)
+			}
+		}
+	})
+	if err != nil || last == "" {
+		return Name{}, err
+	}
+	return Name{keyPrefix, strings.TrimPrefix(last, keyPrefix)}, nil
 }
 
 // End returns the offset after the last that the bucket holds of a segment's partition, or 0.

@@ -108,6 +108,17 @@ func (v view) List(ctx context.Context, prefix, after string) (page []Info, more
 	return page, more, err
 }
 
+func (v view) ListPage(ctx context.Context, prefix, token string) (page Page, err error) {
+	err = v.do(ctx, OpList, func() (int64, error) {
+		page, err = v.bucket.ListPage(ctx, v.prefix+prefix, token)
+		return 0, err
+	})
+	for i := range page.Objects {
+		page.Objects[i].Key = strings.TrimPrefix(page.Objects[i].Key, v.prefix)
+	}
+	return page, err
+}
+
 func (v view) CreateUpload(ctx context.Context, key, token string) (u Upload, err error) {
 	err = v.do(ctx, OpCreate, func() (int64, error) {
 		u, err = v.bucket.CreateUpload(ctx, v.prefix+key, token)

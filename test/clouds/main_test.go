@@ -135,7 +135,7 @@ func (c cloud) open(t *testing.T) store.Bucket {
 }
 
 func objects(t require.TestingT, bucket store.Bucket) []store.Info {
-	page, _, err := bucket.List(context.Background(), "", "")
+	page, err := store.ListAll(context.Background(), bucket, "", store.Once)
 	require.NoError(t, err)
 	return page
 }

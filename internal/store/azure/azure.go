@@ -110,6 +110,38 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	return web.IgnoreMissing(classify(err))
 }
 
+// ListPage implements store.Bucket.
+func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
+	options := &container.ListBlobsFlatOptions{Prefix: &prefix, MaxResults: new(int32(1000))}
+	if token != "" {
+		options.Marker = &token
+	}
+	listing, err := b.container.NewListBlobsFlatPager(options).NextPage(ctx)
+	if err != nil {
+		return store.Page{}, classify(err)
+	}
+	if listing.Segment == nil {
+		return store.Page{}, store.Errorf(store.Transient, "the reply holds no listing")
+	}
+	page := store.Page{Next: valueOf(listing.NextMarker)}
+	for _, item := range listing.Segment.BlobItems {
+		if item.Name == nil || item.Properties == nil {
+			continue
+		}
+		info := store.Info{Key: *item.Name, Size: valueOf(item.Properties.ContentLength), Modified: valueOf(item.Properties.LastModified)}
+		page.Objects = append(page.Objects, info)
+	}
+	return page, nil
+}
+
+// valueOf returns a field of a reply, or its zero value if the service left it out.
+func valueOf[T any](field *T) (value T) {
+	if field != nil {
+		value = *field
+	}
+	return value
+}
+
 // List implements store.Bucket.
 func (b *Bucket) List(ctx context.Context, prefix, after string) (page []store.Info, more bool, err error) {
 	options := &container.ListBlobsFlatOptions{Prefix: &prefix, MaxResults: new(int32(1000))}

@@ -161,6 +161,18 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
+// ListPage implements store.Bucket. A token is the last key of the page before.
+func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
+	page := &page{limit: listPage}
+	if err := b.walk(ctx, "", prefix, token, page); err != nil {
+		return store.Page{}, b.classify(err, store.Transient)
+	}
+	if !page.full {
+		return store.Page{Objects: page.objects}, nil
+	}
+	return store.Page{Objects: page.objects, Next: page.objects[len(page.objects)-1].Key}, nil
+}
+
 // List implements store.Bucket.
 func (b *Bucket) List(ctx context.Context, prefix, after string) ([]store.Info, bool, error) {
 	page := &page{limit: listPage}

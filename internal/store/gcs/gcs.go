@@ -123,6 +123,23 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	return web.IgnoreMissing(classify(b.objects.Delete(b.name, key).Context(ctx).Do(), "storage.objects.delete"))
 }
 
+// ListPage implements store.Bucket.
+func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
+	call := b.objects.List(b.name).Prefix(prefix).MaxResults(1000).Fields("items(name,size,updated)", "nextPageToken")
+	if token != "" {
+		call.PageToken(token)
+	}
+	listing, err := call.Context(ctx).Do()
+	if err != nil {
+		return store.Page{}, noBucket(classify(err, "storage.objects.list"))
+	}
+	page := store.Page{Next: listing.NextPageToken}
+	for _, object := range listing.Items {
+		page.Objects = append(page.Objects, store.Info{Key: object.Name, Size: int64(object.Size), Modified: modified(object)})
+	}
+	return page, nil
+}
+
 // List implements store.Bucket.
 func (b *Bucket) List(ctx context.Context, prefix, after string) (page []store.Info, more bool, err error) {
 	call := b.objects.List(b.name).Prefix(prefix).StartOffset(after).MaxResults(1000).Fields("items(name,size,updated)", "nextPageToken").Context(ctx)

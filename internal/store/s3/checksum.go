@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -83,7 +82,7 @@ type checksumChoice struct {
 }
 
 func newChecksumChoice(bucket string) *checksumChoice {
-	if strings.HasSuffix(bucket, "--x-s3") { // S3 Express
+	if isDirectoryBucket(bucket) {
 		return &checksumChoice{chosen: crc32Sum, settled: true}
 	}
 	return &checksumChoice{chosen: md5Sum}

@@ -15,11 +15,16 @@ import (
 
 // UploadsUnder implements store.UploadLister.
 func (b *Bucket) UploadsUnder(ctx context.Context, prefix string) (uploads []store.Upload, err error) {
-	in, seen := &sdk.ListMultipartUploadsInput{Bucket: b.name, Prefix: &prefix}, map[[2]string]bool{}
+	in, seen := &sdk.ListMultipartUploadsInput{Bucket: b.name}, map[[2]string]bool{}
 	for more := true; more; {
-		out, err := b.client.ListMultipartUploads(ctx, in)
+		var out *sdk.ListMultipartUploadsOutput
+		err := b.withListablePrefix(prefix, func(prefix string) (err error) {
+			in.Prefix = &prefix
+			out, err = b.client.ListMultipartUploads(ctx, in)
+			return b.classify(err, "s3:ListBucketMultipartUploads")
+		})
 		if err != nil {
-			return uploads, web.IgnoreMissing(b.classify(err, "s3:ListBucketMultipartUploads"))
+			return uploads, web.IgnoreMissing(err)
 		}
 		before := len(seen)
 		for _, found := range out.Uploads {

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -45,6 +46,8 @@ type Bucket struct {
 	http      *web.Transport
 	checksums *checksumChoice
 	identity  aws.CredentialsProvider
+
+	listsOnlyFolders atomic.Bool // see withListablePrefix
 }
 
 // Open checks cfg and returns its bucket. It sends no request.
@@ -63,6 +66,7 @@ func Open(ctx context.Context, cfg Config) (_ *Bucket, err error) {
 		checksums: newChecksumChoice(cfg.Bucket),
 		identity:  base.Credentials,
 	}
+	b.listsOnlyFolders.Store(isDirectoryBucket(cfg.Bucket))
 	b.client = sdk.NewFromConfig(base, func(o *sdk.Options) {
 		if cfg.Endpoint != "" {
 			o.BaseEndpoint = aws.String(cfg.Endpoint)

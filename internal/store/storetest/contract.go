@@ -43,7 +43,7 @@ func Contract(t *testing.T, open func(*testing.T) store.Bucket) {
 		"a missing object is not found":             suite.missing,
 		"a put replaces and a delete removes":       suite.replace,
 		"keys stay text":                            suite.oddKeys,
-		"a listing is ordered and complete":         suite.listing,
+		"a listing is complete":                     suite.listing,
 		"bytes that fail their checksum are lost":   suite.corrupt,
 		"parts join in order":                       suite.multipart,
 		"an aborted upload is gone":                 suite.abort,
@@ -76,16 +76,15 @@ func (s suite) lacks(key string) {
 	assert.Equal(s, store.NotFound, store.ClassOf(err), "head: %v", err)
 }
 
-func (s suite) list(prefix, after string) (keys []string) {
-	for more := true; more; {
-		var page []store.Info
-		var err error
-		page, more, err = s.bucket.List(s.ctx, prefix, after)
-		require.NoError(s, err)
+// list returns the keys of all pages, sorted. A key that is listed twice is there twice.
+func (s suite) list(prefix string) (keys []string) {
+	err := store.Walk(s.ctx, s.bucket, prefix, store.Once, func(page []store.Info) {
 		for _, info := range page {
-			keys, after = append(keys, info.Key), info.Key
+			keys = append(keys, info.Key)
 		}
-	}
+	})
+	require.NoError(s, err)
+	slices.Sort(keys)
 	return keys
 }
 
@@ -129,7 +128,7 @@ func (s suite) replace() {
 	s.holds("k", []byte("second"))
 	require.NoError(s, s.bucket.Delete(s.ctx, "k"))
 	s.lacks("k")
-	assert.Empty(s, s.list("", ""))
+	assert.Empty(s, s.list(""))
 }
 
 func (s suite) oddKeys() {
@@ -140,7 +139,7 @@ func (s suite) oddKeys() {
 	for _, key := range keys {
 		s.holds(key, []byte(key))
 	}
-	assert.Equal(s, keys, s.list("", ""))
+	assert.Equal(s, keys, s.list(""))
 }
 
 func (s suite) listing() {
@@ -150,10 +149,11 @@ func (s suite) listing() {
 		s.put(keys[i], []byte{1})
 	}
 	s.put("u/0", nil)
-	assert.Equal(s, keys, s.list("t/", ""))
-	assert.Equal(s, keys[600:610], s.list("t/1/060", ""))
-	assert.Equal(s, keys[1001:], s.list("t/1/", keys[1000]))
-	assert.Empty(s, s.list("v", ""))
+	assert.Equal(s, keys, s.list("t/"))
+	assert.Equal(s, keys, s.list("t"))
+	assert.Equal(s, keys[600:610], s.list("t/1/060"))
+	assert.Equal(s, keys[600:], s.list("t/1/"))
+	assert.Empty(s, s.list("v"))
 }
 
 func (s suite) corrupt() {
@@ -201,7 +201,7 @@ func (s suite) multipart() {
 	require.NoError(s, s.bucket.ProbeUpload(s.ctx, u, true))
 	assert.Equal(s, []string{u.ID}, s.uploads("dir/k"))
 	s.lacks("dir/k")
-	assert.Empty(s, s.list("", ""))
+	assert.Empty(s, s.list(""))
 
 	require.NoError(s, s.bucket.CompleteUpload(s.ctx, u, []store.Part{first, second}))
 	s.holds("dir/k", data)

@@ -190,6 +190,25 @@ func (m *Memory) Delete(ctx context.Context, key string) error {
 	})
 }
 
+// ListPage implements store.Bucket. It lists backwards, so that a caller which counts on the order of keys fails its tests.
+func (m *Memory) ListPage(ctx context.Context, prefix, token string) (page store.Page, err error) {
+	const pageSize = 1000
+	err = m.serve(ctx, Call{Op: "List", Key: prefix}, nil, func([]byte) error {
+		for _, key := range slices.Backward(slices.Sorted(maps.Keys(m.objects))) {
+			if !strings.HasPrefix(key, prefix) || token != "" && key >= token {
+				continue
+			}
+			if len(page.Objects) == pageSize {
+				page.Next = page.Objects[pageSize-1].Key
+				break
+			}
+			page.Objects = append(page.Objects, store.Info{Key: key, Size: int64(len(m.objects[key].data))})
+		}
+		return nil
+	})
+	return page, err
+}
+
 // List implements store.Bucket.
 func (m *Memory) List(ctx context.Context, prefix, after string) (page []store.Info, more bool, err error) {
 	err = m.serve(ctx, Call{Op: "List", Key: prefix}, nil, func([]byte) error {
