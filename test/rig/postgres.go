@@ -1,0 +1,48 @@
+package rig
+
+import (
+	"context"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/test/servers"
+)
+
+// SharedPostgres returns the server that holds the databases of NewDatabase. A test must not disturb it.
+func SharedPostgres(t testing.TB) *servers.Postgres {
+	t.Helper()
+	server, err := postgres()
+	require.NoError(t, err)
+	return server
+}
+
+// OwnPostgres runs a server that is this test's alone, until the test ends.
+func OwnPostgres(t testing.TB) *servers.Postgres {
+	t.Helper()
+	return PostgresFrom(t, servers.StartPostgres)
+}
+
+// PostgresFrom calls create with a new directory, and ends the server with the test.
+// create may be a server's Clone or Standby, or servers.InitPostgres.
+func PostgresFrom(t testing.TB, create func(ctx context.Context, dir string) (*servers.Postgres, error)) *servers.Postgres {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "yarder-postgres-") // not t.TempDir, which the server's user cannot enter
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	server, err := create(t.Context(), dir)
+	if server != nil {
+		t.Cleanup(server.Shutdown)
+	}
+	require.NoError(t, err)
+	return server
+}
+
+// SynchronousStandby runs a standby that the primary's commits wait for, until the test ends.
+func SynchronousStandby(t testing.TB, primary *servers.Postgres) *servers.Postgres {
+	t.Helper()
+	standby := PostgresFrom(t, primary.Standby)
+	require.NoError(t, standby.MakeSynchronous(t.Context()))
+	return standby
+}
