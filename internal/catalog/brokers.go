@@ -29,9 +29,6 @@ type Presence struct {
 	Cut bool
 }
 
-// Every broker's silence is measured by the database's clock, so that theirs need not agree.
-const databaseNow = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
-
 // idLife is how long an address keeps its id after its broker has gone.
 const idLife = 7 * 24 * time.Hour
 

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
+	"sync/atomic"
 
 	_ "modernc.org/sqlite" // registers "sqlite"
 
@@ -31,6 +32,7 @@ type Catalog struct {
 	pulse    pool // for beats, which wait for nothing else
 	line     line
 	news     *news
+	clock    atomic.Pointer[clockReading]
 }
 
 // OpenSQLite opens the catalog in a file, and creates or migrates it.
@@ -57,6 +59,10 @@ func OpenSQLite(ctx context.Context, path string) (*Catalog, error) {
 func (c *Catalog) open(ctx context.Context) error {
 	c.observer = func([]Partition) {}
 	if err := c.migrate(ctx); err != nil {
+		return errors.Join(err, c.Close())
+	}
+	// An empty transaction reads the clock for Now.
+	if err := c.read(ctx, func(*tx) error { return nil }); err != nil {
 		return errors.Join(err, c.Close())
 	}
 	return nil

@@ -109,7 +109,7 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 	}
 	for try, began := 1, time.Now(); ; try++ {
 		s.line = line
-		t := &tx{session: s, postgres: c.postgres, now: time.Now().UnixMilli(), renew: func() {}}
+		t := &tx{session: s, postgres: c.postgres, renew: func() {}}
 		committing, refused := c.try(ctx, t, begin, work)
 		if t.err == nil {
 			if refused == nil {
@@ -164,7 +164,7 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 		}
 		t.statements = map[string]statement{}
 	}
-	t.exec(begin)
+	c.begin(t, begin)
 	refused = verdict.Catch(func() error { return work(t) })
 	if _, panicked := errors.AsType[*verdict.PanicError](refused); panicked && t.err == nil {
 		t.err = refused

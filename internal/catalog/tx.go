@@ -14,7 +14,7 @@ type tx struct {
 	*session
 	ctx      context.Context
 	postgres bool
-	now      int64
+	now      int64 // by the catalog's clock, when the transaction began
 	err      error
 
 	renew      func()      // gives the next statement its time
