@@ -9,7 +9,20 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: build dist/yarder dist demo demo-cluster tools test test-unit test-race test-large torture bench-cluster bench-broker bench-tier bench-segments fuzz lint clean
+SUITES ?= ./test/...
+UNITS ?= ./cmd/... ./internal/...
+LEFT ?= $(CURDIR)/.cache/left-to-test-all.tsv
+# SQLite is C translated to Go, and runs many times slower when it is instrumented. Yarder's code and database/sql still are.
+RACE_FLAGS := -race -gcflags=modernc.org/...=-race=false
+# No result may come from Go's cache: it does not know of dist/, and a test that is not run does not list itself.
+# `make lint` runs go vet.
+GO_TEST := go test -count=1 -vet=off -timeout 18m $(GO_TEST_FLAGS)
+TEST_SUITES := $(GO_TEST) -p 2 -parallel 3
+# With RACE=1 the unit tests run under the race detector, which needs a C compiler.
+TEST_UNITS := $(if $(RACE),env CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS),$(GO_TEST))
+
+.PHONY: build build-race dist/yarder dist demo demo-cluster tools test test-all test-unit test-race test-large torture
+.PHONY: bench-cluster bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -34,18 +47,31 @@ demo-cluster: dist/yarder
 	go build -o .cache/demo ./test/demo
 	@.cache/demo -cluster $(DEMO_FLAGS)
 
-# Fetches SeaweedFS and golangci-lint into .cache/tools, unless they are on PATH.
+# Installs the servers and programs that `make test` does without.
 tools:
-	@scripts/tools.sh
+	@scripts/tools.sh servers
 
-test: tools build test-unit
-	go test -count=1 -p 2 -parallel 3 -timeout 18m $(GO_TEST_FLAGS) ./test/...
+# Needs only Go, a JDK and Maven. A test that asks for more is skipped and listed in LEFT; see test/rig/needs.go.
+test: build
+	@mkdir -p $(dir $(LEFT)) && : >$(LEFT)
+	TESTS_LEFT_TO_FILE=$(LEFT) $(TEST_SUITES) $(SUITES)
+	TESTS_LEFT_TO_FILE=$(LEFT) $(TEST_UNITS) $(UNITS)
+	@scripts/left.sh report $(LEFT)
+
+# Runs `make test`, and then exactly the tests that it left.
+test-all: test tools
+	@TESTS_RUN_FROM_FILE=$(LEFT) scripts/left.sh run $(LEFT) '^\./test/' $(TEST_SUITES)
+	@TESTS_RUN_FROM_FILE=$(LEFT) scripts/left.sh run $(LEFT) '^\./(cmd|internal)/' $(TEST_UNITS)
 
 test-unit:
-	go test $(GO_TEST_FLAGS) ./cmd/... ./internal/...
+	$(TEST_UNITS) $(UNITS)
 
 test-race:
-	CGO_ENABLED=1 go test -race ./internal/...
+	$(MAKE) test-unit RACE=1
+
+# Compiles what the race detector's tests import, which CI does while the suites wait.
+build-race:
+	CGO_ENABLED=1 go list $(RACE_FLAGS) -export -deps -test $(UNITS) >/dev/null
 
 test-large: build tools
 	go test -count=1 -tags large -timeout 60m -v -run Large ./test/...
@@ -69,7 +95,8 @@ bench-segments: build
 fuzz:
 	@scripts/fuzz.sh $(FUZZ_TIME)
 
-lint: tools dist/yarder-kafka.jar
+lint: dist/yarder-kafka.jar
+	@scripts/tools.sh linter
 	go vet -tags large ./...
 	golangci-lint run --build-tags large ./...
 

@@ -1,19 +1,66 @@
 #!/usr/bin/env bash
-# Installs SeaweedFS and golangci-lint into .cache/tools unless they are on PATH, and checks for the other servers.
+# Installs whatever is missing of a set of programs.
+#   tools.sh servers    what `make test-all` needs beyond Go, a JDK and Maven
+#   tools.sh linter     golangci-lint
+#   tools.sh basics     make, a JDK, Maven and the C compiler of the race detector, for CI
+# Debian's packages need root or sudo. Those of conda-forge go to .cache/tools, and need micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-if ! command -v weed >/dev/null || ! command -v golangci-lint >/dev/null; then
+# installed looks where test/servers/programs.go does.
+installed() {
+	PATH=$PATH:$PWD/.cache/tools/bin:/usr/sbin command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
+}
+
+# missing takes PROGRAM:PACKAGE pairs, and prints the packages whose programs are not installed.
+missing() {
+	local pair
+	for pair in "$@"; do
+		installed "${pair%%:*}" || printf '%s ' "${pair#*:}"
+	done
+}
+
+from_debian() {
+	local packages sudo=
+	read -ra packages <<<"$(missing "$@")"
+	((${#packages[@]})) || return 0
+	((EUID == 0)) || sudo=sudo
+	if ! installed apt-get || ! installed "${sudo:-env}"; then
+		echo "Installing these Debian packages needs apt-get, and root or sudo: ${packages[*]}. Put their programs on PATH in another way." >&2
+		exit 1
+	fi
+	echo "Installing ${packages[*]}"
+	$sudo apt-get update -qq
+	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}" >/dev/null
+}
+
+from_conda_forge() {
+	local packages action=create
+	read -ra packages <<<"$(missing "$@")"
+	((${#packages[@]})) || return 0
 	if ! command -v micromamba >/dev/null; then
-		echo "The tests need weed (SeaweedFS) and golangci-lint. Put both on PATH, or install micromamba to have them fetched." >&2
+		echo "Installing ${packages[*]} needs micromamba. Install it, or put the program on PATH." >&2
 		exit 1
 	fi
-	micromamba create --yes --quiet --prefix "$PWD/.cache/tools" --channel conda-forge --override-channels \
-		seaweedfs=4.18 golangci-lint=2.12.2
-fi
-for program in radosgw kcat npm promtool chromium; do
-	if ! command -v "$program" >/dev/null; then
-		echo "The tests need Ceph, kcat, npm, promtool, Chromium and PostgreSQL. On Debian: apt-get install --no-install-recommends radosgw ceph-mon ceph-osd kcat npm prometheus chromium postgresql" >&2
-		exit 1
-	fi
-done
+	[[ ! -d .cache/tools/conda-meta ]] || action=install
+	echo "Installing ${packages[*]}"
+	micromamba "$action" --yes --quiet --prefix "$PWD/.cache/tools" --channel conda-forge --override-channels "${packages[@]}"
+}
+
+case ${1:-} in
+servers)
+	from_debian radosgw:radosgw ceph-mon:ceph-mon ceph-osd:ceph-osd initdb:postgresql pgbouncer:pgbouncer \
+		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git
+	from_conda_forge weed:seaweedfs=4.18
+	;;
+linter)
+	from_conda_forge golangci-lint:golangci-lint=2.12.2
+	;;
+basics)
+	from_debian make:make javac:default-jdk-headless mvn:maven gcc:build-essential
+	;;
+*)
+	echo "usage: tools.sh servers|linter|basics" >&2
+	exit 2
+	;;
+esac

@@ -37,7 +37,7 @@ func forgetting(text string, times int64, count *atomic.Int64) faultproxy.Fault 
 
 func TestForgottenUploadsAndTwoMinutesOf503LoseNothing(t *testing.T) {
 	t.Parallel()
-	store := rig.NewStore(t, rig.Seaweed)
+	store := rig.NewStore(t, rig.Fake)
 	var ofWAL, ofSegments atomic.Int64
 	store.Proxy.Add(forgetting("/wal/", 3, &ofWAL), forgetting("/ledger-", 3, &ofSegments))
 	y := rig.Serve(t, storeFlag(store), "--wal-file-bytes=10MiB", "--roll-bytes=30MiB", "--garbage-grace=1s")

@@ -145,7 +145,7 @@ func TestLongTopicNamesTierWithEveryCustomMetadataField(t *testing.T) {
 
 func TestAConsumerReadsThroughAStoreThatIsSlowerThanItsPatience(t *testing.T) {
 	t.Parallel()
-	store := rig.NewStore(t, rig.Seaweed)
+	store := rig.NewStore(t, rig.Fake)
 	broker := rig.StartKafka(t, servers.KafkaConfig{}, store.Settings(t, map[string]string{"yarder.fetch.hedge.enabled": "false"}))
 	topic := newTopic(t, broker, "orders", 1, 8*mib)
 	tier(t, topic, 34*mib)

@@ -19,9 +19,10 @@ import (
 func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 	t.Parallel()
 	forms := rig.Forms(t)
-	for _, form := range []string{"plain", "compressed", "encrypted"} {
+	// One form uses the S3 server that needs no installing, so that `make test` runs it.
+	for form, server := range map[string]rig.Server{"plain": rig.Fake, "compressed": rig.Seaweed, "encrypted": rig.Seaweed} {
 		t.Run(form, func(t *testing.T) {
-			store := rig.NewStore(t, rig.Seaweed)
+			store := rig.NewStore(t, server)
 			broker := rig.StartKafka(t, servers.KafkaConfig{}, store.Settings(t, forms[form]))
 			topic := newTopic(t, broker, "orders", 1, 10*mib)
 			tier(t, topic, 22*mib)

@@ -19,7 +19,7 @@ var signals = map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": sys
 
 func TestTheDaemonIsReplacedInMidCall(t *testing.T) {
 	t.Parallel()
-	store := rig.NewStore(t, rig.Seaweed)
+	store := rig.NewStore(t, rig.Fake)
 	driver := start(t, jvm.Options{}, store.Settings(t, map[string]string{"yarder.daemon.timeout.ms": "3000"}))
 	s := jvm.NewSegment(t, threeParts)
 	for name, signal := range signals {
@@ -72,7 +72,7 @@ func TestTheSupervisorOutlivesErrors(t *testing.T) {
 
 func TestACallEndsAtItsDeadline(t *testing.T) {
 	t.Parallel()
-	store := rig.NewStore(t, rig.Seaweed)
+	store := rig.NewStore(t, rig.Fake)
 	s := requireTiers(t, start(t, jvm.Options{}, store.Settings(t)), jvm.NewSegment(t, threeParts))
 	driver := start(t, jvm.Options{}, store.Settings(t, map[string]string{
 		"yarder.copy.timeout.ms": "3000", "yarder.fetch.timeout.ms": "1000", "yarder.delete.timeout.ms": "1000",
@@ -94,7 +94,7 @@ func TestAKilledBrokerLeavesNoDaemonAndNoUpload(t *testing.T) {
 	for name, daemonToo := range map[string]bool{"the JVM alone": false, "the JVM and its daemon": true} {
 		for step, at := range map[string]faultproxy.Match{"a part": faultproxy.PartNumber(2), "create": faultproxy.Is(faultproxy.Create)} {
 			t.Run(name+" during "+step, func(t *testing.T) {
-				store := rig.NewStore(t, rig.Seaweed)
+				store := rig.NewStore(t, rig.Fake)
 				settings := store.Settings(t)
 				driver := start(t, jvm.Options{}, settings)
 				reached := make(chan struct{}, 1)

@@ -137,7 +137,7 @@ func TestALoggerThatThrowsFailsNoCall(t *testing.T) {
 
 func TestAnInterruptedCallerGetsAVerdictAndKeepsItsFlag(t *testing.T) {
 	t.Parallel()
-	store := rig.NewStore(t, rig.Seaweed)
+	store := rig.NewStore(t, rig.Fake)
 	driver := start(t, jvm.Options{}, store.Settings(t))
 	for name, try := range trials(t, driver) {
 		assert.True(t, try(t, jvm.Hardship{Interrupted: true}).Interrupted, name)

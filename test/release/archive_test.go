@@ -34,7 +34,7 @@ func TestTheArchiveTiersByItsGuide(t *testing.T) {
 	assert.Contains(t, string(output), strings.TrimSpace(read(t, filepath.Join(servers.Root(), "internal", "version", "VERSION"))))
 	assert.FileExists(t, filepath.Join(home, "deploy", "monitoring", "alerts.yml"))
 
-	settings := servers.Tiering(rig.NewStore(t, rig.Seaweed).Settings(t))
+	settings := servers.Tiering(rig.NewStore(t, rig.Fake).Settings(t))
 	for _, match := range regexp.MustCompile(`(?m)^(remote\.log\.\S+)=(.*)$`).FindAllStringSubmatch(guide, -1) {
 		settings[match[1]] = match[2]
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
 
@@ -33,8 +34,7 @@ func read(t *testing.T, path string) string {
 // promtool runs a command on a file that holds content as JSON, which is YAML too.
 func promtool(t *testing.T, command string, content any) {
 	t.Helper()
-	tool, err := servers.Find("promtool", "install Prometheus")
-	require.NoError(t, err)
+	tool := rig.Program(t, "promtool")
 	data, err := json.Marshal(content)
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "input.yml")

@@ -25,6 +25,9 @@ func Patient(t testing.TB) context.Context {
 
 // Run runs a command for up to Patience, and returns its status, and its standard output and error.
 func Run(t require.TestingT, cmd *exec.Cmd) (status int, stdout, stderr string) {
+	if test, ok := t.(testing.TB); ok && cmd.Args[0] == "kcat" {
+		Needs(test, "kcat")
+	}
 	var out, errs bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &out, &errs
 	require.NoError(t, cmd.Start())

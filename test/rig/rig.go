@@ -2,7 +2,9 @@
 package rig
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -35,9 +37,16 @@ func Main(m *testing.M, prepare ...func() error) {
 		}
 	}
 	servers.Isolate()
-	m.Run()
+	left, err := selectLeftTests()
+	if err != nil {
+		panic(err)
+	}
+	status := m.Run()
 	for _, stop := range slices.Backward(shared.stops) {
 		stop()
+	}
+	if missed := neverAsked(left); status == 0 && len(missed) > 0 {
+		panic(fmt.Sprintf("`make test` left %q, which did not run now: a test needs the same name in each run", missed))
 	}
 }
 
@@ -57,6 +66,9 @@ var (
 	Ceph    = share(servers.StartCeph)
 	Fake    = share(func(context.Context, string) (*servers.S3, error) { return servers.StartFakeS3(), nil })
 )
+
+// serverNames has the S3 servers' usual names, by their programs.
+var serverNames = map[string]string{"weed": "SeaweedFS", "radosgw": "Ceph"}
 
 func share(start func(context.Context, string) (*servers.S3, error)) Server {
 	return sync.OnceValues(func() (*servers.S3, error) {
@@ -96,6 +108,7 @@ func StartPostgres() (*servers.Postgres, error) {
 // NewDatabase returns the URL of an empty PostgreSQL database.
 func NewDatabase(t testing.TB) string {
 	t.Helper()
+	Needs(t, "PostgreSQL")
 	server, err := postgres()
 	require.NoError(t, err)
 	address, err := server.NewDatabase(t.Context())
@@ -117,7 +130,11 @@ func NewStore(t testing.TB, server Server) *Store { return NewTLSStore(t, server
 func NewTLSStore(t testing.TB, server Server, authority *faultproxy.Authority) *Store {
 	t.Helper()
 	s3, err := server()
+	if left, ok := errors.AsType[*servers.LeftError](err); ok {
+		Needs(t, cmp.Or(serverNames[left.Program], left.Program))
+	}
 	require.NoError(t, err)
+	noteAsked(t)
 	bucket, err := s3.NewBucket(t.Context())
 	require.NoError(t, err)
 	s := &Store{Bucket: bucket, Proxy: faultproxy.Start(s3.URL, authority), Authority: authority}

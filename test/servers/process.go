@@ -155,16 +155,6 @@ func Root() string {
 	panic("the working directory is not in Yarder's source tree")
 }
 
-// Find locates a program on PATH or in .cache/tools, or says how to get it.
-func Find(name, remedy string) (string, error) {
-	for _, candidate := range []string{name, filepath.Join(Root(), ".cache", "tools", "bin", name)} {
-		if path, err := exec.LookPath(candidate); err == nil {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("the tests need %s: %s", name, remedy)
-}
-
 // Alive reports whether a process with this id is still running.
 func Alive(pid int) bool {
 	if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err == nil {

@@ -22,6 +22,7 @@ import (
 // The first leader has Aiven's plugin, and the second Yarder's. The bucket is encrypted.
 func TestAttachGivesWhatKafkaGaveBeforeItWasDestroyed(t *testing.T) {
 	t.Parallel()
+	rig.Needs(t, "kcat")
 	aiven, err := servers.AivenJars(t.Context())
 	require.NoError(t, err)
 	root := t.TempDir()

@@ -22,8 +22,7 @@ const markup = `<img src=x id=planted><script>document.title='run'</script>`
 
 // browse returns a page's document as Chromium has built it.
 func browse(t *testing.T, address string) string {
-	chromium, err := servers.Find("chromium", "apt-get install chromium")
-	require.NoError(t, err)
+	chromium := rig.Program(t, "chromium")
 	flags := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=" + t.TempDir(), "--dump-dom",
@@ -59,6 +58,7 @@ func refusing(t *testing.T) *rig.Store {
 
 func TestTheDaemonsPageShowsAStuckUploadAndItsCause(t *testing.T) {
 	t.Parallel()
+	rig.Needs(t, "chromium")
 	driver, address := jvm.Start(t, jvm.Options{}), fmt.Sprint("127.0.0.1:", servers.FreePort())
 	require.NoError(t, driver.Configure(refusing(t).Settings(t, map[string]string{"yarder.http.address": address})))
 	s := jvm.NewSegment(t, 17*mib)
