@@ -115,9 +115,6 @@ func (f Filter) Matches(a ACL) bool {
 		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) && (f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == a.Permission)
 }
 
-// A Client is a principal, such as User:alice, at an IP address.
-type Client struct{ Principal, Host string }
-
 // Rules are ACLs by principal.
 type Rules map[string][]ACL
 
@@ -132,9 +129,9 @@ func NewRules(acls []ACL) Rules {
 
 func (r Rules) of(who Client, op kmsg.ACLOperation, kind kmsg.ACLResourceType) func(func(ACL) bool) {
 	return func(yield func(ACL) bool) {
-		for _, principal := range [...]string{who.Principal, everyone} {
+		for _, principal := range [...]string{who.Principal, who.goPrincipal, everyone} { // no ACL has an empty principal
 			for _, a := range r[principal] {
-				if a.Type == kind && (a.Host == wildcard || a.Host == who.Host) && a.governs(op) && !yield(a) {
+				if a.Type == kind && who.isAt(a.Host) && a.governs(op) && !yield(a) {
 					return
 				}
 			}

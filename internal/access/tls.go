@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -84,11 +82,4 @@ func (r *reloader) load() (err error) {
 	r.contents, r.config = contents, config
 	r.log.Info("loaded the TLS files", "subject", pair.Leaf.Subject.String(), "expires", pair.Leaf.NotAfter)
 	return nil
-}
-
-// PrincipalOf names a certificate's holder as Kafka does, by its subject in the order that it has there.
-func PrincipalOf(certificate *x509.Certificate) string {
-	var subject pkix.RDNSequence
-	_, _ = asn1.Unmarshal(certificate.RawSubject, &subject) // it has been parsed once
-	return "User:" + subject.String()
 }

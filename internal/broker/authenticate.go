@@ -34,7 +34,8 @@ type signIn struct {
 
 // greet runs TLS's handshake, if there is one.
 func (c *conn) greet(ctx context.Context) error {
-	c.client.Host, _, _ = net.SplitHostPort(c.socket.RemoteAddr().String())
+	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
+	c.client = access.ClientAt(host)
 	if secure, ok := c.socket.(tlsSocket); ok {
 		ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 		defer cancel()
@@ -43,7 +44,7 @@ func (c *conn) greet(ctx context.Context) error {
 		} else if err != nil {
 			return stranger{violated("the TLS handshake failed: %w", err)}
 		} else if c.MutualTLS {
-			c.client.Principal = access.PrincipalOf(secure.ConnectionState().PeerCertificates[0])
+			c.client = c.client.WithCertificate(secure.ConnectionState().PeerCertificates[0])
 		}
 	}
 	c.known = len(c.Mechanisms) == 0
@@ -98,7 +99,8 @@ func (c *call) step(message []byte) ([]byte, error) {
 			c.last = stranger{violated("an unknown user failed to authenticate: %w", err)}
 		}
 	} else if c.login.Done {
-		c.client.Principal, c.known, c.bare = "User:"+c.login.User, true, false
+		c.client = c.client.WithUser(c.login.User)
+		c.known, c.bare = true, false
 	}
 	return answer, err
 }

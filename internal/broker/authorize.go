@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/tls"
 	"math"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -36,7 +35,7 @@ type guard struct {
 }
 
 func (c *conn) unchecked() bool {
-	return !c.Authenticates() || slices.Contains(c.SuperUsers, c.client.Principal)
+	return !c.Authenticates() || c.client.IsAnyOf(c.SuperUsers)
 }
 
 // can is for what is left out of an answer in silence.
