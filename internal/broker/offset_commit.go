@@ -16,6 +16,9 @@ import (
 // maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
 const maxOffsetMetadata = 4096
 
+// defaultRetention is the retention time with which a client leaves the choice to the broker.
+const defaultRetention = -1
+
 // An offsetCommit gathers a request's offsets, and then tells each what became of it.
 type offsetCommit struct {
 	*call
@@ -53,6 +56,9 @@ func (o *offsetCommit) commit(who group.Committer) {
 
 func (c *call) offsetCommit(request *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
 	o, response := offsetCommit{call: c, OffsetCommit: catalog.OffsetCommit{Group: request.Group}}, &kmsg.OffsetCommitResponse{}
+	if request.RetentionTimeMillis != defaultRetention { // only versions 2 to 4 can ask for another
+		o.RetentionMillis = &request.RetentionTimeMillis
+	}
 	for _, t := range request.Topics {
 		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: answers})

@@ -26,6 +26,8 @@ type OffsetCommit struct {
 	Generation int32 // negative from outside the group
 	Lease      Lease
 	Offsets    []Offset
+	// RetentionMillis is how long from now the offsets are kept, or nil for the broker's retention.
+	RetentionMillis *int64
 
 	// For offsets that count only once a transaction commits.
 	Transactional   bool
@@ -68,8 +70,10 @@ func (t *tx) saveOffsets(commit OffsetCommit, producer int64) {
 		wanted[o.Partition], ids[i] = o, o.Partition
 	}
 	var values []any
+	var saved []Offset
 	for id := range t.partitions("", ids...) {
 		o := wanted[id]
+		saved = append(saved, o)
 		values = append(values, []byte(commit.Group), int64(id), producer, o.Next, o.LeaderEpoch, []byte(o.Metadata), t.now)
 	}
 	// Consumers commit the same offsets again and again, and that is no reason for a snapshot.
@@ -83,6 +87,9 @@ func (t *tx) saveOffsets(commit OffsetCommit, producer int64) {
 		}
 	})
 	t.insert("offsets", 7, values, replaceOffset)
+	if commit.RetentionMillis != nil {
+		t.saveExpirations(commit.Group, saved, *commit.RetentionMillis)
+	}
 }
 
 // settleOffsets commits or drops the offsets that a transaction holds.

@@ -1,8 +1,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -161,25 +163,48 @@ func (t *tx) openPartitions(producer int64) []topic.Partition {
 }
 
 // AbortOverdue aborts the transactions that have outlived their timeouts, and returns their ids.
+// One that cannot be aborted does not hold back the others: the error names it.
 func (c *Catalog) AbortOverdue(ctx context.Context) (aborted []string, err error) {
 	var overdue []string
 	err = c.read(ctx, func(t *tx) error {
-		overdue = all(t, itself[string], "SELECT id FROM transactions WHERE state = 'Ongoing' AND started_at + timeout < ?", t.now)
+		const query = "SELECT id FROM transactions WHERE state = 'Ongoing' AND started_at + timeout < ? ORDER BY id"
+		overdue = all(t, itself[string], query, t.now)
 		return nil
 	})
-	for i := 0; i < len(overdue) && err == nil; i++ {
-		var still bool
-		err = c.write(ctx, func(t *tx) error {
-			x := t.lockTransaction(overdue[i])
-			if still = x.State == sequence.Ongoing && x.StartedAt+int64(x.TimeoutMillis) < t.now; still {
-				t.end(x, x.Expire(t.newProducer))
-			}
-			return nil
-		})
-		if err == nil && still {
-			aborted = append(aborted, overdue[i])
+	if err != nil {
+		return nil, err
+	}
+	var failures int
+	var firstFailure error
+	for _, id := range overdue {
+		done, err := c.abortIfOverdue(ctx, id)
+		switch {
+		case err == nil && done:
+			aborted = append(aborted, id)
+		case err == nil:
+			// It has ended meanwhile.
+		case ctx.Err() != nil, errors.Is(err, ErrUnreachable):
+			return aborted, err
+		default:
+			failures++
+			firstFailure = cmp.Or(firstFailure, fmt.Errorf("transactional id %.200q: %w", id, err))
 		}
 	}
+	if failures > 0 {
+		return aborted, fmt.Errorf("cannot abort %d of %d overdue transactions; %w", failures, len(overdue), firstFailure)
+	}
+	return aborted, nil
+}
+
+func (c *Catalog) abortIfOverdue(ctx context.Context, id string) (aborted bool, err error) {
+	err = c.write(ctx, func(t *tx) error {
+		x := t.lockTransaction(id)
+		aborted = x.State == sequence.Ongoing && x.StartedAt+int64(x.TimeoutMillis) < t.now
+		if aborted {
+			t.end(x, x.Expire(t.newProducer))
+		}
+		return nil
+	})
 	return aborted, err
 }
 

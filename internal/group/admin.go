@@ -1,8 +1,10 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
@@ -130,17 +133,36 @@ func (c *Coordinator) Expire(ctx context.Context, retention time.Duration) error
 		names[t.Number] = t.Name
 	}
 	groups, err := c.Catalog.Groups(ctx)
-	for i := 0; i < len(groups) && err == nil; i++ {
-		err = c.with(ctx, groups[i].ID, func(g *group) error {
-			var inUse func(topic.Partition) bool
-			if subscribed := g.subscribed(); len(g.members)+len(g.invited) > 0 {
-				inUse = func(id topic.Partition) bool { return subscribed == nil || subscribed[names[id.Topic()]] }
-			}
-			return g.Catalog.ExpireOffsets(ctx, g.ID, g.lease, retention, inUse)
-		})
-		if errors.Is(err, kerr.NotCoordinator) {
-			err = nil
+	if err != nil {
+		return err
+	}
+	var failures int
+	var firstFailure error
+	for _, g := range groups {
+		err := c.expireGroup(ctx, g.ID, retention, names)
+		switch {
+		case err == nil, errors.Is(err, kerr.NotCoordinator):
+		case ctx.Err() != nil, errors.Is(err, catalog.ErrUnreachable):
+			return err
+		default: // one group's failure must not hold back the others
+			failures++
+			firstFailure = cmp.Or(firstFailure, fmt.Errorf("group %.200q: %w", g.ID, err))
 		}
 	}
-	return err
+	if failures > 0 {
+		return fmt.Errorf("cannot expire the offsets of %d of %d groups; %w", failures, len(groups), firstFailure)
+	}
+	return nil
+}
+
+// expireGroup is Expire for one group. topicNames has the name of each topic's number.
+func (c *Coordinator) expireGroup(ctx context.Context, id string, retention time.Duration, topicNames map[int64]string) error {
+	return c.with(ctx, id, func(g *group) error {
+		var inUse func(topic.Partition) bool
+		if len(g.members)+len(g.invited) > 0 {
+			subscribed := g.subscribed()
+			inUse = func(p topic.Partition) bool { return subscribed == nil || subscribed[topicNames[p.Topic()]] }
+		}
+		return g.Catalog.ExpireOffsets(ctx, g.ID, g.lease, retention, inUse)
+	})
 }
