@@ -66,9 +66,18 @@ func (c *call) mayCreate(name string) error {
 	return c.may(access.Create, access.Topic(name))
 }
 
+// isBetweenBrokers reports whether the request is one that Kafka's brokers send each other.
+// For those, ClusterAction on the cluster takes the place of the rights to topics.
+func (c *call) isBetweenBrokers() bool {
+	return c.key == kmsg.OffsetForLeaderEpoch || c.key == kmsg.AddPartitionsToTxn && c.version >= 4
+}
+
 // topicFor finds a topic by its id, or else its name, for an operation. Without the right, a client does not learn whether a name exists.
 func (c *call) topicFor(op kmsg.ACLOperation, name string, id topic.ID) (*topic.Topic, error) {
 	t, err := c.topics.find(name, id)
+	if c.isBetweenBrokers() && c.can(access.ClusterAction, access.Cluster) {
+		return t, err
+	}
 	if err == nil {
 		name = t.Name
 	} else if id != (topic.ID{}) {
@@ -78,6 +87,28 @@ func (c *call) topicFor(op kmsg.ACLOperation, name string, id topic.ID) (*topic.
 		return nil, err
 	}
 	return t, nil
+}
+
+// topicToDelete finds a topic for DeleteTopics. The right to delete on the cluster covers every topic, even one
+// that has a denial. Otherwise a topic that is given by name needs the right to describe it as well.
+// A topic that the client may describe but not delete is returned beside the error, since the answer names it.
+func (c *call) topicToDelete(name string, id topic.ID) (*topic.Topic, error) {
+	if c.can(access.Delete, access.Cluster) {
+		return c.topics.find(name, id)
+	}
+	if id != (topic.ID{}) {
+		t, err := c.topicFor(access.Delete, "", id)
+		if err == nil {
+			return t, nil
+		}
+		t, _ = c.topicFor(access.Describe, "", id)
+		return t, err
+	}
+	t, err := c.topicFor(access.Describe, name, id)
+	if err != nil {
+		return nil, err
+	}
+	return t, c.may(access.Delete, access.Topic(name))
 }
 
 // partitionFor finds a partition as topicFor does its topic.

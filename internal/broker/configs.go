@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -38,7 +37,8 @@ func (c *call) brokerSettings() (settings []setting) {
 	}
 	for name, of := range map[string]string{
 		"log.retention.ms": topic.RetentionMs, "log.retention.bytes": topic.RetentionBytes, "message.max.bytes": topic.MaxMessageBytes,
-		"log.message.timestamp.type": topic.TimestampType, "log.cleanup.policy": "cleanup.policy", "min.insync.replicas": "min.insync.replicas",
+		"log.message.timestamp.type": topic.TimestampType, "log.cleanup.policy": "cleanup.policy", "min.insync.replicas": topic.MinInSyncReplicas,
+		"log.message.timestamp.before.max.ms": topic.TimestampBeforeMaxMs, "log.message.timestamp.after.max.ms": topic.TimestampAfterMaxMs,
 	} {
 		add(name, topic.Definitions[of].Type, c.Defaults.Get(of, nil))
 	}
@@ -55,10 +55,14 @@ func (c *call) brokerSettings() (settings []setting) {
 }
 
 func ownerOf(kind kmsg.ConfigResourceType, name string) access.Resource {
-	if kind == kmsg.ConfigResourceTypeTopic {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
 		return access.Topic(name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return access.Group(name)
+	default:
+		return access.Cluster
 	}
-	return access.Cluster
 }
 
 func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms bool) (settings []setting, err error) {
@@ -102,7 +106,10 @@ func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.Descr
 
 func (c *call) alterSettings(kind kmsg.ConfigResourceType, name string, validateOnly bool, change func(*topic.Topic) error) (int16, *string) {
 	if kind != kmsg.ConfigResourceTypeTopic {
-		return c.explain(cmp.Or(c.may(access.AlterConfigs, access.Cluster), refusal.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve")))
+		if err := c.may(access.AlterConfigs, ownerOf(kind, name)); err != nil {
+			return c.explain(err)
+		}
+		return c.explain(refusal.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve"))
 	}
 	return c.explain(c.alterTopic(access.AlterConfigs, name, validateOnly, change))
 }

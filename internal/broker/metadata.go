@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -39,8 +40,9 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			Topic: &t.Name, TopicID: t.ID, IsInternal: t.Internal(), Partitions: make([]kmsg.MetadataResponseTopicPartition, t.Partitions),
 			AuthorizedOperations: c.operations(request.IncludeTopicAuthorizedOperations, access.Topic(t.Name)),
 		}
+		minInSync := t.Settings.Number(topic.MinInSyncReplicas, c.Defaults)
 		for i := range t.Partitions {
-			replicas := view.Replicas(t.Partition(i), rack)
+			replicas := padReplicas(view.Replicas(t.Partition(i), rack), view.Brokers, minInSync)
 			described.Partitions[i] = kmsg.MetadataResponseTopicPartition{Partition: i, Leader: replicas[0], LeaderEpoch: c.Logs.History(t.Partition(i)).Current(), Replicas: replicas, ISR: replicas}
 		}
 		response.Topics = append(response.Topics, described)
@@ -59,9 +61,10 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			if wanted.Topic == nil && c.version < 12 {
 				wanted.Topic = new("")
 			}
+			withOperations := request.IncludeTopicAuthorizedOperations && !errors.Is(err, kerr.TopicAuthorizationFailed)
 			response.Topics = append(response.Topics, kmsg.MetadataResponseTopic{
 				ErrorCode: c.code(err), Topic: wanted.Topic, TopicID: wanted.TopicID,
-				AuthorizedOperations: c.operations(request.IncludeTopicAuthorizedOperations, access.Topic(text(wanted.Topic))),
+				AuthorizedOperations: c.operations(withOperations, access.Topic(text(wanted.Topic))),
 			})
 		} else if !described[t] {
 			described[t] = true
@@ -69,6 +72,30 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 		}
 	}
 	return response
+}
+
+// maxPaddedReplicas keeps an absurd min.insync.replicas from making answers huge.
+const maxPaddedReplicas = 10
+
+// padReplicas lengthens a partition's replicas until there is one more than a min.insync.replicas above 1.
+//
+// The store keeps the copies, so no partition is ever short of them. But tools and monitors compare the length of
+// the ISR with the setting, and describing the setting as 1 would make those that manage topics set it for ever.
+// Every broker can serve every partition, so others are added first. In a small cluster they are then repeated.
+func padReplicas(replicas []int32, brokers []catalog.Broker, minInSync int64) []int32 {
+	if minInSync <= 1 {
+		return replicas
+	}
+	wanted := int(min(minInSync+1, maxPaddedReplicas))
+	for _, b := range brokers {
+		if len(replicas) < wanted && !slices.Contains(replicas, b.ID) {
+			replicas = append(replicas, b.ID)
+		}
+	}
+	for i := 0; len(replicas) < wanted; i++ {
+		replicas = append(replicas, replicas[i])
+	}
+	return replicas
 }
 
 func (c *call) lookUp(wanted kmsg.MetadataRequestTopic, create bool) (*topic.Topic, error) {

@@ -86,10 +86,16 @@ func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) k
 	for _, t := range wanted.Topics {
 		for _, index := range t.Partitions {
 			_, id, refused := c.partitionFor(access.Write, t.Topic, topic.ID{}, index)
+			if t.Topic == topic.GroupOffsets { // as in Kafka, no ACL lets a client write markers there
+				refused = kerr.TopicAuthorizationFailed
+			}
 			ids, refusals = append(ids, id), append(refusals, refused)
 		}
 	}
-	err := c.mayProduceAs(&wanted.TransactionalID)
+	var err error
+	if !c.isBetweenBrokers() {
+		err = c.mayProduceAs(&wanted.TransactionalID)
+	}
 	switch {
 	case err != nil:
 		clear(refusals)

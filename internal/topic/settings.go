@@ -15,11 +15,14 @@ import (
 
 // The settings that take effect. The others are only kept and described.
 const (
-	RetentionMs     = "retention.ms"
-	RetentionBytes  = "retention.bytes"
-	MaxMessageBytes = "max.message.bytes"
-	TimestampType   = "message.timestamp.type"
-	cleanupPolicy   = "cleanup.policy"
+	RetentionMs          = "retention.ms"
+	RetentionBytes       = "retention.bytes"
+	MaxMessageBytes      = "max.message.bytes"
+	TimestampType        = "message.timestamp.type"
+	TimestampBeforeMaxMs = "message.timestamp.before.max.ms"
+	TimestampAfterMaxMs  = "message.timestamp.after.max.ms"
+	MinInSyncReplicas    = "min.insync.replicas"
+	cleanupPolicy        = "cleanup.policy"
 )
 
 // Settings holds values by name, each of which has passed Check.
@@ -35,11 +38,14 @@ type Definition struct {
 
 // Definitions has every topic setting that Kafka 4.2 describes.
 var Definitions = map[string]Definition{
-	cleanupPolicy:   list("delete", "compact|delete"),
-	MaxMessageBytes: integer(1048588, 0, math.MaxInt32),
-	RetentionBytes:  long(-1, math.MinInt64),
-	RetentionMs:     long(604800000, -1),
-	TimestampType:   choice("CreateTime", "LogAppendTime"),
+	cleanupPolicy:        list("delete", "compact|delete"),
+	MaxMessageBytes:      integer(1048588, 0, math.MaxInt32),
+	RetentionBytes:       long(-1, math.MinInt64),
+	RetentionMs:          long(604800000, -1),
+	TimestampType:        choice("CreateTime", "LogAppendTime"),
+	TimestampBeforeMaxMs: long(math.MaxInt64, 0),
+	TimestampAfterMaxMs:  long(3600000, 0),
+	MinInSyncReplicas:    integer(1, 1, math.MaxInt32),
 
 	"compression.gzip.level":                  integer(-1, -1, 9),
 	"compression.lz4.level":                   integer(9, 1, 17),
@@ -55,11 +61,8 @@ var Definitions = map[string]Definition{
 	"local.retention.bytes":                   long(-2, -2),
 	"local.retention.ms":                      long(-2, -2),
 	"max.compaction.lag.ms":                   long(math.MaxInt64, 1),
-	"message.timestamp.after.max.ms":          long(3600000, 0),
-	"message.timestamp.before.max.ms":         long(math.MaxInt64, 0),
 	"min.cleanable.dirty.ratio":               {kmsg.ConfigTypeDouble, "0.5", isRatio, "a number from 0 to 1"},
 	"min.compaction.lag.ms":                   long(0, 0),
-	"min.insync.replicas":                     integer(1, 1, math.MaxInt32),
 	"preallocate":                             flag,
 	"remote.log.copy.disable":                 flag,
 	"remote.log.delete.on.disable":            flag,
@@ -147,6 +150,11 @@ func (s Settings) Number(name string, defaults Settings) int64 {
 
 // Expires reports whether retention applies. A topic that is only to be compacted keeps every record.
 func (s Settings) Expires() bool { return slices.Contains(Items(s.Get(cleanupPolicy, nil)), "delete") }
+
+// Compacted reports whether cleanup.policy includes compact, so that every record needs a key.
+func (s Settings) Compacted() bool {
+	return slices.Contains(Items(s.Get(cleanupPolicy, nil)), "compact")
+}
 
 // CheckTrim fails if records may not be deleted from the topic's start.
 func (s Settings) CheckTrim() error {
