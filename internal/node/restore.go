@@ -114,22 +114,9 @@ func (r *restore) run(ctx context.Context, snapshot string) (*Report, error) {
 	return report, errors.Join(os.Rename(path, r.dir.catalog()), wal.SyncDir(r.dir.path))
 }
 
-func (r *restore) list(ctx context.Context) error {
-	for after, more := "", true; more; {
-		err := r.retrier.Do(ctx, retry.Request{What: "list the bucket", Log: r.log, Send: func(ctx context.Context) error {
-			page, follows, err := r.bucket.List(ctx, "", after)
-			if err == nil {
-				if r.listing, more = append(r.listing, page...), follows && len(page) > 0; more {
-					after = page[len(page)-1].Key
-				}
-			}
-			return err
-		}})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+func (r *restore) list(ctx context.Context) (err error) {
+	r.listing, err = r.retrier.List(ctx, r.log, r.bucket, "")
+	return err
 }
 
 // build leaves a catalog that is ready to serve in one file. With no snapshot it is empty.
