@@ -127,7 +127,10 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 	response := &kmsg.DeleteTopicsResponse{}
 	for _, doomed := range request.Topics {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: doomed.Topic, TopicID: doomed.TopicID}
-		t, err := c.topicFor(access.Delete, text(doomed.Topic), doomed.TopicID)
+		t, err := c.topicToDelete(text(doomed.Topic), doomed.TopicID)
+		if t != nil && doomed.Topic == nil {
+			answer.Topic = &t.Name
+		}
 		if (doomed.Topic == nil) == (doomed.TopicID == topic.ID{}) {
 			err = refusal.New(kerr.InvalidRequest, "a topic to delete needs either a name or an id")
 		}

@@ -3,7 +3,6 @@ package broker
 import (
 	"regexp"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -88,7 +87,7 @@ func (c *call) listTransactions(request *kmsg.ListTransactionsRequest) *kmsg.Lis
 		case !c.can(access.Describe, access.Transaction(x.ID)):
 		case len(request.StateFilters) > 0 && !slices.Contains(request.StateFilters, string(x.State)):
 		case len(request.ProducerIDFilters) > 0 && !slices.Contains(request.ProducerIDFilters, x.Producer):
-		case request.DurationFilterMillis >= 0 && time.Now().UnixMilli()-x.StartedAt <= request.DurationFilterMillis:
+		case request.DurationFilterMillis >= 0 && c.Catalog.Now().UnixMilli()-x.StartedAt <= request.DurationFilterMillis:
 		case expression != "" && !pattern.MatchString(x.ID):
 		default:
 			response.TransactionStates = append(response.TransactionStates, kmsg.ListTransactionsResponseTransactionState{

@@ -25,6 +25,12 @@ import (
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
+// Defaults for Settings.
+const (
+	DefaultMaxPartitions = 500_000
+	DefaultMaxGroups     = 200_000
+)
+
 // Settings is what an operator can set.
 type Settings struct {
 	AutoCreateTopics  bool
@@ -35,6 +41,12 @@ type Settings struct {
 	MaxConnections  int64
 	// BufferBytes bounds the requests in memory, and apart from them the responses.
 	BufferBytes int64
+	// MaxTransactionTimeout is Kafka's transaction.max.timeout.ms. Zero means DefaultMaxTransactionTimeout.
+	MaxTransactionTimeout time.Duration
+	// MaxPartitions bounds the partitions of all topics together. Zero means DefaultMaxPartitions.
+	MaxPartitions int64
+	// MaxGroups bounds the consumer groups in the catalog. Zero means DefaultMaxGroups.
+	MaxGroups int64
 }
 
 // Options configure a Broker.

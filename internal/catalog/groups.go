@@ -96,6 +96,7 @@ func (c *Catalog) DeleteGroup(ctx context.Context, id string, lease Lease) error
 		}
 		t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))
 		t.exec("DELETE FROM offsets WHERE group_id = ?", []byte(id))
+		t.exec("DELETE FROM offset_expirations WHERE group_id = ?", []byte(id))
 		return nil
 	})
 }
@@ -113,15 +114,7 @@ func (c *Catalog) ExpireOffsets(ctx context.Context, id string, lease Lease, ret
 			g.EmptySince = t.now
 			t.exec("UPDATE consumer_groups SET empty_since = ? WHERE id = ?", t.now, []byte(id))
 		}
-		cutoff, offsets := t.now-retention.Milliseconds(), t.offsets(id)
-		left := len(offsets)
-		for _, o := range offsets {
-			expired := o.CommittedAt < cutoff && !o.Pending && (inUse == nil && (g.ProtocolType == "" || g.EmptySince < cutoff) || inUse != nil && !inUse(o.Partition))
-			if expired {
-				t.exec("DELETE FROM offsets WHERE group_id = ? AND partition_id = ?", []byte(id), int64(o.Partition))
-				left, t.idle = left-1, false
-			}
-		}
+		left := t.expireOffsets(g, retention, inUse)
 		if left == 0 && inUse == nil {
 			t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))
 		}

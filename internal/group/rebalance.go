@@ -73,7 +73,7 @@ func (g *group) finishJoins() {
 	}
 	next := g.Group
 	if next.Generation, next.EmptySince = next.Generation+1, 0; len(g.members) == 0 {
-		next.EmptySince = time.Now().UnixMilli()
+		next.EmptySince = g.Catalog.Now().UnixMilli()
 	}
 	if g.save(next, false) != nil {
 		return
