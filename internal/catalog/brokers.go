@@ -51,7 +51,7 @@ func (c *Catalog) Roster(ctx context.Context) (r Roster, err error) {
 
 // Beat records that a broker is there, or has left. It returns the broker with its id and the silence that this ends.
 func (c *Catalog) Beat(ctx context.Context, b Broker, left bool) (self Presence, r Roster, err error) {
-	err = c.transact(ctx, c.pulse, "BEGIN", func(t *tx) error {
+	err = c.transact(ctx, c.heartbeat, "BEGIN", func(t *tx) error {
 		var hadLeft bool
 		self, t.repeatable = Presence{Broker: b, Silence: idLife}, true
 		if !t.row("SELECT id, ("+databaseNow+" - seen_at) * 1000000, backend <> pg_backend_pid(), has_left FROM brokers WHERE host = ? AND port = ?"+forUpdate,
@@ -64,9 +64,10 @@ func (c *Catalog) Beat(ctx context.Context, b Broker, left bool) (self Presence,
 		return nil
 	})
 	if err != nil {
-		c.line.cut(err)
+		c.database.distrust()
+		c.breaker.open(err)
 	} else {
-		c.line.mend()
+		c.breaker.close()
 	}
 	return self, r, err
 }

@@ -10,12 +10,10 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
-	"net/url"
-	"path/filepath"
+	"os"
 	"sync/atomic"
 
-	_ "modernc.org/sqlite" // registers "sqlite"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -25,39 +23,28 @@ type Catalog struct {
 	db               *sql.DB
 	postgres         bool
 	readers, writers pool
+	offsetWriters    *semaphore.Weighted // bounds the offset commits that use writers or wait for them
 	observer         func([]Partition)
+	closing          chan struct{}
+
+	// Only for SQLite.
+	path        string
+	file        os.FileInfo
+	otherWriter *semaphore.Weighted // is held by the one write, other than appends, that may ask for the writer
+	damage      atomic.Pointer[error]
 
 	// Only for PostgreSQL.
-	database *Database
-	pulse    pool // for beats, which wait for nothing else
-	line     line
-	news     *news
-	clock    atomic.Pointer[clockReading]
-}
-
-// OpenSQLite opens the catalog in a file, and creates or migrates it.
-func OpenSQLite(ctx context.Context, path string) (*Catalog, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	pragmas := url.Values{"_pragma": {
-		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)", "cache_size(-16384)", "journal_size_limit(67108864)",
-	}}
-	source := url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}
-	c := &Catalog{readers: newPool(4), writers: newPool(1), pulse: newPool(0)}
-	if c.db, err = sql.Open("sqlite", source.String()); err == nil {
-		c.db.SetMaxIdleConns(1)
-		err = c.open(ctx)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("open the catalog %s: %w", path, err)
-	}
-	return c, nil
+	database  *Database
+	appenders pool
+	heartbeat pool // for beats, which wait for nothing else
+	breaker   *breaker
+	news      *news
+	clock     atomic.Pointer[clockReading]
 }
 
 func (c *Catalog) open(ctx context.Context) error {
 	c.observer = func([]Partition) {}
+	c.closing = make(chan struct{})
 	if err := c.migrate(ctx); err != nil {
 		return errors.Join(err, c.Close())
 	}
@@ -71,11 +58,13 @@ func (c *Catalog) open(ctx context.Context) error {
 // Shared reports whether other brokers may use the catalog too.
 func (c *Catalog) Shared() bool { return c.postgres }
 
-// Close waits for the calls under way.
+// Close waits for the calls under way, but not for a COMMIT that its caller has left.
 func (c *Catalog) Close() error {
+	close(c.closing)
 	c.readers.close()
 	c.writers.close()
-	c.pulse.close()
+	c.appenders.close()
+	c.heartbeat.close()
 	return c.db.Close()
 }
 

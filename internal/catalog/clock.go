@@ -1,12 +1,8 @@
 package catalog
 
 import (
-	"fmt"
 	"strconv"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/stdlib"
 )
 
 // databaseNow is PostgreSQL's clock, in milliseconds.
@@ -38,20 +34,14 @@ func (c *Catalog) begin(t *tx, statement string) {
 		t.now = time.Now().UnixMilli()
 		return
 	}
-	var results []*pgconn.Result
 	t.renew()
-	t.err = t.conn.Raw(func(conn any) (err error) {
-		results, err = conn.(*stdlib.Conn).Conn().PgConn().Exec(t.ctx, statement+"; SELECT "+databaseNow).ReadAll()
-		return err
-	})
+	t.link.cancellable.Store(true)
+	var row [][]byte
+	row, t.err = t.link.query(t.ctx, statement+"; SELECT "+databaseNow)
 	if t.err != nil {
 		return
 	}
-	if len(results) != 2 || len(results[1].Rows) != 1 {
-		t.err = fmt.Errorf("read the database's clock: %d results came for two statements", len(results))
-		return
-	}
-	t.now, t.err = strconv.ParseInt(string(results[1].Rows[0][0]), 10, 64)
+	t.now, t.err = strconv.ParseInt(string(row[0]), 10, 64)
 	if t.err == nil {
 		c.clock.Store(&clockReading{millis: t.now, received: time.Now()})
 	}

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/yarder-project/yarder/internal/topic"
 	"github.com/yarder-project/yarder/internal/verdict"
 )
@@ -103,19 +101,20 @@ func (c *Catalog) Exchange(ctx context.Context, hear func(News)) {
 func (c *Catalog) listen(ctx context.Context, hear func(News)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.line.current(), cancel)()
+	defer context.AfterFunc(c.breaker.current(), cancel)()
 	within := func(work func(context.Context) error) error {
 		ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 		defer cancel()
 		return work(ctx)
 	}
-	var conn *pgx.Conn
+	var l *link
 	if err := within(func(ctx context.Context) (err error) {
-		conn, err = pgx.ConnectConfig(ctx, c.database.config)
+		l, err = c.database.connect(ctx)
 		return err
 	}); err != nil {
 		return err
 	}
+	conn := l.pgx()
 	defer conn.Close(ctx)
 	for {
 		// It is said again after a silence, which shows whether the connection lives.

@@ -1,18 +1,15 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/stdlib"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -22,42 +19,31 @@ const (
 	idleLimit = 2 * time.Second
 )
 
-// sessionSettings also keep plans that were made for small tables from outlasting them.
-var sessionSettings = fmt.Sprintf(`SET idle_in_transaction_session_timeout = %d; SET lock_timeout = %d; SET enable_seqscan = off; SET jit = off;
-	SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')`,
-	idleLimit.Milliseconds(), statementTimeout.Milliseconds())
-
-// A Database says how to reach PostgreSQL.
-type Database struct{ config *pgx.ConnConfig }
-
-// ParseDatabase reads a URL, and the PG* environment variables for what it leaves out.
-func ParseDatabase(url string) (*Database, error) {
-	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
-		return nil, errors.New("it must be a URL such as postgres://user@host/database")
-	}
-	config, err := pgx.ParseConfig(url)
-	if err != nil { // whose text may hold the password
-		return nil, errors.New("it is not a URL that PostgreSQL takes; check its port and its options, and percent-encode its password")
-	}
-	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, statementTimeout/2)
-	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "yarder")
-	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return conn.Exec(ctx, sessionSettings).Close() }
-	if config.ValidateConnect == nil { // of several hosts, the primary
-		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	return &Database{config}, nil
-}
-
-// String leaves the password out.
-func (d *Database) String() string {
-	return fmt.Sprintf("postgres://%s:%d/%s", d.config.Host, d.config.Port, d.config.Database)
-}
+// A broker's connections to PostgreSQL. With one for its heartbeat and one to listen on, they make 14.
+const (
+	postgresReaders   = 5
+	postgresWriters   = 5
+	postgresAppenders = 2 // one to commit frames, and one to reserve WAL files meanwhile
+)
 
 // OpenPostgres opens the catalog in a database, and creates or migrates it.
 func OpenPostgres(ctx context.Context, d *Database) (*Catalog, error) {
-	c := &Catalog{db: stdlib.OpenDB(*d.config), database: d, postgres: true, readers: newPool(6), writers: newPool(6), pulse: newPool(1), news: newNews()}
+	if err := d.checkPooler(ctx); err != nil {
+		return nil, fmt.Errorf("open the catalog %s: %w", d, err)
+	}
+	c := &Catalog{
+		db:            sql.OpenDB(connector{d}),
+		database:      d,
+		postgres:      true,
+		readers:       newPool(postgresReaders),
+		writers:       newPool(postgresWriters),
+		appenders:     newPool(postgresAppenders),
+		heartbeat:     newPool(1),
+		offsetWriters: semaphore.NewWeighted(postgresWriters - 1),
+		breaker:       newBreaker(),
+		news:          newNews(),
+	}
 	c.db.SetMaxIdleConns(0)
-	c.line.mend()
 	if err := c.open(ctx); err != nil {
 		return nil, fmt.Errorf("open the catalog %s: %w", d, err)
 	}
@@ -66,9 +52,24 @@ func OpenPostgres(ctx context.Context, d *Database) (*Catalog, error) {
 
 // Hopeless reports whether waiting will not help after OpenPostgres has failed.
 func Hopeless(err error) bool {
-	failure, ok := errors.AsType[*pgconn.PgError](err)
-	// A wrong identity, no such database or schema, or no right to create tables.
-	return errors.Is(err, errNewerSchema) || ok && (strings.HasPrefix(failure.Code, "28") || strings.HasPrefix(failure.Code, "3") || failure.Code == "42501")
+	if failure, ok := errors.AsType[*connectError](err); ok {
+		return failure.permanent
+	}
+	return errors.Is(err, errNewerSchema) || errors.Is(err, errSharedSessions) || isRejection(err)
+}
+
+// isRejection recognises a wrong identity, a missing database or schema, and a missing right.
+func isRejection(err error) bool {
+	code := sqlState(err)
+	return strings.HasPrefix(code, "28") || strings.HasPrefix(code, "3") || code == "42501"
+}
+
+// sqlState returns the code of an error that PostgreSQL sent, or "".
+func sqlState(err error) string {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return failure.Code
+	}
+	return ""
 }
 
 // Replicated reports whether the database waits for a standby before it commits.
@@ -78,36 +79,6 @@ func (c *Catalog) Replicated(ctx context.Context) (replicated bool, err error) {
 		return nil
 	})
 	return replicated, err
-}
-
-// ErrUnreachable fails every call at once, from a Beat that has failed until one succeeds.
-var ErrUnreachable = errors.New("the catalog does not answer")
-
-// A line is the life of the connections to a database. Once it is cut, none that was made before is used again.
-type line struct {
-	mu    sync.Mutex
-	alive context.Context
-	end   context.CancelCauseFunc
-}
-
-func (l *line) current() context.Context {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.alive
-}
-
-func (l *line) cut(cause error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.end(fmt.Errorf("%w: %s", ErrUnreachable, cause.Error()))
-}
-
-func (l *line) mend() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.alive == nil || l.alive.Err() != nil {
-		l.alive, l.end = context.WithCancelCause(context.Background())
-	}
 }
 
 // direct is a statement that pgx prepares and keeps by itself.

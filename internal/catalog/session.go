@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/refusal"
@@ -21,7 +20,11 @@ const maxTries = 5
 type session struct {
 	conn       *sql.Conn
 	statements map[string]statement
-	line       context.Context // that it was made on
+
+	// Only for PostgreSQL.
+	link       *link           // is what conn wraps
+	period     context.Context // of the breaker, when it connected
+	unanswered *pendingCommit
 }
 
 func (s *session) discard() {
@@ -62,37 +65,18 @@ func (c *Catalog) read(ctx context.Context, work func(*tx) error) error {
 	return c.transact(ctx, c.readers, begin, work)
 }
 
-// write runs work, and leaves the catalog in need of a snapshot unless work says that it was idle.
-func (c *Catalog) write(ctx context.Context, work func(*tx) error) error {
-	return c.tidy(ctx, func(t *tx) error {
-		err := work(t)
-		if err == nil && !t.idle && !c.postgres {
-			t.exec("UPDATE counters SET value = value + 1 WHERE name = 'changes'")
-		}
-		return err
-	})
-}
-
-// tidy runs work whose effect a restore can do without.
-func (c *Catalog) tidy(ctx context.Context, work func(*tx) error) error {
-	begin := "BEGIN IMMEDIATE"
-	if c.postgres {
-		begin = "BEGIN"
-	}
-	return c.transact(ctx, c.writers, begin, work)
-}
-
 // transact may run work more than once, so work must set all of its results anew.
 func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, work func(*tx) error) error {
-	var line context.Context
-	if c.postgres && sessions != c.pulse {
-		if line = c.line.current(); line.Err() != nil {
-			return context.Cause(line)
+	var period context.Context
+	if c.postgres && sessions != c.heartbeat {
+		period = c.breaker.current()
+		if period.Err() != nil {
+			return context.Cause(period)
 		}
 		var cancel context.CancelCauseFunc
 		ctx, cancel = context.WithCancelCause(ctx)
 		defer cancel(nil)
-		defer context.AfterFunc(line, func() { cancel(context.Cause(line)) })()
+		defer context.AfterFunc(period, func() { cancel(context.Cause(period)) })()
 	}
 	var s *session
 	select {
@@ -103,12 +87,12 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	defer func() { sessions <- s }()
-	if s.line != line {
+	defer c.release(sessions, s)
+	if c.outdated(s, period) {
 		s.discard()
 	}
 	for try, began := 1, time.Now(); ; try++ {
-		s.line = line
+		s.period = period
 		t := &tx{session: s, postgres: c.postgres, renew: func() {}}
 		committing, refused := c.try(ctx, t, begin, work)
 		if t.err == nil {
@@ -117,8 +101,12 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 			}
 			return refused
 		}
+		if s.unanswered != nil {
+			return fmt.Errorf("catalog: %w", t.err)
+		}
 		s.discard()
-		if failure, ok := errors.AsType[*pgconn.PgError](t.err); ok && failure.Code == "54000" {
+		c.noteDamage(t.err)
+		if sqlState(t.err) == "54000" {
 			return refusal.New(kerr.InvalidRequest, "the name is too long for PostgreSQL's index, which takes about 2,600 bytes")
 		}
 		// A broker that was frozen must not go on with what its client has since done elsewhere.
@@ -129,6 +117,15 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 	}
 }
 
+// outdated reports whether a session connected before the breaker last opened, or to a host that is no longer the primary.
+func (c *Catalog) outdated(s *session, period context.Context) bool {
+	if s.link == nil {
+		return false
+	}
+	primary, _ := c.database.lastPrimary()
+	return s.period != period || s.link.host != primary
+}
+
 func (c *Catalog) tell(t *tx) {
 	if c.news.add(t.newsworthy, t.moved); len(t.moved) > 0 && !t.unobserved {
 		c.observer(t.moved)
@@ -137,7 +134,7 @@ func (c *Catalog) tell(t *tx) {
 
 // worthRepeating allows for a deadlock, and once for a connection that had gone stale.
 func worthRepeating(err error, try int, inDoubt bool) bool {
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && (failure.Code == "40P01" || failure.Code == "40001") {
+	if code := sqlState(err); code == "40P01" || code == "40001" {
 		return true
 	}
 	return try == 1 && !inDoubt && !errors.Is(err, errSlow)
@@ -159,10 +156,10 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 		}()
 	}
 	if t.conn == nil {
-		if t.conn, t.err = c.db.Conn(t.ctx); t.err != nil {
-			return false, nil
-		}
-		t.statements = map[string]statement{}
+		c.connect(t)
+	}
+	if t.err != nil {
+		return false, nil
 	}
 	c.begin(t, begin)
 	refused = verdict.Catch(func() error { return work(t) })
@@ -173,6 +170,30 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 		t.exec("ROLLBACK")
 		return false, refused
 	}
-	t.exec("COMMIT")
+	if c.postgres {
+		t.commitOnPostgres("COMMIT")
+	} else {
+		t.exec("COMMIT")
+	}
 	return true, nil
+}
+
+// connect gives t's session its connection.
+func (c *Catalog) connect(t *tx) {
+	t.conn, t.err = c.db.Conn(t.ctx)
+	if t.err != nil {
+		return
+	}
+	t.statements = map[string]statement{}
+	if !c.postgres {
+		return
+	}
+	t.err = t.conn.Raw(func(conn any) error {
+		t.link = conn.(*link)
+		return nil
+	})
+	// The heartbeat, which is outside the breaker's periods, tells nobody what it has read until its own COMMIT is answered.
+	if t.period != nil {
+		t.awaitStandby()
+	}
 }

@@ -26,9 +26,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	gauge("yarder_cluster_brokers", "Brokers that are alive, as this one sees it.", float64(len(s.Brokers)))
-	gauge("yarder_catalog_failing", "1 while PostgreSQL does not answer.", monitor.Flag(c.member.Trouble() != nil))
+	failing := c.member.Trouble() != nil || c.catalog.Damage() != nil
+	gauge("yarder_catalog_failing", "1 while PostgreSQL does not answer, or a SQLite catalog is damaged.", monitor.Flag(failing))
 	lags, err := c.lags()
-	if err != nil && c.member.Trouble() == nil {
+	if err != nil && !failing {
 		c.log.Warn("cannot read consumer lag for the metrics", "cause", err)
 	}
 	byTopic := map[[2]string]int64{}

@@ -41,6 +41,8 @@ func (n *node) unready() error {
 		return *n.waiting.Load()
 	case !n.serving.Load():
 		return errors.New(map[bool]string{false: "starting", true: "listing the bucket"}[n.Attach != nil])
+	case n.catalog.Damage() != nil:
+		return n.catalog.Damage()
 	case n.Attach != nil:
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 // SharedPostgres returns the server that holds the databases of NewDatabase. A test must not disturb it.
 func SharedPostgres(t testing.TB) *servers.Postgres {
 	t.Helper()
+	Needs(t, "PostgreSQL")
 	server, err := postgres()
 	require.NoError(t, err)
 	return server
@@ -28,6 +29,7 @@ func OwnPostgres(t testing.TB) *servers.Postgres {
 // create may be a server's Clone or Standby, or servers.InitPostgres.
 func PostgresFrom(t testing.TB, create func(ctx context.Context, dir string) (*servers.Postgres, error)) *servers.Postgres {
 	t.Helper()
+	Needs(t, "PostgreSQL")
 	dir, err := os.MkdirTemp("", "yarder-postgres-") // not t.TempDir, which the server's user cannot enter
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })

@@ -59,10 +59,6 @@ func newPostgres(dir string) (*Postgres, error) {
 
 func findInitdb() (string, error) {
 	initdb, err := Find("initdb", "install PostgreSQL's server")
-	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
-	if err != nil && len(debian) > 0 {
-		return debian[len(debian)-1], nil
-	}
 	if err != nil {
 		return "", err
 	}

@@ -30,6 +30,7 @@ func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
 
 // A seed decides what clients send and which faults come. It cannot decide how they meet.
 func TestTorture(t *testing.T) {
+	rig.Needs(t, "PostgreSQL")
 	postgres, err := rig.StartPostgres()
 	require.NoError(t, err)
 	counts, total := map[string]int{}, 0

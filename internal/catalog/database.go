@@ -1,0 +1,120 @@
+package catalog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// A Database says how to reach PostgreSQL, and remembers which of its hosts is the primary.
+type Database struct {
+	url   string // may hold the password
+	name  string
+	hosts []host
+
+	mu      sync.Mutex
+	primary host // gave the last connection
+	suspect bool // it has failed since
+}
+
+// A host is one of those that a URL lists. Its name may be the directory of a Unix socket.
+type host struct {
+	name string
+	port uint16
+}
+
+func (h host) String() string { return net.JoinHostPort(h.name, strconv.Itoa(int(h.port))) }
+
+// ParseDatabase reads a URL, and the PG* environment variables for what it leaves out.
+func ParseDatabase(url string) (*Database, error) {
+	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
+		return nil, errors.New("it must be a URL such as postgres://user@host/database")
+	}
+	config, err := parseConfig(url)
+	if err != nil {
+		return nil, err
+	}
+	d := &Database{url: url, name: config.Database, hosts: []host{{config.Host, config.Port}}}
+	for _, fallback := range config.Fallbacks {
+		h := host{fallback.Host, fallback.Port}
+		if !slices.Contains(d.hosts, h) {
+			d.hosts = append(d.hosts, h)
+		}
+	}
+	return d, nil
+}
+
+// parseConfig does not pass pgx's error on, since its text may hold the password.
+func parseConfig(url string) (*pgx.ConnConfig, error) {
+	config, err := pgx.ParseConfig(url)
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("a file that it names cannot be read: %w", unreadable)
+	}
+	if err != nil {
+		return nil, errors.New("it is not a URL that PostgreSQL takes; check its port and its options, and percent-encode its password")
+	}
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, statementTimeout/2)
+	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "yarder")
+	return config, nil
+}
+
+// String leaves the password out.
+func (d *Database) String() string {
+	return fmt.Sprintf("postgres://%s:%d/%s", d.hosts[0].name, d.hosts[0].port, d.name)
+}
+
+// configFor reads the URL again, and so the password file and the certificates, which may have been rotated.
+// It names one host, because pgx looks up only the first host's password.
+func (d *Database) configFor(h host) (*pgx.ConnConfig, error) {
+	name := strings.ReplaceAll(url.QueryEscape(h.name), "+", "%20")
+	return parseConfig(withOptions(d.url, fmt.Sprintf("host=%s&port=%d", name, h.port)))
+}
+
+// withOptions adds options to a URL, where they override what comes before. net/url cannot parse a list of hosts.
+func withOptions(url, options string) string {
+	_, rest, _ := strings.Cut(url, "://")
+	if end := strings.IndexAny(rest, "@/"); end >= 0 && rest[end] == '@' {
+		rest = rest[end:] // a question mark in the password begins no query
+	}
+	_, query, hasQuery := strings.Cut(rest, "?")
+	switch {
+	case !hasQuery && strings.Contains(rest, "/"):
+		return url + "?" + options
+	case !hasQuery:
+		return url + "/?" + options
+	case query == "" || strings.HasSuffix(query, "&"):
+		return url + options
+	default:
+		return url + "&" + options
+	}
+}
+
+// lastPrimary returns the host that gave the last connection, if any did, and whether it has been well since.
+func (d *Database) lastPrimary() (primary host, trusted bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.primary, d.primary != host{} && !d.suspect
+}
+
+func (d *Database) trust(primary host) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.primary = primary
+	d.suspect = false
+}
+
+// distrust has the next connection try the other hosts first.
+func (d *Database) distrust() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.suspect = true
+}
