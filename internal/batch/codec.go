@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"io"
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
@@ -27,106 +25,109 @@ const (
 	Zstd
 )
 
-// MaxUnpacked is the most that a batch's records may decompress to.
-const MaxUnpacked = 64 << 20
+const (
+	// MaxUnpacked is the most that a batch's records may decompress to. They are read as a stream, so it bounds time and not memory.
+	MaxUnpacked = 1 << 30
+	// maxWindow is how far back zstd and snappy may refer, which is what their decoders must keep in memory.
+	// It is also the most that libzstd, and so Kafka, accepts by default.
+	maxWindow = 128 << 20
+	// maxOrdinary is the most that an ordinary batch decompresses to.
+	maxOrdinary = 16 << 20
+	// streamBuffer is how much is decompressed at a time.
+	streamBuffer = 64 << 10
+)
 
 // ErrTooLarge means that records decompress to more than MaxUnpacked.
 var ErrTooLarge = fmt.Errorf("the records decompress to more than %d bytes", MaxUnpacked)
 
-// An unpacker keeps its buffer and its decoders from one batch to the next.
-type unpacker struct {
-	out  bytes.Buffer
-	gzip gzip.Reader
-	lz4  *lz4.Reader
-	zstd *zstd.Decoder
+// A lane bounds how many batches are decompressed at once, and so the memory of their decoders.
+//
+// A batch does not say how large it will be. Each begins in the ordinary lane. One that outgrows it gives up
+// its slot and begins again in the large lane, so that however many huge batches arrive, ordinary ones do not wait for them.
+type lane struct {
+	slots     chan struct{}
+	limit     int64
+	unpackers sync.Pool
+}
+
+func newLane(slots int, limit int64) *lane {
+	return &lane{
+		slots:     make(chan struct{}, slots),
+		limit:     limit,
+		unpackers: sync.Pool{New: func() any { return &unpacker{buffer: make([]byte, streamBuffer)} }},
+	}
 }
 
 var (
-	unpackers = sync.Pool{New: func() any { return new(unpacker) }}
-	// unpacking bounds the memory of all decompression together.
-	unpacking = make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
+	ordinaryLane = newLane(min(runtime.GOMAXPROCS(0), 8), maxOrdinary)
+	largeLane    = newLane(min(max(runtime.GOMAXPROCS(0)/4, 1), 2), MaxUnpacked)
 )
 
-// withRecords gives use the batch's records, uncompressed. It must not keep them.
-func (b Batch) withRecords(use func([]byte) error) error {
+// withRecords gives use a reader of the batch's records. It may call use a second time, with a reader that begins again.
+func (b Batch) withRecords(use func(*recordReader) error) error {
 	if b.Codec() == None {
-		return use(b[HeaderSize:])
+		return use(&recordReader{window: b[HeaderSize:]})
 	}
-	unpacking <- struct{}{}
-	defer func() { <-unpacking }()
-	u := unpackers.Get().(*unpacker)
-	defer unpackers.Put(u)
-	u.out.Reset()
-	if err := u.unpack(b.Codec(), b[HeaderSize:]); errors.Is(err, ErrTooLarge) {
-		return err
-	} else if err != nil {
-		return fmt.Errorf("decompress the records: %w", err)
+	err := ordinaryLane.unpack(b, use)
+	if errors.Is(err, ErrTooLarge) {
+		err = largeLane.unpack(b, use)
 	}
-	return use(u.out.Bytes())
+	return err
 }
 
-func (u *unpacker) unpack(codec Codec, packed []byte) (err error) {
-	var reader io.Reader
-	switch source := bytes.NewReader(packed); codec {
-	case Snappy:
-		return u.unpackSnappy(packed)
+func (l *lane) unpack(b Batch, use func(*recordReader) error) error {
+	l.slots <- struct{}{}
+	defer func() { <-l.slots }()
+	u := l.unpackers.Get().(*unpacker)
+	defer l.unpackers.Put(u)
+	source, err := u.open(b.Codec(), b[HeaderSize:], l.limit)
+	if err != nil {
+		return unpackFailure(err)
+	}
+	return use(&recordReader{source: source, buffer: u.buffer, allowance: l.limit})
+}
+
+func unpackFailure(err error) error {
+	if errors.Is(err, ErrTooLarge) {
+		return err
+	}
+	return fmt.Errorf("decompress the records: %w", err)
+}
+
+// An unpacker keeps its buffer and its decoders from one batch to the next.
+type unpacker struct {
+	buffer []byte
+	gzip   gzip.Reader
+	snappy snappyReader
+	lz4    *lz4.Reader
+	zstd   *zstd.Decoder
+}
+
+// open returns a stream of what packed decompresses to. Where a codec states its size, more than limit is refused at once.
+func (u *unpacker) open(codec Codec, packed []byte, limit int64) (io.Reader, error) {
+	source := bytes.NewReader(packed)
+	switch codec {
 	case Gzip:
-		reader, err = &u.gzip, u.gzip.Reset(source)
+		return &u.gzip, u.gzip.Reset(source)
+	case Snappy:
+		u.snappy.reset(packed, limit)
+		return &u.snappy, nil
 	case LZ4:
 		if u.lz4 == nil {
 			u.lz4 = lz4.NewReader(nil)
 		}
 		u.lz4.Reset(source)
-		reader = u.lz4
+		return u.lz4, nil
 	case Zstd:
 		if u.zstd == nil {
-			if u.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20)); err != nil {
-				return err
+			decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+			if err != nil {
+				return nil, err
 			}
+			u.zstd = decoder
 		}
-		reader, err = u.zstd, u.zstd.Reset(source)
+		return u.zstd, u.zstd.Reset(source)
 	default:
-		err = fmt.Errorf("there is no codec %d", codec)
+		return nil, fmt.Errorf("there is no codec %d", codec)
 	}
-	if err != nil {
-		return err
-	}
-	if _, err = u.out.ReadFrom(io.LimitReader(reader, MaxUnpacked+1)); u.out.Len() > MaxUnpacked {
-		return ErrTooLarge
-	}
-	return err
-}
-
-// unpackSnappy reads one raw block, or the framed blocks that Java writes.
-func (u *unpacker) unpackSnappy(packed []byte) error {
-	const framingHeader = 16
-	if len(packed) < framingHeader || !bytes.HasPrefix(packed, []byte("\x82SNAPPY\x00")) {
-		return u.snappyBlock(packed)
-	}
-	for packed = packed[framingHeader:]; len(packed) > 0; {
-		if len(packed) < 4 || int64(be.Uint32(packed)) > int64(len(packed)-4) {
-			return io.ErrUnexpectedEOF
-		}
-		end := 4 + be.Uint32(packed)
-		if err := u.snappyBlock(packed[4:end]); err != nil {
-			return err
-		}
-		packed = packed[end:]
-	}
-	return nil
-}
-
-func (u *unpacker) snappyBlock(block []byte) error {
-	size, err := snappy.DecodedLen(block)
-	if err != nil {
-		return err
-	}
-	if size > MaxUnpacked-u.out.Len() {
-		return ErrTooLarge
-	}
-	u.out.Grow(size)
-	// The lax decoder also takes S2, which Kafka's clients cannot read.
-	plain, err := snappy.DecodeStrict(slices.Clip(u.out.AvailableBuffer()[:size]), block)
-	u.out.Write(plain)
-	return err
 }

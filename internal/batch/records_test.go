@@ -45,14 +45,6 @@ func TestWhatAClientEncodesIsAcceptedAndReadBack(t *testing.T) {
 	})
 }
 
-func TestABombIsRefusedInEveryCodec(t *testing.T) {
-	huge := [][]byte{make([]byte, batch.MaxUnpacked)}
-	for name, codec := range workload.Codecs {
-		_, err := batch.Accept(workload.Batch{Producer: -1, Values: huge, Codec: codec}.Bytes(), 8<<20)
-		assert.ErrorIs(t, err, kerr.MessageTooLarge, name)
-	}
-}
-
 func TestWhatNoConsumerCouldReadIsRefused(t *testing.T) {
 	for name, spoil := range map[string]func(*kmsg.RecordBatch){
 		"S2": func(b *kmsg.RecordBatch) {

@@ -2,8 +2,8 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"net"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,8 +17,12 @@ import (
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
-// maxProduced bounds the topics and partitions that one Produce names.
-const maxProduced = 200_000
+const (
+	// maxProduced bounds the topics and partitions that one Produce names.
+	maxProduced = 200_000
+	// maxCulprits bounds the refused records that one answer lists.
+	maxCulprits = 1000
+)
 
 type producedTopic struct {
 	name       string
@@ -103,25 +107,29 @@ func (c *call) produce(body []byte, size int64) error {
 		return err
 	}
 	request, rack := &stream.Request{Size: size}, c.rack()
-	var denial error
-	if transactionalID != nil {
-		denial = c.may(access.Write, access.Transaction(*transactionalID))
-	}
+	denial := c.mayProduceTransactionally(transactionalID, topics)
+	now, culpritsLeft := c.Catalog.Now().UnixMilli(), maxCulprits
 	for i := range topics {
 		t := &topics[i]
 		found, err := c.topicFor(access.Write, t.name, t.id)
 		if err = cmp.Or(denial, c.writable(), err); acks < -1 || acks > 1 {
 			err = kerr.InvalidRequiredAcks
 		}
-		var maxSize int64
+		var rules batch.Rules
 		if err == nil {
-			maxSize, t.appendTime = found.Settings.Number(topic.MaxMessageBytes, c.Defaults), found.Settings.Get(topic.TimestampType, c.Defaults) == "LogAppendTime"
+			t.appendTime = found.Settings.Get(topic.TimestampType, c.Defaults) == "LogAppendTime"
+			rules = c.rulesOf(found, t.appendTime, now)
 		}
 		for j := range t.partitions {
 			p := &t.partitions[j]
 			if p.Err = err; err == nil {
 				p.TransactionalID, p.Enlists = text(transactionalID), c.version >= 12
-				p.Err = c.admit(found, p, maxSize, t.appendTime)
+				rules.MaxCulprits = culpritsLeft
+				p.Err = c.admit(found, p, rules)
+				culpritsLeft -= len(culpritsOf(p.Err))
+			}
+			if p.Err == nil && t.appendTime {
+				p.Batch.SetAppendTime(now)
 			}
 			if p.Err == nil && acks != 0 { // or the records would be lost
 				p.Err = c.refer(p.Partition, rack)
@@ -150,22 +158,59 @@ func (c *call) produce(body []byte, size int64) error {
 	return nil
 }
 
-func (c *call) admit(t *topic.Topic, p *producedPartition, maxSize int64, appendTime bool) (err error) {
+// mayProduceTransactionally asks for the right to the transactional id, if any batch belongs to a transaction.
+func (c *call) mayProduceTransactionally(transactionalID *string, topics []producedTopic) error {
+	for _, t := range topics {
+		for i := range t.partitions {
+			b := t.partitions[i].Batch
+			if len(b) < batch.HeaderSize || !b.Transactional() {
+				continue
+			}
+			if text(transactionalID) == "" {
+				return refusal.New(kerr.TransactionalIDAuthorizationFailed, "a batch is transactional, and the request has no transactional id")
+			}
+			return c.may(access.Write, access.Transaction(*transactionalID))
+		}
+	}
+	return nil
+}
+
+// rulesOf returns what a topic asks of batches. Timestamps that the broker is going to replace are not checked.
+func (c *call) rulesOf(t *topic.Topic, appendTime bool, now int64) batch.Rules {
+	rules := batch.Rules{
+		MaxSize:     t.Settings.Number(topic.MaxMessageBytes, c.Defaults),
+		KeyRequired: t.Settings.Compacted(),
+	}
+	if !appendTime {
+		rules.Timestamps = &batch.TimestampRange{
+			Now:       now,
+			MaxBefore: t.Settings.Number(topic.TimestampBeforeMaxMs, c.Defaults),
+			MaxAfter:  t.Settings.Number(topic.TimestampAfterMaxMs, c.Defaults),
+		}
+	}
+	return rules
+}
+
+// culpritsOf returns the records that a refusal blames, if it names any.
+func culpritsOf(err error) []batch.Culprit {
+	if refused, ok := errors.AsType[*batch.RecordsError](err); ok {
+		return refused.Culprits
+	}
+	return nil
+}
+
+func (c *call) admit(t *topic.Topic, p *producedPartition, rules batch.Rules) (err error) {
 	if p.index < 0 || p.index >= t.Partitions {
 		return catalog.ErrNoTopic
 	} else if t.Internal() {
 		return refusal.New(kerr.InvalidTopicException, "Cannot append to internal topic %s", t.Name)
 	}
 	p.Partition = t.Partition(p.index)
-	switch p.Batch, err = batch.Accept(p.Batch, maxSize); {
+	switch p.Batch, err = rules.Accept(p.Batch); {
 	case err != nil:
 		return err
 	case p.Batch.Codec() == batch.Zstd && c.version < 7:
 		return refusal.New(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce")
-	case p.Batch.Transactional() && p.TransactionalID == "":
-		return refusal.New(kerr.TransactionalIDAuthorizationFailed, "the batch is transactional, and the request has no transactional id")
-	case appendTime:
-		p.Batch.SetAppendTime(time.Now().UnixMilli())
 	}
 	return nil
 }
@@ -182,6 +227,10 @@ func (c *call) produced(topics []producedTopic) (_ *kmsg.ProduceResponse, refuse
 			answer.Partition, answer.BaseOffset, answer.LogAppendTime, answer.LogStartOffset = p.index, -1, -1, -1
 			if answer.ErrorCode, answer.ErrorMessage = c.explain(p.Err); p.Err != nil {
 				refused = p.Err
+				for _, culprit := range culpritsOf(p.Err) {
+					blamed := kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: culprit.Index, ErrorMessage: &culprit.Why}
+					answer.ErrorRecords = append(answer.ErrorRecords, blamed)
+				}
 				continue
 			}
 			if answer.BaseOffset, answer.LogStartOffset = p.Offset, p.Start; t.appendTime {

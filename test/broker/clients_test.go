@@ -27,7 +27,7 @@ func TestKafkasOwnToolsWork(t *testing.T) {
 		return rig.KafkaTool(t, stdin, tool+" --bootstrap-server "+y.Address+" "+rest)
 	}
 	run("", "TopicCommand --create --topic a --partitions 1 --replication-factor 3 --config cleanup.policy=compact,delete")
-	run("one\ntwo\nthree\n", "ConsoleProducer --topic a --compression-codec snappy")
+	run("1\tone\n2\ttwo\n3\tthree\n", "ConsoleProducer --topic a --compression-codec snappy --reader-property parse.key=true")
 	assert.Equal(t, "one\ntwo\n", run("", "consumer.ConsoleConsumer --topic a --from-beginning --group g --max-messages 2"))
 	assert.Regexp(t, `g +a +0 +2 +3 +1 `, run("", "consumer.group.ConsumerGroupCommand --describe --group g"))
 	awaitPage(t, y, "/metrics", 200, `yarder_consumer_group_lag\{group="g",topic="a"\} 1\n`)

@@ -24,7 +24,11 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-var kafkaAddress, yarderAddress string
+var (
+	kafkaAddress, yarderAddress string
+	// At these, clients sign in with SASL and need ACLs.
+	securedKafkaAddress, securedYarderAddress string
+)
 
 func TestMain(m *testing.M) {
 	rig.Main(m, servers.BuildPlugin, func() error {
@@ -39,9 +43,15 @@ func TestMain(m *testing.M) {
 			return err
 		}
 		rig.AtExit(yarder.Kill)
-		kafka, err := servers.StartKafka(context.Background(), servers.KafkaConfig{Dir: dir, Settings: map[string]string{
-			"transaction.abort.timed.out.transaction.cleanup.interval.ms": "500",
-		}})
+		if err := startSecuredYarder(dir + "/secured"); err != nil {
+			return err
+		}
+		securedKafkaAddress = fmt.Sprint("127.0.0.1:", servers.FreePort())
+		kafka, err := servers.StartKafka(context.Background(), servers.KafkaConfig{
+			Dir:      dir,
+			Listener: "SASL_PLAINTEXT://" + securedKafkaAddress,
+			Settings: rig.Merge(kafkasSecurity(), map[string]string{"transaction.abort.timed.out.transaction.cleanup.interval.ms": "500"}),
+		})
 		if err == nil {
 			rig.AtExit(kafka.Kill)
 			kafkaAddress, yarderAddress = kafka.Address, yarder.Address
@@ -61,10 +71,14 @@ type session struct {
 
 // same runs a script against both brokers, and requires that it notes the same of each.
 func same(t *testing.T, script func(s *session)) {
+	sameAt(t, kafkaAddress, yarderAddress, script)
+}
+
+func sameAt(t *testing.T, kafka, yarder string, script func(s *session)) {
 	t.Parallel()
 	name := "c" + rand.Text()[:8]
 	var transcripts [2][]string
-	for i, address := range []string{kafkaAddress, yarderAddress} {
+	for i, address := range []string{kafka, yarder} {
 		script((&session{T: t, address: address, name: name, transcript: &transcripts[i]}).another())
 	}
 	require.NotEmpty(t, transcripts[0])
@@ -122,7 +136,8 @@ func (s *session) do(version int16, request kmsg.Request, until ...func(answer s
 		s.send(version, request)
 		response := s.receive(request)
 		answer := render(response)
-		busy := s.address == kafkaAddress && slices.ContainsFunc(passing, func(code string) bool { return strings.Contains(answer, code) })
+		isKafka := s.address == kafkaAddress || s.address == securedKafkaAddress
+		busy := isKafka && slices.ContainsFunc(passing, func(code string) bool { return strings.Contains(answer, code) })
 		if !busy && (len(until) == 0 || until[0](answer)) {
 			return response
 		}

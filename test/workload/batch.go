@@ -13,7 +13,8 @@ import (
 // A Batch describes a record batch as a producer sends it. It is encoded by franz-go, and not by Yarder.
 type Batch struct {
 	Values        [][]byte
-	Producer      int64 // -1 for none
+	Keys          [][]byte // of the first records; the others have none
+	Producer      int64    // -1 for none
 	Epoch         int16
 	Sequence      int32
 	Transactional bool
@@ -43,6 +44,9 @@ func (b Batch) Bytes() []byte {
 	}
 	for i, value := range b.Values {
 		record := kmsg.Record{TimestampDelta64: int64(i), OffsetDelta: int32(i), Value: value}
+		if i < len(b.Keys) {
+			record.Key = b.Keys[i]
+		}
 		record.Length = int32(len(record.AppendTo(nil)) - 1)
 		out.Records = record.AppendTo(out.Records)
 	}
