@@ -44,7 +44,7 @@ func (c *call) brokerSettings() (settings []setting) {
 	}
 	for name, value := range map[string]int64{
 		"broker.id": int64(c.Cluster.Self.ID), "node.id": int64(c.Cluster.Self.ID), "num.partitions": int64(c.DefaultPartitions), "default.replication.factor": 1,
-		"socket.request.max.bytes": c.MaxRequestBytes, "max.connections": c.MaxConnections, "transaction.max.timeout.ms": maxTransactionMillis,
+		"socket.request.max.bytes": c.MaxRequestBytes, "max.connections": c.MaxConnections, "transaction.max.timeout.ms": c.maxTransactionMillis(),
 	} {
 		add(name, kmsg.ConfigTypeInt, strconv.FormatInt(value, 10))
 	}
@@ -92,13 +92,26 @@ func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms
 
 func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	response := &kmsg.DescribeConfigsResponse{}
+	// An answer is hundreds of times as large as its question, so a question that is repeated is answered once.
+	type question struct {
+		kind        kmsg.ConfigResourceType
+		name, names string
+	}
+	answered := map[question]struct{}{}
 	for _, resource := range request.Resources {
+		asked := question{resource.ResourceType, resource.ResourceName, strings.Join(resource.ConfigNames, ",")}
+		if _, repeated := answered[asked]; repeated {
+			continue
+		}
+		answered[asked] = struct{}{}
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		settings, err := c.settingsOf(resource, request.IncludeSynonyms)
 		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
-		answer.Configs = slices.DeleteFunc(settings, func(s setting) bool {
-			return len(resource.ConfigNames) > 0 && !slices.Contains(resource.ConfigNames, s.Name)
-		})
+		for _, s := range settings {
+			if len(resource.ConfigNames) == 0 || slices.Contains(resource.ConfigNames, s.Name) {
+				answer.Configs = append(answer.Configs, s)
+			}
+		}
 		response.Resources = append(response.Resources, answer)
 	}
 	return response

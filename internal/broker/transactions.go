@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,8 +12,12 @@ import (
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
-// maxTransactionMillis is Kafka's transaction.max.timeout.ms.
-const maxTransactionMillis = 15 * 60 * 1000
+// DefaultMaxTransactionTimeout is Kafka's default of transaction.max.timeout.ms.
+const DefaultMaxTransactionTimeout = 15 * time.Minute
+
+func (b *Broker) maxTransactionMillis() int64 {
+	return cmp.Or(b.MaxTransactionTimeout, DefaultMaxTransactionTimeout).Milliseconds()
+}
 
 func (c *call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
 	was := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
@@ -24,8 +29,14 @@ func (c *call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitPro
 		err = kerr.InvalidRequest
 	case id == nil:
 		now.Producer, err = c.Catalog.NewProducer(c.ctx)
-	case request.TransactionTimeoutMillis <= 0 || request.TransactionTimeoutMillis > maxTransactionMillis:
+	case request.TransactionTimeoutMillis <= 0:
 		err = kerr.InvalidTransactionTimeout
+	case int64(request.TransactionTimeoutMillis) > c.maxTransactionMillis():
+		err = kerr.InvalidTransactionTimeout
+		if c.denialLog.Allow() { // the answer has no room for a message, and clients name Kafka's setting
+			c.Log.Warn("refused a producer whose transaction.timeout.ms is above --max-transaction-timeout",
+				"client", c.clientID, "askedMs", request.TransactionTimeoutMillis, "limitMs", c.maxTransactionMillis())
+		}
 	default:
 		now, err = c.Catalog.InitTransactions(c.ctx, *id, was, request.TransactionTimeoutMillis)
 	}

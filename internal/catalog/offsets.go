@@ -41,7 +41,7 @@ var replaceOffset = replacing("group_id, partition_id, producer", "next_offset",
 // CommitOffsets stores offsets, unless the group has moved on to another generation or coordinator.
 // Those of partitions that have been deleted are dropped.
 func (c *Catalog) CommitOffsets(ctx context.Context, commit OffsetCommit) error {
-	return c.write(ctx, func(t *tx) error {
+	return c.writeOffsets(ctx, func(t *tx) error {
 		group, producer := []byte(commit.Group), int64(-1)
 		if commit.Transactional {
 			producer = commit.Producer.Producer
@@ -58,7 +58,7 @@ func (c *Catalog) CommitOffsets(ctx context.Context, commit OffsetCommit) error 
 		} else if commit.Generation >= 0 && commit.Generation != generation {
 			return refusal.New(kerr.IllegalGeneration, "the group is at generation %d, not %d", generation, commit.Generation)
 		}
-		t.idle = producer < 0
+		t.idle = producer < 0 && !t.postgres // only SQLite has snapshots
 		t.saveOffsets(commit, producer)
 		return nil
 	})
@@ -135,9 +135,9 @@ func (c *Catalog) Offsets(ctx context.Context, group string) (offsets []Offset, 
 // DeleteOffsets removes some of a group's offsets.
 func (c *Catalog) DeleteOffsets(ctx context.Context, group string, partitions []topic.Partition) error {
 	return c.write(ctx, func(t *tx) error {
-		for _, id := range partitions {
-			t.exec("DELETE FROM offsets WHERE group_id = ? AND partition_id = ?", []byte(group), int64(id))
-		}
+		inChunks(keys(partitions), 1, func(placeholders string, ids []any) {
+			t.exec("DELETE FROM offsets WHERE group_id = ? AND partition_id IN ("+placeholders+")", append([]any{[]byte(group)}, ids...)...)
+		})
 		return nil
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/node"
 	"github.com/yarder-project/yarder/internal/store/location"
@@ -114,6 +115,8 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	spanFlag(flags, &f.OffsetRetention, "offset-retention", 7*day, time.Second, "how long a group's offsets outlast their use")
 	spanFlag(flags, &f.Janitor.ProducerExpiry, "producer-expiry", day, time.Second, "how long an idle producer is remembered")
 	spanFlag(flags, &f.Janitor.TransactionalIDExpiry, "transactional-id-expiry", 7*day, time.Second, "how long an idle transactional id is remembered")
+	spanFlag(flags, &f.Broker.MaxTransactionTimeout, "max-transaction-timeout", broker.DefaultMaxTransactionTimeout, time.Millisecond,
+		"the longest transaction.timeout.ms that a producer may ask for; Flink asks for 1h")
 	spanFlag(flags, &f.GroupInitialDelay, "group-initial-delay", 500*time.Millisecond, 0, "how long a new group waits for one more member")
 
 	sizeFlag(flags, &f.WALMaxBytes, "wal-max-bytes", 8*gib, mib, 1<<50, "how much may wait on the disk for the store, before producers are refused")
@@ -128,7 +131,10 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 
 	sizeFlag(flags, &f.Broker.MaxRequestBytes, "max-request-bytes", 100*mib, 1024, gib, "the largest request")
 	flags.Int64Var(&f.Broker.MaxConnections, "max-connections", 10_000, "the most connections at once")
-	sizeFlag(flags, &f.Broker.BufferBytes, "buffer-bytes", 64*mib, mib, 1<<40, "memory for requests, and as much again for responses")
+	flags.Int64Var(&f.Broker.MaxPartitions, "max-partitions", broker.DefaultMaxPartitions, "the most partitions of all topics together")
+	flags.Int64Var(&f.Broker.MaxGroups, "max-groups", broker.DefaultMaxGroups, "the most consumer groups, counting those that only have offsets")
+	sizeFlag(flags, &f.Broker.BufferBytes, "buffer-bytes", 64*mib, mib, 1<<40,
+		"memory for produced records, as much again for fetched ones, and the scale of the other buffers")
 	sizeFlag(flags, &f.CacheBytes, "cache-bytes", 128*mib, 4*mib, 1<<40, "memory for records that consumers may ask for")
 	spanFlag(flags, &f.DrainTimeout, "drain-timeout", 25*time.Second, time.Millisecond, "how long SIGTERM waits for clients and the store")
 }
@@ -160,6 +166,10 @@ func (f *serveFlags) check(flags *pflag.FlagSet) (err error) {
 		return errors.New("--retention-ms and --retention-bytes must be -1 or more")
 	case f.Broker.MaxConnections < 1 || f.Broker.MaxConnections > math.MaxInt32:
 		return errors.New("--max-connections must be at least 1")
+	case f.Broker.MaxPartitions < 1 || f.Broker.MaxGroups < 1:
+		return errors.New("--max-partitions and --max-groups must be at least 1")
+	case f.Broker.MaxTransactionTimeout.Milliseconds() > math.MaxInt32:
+		return errors.New("--max-transaction-timeout can be at most 596h, since the protocol has 31 bits of milliseconds for it")
 	}
 	return f.security.check(f.Listen)
 }
