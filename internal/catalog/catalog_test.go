@@ -91,14 +91,19 @@ func TestGarbageOutlastsItsGraceAndEverySnapshotThatMayNameIt(t *testing.T) {
 func TestRetentionTakesWholeExtentsFromTheStart(t *testing.T) {
 	onBoth(t, func(h harness) {
 		id := h.topic.Partition(0)
-		for _, age := range []time.Duration{3 * time.Hour, 2 * time.Hour, 0, 5 * time.Hour} {
+		for _, age := range []time.Duration{3 * time.Hour, 2 * time.Hour, -time.Hour, 5 * time.Hour} {
 			h.commit(plain(id, 10, age))
 		}
 		each := h.state(id).Size / 4
 		who := must(h.InitTransactions(h.Context(), "x", sequence.Nobody, 60_000))(h)
 		h.commit(transactional(id, "x", who, 0))
+		time.Sleep(5 * time.Millisecond)
 		for limit, want := range map[catalog.Retention]int64{
-			{Millis: -1, Bytes: -1}: 0, {Millis: time.Hour.Milliseconds(), Bytes: -1}: 20, {Millis: -1, Bytes: 3 * each}: 10, {Millis: -1, Bytes: 0}: 40,
+			{Millis: -1, Bytes: -1}:                       0,
+			{Millis: 1, Bytes: -1}:                        20,
+			{Millis: time.Hour.Milliseconds(), Bytes: -1}: 0, // they have only just been written
+			{Millis: -1, Bytes: 3 * each}:                 10,
+			{Millis: -1, Bytes: 0}:                        40,
 		} {
 			assert.Equal(h, want, must(h.Expired(h.Context(), func(*topic.Topic) catalog.Retention { return limit }))(h)[id], "%+v", limit)
 		}
@@ -107,6 +112,35 @@ func TestRetentionTakesWholeExtentsFromTheStart(t *testing.T) {
 		must(h.Trim(h.Context(), id, 15))(h)
 		_, err := h.Extents(h.Context(), id, 14, 40, 1)
 		assert.ErrorIs(h, err, kerr.OffsetOutOfRange)
+	})
+}
+
+func TestTheLastStableOffsetIsNeverBelowTheStart(t *testing.T) {
+	onBoth(t, func(h harness) {
+		id := h.topic.Partition(0)
+		var observed catalog.Partition
+		h.Observe(func(moved []catalog.Partition) { observed = moved[0] })
+		first := must(h.InitTransactions(h.Context(), "first", sequence.Nobody, 60_000))(h)
+		second := must(h.InitTransactions(h.Context(), "second", sequence.Nobody, 60_000))(h)
+		h.commit(transactional(id, "first", first, 0), transactional(id, "second", second, 0), plain(id, 3, 0))
+		stable := func() []int64 {
+			return []int64{
+				observed.Stable,
+				h.state(id).Stable,
+				must(h.Partitions(h.Context()))(h)[0].Stable,
+				must(h.SomePartitions(h.Context(), []topic.Partition{id}))(h)[0].Stable,
+			}
+		}
+		must(h.Trim(h.Context(), id, -1))(h)
+		assert.Equal(h, []int64{5, 5, 5, 5}, stable())
+
+		h.commit(plain(id, 2, 0), transactional(id, "second", second, 1))
+		must(h.EndTransaction(h.Context(), "first", first, true, true))(h)
+		assert.Equal(h, []int64{5, 5, 5, 5}, stable(), "the second transaction is still open")
+
+		must(h.EndTransaction(h.Context(), "second", second, false, true))(h)
+		assert.Equal(h, []int64{10, 10, 10, 10}, stable())
+		assert.Len(h, must(h.Aborts(h.Context(), id, 5, 10))(h), 1)
 	})
 }
 

@@ -46,6 +46,31 @@ func (t *tx) trim(p *Partition, offset int64) {
 // A Retention says how much of a partition to keep. A negative value is no limit.
 type Retention struct{ Millis, Bytes int64 }
 
+const (
+	// minLife is how long records outlast their writing, however old their timestamps, unless retention.ms
+	// is less. Kafka applies retention every five minutes, and consumers of a backfill rely on that time.
+	minLife = int64(5 * time.Minute / time.Millisecond)
+	// maxLead is how far ahead a timestamp is believed. One beyond it is a mistake, such as
+	// microseconds for milliseconds, and would keep all that follows it in its partition for ever.
+	maxLead = int64(365 * 24 * time.Hour / time.Millisecond)
+)
+
+// tooOld reports whether all of an extent's records are past the limit of time.
+func (r Retention) tooOld(e Extent, now int64) bool {
+	if r.Millis < 0 {
+		return false
+	}
+	// A time of writing that is well ahead came from a wrong clock, and does not count.
+	sinceWritten := now - e.WrittenAt
+	if sinceWritten > -minLife && sinceWritten <= min(r.Millis, minLife) {
+		return false
+	}
+	if e.MaxTimestamp < 0 || e.MaxTimestamp > now+maxLead {
+		return sinceWritten > r.Millis
+	}
+	return now-e.MaxTimestamp > r.Millis
+}
+
 // maxTrim bounds the extents that one transaction deletes, since appends wait behind it.
 const maxTrim = 20_000
 
@@ -60,11 +85,9 @@ func (c *Catalog) Expired(ctx context.Context, retention func(*topic.Topic) Rete
 		for _, p := range all(t, (*Partition).fields, selectPartitions+"WHERE size > 0") {
 			limit, count := limits[p.ID.Topic()], 0
 			t.walk(p.ID, p.Start, func(e Extent) bool {
-				if e.MaxTimestamp < 0 {
-					e.MaxTimestamp = e.WrittenAt
-				}
-				old := limit.Millis >= 0 && t.now-e.MaxTimestamp > limit.Millis
-				if p.Size -= e.Size; e.End > p.Stable || !old && (limit.Bytes < 0 || p.Size < limit.Bytes) {
+				p.Size -= e.Size
+				tooLarge := limit.Bytes >= 0 && p.Size >= limit.Bytes
+				if e.End > p.Stable || !tooLarge && !limit.tooOld(e, t.now) {
 					return false
 				}
 				offsets[p.ID], count = e.End, count+1
