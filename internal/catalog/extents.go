@@ -18,6 +18,7 @@ type Extent struct {
 	Base, End      int64
 	Object         int64
 	Kind           Kind // "" for a marker
+	State          State // of the object; "" for a marker
 	Key            string
 	Position, Size int64
 	MaxTimestamp   int64
@@ -26,11 +27,15 @@ type Extent struct {
 }
 
 func (e *Extent) fields() []any {
-	return []any{(*int64)(&e.Partition), &e.Base, &e.End, &e.Object, (*string)(&e.Kind), &e.Key, &e.Position, &e.Size, &e.MaxTimestamp, &e.WrittenAt, &e.Marker}
+	return []any{
+		(*int64)(&e.Partition), &e.Base, &e.End, &e.Object, (*string)(&e.Kind), (*string)(&e.State), &e.Key,
+		&e.Position, &e.Size, &e.MaxTimestamp, &e.WrittenAt, &e.Marker,
+	}
 }
 
-const selectExtents = `SELECT e.partition_id, e.base_offset, e.end_offset, e.object, COALESCE(o.kind, ''), COALESCE(o.key, ''),
-	e.position, e.size, e.max_timestamp, e.written_at, e.marker FROM extents e LEFT JOIN objects o ON o.id = e.object `
+const selectExtents = `SELECT e.partition_id, e.base_offset, e.end_offset, e.object, COALESCE(o.kind, ''), COALESCE(o.state, ''),
+	COALESCE(o.key, ''), e.position, e.size, e.max_timestamp, e.written_at, e.marker
+	FROM extents e LEFT JOIN objects o ON o.id = e.object `
 
 func (t *tx) saveExtents(extents ...Extent) {
 	values := make([]any, 0, 9*len(extents))
@@ -87,6 +92,15 @@ func (c *Catalog) Extents(ctx context.Context, id topic.Partition, offset, end, 
 			}
 			return false
 		})
+	})
+	return extents, err
+}
+
+// ExtentsIn returns the extents that an object holds, in order of partition and offset.
+func (c *Catalog) ExtentsIn(ctx context.Context, o Object) (extents []Extent, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		extents = all(t, (*Extent).fields, selectExtents+"WHERE e.object = ? ORDER BY e.partition_id, e.end_offset", o.ID)
+		return nil
 	})
 	return extents, err
 }

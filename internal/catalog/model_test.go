@@ -27,6 +27,7 @@ type model struct {
 		first int64 // -1 with no open transaction
 	}
 	aborts []batch.Abort
+	chosen []*catalog.Run // by a janitor that has yet to roll them
 }
 
 func (m *model) stable() int64 {
@@ -85,9 +86,23 @@ func (m *model) Roll(t *rapid.T) {
 	}
 }
 
+func (m *model) Choose(*rapid.T) { m.chosen = m.runs() }
+
+// RollLate rolls runs that may have been trimmed, or rolled by another janitor, since they were chosen.
+func (m *model) RollLate(t *rapid.T) {
+	for _, run := range m.chosen {
+		segment := m.reserve(catalog.Segment)
+		if err := m.Catalog.Roll(t.Context(), run, segment); err != nil {
+			require.ErrorIs(t, err, catalog.ErrStaleRun)
+			require.NoError(t, m.Discard(t.Context(), catalog.Reserved, segment))
+		}
+	}
+	m.chosen = nil
+}
+
 func (m *model) Check(t *rapid.T) {
 	p := m.state(m.id)
-	require.Equal(t, []int64{m.start, m.stable(), m.end}, []int64{p.Start, p.Stable, p.End})
+	require.Equal(t, []int64{m.start, max(m.start, m.stable()), m.end}, []int64{p.Start, p.Stable, p.End})
 	garbage, size := m.deletable(), int64(0)
 	for offset := m.start; offset < m.end; {
 		for _, e := range must(m.Extents(t.Context(), m.id, offset, m.end, 1<<20))(t) {
@@ -117,7 +132,10 @@ func TestAPartitionFollowsItsModel(t *testing.T) {
 				p.name, p.first = fmt.Sprint(created.Number, "\x00\xff", i), -1
 				p.Identity = must(h.InitTransactions(t.Context(), p.name, sequence.Nobody, 60_000))(t)
 			}
-			t.Repeat(map[string]func(*rapid.T){"append": m.Append, "append more": m.Append, "end": m.End, "end too": m.End, "trim": m.Trim, "roll": m.Roll, "": m.Check})
+			t.Repeat(map[string]func(*rapid.T){
+				"append": m.Append, "append more": m.Append, "end": m.End, "end too": m.End, "trim": m.Trim,
+				"roll": m.Roll, "choose": m.Choose, "roll late": m.RollLate, "": m.Check,
+			})
 		})
 		garbage := h.deletable()
 		require.Len(h, must(h.Inventory(h.Context()))(h), len(garbage), "with no topic left, everything is garbage")

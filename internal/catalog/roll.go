@@ -37,7 +37,7 @@ type RunLimits struct {
 	Only func(topic.Partition) bool
 }
 
-// Runs returns what can be rolled into segments from the given WAL files: for
+// Runs returns what can be rolled into segments from the given WAL files and all swept ones: for
 // each partition, its extents from the first that is in no segment, up to its
 // last stable offset. more says that the limits left something out.
 func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimits) (runs []*Run, more bool, err error) {
@@ -53,7 +53,9 @@ func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimi
 			}
 			var run *Run
 			t.walk(p.ID, p.Rolled, func(e Extent) bool {
-				if stop, ok := limits.Stops[p.ID]; ok && stop == e.Base || e.End > p.Stable || e.Marker == nil && !files[e.Object] {
+				stop, stopped := limits.Stops[p.ID]
+				available := e.Marker != nil || e.State == Swept || files[e.Object]
+				if stopped && stop == e.Base || e.End > p.Stable || !available {
 					return false
 				}
 				if left.Bytes <= 0 || left.Extents <= 0 {
@@ -84,20 +86,34 @@ func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimi
 	return runs, more, err
 }
 
-// ErrStaleRun means that a run's partition was trimmed, rolled or deleted meanwhile.
+// ErrStaleRun means that a run's records were rolled or deleted meanwhile.
 var ErrStaleRun = errors.New("the partition has changed since the run was chosen")
+
+// follows reports whether the run's segment can take over from where the partition has been rolled to.
+// The start may have risen into the run meanwhile, since a segment may begin before its partition's
+// start. Otherwise a partition that retention trims all the time could never be rolled.
+func (r *Run) follows(p *Partition) bool {
+	if p.Rolled == r.Base() {
+		return true
+	}
+	hasSegments := p.Rolled > p.Start
+	return !hasSegments && r.Base() < p.Rolled && p.Start < r.End()
+}
 
 // Roll puts a segment, which is in the bucket, in the place of a run's extents.
 func (c *Catalog) Roll(ctx context.Context, run *Run, segment Object) error {
 	return c.write(ctx, func(t *tx) error {
 		reserved := t.exec("UPDATE objects SET state = 'stored', size = ? WHERE id = ? AND state = 'reserved'", run.Size, segment.ID) == 1
 		p := t.partitions(forUpdate, run.Partition())[run.Partition()]
-		if !reserved || p == nil || p.Rolled != run.Base() {
+		if !reserved || p == nil || !run.follows(p) {
 			return ErrStaleRun
 		}
 		whole := Extent{Partition: p.ID, Base: run.Base(), End: run.End(), Object: segment.ID, Size: run.Size, MaxTimestamp: -1}
 		for _, e := range run.Extents {
 			whole.MaxTimestamp, whole.WrittenAt = max(whole.MaxTimestamp, e.MaxTimestamp), e.WrittenAt
+			if e.End <= p.Rolled {
+				p.Size += e.Size // it has been trimmed, and comes back as part of the segment
+			}
 		}
 		t.exec("DELETE FROM extents WHERE partition_id = ? AND end_offset > ? AND end_offset <= ?", int64(p.ID), whole.Base, whole.End)
 		t.saveExtents(whole)
