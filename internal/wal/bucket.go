@@ -108,7 +108,7 @@ func (b *Bucket) Append(ctx context.Context, appends []*catalog.Append) (catalog
 func (b *Bucket) reserve(ctx context.Context) (file catalog.Object, err error) {
 	b.reserving.Lock()
 	defer b.reserving.Unlock()
-	if len(b.keys) == 0 || time.Since(time.UnixMilli(b.keys[0].Since)) > keyLife {
+	if len(b.keys) == 0 || b.catalog.Now().Sub(time.UnixMilli(b.keys[0].Since)) > keyLife {
 		keys, err := b.catalog.Reserve(ctx, catalog.WAL, catalog.Reserved, keysAtOnce, newKey)
 		if err != nil {
 			return file, err

@@ -44,6 +44,11 @@ type localFile struct {
 	sealed         bool
 	// recovered says that an earlier process wrote it.
 	recovered bool
+
+	// These change only under the Disk's mu.
+	uploading bool
+	failures  int // of its uploads
+	failedAt  time.Time
 }
 
 // Disk is a Log that syncs frames to local files, and uploads each file once it is sealed.
@@ -61,7 +66,7 @@ type Disk struct {
 	mu        sync.Mutex
 	files     []*localFile // the oldest first
 	bytes     int64
-	changed   chan struct{} // closed and replaced when a file is sealed or has left
+	changed   chan struct{} // closed and replaced when a file is sealed, has failed to upload, or has left
 	refusing  error
 	refusedAt time.Time
 }
@@ -73,7 +78,8 @@ func OpenDisk(ctx context.Context, opts DiskOptions) (*Disk, error) {
 		return nil, fmt.Errorf("recover the WAL in %s: %w", d.Dir, err)
 	}
 	ctx, d.stop = context.WithCancel(context.WithoutCancel(ctx))
-	d.uploader.Go(func() { d.uploadAll(ctx) })
+	d.uploader.Go(func() { d.uploadAll(ctx, d.nextUntried) })
+	d.uploader.Go(func() { d.uploadAll(ctx, d.nextFailed) })
 	return d, nil
 }
 

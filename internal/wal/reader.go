@@ -183,11 +183,21 @@ func (r *Reader) download(ctx context.Context, extents []catalog.Extent, buffer 
 	}
 	for next < len(extents) {
 		err := r.retrier.Do(ctx, retry.Request{What: "read " + key, Log: r.log, Send: send})
-		if class := store.ClassOf(err); class == store.Corrupt || class == store.NotFound {
-			err, next = visit(next, nil, err), next+1
+		if err == nil {
+			continue
 		}
-		if err != nil {
+		lost := next + 1
+		switch store.ClassOf(err) {
+		case store.Corrupt:
+		case store.NotFound:
+			lost = len(extents) // there is no use in asking again for each
+		default:
 			return err
+		}
+		for ; next < lost; next++ {
+			if err := visit(next, nil, err); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -18,49 +18,109 @@ import (
 )
 
 const (
-	// uploadTimeout ends one call of the engine, so that a long outage is logged. Another follows.
+	// uploadTimeout ends a file's first call of the engine, so that a long outage is logged. Later calls get longer.
 	uploadTimeout = 10 * time.Minute
 	uploadPause   = time.Second
+	// A lane sends one file at a time. If that one is not up within slowUpload, the next starts beside it.
+	slowUpload     = 10 * time.Second
+	uploadsPerLane = 2
 )
 
-// uploadAll sends sealed files to the bucket, the oldest first. One that fails
-// does not hold up the others.
-func (d *Disk) uploadAll(ctx context.Context) {
-	var after int64
+// uploadAll sends the files that next chooses to the bucket, until ctx ends. next runs under mu.
+//
+// There are two such lanes: one for files that have not been tried, and one for those that have
+// failed. So a file that the store refuses, or never answers for, does not hold up the others.
+func (d *Disk) uploadAll(ctx context.Context, next func() *localFile) {
+	slots := make(chan struct{}, uploadsPerLane)
+	for {
+		select {
+		case slots <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		f := d.take(ctx, next)
+		if f == nil {
+			return
+		}
+		finished := make(chan struct{})
+		d.uploader.Go(func() {
+			defer func() { <-slots }()
+			d.tryUpload(ctx, f)
+			close(finished)
+		})
+		select {
+		case <-finished:
+		case <-time.After(slowUpload):
+		}
+	}
+}
+
+// take waits until next chooses a file, and marks it as taken. It returns nil once ctx has ended.
+func (d *Disk) take(ctx context.Context, next func() *localFile) *localFile {
 	var f *localFile
-	next := func() bool {
-		for _, from := range []int64{after, 0} {
-			if i := slices.IndexFunc(d.files, func(f *localFile) bool { return f.sealed && f.ID > from }); i >= 0 {
-				f = d.files[i]
-				return true
-			}
+	err := d.await(ctx, func() bool {
+		f = next()
+		if f != nil {
+			f.uploading = true
 		}
-		return false
+		return f != nil
+	})
+	if err != nil || ctx.Err() != nil {
+		return nil
 	}
-	for failures := 0; ctx.Err() == nil && d.await(ctx, next) == nil; {
-		log, started := d.Log.With("file", f.Key), time.Now()
-		if err := verdict.Catch(func() error { return d.upload(ctx, f) }); err != nil {
-			if ctx.Err() == nil {
-				log.Error("WAL upload failed; it will be tried again", "took", time.Since(started), "cause", err)
-			}
-			d.spares.drop() // the disk may be too full for the catalog
-			after, failures = f.ID, failures+1
-			_ = verdict.Sleep(ctx, uploadPause*time.Duration(min(failures, 5)))
-			continue
+	return f
+}
+
+// nextUntried returns the oldest sealed file that has not been tried, or nil.
+func (d *Disk) nextUntried() *localFile {
+	for _, f := range d.files {
+		if f.sealed && !f.uploading && f.failures == 0 {
+			return f
 		}
+	}
+	return nil
+}
+
+// nextFailed returns the file that has waited longest since it failed, or nil.
+func (d *Disk) nextFailed() *localFile {
+	var next *localFile
+	for _, f := range d.files {
+		if f.failures > 0 && !f.uploading && (next == nil || f.failedAt.Before(next.failedAt)) {
+			next = f
+		}
+	}
+	return next
+}
+
+// tryUpload drops a file that has been uploaded, and leaves one that has failed to be tried again, after a pause.
+func (d *Disk) tryUpload(ctx context.Context, f *localFile) {
+	log, started := d.Log.With("file", f.Key), time.Now()
+	err := verdict.Catch(func() error { return d.upload(ctx, f) })
+	if err == nil {
 		log.Debug("WAL upload finished", "bytes", f.Size, "took", time.Since(started))
-		failures = 0
-		d.mu.Lock()
-		d.files, d.bytes = slices.DeleteFunc(d.files, func(other *localFile) bool { return other == f }), d.bytes-f.Size
-		d.announce()
-		d.mu.Unlock()
+	} else if ctx.Err() == nil {
+		log.Error("WAL upload failed; it will be tried again", "took", time.Since(started), "cause", err)
+		d.spares.drop() // the disk may be too full for the catalog
+		_ = verdict.Sleep(ctx, uploadPause*time.Duration(min(f.failures+1, 5)))
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err == nil {
+		d.files = slices.DeleteFunc(d.files, func(other *localFile) bool { return other == f })
+		d.bytes -= f.Size
+	} else {
+		f.uploading = false
+		f.failures++
+		f.failedAt = time.Now()
+	}
+	d.announce()
 }
 
 // upload deletes the file before it tells the catalog, since on a full disk the
 // catalog cannot be written until then. So a missing file has been uploaded.
 func (d *Disk) upload(ctx context.Context, f *localFile) error {
-	ctx, deadline := verdict.WithDeadline(ctx, uploadTimeout, fmt.Errorf("not finished within %s", uploadTimeout))
+	timeout := uploadTimeout << min(f.failures, 2) // on a slow link, the lanes' uploads may share the bandwidth
+	ctx, deadline := verdict.WithDeadline(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
 	defer deadline.Stop()
 	if f.Size == 0 {
 		if err := os.Remove(f.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -71,7 +131,7 @@ func (d *Disk) upload(ctx context.Context, f *localFile) error {
 	file, err := os.Open(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, err = d.Bucket.Head(ctx, f.Key); store.ClassOf(err) == store.NotFound {
-			d.Damaged(fmt.Errorf("WAL file %s is neither on the disk nor in the bucket", f.path))
+			d.reportDamage(ctx, f, nil, fmt.Errorf("WAL file %s is neither on the disk nor in the bucket, where a copy belongs as %s", f.path, f.Key))
 			err = nil
 		}
 	} else if err == nil {
@@ -93,7 +153,7 @@ func (d *Disk) send(ctx context.Context, f *localFile, file *os.File) error {
 	}
 	if f.recovered || info.Size() < f.Size {
 		if err := Verify(bufio.NewReaderSize(io.NewSectionReader(file, 0, f.Size), 256<<10), f.Size); err != nil {
-			d.Damaged(fmt.Errorf("WAL file %s is damaged: %w", f.path, err))
+			d.reportDamage(ctx, f, file, fmt.Errorf("WAL file %s is damaged: %w", f.path, err))
 		}
 		f.recovered = false
 	}
