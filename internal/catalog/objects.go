@@ -48,7 +48,11 @@ func (o *Object) fields() []any {
 
 // Reserve records n objects that are about to be written. key names the ith, given its id.
 func (c *Catalog) Reserve(ctx context.Context, kind Kind, state State, n int, key func(i int, id int64) string) (objects []Object, err error) {
-	err = c.tidy(ctx, func(t *tx) error {
+	tidy := c.tidy
+	if kind == WAL {
+		tidy = c.tidyForAppends // appends wait for a WAL file's key, so it must not queue behind other work
+	}
+	err = tidy(ctx, func(t *tx) error {
 		objects = make([]Object, n)
 		first := t.count("object", int64(n)) - int64(n) + 1
 		var values []any
@@ -67,6 +71,15 @@ func (c *Catalog) Reserve(ctx context.Context, kind Kind, state State, n int, ke
 func (c *Catalog) Objects(ctx context.Context, kind Kind, state State, limit int) (objects []Object, err error) {
 	err = c.read(ctx, func(t *tx) error {
 		objects = all(t, (*Object).fields, selectObjects+"WHERE state = ? AND kind = ? ORDER BY id LIMIT ?", string(state), string(kind), limit)
+		return nil
+	})
+	return objects, err
+}
+
+// NewestObjects is Objects with the newest first.
+func (c *Catalog) NewestObjects(ctx context.Context, kind Kind, state State, limit int) (objects []Object, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		objects = all(t, (*Object).fields, selectObjects+"WHERE state = ? AND kind = ? ORDER BY id DESC LIMIT ?", string(state), string(kind), limit)
 		return nil
 	})
 	return objects, err
@@ -149,15 +162,35 @@ func (c *Catalog) Discard(ctx context.Context, state State, objects ...Object) e
 
 // Deletable returns up to limit objects that have been garbage for longer than
 // grace, and that no snapshot in the bucket refers to.
-func (c *Catalog) Deletable(ctx context.Context, grace time.Duration, limit int) (objects []Object, err error) {
+func (c *Catalog) Deletable(ctx context.Context, grace time.Duration, limit int) ([]Object, error) {
+	return c.DeletableAfter(ctx, Object{}, grace, limit)
+}
+
+// DeletableAfter is Deletable for the objects that follow one that it has returned, in order of kind and id.
+func (c *Catalog) DeletableAfter(ctx context.Context, after Object, grace time.Duration, limit int) (objects []Object, err error) {
+	const pinning = "state IN ('reserved', 'stored', 'garbage') AND kind = 'snapshot' AND horizon <> ?"
+	const deletable = "state = 'garbage' AND (kind, id) > (?, ?) AND since <= ? AND horizon < ?"
 	err = c.read(ctx, func(t *tx) error {
 		oldest := int64(math.MaxInt64)
-		t.row("SELECT id FROM objects WHERE state IN ('reserved', 'stored', 'garbage') AND kind = 'snapshot' ORDER BY id LIMIT 1", nil, &oldest)
-		objects = all(t, (*Object).fields, selectObjects+"WHERE state = 'garbage' AND since <= ? AND horizon < ? LIMIT ?",
-			t.now-grace.Milliseconds(), oldest, limit)
+		t.row("SELECT id FROM objects WHERE "+pinning+" ORDER BY id LIMIT 1", []any{unpinned}, &oldest)
+		objects = all(t, (*Object).fields, selectObjects+"WHERE "+deletable+" ORDER BY kind, id LIMIT ?",
+			string(after.Kind), after.ID, t.now-grace.Milliseconds(), oldest, limit)
 		return nil
 	})
 	return objects, err
+}
+
+// unpinned is the horizon of a snapshot that no longer keeps garbage in the bucket.
+const unpinned = -1
+
+// Unpin lets the garbage that a snapshot refers to be deleted before the snapshot is. It has no
+// effect unless the snapshot is garbage itself, and a newer one is stored for a restore to take.
+func (c *Catalog) Unpin(ctx context.Context, snapshot Object) error {
+	const superseded = "EXISTS (SELECT 1 FROM objects newer WHERE newer.state = 'stored' AND newer.kind = 'snapshot' AND newer.id > ?)"
+	return c.tidy(ctx, func(t *tx) error {
+		t.exec("UPDATE objects SET horizon = ? WHERE id = ? AND state = 'garbage' AND "+superseded, unpinned, snapshot.ID, snapshot.ID)
+		return nil
+	})
 }
 
 // Forget drops the record of garbage that has been deleted.

@@ -3,7 +3,9 @@
 // saves snapshots of the catalog.
 //
 // Each job has its own goroutine, so one that waits for the store holds up no
-// other. Nothing is deleted from the bucket unless the catalog lists it as garbage.
+// other. Within a job, an item that fails is put off and the rest go on.
+// Nothing is deleted from the bucket unless the catalog lists it as garbage.
+// A stored time is compared only with the catalog's clock.
 // A cluster's janitors roll their own partitions and deal the other jobs out. Any two may overlap.
 package janitor
 
@@ -74,6 +76,8 @@ type Janitor struct {
 
 	roller
 	snapshotter
+	collector
+	untrimmed backoff[topic.Partition] // the partitions in which retention has failed
 
 	mu     sync.Mutex
 	status map[string]JobStatus
@@ -96,6 +100,7 @@ func Start(ctx context.Context, opts Options) *Janitor {
 		return j.Catalog.ExpireProducers(ctx, j.ProducerExpiry, j.TransactionalIDExpiry)
 	})
 	j.Every("roll", time.Second, j.roll)
+	j.Every("reread", time.Second, j.reread)
 	j.share("garbage", 2*time.Second, j.collect)
 	if !j.Catalog.Shared() {
 		j.Every("snapshot", min(time.Second, j.SnapshotInterval), j.snapshotIfDue)
@@ -123,26 +128,44 @@ var errAgain = errors.New("again")
 // Every runs a job again and again, with a pause between runs.
 func (j *Janitor) Every(name string, pause time.Duration, job func(context.Context) error) {
 	j.note(name, nil)
-	j.jobs.Go(func() {
-		for failures, next := 0, pause; verdict.Sleep(j.ctx, next+time.Duration(min(failures, 10))*time.Second) == nil; {
-			ctx, cancel := context.WithTimeoutCause(j.ctx, jobTimeout, fmt.Errorf("not finished within %s", jobTimeout))
-			err := verdict.Catch(func() error { return job(ctx) })
-			if cancel(); j.ctx.Err() != nil {
-				return
-			}
-			if next = pause; errors.Is(err, errAgain) {
-				next, err = 0, nil
-			}
-			if errors.Is(err, ErrNotYet) {
-				continue
-			}
-			if j.note(name, err); err == nil {
-				failures = 0
-			} else if failures++; failures&(failures-1) == 0 {
+	j.jobs.Go(func() { j.repeat(name, pause, job) })
+}
+
+func (j *Janitor) repeat(name string, pause time.Duration, job func(context.Context) error) {
+	failures := 0
+	next := pause
+	for verdict.Sleep(j.ctx, next) == nil {
+		err := j.run(job)
+		if j.ctx.Err() != nil {
+			return
+		}
+		next = pause
+		if errors.Is(err, errAgain) {
+			next = 0
+		}
+		switch {
+		case errors.Is(err, ErrNotYet), errors.Is(err, errWaiting):
+			// The job's status stays as it was.
+		case err == nil, errors.Is(err, errAgain):
+			failures = 0
+			j.note(name, nil)
+		default:
+			failures++
+			j.note(name, err)
+			if failures&(failures-1) == 0 {
 				j.Log.Error("a job failed; it will be run again", "job", name, "failures", failures, "cause", err)
 			}
+			if _, onlyItems := errors.AsType[*itemFailures](err); !onlyItems {
+				next += time.Duration(min(failures, 10)) * time.Second
+			}
 		}
-	})
+	}
+}
+
+func (j *Janitor) run(job func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(j.ctx, jobTimeout, fmt.Errorf("not finished within %s", jobTimeout))
+	defer cancel()
+	return verdict.Catch(func() error { return job(ctx) })
 }
 
 func (j *Janitor) note(name string, err error) {
@@ -175,25 +198,9 @@ func (j *Janitor) abortOverdue(ctx context.Context) error {
 	for _, id := range aborted {
 		j.Log.Warn("aborted a transaction that outlived its timeout", "transactionalId", id)
 	}
-	return err
-}
-
-func (j *Janitor) applyRetention(ctx context.Context) error {
-	started := time.Now()
-	expired, err := j.Catalog.Expired(ctx, func(t *topic.Topic) catalog.Retention {
-		if !t.Settings.Expires() {
-			return catalog.Retention{Millis: -1, Bytes: -1}
-		}
-		return catalog.Retention{Millis: t.Settings.Number(topic.RetentionMs, j.Defaults), Bytes: t.Settings.Number(topic.RetentionBytes, j.Defaults)}
-	})
 	if err != nil {
-		return err
+		// A transaction that cannot be aborted must not make the others outlive their timeouts by more.
+		return &itemFailures{first: err, count: 1}
 	}
-	rest := restFactor * time.Since(started)
-	for id, offset := range expired {
-		if _, err := j.Catalog.Trim(ctx, id, offset); err != nil && !errors.Is(err, catalog.ErrNoTopic) {
-			return err
-		}
-	}
-	return verdict.Sleep(ctx, min(rest, time.Minute))
+	return nil
 }

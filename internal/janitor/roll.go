@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,149 +28,207 @@ const (
 	rollFiles   = 20_000
 
 	segmentsAtOnce = 4
+	// slowestUpload is in bytes a second. A segment that goes up more slowly than this is put off.
+	slowestUpload = 256 << 10
 )
 
 type roller struct {
-	lastRound time.Time
-	seen      map[int64]bool            // the files of the last round
-	more      bool                      // the last round left something out
-	stops     map[topic.Partition]int64 // where a damaged extent begins
+	lastRound  time.Time
+	seen       map[int64]bool // the files of the last round
+	more       atomic.Bool    // swept files hold records that can be rolled now
+	unreadable unreadable
+	unwritten  backoff[topic.Partition] // the partitions whose segments could not be written
 }
 
 // roll makes a round if one is due. A round reads the oldest WAL files
 // once, for all partitions, and writes each partition's share as segments.
+//
+// A file is fresh until it has been through a round, and is swept from then on. What a round leaves
+// in swept files is rolled by a later one, which takes fresh files only if those are due themselves.
 func (j *Janitor) roll(ctx context.Context) error {
 	started := time.Now()
-	fresh, err := j.Catalog.Objects(ctx, catalog.WAL, catalog.Stored, rollFiles)
+	fresh, size, full, err := j.dueFiles(ctx)
 	if err != nil {
 		return err
 	}
-	// These hold records that an open transaction kept out of their own round, or that are another broker's to roll.
-	swept, err := j.Catalog.Objects(ctx, catalog.WAL, catalog.Swept, 10*rollFiles)
+	// These hold records that a fault or an open transaction kept out of their own round, or that are another broker's to roll.
+	swept, err := j.Catalog.NewestObjects(ctx, catalog.WAL, catalog.Swept, 10*rollFiles)
 	if err != nil {
 		return err
 	}
-	slices.SortStableFunc(fresh, func(a, b catalog.Object) int { return cmp.Compare(a.Since, b.Since) }) // each broker reserves ids of its own
-	var size, extents int64
-	full := len(fresh) == rollFiles
-	for i, file := range fresh {
-		if size, extents = size+file.Size, extents+file.Extents; size >= j.RollBytes || extents >= rollExtents {
-			fresh, full = fresh[:i+1], true
-			break
+	var failed itemFailures
+	more := j.more.Swap(false)
+	if len(fresh) == 0 && !more && !j.leftoversDue(swept) {
+		if err := verdict.Sleep(ctx, min(restFactor*time.Since(started), 10*time.Second)); err != nil {
+			return err
 		}
-	}
-	old := len(fresh) > 0 && time.Since(time.UnixMilli(fresh[0].Since)) >= j.RollAge
-	missed := j.Catalog.Shared() && slices.ContainsFunc(swept, func(file catalog.Object) bool { return !j.seen[file.ID] })
-	if !full && !old {
-		if !j.more && !missed && (len(swept) == 0 || time.Since(j.lastRound) < j.RollAge) {
-			return verdict.Sleep(ctx, min(restFactor*time.Since(started), 10*time.Second))
-		} else if j.Catalog.Shared() { // or each broker's round would set off another's
-			fresh = nil
-		}
+		return j.unwritten.outcome(&failed)
 	}
 	files := map[int64]bool{}
 	for _, file := range slices.Concat(swept, fresh) {
 		files[file.ID] = true
 	}
-	if err := j.round(ctx, files, size); err != nil {
+	if err := j.round(ctx, files, size, &failed); err != nil {
+		j.more.Store(true)
 		return err
 	}
+	j.unwritten.finishPass(started)
 	j.lastRound, j.seen = time.Now(), files
-	if err := errors.Join(j.Catalog.Advance(ctx, catalog.Stored, catalog.Swept, fresh...), j.Catalog.ReleaseWAL(ctx)); err != nil || !full {
+	if err := errors.Join(j.Catalog.Advance(ctx, catalog.Stored, catalog.Swept, fresh...), j.Catalog.ReleaseWAL(ctx)); err != nil {
 		return err
 	}
-	return errAgain
+	if full && failed.count == 0 {
+		return errors.Join(errAgain, j.unwritten.outcome(&failed))
+	}
+	return j.unwritten.outcome(&failed)
 }
 
-func (j *Janitor) round(ctx context.Context, files map[int64]bool, size int64) error {
-	runs, more, err := j.Catalog.Runs(ctx, files, catalog.RunLimits{
-		RunBytes: segmentBytes, Bytes: 2 * max(size, j.RollBytes), Extents: 2 * rollExtents, Stops: j.stops, Only: j.Cluster.Leads,
-	})
-	if err != nil {
-		return err
+// dueFiles returns the oldest fresh files and their size, if there are enough to fill a round or they have waited long enough.
+func (j *Janitor) dueFiles(ctx context.Context) (files []catalog.Object, size int64, full bool, err error) {
+	files, err = j.Catalog.Objects(ctx, catalog.WAL, catalog.Stored, rollFiles)
+	if err != nil || len(files) == 0 {
+		return nil, 0, false, err
 	}
-	if j.more = more; len(runs) == 0 {
-		return nil
+	slices.SortStableFunc(files, func(a, b catalog.Object) int { return cmp.Compare(a.Since, b.Since) }) // each broker reserves ids of its own
+	var extents int64
+	for i, file := range files {
+		size += file.Size
+		extents += file.Extents
+		if size >= j.RollBytes || extents >= rollExtents || i+1 == rollFiles {
+			return files[:i+1], size, true, nil
+		}
 	}
+	if j.Catalog.Now().Sub(time.UnixMilli(files[0].Since)) < j.RollAge {
+		return nil, 0, false, nil
+	}
+	return files, size, false, nil
+}
+
+// leftoversDue reports whether swept files call for a round of their own.
+func (j *Janitor) leftoversDue(swept []catalog.Object) bool {
+	switch {
+	case len(j.unwritten.due()) > 0:
+		return true
+	case len(swept) > 0 && time.Since(j.lastRound) >= j.RollAge:
+		return true
+	default:
+		// Another broker's round has rolled only that broker's partitions.
+		return j.Catalog.Shared() && slices.ContainsFunc(swept, func(file catalog.Object) bool { return !j.seen[file.ID] })
+	}
+}
+
+// round rolls what it can. A partition that fails is added to failed, and is put off.
+func (j *Janitor) round(ctx context.Context, files map[int64]bool, size int64, failed *itemFailures) error {
+	for {
+		runs, more, err := j.Catalog.Runs(ctx, files, catalog.RunLimits{
+			RunBytes: segmentBytes,
+			Bytes:    2 * max(size, j.RollBytes),
+			Extents:  2 * rollExtents,
+			Stops:    j.unreadable.stops(),
+			Only:     func(id topic.Partition) bool { return j.Cluster.Leads(id) && !j.unwritten.waiting(id) },
+		})
+		if err != nil || len(runs) == 0 {
+			return err
+		}
+		if more {
+			j.more.Store(true)
+		}
+		faults, err := j.rollRuns(ctx, runs, failed)
+		j.unreadable.add(faults)
+		if err != nil || len(faults) == 0 {
+			return err
+		}
+		// Nothing has been written. The runs are chosen again, short of what cannot be read.
+		if err := j.reportFaults(ctx, faults, failed); err != nil {
+			return err
+		}
+	}
+}
+
+// rollRuns writes a segment for each run, unless some of their extents cannot be read. Then it returns those.
+func (j *Janitor) rollRuns(ctx context.Context, runs []*catalog.Run, failed *itemFailures) ([]fault, error) {
 	started := time.Now()
-	s, err := j.fillSpool(ctx, runs)
+	s, err := newSpool(j.Scratch)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer s.file.Close()
-	if len(s.damaged) > 0 { // choose again, short of the damage
-		if err := j.noteDamage(ctx, s.damaged); err != nil {
-			return err
-		}
-		return j.round(ctx, files, size)
+	faults, err := j.fillSpool(ctx, s, runs)
+	if err != nil || len(faults) > 0 {
+		return faults, err
 	}
-	if err := j.writeSegments(ctx, s, runs); err != nil {
-		return err
+	written, err := j.writeSegments(ctx, s, runs, failed)
+	if written > 0 {
+		took := time.Since(started).Round(time.Millisecond)
+		j.Log.Info("rolled WAL files into segments", "files", s.walFiles, "segments", written, "bytes", s.size, "took", took)
 	}
-	j.Log.Info("rolled WAL files into segments", "files", len(files), "segments", len(runs), "bytes", s.size, "took", time.Since(started).Round(time.Millisecond))
-	return nil
+	return nil, err
 }
 
-func (j *Janitor) noteDamage(ctx context.Context, damaged []damage) error {
-	if j.stops == nil {
-		j.stops = map[topic.Partition]int64{}
-	}
-	slices.SortFunc(damaged, func(a, b damage) int { return int(b.Base - a.Base) })
-	for _, d := range damaged {
-		// Its file may simply have been deleted, after retention or another janitor was done with it.
-		if p, err := j.Catalog.Partition(ctx, d.Partition); err != nil && !errors.Is(err, catalog.ErrNoTopic) {
-			return err
-		} else if err == nil && p.Rolled <= d.Base {
-			j.stops[d.Partition] = d.Base // the lowest comes last
-			j.Damaged(d.err)
-		}
-	}
-	return nil
-}
-
-// writeSegments uploads side by side, and commits each partition's segments in order.
-func (j *Janitor) writeSegments(ctx context.Context, s *spool, runs []*catalog.Run) error {
+// writeSegments uploads side by side, commits each partition's segments in order, and returns how many it committed.
+func (j *Janitor) writeSegments(ctx context.Context, s *spool, runs []*catalog.Run, failed *itemFailures) (int, error) {
 	metas := make([]segment.Meta, len(runs))
 	for i, run := range runs {
-		metas[i] = metaOf(run)
+		metas[i] = metaOf(run, j.Catalog.Now())
 	}
 	objects, err := j.Catalog.Reserve(ctx, catalog.Segment, catalog.Reserved, len(runs), func(i int, _ int64) string { return metas[i].Name("").Key })
 	if err != nil {
-		return err
+		return 0, err
 	}
-	writes, writing := errgroup.WithContext(ctx)
+	results := make([]error, len(runs))
+	var writes errgroup.Group
 	writes.SetLimit(segmentsAtOnce)
 	var previous chan struct{}
 	for i, run := range runs {
+		if ctx.Err() != nil {
+			results = results[:i:i]
+			break
+		}
 		before, done := previous, make(chan struct{})
 		previous = done
+		result := &results[i]
 		writes.Go(func() error {
 			defer close(done)
-			return verdict.Catch(func() error {
-				err := j.writeSegment(writing, metas[i], run, s.logs[i])
-				if err != nil {
+			*result = verdict.Catch(func() error {
+				if err := j.writeSegment(ctx, metas[i], run, s.logs[i]); err != nil {
 					return err
 				}
 				if i > 0 && runs[i-1].Partition() == run.Partition() {
 					<-before
 				}
-				if err = j.Catalog.Roll(writing, run, objects[i]); errors.Is(err, catalog.ErrStaleRun) {
-					j.mu.Lock()
-					defer j.mu.Unlock()
-					j.more, err = true, nil
-				}
-				return err
+				return j.Catalog.Roll(ctx, run, objects[i])
 			})
+			return nil
 		})
 	}
-	err = writes.Wait()
-	return errors.Join(err, j.Catalog.Discard(context.WithoutCancel(ctx), catalog.Reserved, objects...))
+	_ = writes.Wait() // the errors are in results
+	written := j.settleRuns(runs, results, failed)
+	return written, errors.Join(context.Cause(ctx), j.Catalog.Discard(context.WithoutCancel(ctx), catalog.Reserved, objects...))
 }
 
-func metaOf(run *catalog.Run) segment.Meta {
+// settleRuns takes the results of the runs that were tried, and returns how many succeeded.
+func (j *Janitor) settleRuns(runs []*catalog.Run, results []error, failed *itemFailures) (written int) {
+	for i, err := range results {
+		run := runs[i]
+		switch {
+		case err == nil:
+			written++
+		case j.unwritten.waiting(run.Partition()):
+			// An earlier run of the partition has just failed, and this one could not follow it.
+		case errors.Is(err, catalog.ErrStaleRun):
+			j.more.Store(true)
+		default:
+			j.unwritten.fail(run.Partition())
+			failed.add(fmt.Errorf("write the segment of %s-%d at offset %d: %w", run.Topic.Name, run.Partition().Index(), run.Base(), err))
+		}
+	}
+	return written
+}
+
+func metaOf(run *catalog.Run, now time.Time) segment.Meta {
 	meta := segment.Meta{
 		Topic: run.Topic.Name, TopicID: run.Topic.ID.String(), Partition: run.Partition().Index(), ID: topic.NewID().String(),
-		StartOffset: run.Base(), EndOffset: run.End() - 1, MaxTimestampMs: -1, EventTimestampMs: time.Now().UnixMilli(),
+		StartOffset: run.Base(), EndOffset: run.End() - 1, MaxTimestampMs: -1, EventTimestampMs: now.UnixMilli(),
 		LeaderEpochs: map[int32]int64{batch.LeaderEpoch: run.Base()}, TxnIndexEmpty: new(len(run.Aborts) == 0),
 	}
 	for _, e := range run.Extents {
@@ -178,9 +238,9 @@ func metaOf(run *catalog.Run) segment.Meta {
 }
 
 func (j *Janitor) writeSegment(ctx context.Context, meta segment.Meta, run *catalog.Run, log *io.SectionReader) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
+	timeout := storePatience + time.Duration(run.Size/slowestUpload)*time.Second
+	ctx, deadline := verdict.WithDeadline(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
+	defer deadline.Stop()
 	offsets, times, err := index(log, run.Base())
 	if err != nil {
 		return err

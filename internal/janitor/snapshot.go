@@ -126,7 +126,7 @@ func (j *Janitor) pack(ctx context.Context) (_ *os.File, size int64, err error) 
 func (j *Janitor) retireSnapshots(ctx context.Context) error {
 	snapshots, err := j.Catalog.Objects(ctx, catalog.Snapshot, catalog.Stored, math.MaxInt32)
 	retired := 0
-	for retired < len(snapshots)-1 && (retired < len(snapshots)-keptSnapshots || time.Since(time.UnixMilli(snapshots[retired].Since)) > j.Grace) {
+	for retired < len(snapshots)-1 && (retired < len(snapshots)-keptSnapshots || j.Catalog.Now().Sub(time.UnixMilli(snapshots[retired].Since)) > j.Grace) {
 		retired++
 	}
 	if err != nil || retired == 0 {

@@ -22,57 +22,60 @@ const filesAtOnce = 8
 
 // A spool is a scratch file that holds the segments of one round, one after the other.
 type spool struct {
-	file *os.File
-	size int64
-	logs []*io.SectionReader // of each run
+	file     *os.File
+	size     int64
+	logs     []*io.SectionReader // of each run
+	walFiles int                 // that it was filled from
 
-	mu      sync.Mutex
-	damaged []damage
+	mu     sync.Mutex
+	faults []fault
 }
 
-type damage struct {
-	catalog.Extent
-	err error
+// newSpool returns a spool whose file has no name. The caller must close the file.
+func newSpool(dir string) (*spool, error) {
+	file, err := os.CreateTemp(dir, "segments-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &spool{file: file}, nil
 }
 
 // A move is an extent and its place in the spool.
 type move struct {
 	*catalog.Extent
-	to int64
+	topic string
+	to    int64
 }
 
-// fillSpool reads each WAL file of runs once. The caller must close the spool's file.
-func (j *Janitor) fillSpool(ctx context.Context, runs []*catalog.Run) (_ *spool, err error) {
-	s := &spool{}
-	if s.file, err = os.CreateTemp(j.Scratch, "segments-"); err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			_ = s.file.Close() // its content is not wanted
-		}
-	}()
-	if err := os.Remove(s.file.Name()); err != nil {
-		return nil, err
-	}
+// fillSpool reads each WAL file of runs once. It returns the extents that could not be read,
+// in order of partition and offset, even beside an error.
+func (j *Janitor) fillSpool(ctx context.Context, s *spool, runs []*catalog.Run) ([]fault, error) {
 	byFile := map[int64][]move{}
 	for _, run := range runs {
 		s.logs = append(s.logs, io.NewSectionReader(s.file, s.size, run.Size))
 		for i := range run.Extents {
 			if e := &run.Extents[i]; e.Marker == nil {
-				byFile[e.Object] = append(byFile[e.Object], move{e, s.size})
+				byFile[e.Object] = append(byFile[e.Object], move{e, run.Topic.Name, s.size})
 			} else if _, err := s.file.WriteAt(e.Marker, s.size); err != nil {
 				return nil, err
 			}
 			s.size += run.Extents[i].Size
 		}
 	}
+	s.walFiles = len(byFile)
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(filesAtOnce)
 	for _, id := range slices.Sorted(maps.Keys(byFile)) {
 		reads.Go(func() error { return verdict.Catch(func() error { return j.spoolFile(ctx, s, byFile[id]) }) })
 	}
-	return s, reads.Wait()
+	err := reads.Wait()
+	slices.SortFunc(s.faults, func(a, b fault) int {
+		return cmp.Or(cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Base, b.Base))
+	})
+	return s.faults, err
 }
 
 func (j *Janitor) spoolFile(ctx context.Context, s *spool, moves []move) error {
@@ -81,15 +84,15 @@ func (j *Janitor) spoolFile(ctx context.Context, s *spool, moves []move) error {
 	for i, m := range moves {
 		extents[i] = *m.Extent
 	}
-	return j.Files.Scan(ctx, extents, func(i int, data []byte, fault error) error {
+	return j.scan(ctx, extents, func(i int, data []byte, cause error) error {
 		s.mu.Lock() // writers of one file wait for each other anyway, and the kernel would have them spin
 		defer s.mu.Unlock()
-		if fault == nil {
-			_, err := s.file.WriteAt(data, moves[i].to)
-			return err
+		if cause != nil {
+			s.faults = append(s.faults, fault{Extent: extents[i], topic: moves[i].topic, cause: cause})
+			return nil
 		}
-		s.damaged = append(s.damaged, damage{extents[i], fmt.Errorf("offsets %d to %d cannot be put into a segment: %w", extents[i].Base, extents[i].End-1, fault)})
-		return nil
+		_, err := s.file.WriteAt(data, moves[i].to)
+		return err
 	})
 }
 
