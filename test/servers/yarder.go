@@ -21,6 +21,8 @@ type Yarder struct {
 	Flags         []string
 	// Wrapper is a command to run it under, if any.
 	Wrapper []string
+	// Binary is the program to run in place of the one in dist/, if any.
+	Binary string
 }
 
 // NewYarder describes a broker, and starts nothing.
@@ -41,6 +43,10 @@ func (y *Yarder) DataDir() string { return filepath.Join(y.Dir, "data") }
 // Launch starts the process, and does not wait.
 func (y *Yarder) Launch() (err error) {
 	cmd := YarderCommand(slices.Concat([]string{"serve", "--listen", y.Address, "--http", y.HTTP, "--data", y.DataDir()}, y.Flags)...)
+	if y.Binary != "" {
+		cmd.Path = y.Binary
+		cmd.Args[0] = y.Binary
+	}
 	if len(y.Wrapper) > 0 {
 		env := cmd.Env
 		cmd = exec.Command(y.Wrapper[0], slices.Concat(y.Wrapper[1:], cmd.Args)...)
