@@ -23,6 +23,8 @@ type Rewrapped struct {
 	Deleted     int       `json:"deleted"` // by Kafka meanwhile
 	IfMatch     bool      `json:"ifMatch"` // the store enforces it
 	Problems    []Problem `json:"problems"`
+	// KeyChecked says that the active key is a broker's own, or opens segments that were under its id before.
+	KeyChecked bool `json:"keyChecked"`
 }
 
 // RewrapOptions say how to rewrap.
@@ -30,6 +32,10 @@ type RewrapOptions struct {
 	DryRun bool
 	// Pause is how long Kafka may take to delete a segment's three objects.
 	Pause time.Duration
+	// SomeTopics says that the segments are not all that the prefix holds.
+	SomeTopics bool
+	// BrokersKey says that the active key comes from a broker's settings.
+	BrokersKey bool
 }
 
 type rewrapper struct {
@@ -44,12 +50,16 @@ type rewrapper struct {
 
 // Rewrap puts segments' data keys under the active pair. It changes nothing else, so
 // it is safe to interrupt; the next run also finishes this one's second look.
+// It fails with ErrWrongKey if the active key is not the one that its id stands for.
 func (a *Archive) Rewrap(ctx context.Context, segments []*Segment, opts RewrapOptions) (Rewrapped, error) {
 	r := &rewrapper{Archive: a, RewrapOptions: opts, Rewrapped: Rewrapped{KeyPair: a.Keys.Active, Problems: []Problem{}}}
 	r.conditional = sync.OnceValues(func() (enforced bool, err error) {
 		r.IfMatch, err = a.EnforcesVersions(ctx)
 		return r.IfMatch, err
 	})
+	if err := r.checkActiveKey(ctx, segments); err != nil {
+		return r.Rewrapped, err
+	}
 	err := Each(ctx, a, "rewrapping", RequestsAtOnce, segments, r.rewrap)
 	if err == nil && len(r.doubtful) > 0 && !opts.DryRun {
 		a.Progress.Begin("waiting to look again", len(r.doubtful))
@@ -105,25 +115,35 @@ func (r *rewrapper) count(counter *int, doubtful ...*Segment) {
 	*counter, r.doubtful = *counter+1, append(r.doubtful, doubtful...)
 }
 
+// countUnchanged counts a segment whose description shows that it needs no rewrapping, and reports whether it is one.
+func (r *rewrapper) countUnchanged(s *Segment) bool {
+	switch {
+	case s.About == nil:
+		return false
+	case s.About.KeyPair == "":
+		r.count(&r.Unencrypted)
+	case s.About.KeyPair != r.Keys.Active:
+		return false
+	case s.LogObject.Listed:
+		r.count(&r.Current)
+	default:
+		r.count(&r.Current, s)
+	}
+	return true
+}
+
 func (r *rewrapper) rewrap(ctx context.Context, s *Segment) error {
-	if !s.ManifestObject.Listed {
+	if !s.ManifestObject.Listed || r.countUnchanged(s) {
 		return nil
 	}
+	s.Err = nil // The manifest is read again, and may have been damaged only on its way.
 	data, version, err := r.Manifest(ctx, s.Name)
 	for tries := 0; err == nil; tries++ {
 		if s.describe(data); s.Err != nil {
 			err = s.Err
 			break
 		}
-		switch {
-		case s.About.KeyPair == "":
-			r.count(&r.Unencrypted)
-			return nil
-		case s.About.KeyPair == r.Keys.Active && !s.LogObject.Listed:
-			r.count(&r.Current, s)
-			return nil
-		case s.About.KeyPair == r.Keys.Active:
-			r.count(&r.Current)
+		if r.countUnchanged(s) {
 			return nil
 		}
 		if err = r.replace(ctx, s, data, version); !superseded(err) || tries == 2 {

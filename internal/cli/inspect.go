@@ -24,6 +24,7 @@ var discard = slog.New(slog.DiscardHandler)
 type inspection struct {
 	*archive.Archive
 	*console
+	source *source
 	args   []string
 	asJSON bool
 }
@@ -53,7 +54,7 @@ func inspecting(cmd *cobra.Command, check func() error, work func(context.Contex
 		defer a.Bucket.Close()
 		defer a.Close()
 		defer out.show(&a.Progress)()
-		if err = work(ctx, &inspection{a, out, cmd.Flags().Args(), asJSON}); err != nil && ctx.Err() != nil {
+		if err = work(ctx, &inspection{a, out, &from, cmd.Flags().Args(), asJSON}); err != nil && ctx.Err() != nil {
 			err = errors.New("interrupted")
 		}
 		return errors.Join(err, out.Flush())

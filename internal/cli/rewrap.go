@@ -22,7 +22,10 @@ func rewrapCommand() *cobra.Command {
 The active pair is encryption.key.pair.id in --kafka-config, or else the first
 --key-pair. Every broker must have it before you begin. Only manifests are
 rewritten. It can be interrupted and run again; the old pairs can go once a run
-exits with 0 and has rewrapped nothing.`,
+exits with 0 and has rewrapped nothing.
+
+It first tries the active key on the segments that are under its id already,
+and changes nothing unless it opens them all.`,
 		Example: `  yarder rewrap --kafka-config server.properties --dry-run
   yarder rewrap --store s3://my-bucket/tiered --key-pair new=new.pem --key-pair old=old.pem`,
 	}, nil, func(ctx context.Context, i *inspection) error {
@@ -31,6 +34,12 @@ exits with 0 and has rewrapped nothing.`,
 		} else if i.Keys.Pairs[i.Keys.Active] == nil {
 			return fmt.Errorf("the active key pair %q cannot be read", i.Keys.Active)
 		}
+		brokersKey := i.source.brokersKeys.Pairs[i.Keys.Active]
+		if brokersKey != nil && !brokersKey.Equal(i.Keys.Pairs[i.Keys.Active]) {
+			return fmt.Errorf("nothing was changed: --key-pair %s differs from the key of that id in --kafka-config", i.Keys.Active)
+		}
+		opts.BrokersKey = brokersKey != nil
+		opts.SomeTopics = len(i.args) > 0
 		segments, err := i.Select(ctx, i.args...)
 		if err != nil {
 			return err
@@ -46,8 +55,15 @@ exits with 0 and has rewrapped nothing.`,
 			return fmt.Errorf("there is no segment under %q in %s", i.Prefix, i.Bucket.Name())
 		}
 		r, err := i.Rewrap(ctx, segments, opts)
+		if errors.Is(err, archive.ErrWrongKey) {
+			return err
+		}
 		if err != nil {
 			return fmt.Errorf("stopped after %s; run it again to go on: %w", counted(r.Rewrapped, "segment"), err)
+		}
+		if !r.KeyChecked && r.Rewrapped > 0 {
+			i.remark("no segment is under %s yet from a broker, so its key could not be checked; "+
+				"keep its file until 'yarder verify --kafka-config' passes", r.KeyPair)
 		}
 		return i.report(r, len(r.Problems) == 0, func() {
 			i.printProblems(r.Problems)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"strings"
 
@@ -22,6 +23,9 @@ type source struct {
 	store, config string
 	keyPairs      []string
 	location      location.Location
+
+	// brokersKeys is the key ring of --kafka-config alone. resolve sets it.
+	brokersKeys segment.KeyRing
 }
 
 func (s *source) define(cmd *cobra.Command, storeUsage string) {
@@ -59,11 +63,15 @@ func (s *source) resolve(log *slog.Logger) (location.Location, segment.KeyRing, 
 		for _, warning := range parsed.Warnings {
 			log.Warn(warning)
 		}
-		if ring = parsed.Format.Keys; s.store == "" {
+		s.brokersKeys = parsed.Format.Keys
+		ring.Active = s.brokersKeys.Active
+		maps.Copy(ring.Pairs, s.brokersKeys.Pairs)
+		if s.store == "" {
 			where = parsed.Location
 			where.Prefix = parsed.KeyPrefix
 		}
 	}
+	given := map[string]*rsa.PrivateKey{}
 	for _, pair := range s.keyPairs {
 		id, path, _ := strings.Cut(pair, "=")
 		text, err := os.ReadFile(path)
@@ -73,6 +81,10 @@ func (s *source) resolve(log *slog.Logger) (location.Location, segment.KeyRing, 
 		if err != nil {
 			return where, ring, fmt.Errorf("--key-pair %s: %w", id, err)
 		}
+		if earlier := given[id]; earlier != nil && !earlier.Equal(ring.Pairs[id]) {
+			return where, ring, fmt.Errorf("--key-pair %s is given with two different keys", id)
+		}
+		given[id] = ring.Pairs[id]
 		ring.Active = cmp.Or(ring.Active, id)
 	}
 	return where, ring, nil
