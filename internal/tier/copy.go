@@ -64,6 +64,9 @@ func (c *call) writeSegment(ctx context.Context) ([]byte, error) {
 	defer unlock()
 	defer c.reader.Forget(c.name)
 	defer c.report(sendStatus)()
+	if err := c.checkActiveKey(ctx); err != nil {
+		return nil, err
+	}
 
 	in.Name, in.Meta = c.name, c.Segment
 	in.Enter = func(next segment.Phase) error {

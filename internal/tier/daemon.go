@@ -51,6 +51,7 @@ type daemon struct {
 
 	segments     segmentLocks
 	customFitted sync.Once
+	keyChecked   sync.Map // of partitionID
 }
 
 // Run serves one plugin until stdin ends.
