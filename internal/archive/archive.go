@@ -1,5 +1,6 @@
 // Package archive reads a tiered bucket with no Kafka at hand: which segments it
-// holds, which of them make up each partition's log, and their records.
+// holds, which of them make up each partition's log, and their records. In a
+// broker's prefix it also reads the records that are still in WAL files.
 //
 // Nothing here passes over offsets in silence. What is missing or damaged stays in
 // a partition's Timeline, as a piece that fails when it is read.
@@ -28,6 +29,9 @@ const RequestsAtOnce = 32
 // policy lets a command fail soon when the store is down.
 var policy = retry.Policy{FirstIdle: 10 * time.Second, Total: 30 * time.Second}
 
+// downloadPolicy is for objects that may be large. It cuts a try that moves no bytes, and leaves time for one that does.
+var downloadPolicy = retry.Policy{FirstIdle: 10 * time.Second, Total: 5 * time.Minute}
+
 // An Archive is the segments under a prefix of a bucket. It is safe for concurrent use.
 type Archive struct {
 	Bucket   store.Bucket
@@ -37,15 +41,16 @@ type Archive struct {
 	Reader   *segment.Reader
 	Progress Progress
 
-	retrier  *retry.Retrier
-	outcomes *outcomeCache
+	retrier   *retry.Retrier
+	downloads *retry.Retrier
+	outcomes  *outcomeCache
 }
 
 // Open returns an Archive. The caller must call Close.
 func Open(bucket store.Bucket, prefix string, opts segment.ReaderOptions, log *slog.Logger) *Archive {
 	return &Archive{
 		Bucket: bucket, Prefix: prefix, Keys: opts.Keys, Log: log, Reader: segment.NewReader(bucket, opts),
-		retrier: retry.New(policy), outcomes: newOutcomeCache(),
+		retrier: retry.New(policy), downloads: retry.New(downloadPolicy), outcomes: newOutcomeCache(),
 	}
 }
 

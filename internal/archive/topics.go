@@ -23,32 +23,46 @@ type Partition struct {
 	Topic    *Topic
 	Index    int32
 	Segments []*Segment // by first offset
+	Tail     *Tail      // nil unless a broker's snapshot knows the partition
 }
 
 func (p *Partition) String() string { return fmt.Sprint(p.Topic.Name, "-", p.Index) }
 
 // Topics groups segments that have been described, in the order of names and indexes.
-func Topics(segments []*Segment) []*Topic {
+func Topics(segments []*Segment) []*Topic { return groupTopics(segments, nil) }
+
+func groupTopics(segments []*Segment, tails []*Tail) []*Topic {
 	type partitionKey struct {
 		topic string
 		index int32
 	}
 	topics, partitions := map[string]*Topic{}, map[partitionKey]*Partition{}
-	for _, s := range segments {
-		t := topics[s.TopicID]
+	partitionOf := func(name, id string, index int32) *Partition {
+		t := topics[id]
 		if t == nil {
-			t = &Topic{Name: s.Topic, ID: s.TopicID}
-			topics[t.ID] = t
+			t = &Topic{Name: name, ID: id}
+			topics[id] = t
 		}
-		if s.About != nil {
-			t.Name, t.copied = s.Topic, max(t.copied, s.About.Copied)
-		}
-		p := partitions[partitionKey{t.ID, s.Partition}]
+		p := partitions[partitionKey{id, index}]
 		if p == nil {
-			p = &Partition{Topic: t, Index: s.Partition}
-			partitions[partitionKey{t.ID, p.Index}], t.Partitions = p, append(t.Partitions, p)
+			p = &Partition{Topic: t, Index: index}
+			partitions[partitionKey{id, index}] = p
+			t.Partitions = append(t.Partitions, p)
+		}
+		return p
+	}
+	for _, s := range segments {
+		p := partitionOf(s.Topic, s.TopicID, s.Partition)
+		if s.About != nil {
+			p.Topic.Name = s.Topic
+			p.Topic.copied = max(p.Topic.copied, s.About.Copied)
 		}
 		p.Segments = append(p.Segments, s)
+	}
+	for _, tail := range tails {
+		p := partitionOf(tail.Topic, tail.TopicID, tail.Partition)
+		p.Topic.copied = max(p.Topic.copied, tail.wal.AsOf.UnixMilli())
+		p.Tail = tail
 	}
 	for _, p := range partitions {
 		slices.SortStableFunc(p.Segments, func(a, b *Segment) int { return cmp.Compare(a.Start, b.Start) })
@@ -77,6 +91,16 @@ func (a *Archive) Survey(ctx context.Context, names ...string) ([]*Topic, error)
 	return Topics(segments), err
 }
 
+// isNamed reports whether a command's argument names a topic.
+func isNamed(topic, id, argument string) bool { return argument == topic || argument == topic+"-"+id }
+
+// noSegments is the error for a name that no segment has.
+type noSegments struct{ bucket, name string }
+
+func (e noSegments) Error() string {
+	return fmt.Sprintf("%s holds no segment of a topic named %q; 'yarder ls' shows what it holds", e.bucket, e.name)
+}
+
 // Select lists the segments of topics named as for Survey.
 func (a *Archive) Select(ctx context.Context, names ...string) (selected []*Segment, err error) {
 	if len(names) == 0 {
@@ -87,13 +111,13 @@ func (a *Archive) Select(ctx context.Context, names ...string) (selected []*Segm
 		for _, under := range []string{name, ""} { // the topic may be in a folder below the prefix
 			if len(found) == 0 && err == nil {
 				found, err = a.List(ctx, under)
-				found = slices.DeleteFunc(found, func(s *Segment) bool { return s.Topic != name && s.Topic+"-"+s.TopicID != name })
+				found = slices.DeleteFunc(found, func(s *Segment) bool { return !isNamed(s.Topic, s.TopicID, name) })
 			}
 		}
 		if err != nil {
 			return nil, err
 		} else if len(found) == 0 {
-			return nil, fmt.Errorf("%s holds no segment of a topic named %q; 'yarder ls' shows what it holds", a.Bucket.Name(), name)
+			return nil, noSegments{a.Bucket.Name(), name}
 		}
 		selected = append(selected, found...)
 	}

@@ -40,6 +40,8 @@ type Verdict struct {
 	// WithoutChecksums counts segments where only the batches' CRCs and the form of the rest could be checked.
 	WithoutChecksums int       `json:"withoutChecksums"`
 	Problems         []Problem `json:"problems"`
+	// WAL is set for a broker's prefix. The counts above are of segments alone.
+	WAL *WAL `json:"wal,omitempty"`
 }
 
 type verifier struct {
@@ -50,10 +52,20 @@ type verifier struct {
 
 // Verify reads every object of the topics, so many segments at once.
 func (a *Archive) Verify(ctx context.Context, topics []*Topic, atOnce int) (Verdict, error) {
-	v := &verifier{Archive: a, Verdict: Verdict{Problems: []Problem{}}}
+	return a.VerifyContents(ctx, &Contents{Topics: topics}, atOnce)
+}
+
+// VerifyContents is Verify, and also reads a broker's WAL files.
+func (a *Archive) VerifyContents(ctx context.Context, c *Contents, atOnce int) (Verdict, error) {
+	v := &verifier{Archive: a, Verdict: Verdict{Problems: []Problem{}, WAL: c.WAL}}
+	if c.WAL != nil { // These come first, since a running broker soon deletes them.
+		if err := v.walFiles(ctx, c.WAL, atOnce); err != nil {
+			return v.Verdict, err
+		}
+	}
 	var partitions []*Partition
 	var segments []*Segment
-	for _, t := range topics {
+	for _, t := range c.Topics {
 		for _, p := range t.Partitions {
 			partitions, segments = append(partitions, p), append(segments, p.Segments...)
 		}
@@ -179,6 +191,7 @@ func (v *verifier) gaps(ctx context.Context, p *Partition) error {
 	} else if err != nil {
 		return nil //nolint:nilerr // it has been reported of the segment
 	}
+	v.lostEnds(p, t)
 	for _, piece := range t.Pieces {
 		if errors.Is(piece.Err, ErrGap) {
 			v.report(Problem{Kind: "gap", Partition: p.String(), Cause: fmt.Sprintf("no segment holds offsets %d to %d", piece.From, piece.To-1)})

@@ -36,7 +36,8 @@ A line of text is the partition, offset, time, key, value and any headers, apart
 tabs. A backslash and whatever cannot be printed are escaped as in Go, and null is \N.
 With --json each line is an object, whose keys, values and headers' values are base64.
 
-It stops at offsets that are missing or damaged, and says which.`,
+It stops at offsets that are missing or damaged, and says which. In a broker's prefix
+it goes on into WAL files, as far as the catalog's newest snapshot describes them.`,
 		Example: `  yarder cat orders --store s3://my-bucket/tiered --partition 3 --offset 1200 --count 10
   yarder cat orders --kafka-config server.properties --since 2026-03-01T09:00:00Z --until 2026-03-01T10:00:00Z
   yarder cat orders --store ./bucket --isolation-level read_committed --json | jq -r '.value | @base64d'`,
@@ -64,16 +65,18 @@ func (f *catFlags) check() error {
 var errEnough = errors.New("enough records")
 
 func (f *catFlags) run(ctx context.Context, i *inspection) error {
-	segments, err := i.Select(ctx, i.args[0])
+	contents, err := i.contents(ctx, f.partition)
 	if err != nil {
 		return err
 	}
-	if segments = slices.DeleteFunc(segments, func(s *archive.Segment) bool { return f.partition >= 0 && s.Partition != f.partition }); len(segments) == 0 {
-		return fmt.Errorf("the bucket holds no segment of partition %d of %s", f.partition, i.args[0])
-	} else if err := i.Describe(ctx, segments); err != nil {
-		return err
+	defer contents.Close()
+	if w := contents.WAL; w != nil && w.UnaccountedFiles > 0 {
+		defer i.remark("not read: %s", w.Unaccounted())
 	}
-	topics := archive.Topics(segments)
+	topics := contents.Topics
+	if len(topics) == 0 {
+		return fmt.Errorf("the bucket holds no segment of partition %d of %s", f.partition, i.args[0])
+	}
 	for _, older := range topics[1:] {
 		i.remark("an earlier topic had the same name; to read it, ask for %s", older.Name)
 	}
@@ -91,14 +94,14 @@ func (f *catFlags) run(ctx context.Context, i *inspection) error {
 }
 
 // bounds returns the first offset that is wanted, and the one after the last.
-func (f *catFlags) bounds(ctx context.Context, t *archive.Timeline) (from, to int64, err error) {
+func (f *catFlags) bounds(ctx context.Context, t *archive.Log) (from, to int64, err error) {
 	offsetAt := func(at instant, otherwise int64) int64 {
 		if at.IsZero() || err != nil {
 			return otherwise
 		}
 		var mark batch.Mark
 		if mark, err = t.FirstSince(ctx, at.UnixMilli()); mark == batch.NoMark {
-			return t.End
+			return t.Limit(false)
 		}
 		return mark.Offset
 	}
@@ -110,15 +113,15 @@ func (f *catFlags) bounds(ctx context.Context, t *archive.Timeline) (from, to in
 }
 
 func (f *catFlags) partitionOf(ctx context.Context, i *inspection, p *archive.Partition) error {
-	t, err := i.Timeline(ctx, p)
+	t, err := i.LogOf(ctx, p)
 	if err != nil {
 		return err
 	}
 	committed := *f.isolation == "read_committed"
 	t.SkipGaps = f.skipGaps
 	from, to, err := f.bounds(ctx, t)
-	if f.offset > 0 && (f.offset < t.Start || f.offset >= t.End) {
-		i.remark("the bucket holds offsets %d to %d of %s", t.Start, t.End-1, p.String())
+	if f.offset > 0 && (f.offset < t.Start || f.offset >= t.Limit(false)) {
+		i.remark("the bucket holds offsets %d to %d of %s", t.Start, t.Limit(false)-1, p.String())
 	}
 	for _, piece := range t.Pieces {
 		if f.skipGaps && piece.Err != nil && piece.To > from && piece.From < to {
@@ -138,8 +141,8 @@ func (f *catFlags) partitionOf(ctx context.Context, i *inspection, p *archive.Pa
 			}
 		}
 	}
-	if err == nil && committed && t.Stable < min(to, t.End) {
-		i.remark("%s stops before offset %d, where a transaction begins whose outcome is not in the bucket yet", p.String(), t.Stable)
+	if err == nil && committed && t.Limit(true) < min(to, t.Limit(false)) {
+		i.remark("%s stops before offset %d, where a transaction begins whose outcome is not in the bucket yet", p.String(), t.Limit(true))
 	}
 	return err
 }

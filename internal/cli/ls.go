@@ -17,15 +17,19 @@ func lsCommand() *cobra.Command {
 		Long: `List the topics and partitions in a tiered bucket, with their offsets, times and sizes.
 
 It reads only manifests, and needs no key. They do not say when a segment's first
-record was written, so FROM is the time of the first segment's newest record.`,
+record was written, so FROM is the time of the first segment's newest record.
+
+In a broker's prefix it also lists what is still in WAL files.`,
 		Example: `  yarder ls --store s3://my-bucket/tiered
   yarder ls orders --segments --kafka-config server.properties --json`,
 	}, nil, func(ctx context.Context, i *inspection) error {
-		topics, err := i.Survey(ctx, i.args...)
+		contents, err := i.contents(ctx, archive.AllPartitions)
 		if err != nil {
 			return err
 		}
-		listing := list(topics, bySegment)
+		defer contents.Close()
+		listing := list(contents.Topics, bySegment)
+		listing.WAL = contents.WAL
 		return i.report(listing, len(listing.Problems) == 0, func() { i.printListing(listing, bySegment) })
 	})
 	cmd.Flags().BoolVar(&bySegment, "segments", false, "list each segment")
@@ -35,6 +39,7 @@ record was written, so FROM is the time of the first segment's newest record.`,
 type listing struct {
 	Partitions []listedPartition `json:"partitions"`
 	Problems   []archive.Problem `json:"problems"`
+	WAL        *archive.WAL      `json:"wal,omitempty"`
 }
 
 // A listedRange is one segment or many.
@@ -119,5 +124,6 @@ func (i *inspection) printListing(l listing, bySegment bool) {
 	default:
 		i.table("TOPIC,PARTITION,SEGMENTS,FIRST,LAST,FROM,TO,SIZE,STORED", rows)
 	}
+	i.printWAL(l.WAL)
 	i.printProblems(l.Problems)
 }

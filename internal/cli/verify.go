@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/yarder-project/yarder/internal/archive"
 )
 
 func verifyCommand() *cobra.Command {
@@ -17,6 +19,7 @@ func verifyCommand() *cobra.Command {
 
 It checks manifests, checksums, each batch's CRC and the indexes, and that no
 offset is missing between a partition's first and last. It downloads every byte.
+In a broker's prefix it also reads the WAL files that are not known to be rolled.
 The exit status is 1 if it finds a problem.`,
 		Example: `  yarder verify --store s3://my-bucket/tiered
   yarder verify orders payments --kafka-config server.properties --json`,
@@ -26,19 +29,22 @@ The exit status is 1 if it finds a problem.`,
 		}
 		return nil
 	}, func(ctx context.Context, i *inspection) error {
-		topics, err := i.Survey(ctx, i.args...)
+		contents, err := i.contents(ctx, archive.AllPartitions)
 		if err != nil {
 			return err
-		} else if len(topics) == 0 {
+		}
+		defer contents.Close()
+		if len(contents.Topics) == 0 && contents.WAL == nil {
 			return fmt.Errorf("there is no segment under %q in %s", i.Prefix, i.Bucket.Name())
 		}
-		v, err := i.Verify(ctx, topics, parallel)
+		v, err := i.VerifyContents(ctx, contents, parallel)
 		if err != nil {
 			return err
 		}
 		return i.report(v, len(v.Problems) == 0, func() {
 			i.printProblems(v.Problems)
 			i.printf("Read %s, %s and %s: %s.\n", counted(v.Segments, "segment"), counted(v.Records, "record"), bytesText(v.Bytes), counted(len(v.Problems), "problem"))
+			i.printVerifiedWAL(v.WAL)
 			if v.WithoutChecksums > 0 {
 				i.printf("%d of them have no checksums but their batches' CRCs, so some damage to their indexes and manifests cannot be seen.\n", v.WithoutChecksums)
 			}
