@@ -25,6 +25,8 @@ type Report struct {
 	Foreign int `json:"foreign"`
 	// Incomplete says why Kafka's record may lack something. Then nothing is proved to be garbage.
 	Incomplete string `json:"incomplete,omitempty"`
+	// StoreError says why the bucket could not be checked. What Kafka's record alone shows is still reported.
+	StoreError string `json:"storeError,omitempty"`
 
 	Stalled     []Stall   `json:"stalled"`
 	Unfinished  []Copy    `json:"unfinished"`
@@ -37,7 +39,7 @@ type Report struct {
 
 // Healthy reports whether nothing needs an operator. Leader changes leave unfinished copies, which Kafka's retention removes.
 func (r *Report) Healthy() bool {
-	return r.Incomplete == "" && len(r.Stalled)+len(r.Missing)+len(r.Orphans)+len(r.Uploads) == 0
+	return r.Incomplete == "" && r.StoreError == "" && len(r.Stalled)+len(r.Missing)+len(r.Orphans)+len(r.Uploads) == 0
 }
 
 // A Copy is a segment in Kafka's record.
@@ -82,10 +84,22 @@ func Audit(ctx context.Context, a *archive.Archive, c *Cluster, overdue time.Dur
 		Archive: a, cluster: c, cutoff: time.Now().Add(-overdue).UnixMilli(), ledger: newLedger(a.Prefix),
 		Report: &Report{Stalled: []Stall{}, Unfinished: []Copy{}, Missing: []Copy{}, Orphans: []Garbage{}, Uploads: []Garbage{}, Notes: []string{}},
 	}
-	for _, step := range []func(context.Context) error{u.list, u.readKafka, u.findMissing, u.findStalls, u.findOrphans, u.findUploads} {
+	steps := []func(context.Context) error{
+		u.inStore(u.probeStore),
+		u.inStore(u.list),
+		u.readKafka,
+		u.findMissing,
+		u.findStalls,
+		u.inStore(u.findOrphans),
+		u.inStore(u.findUploads),
+	}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
+	}
+	if u.StoreError != "" {
+		u.blameStore()
 	}
 	for _, e := range u.ledger.entries {
 		if e.state == copyFinished && !u.deleted[e.key.topicID] {
@@ -147,6 +161,9 @@ func (u *auditor) copyOf(e *entry) Copy {
 // findMissing looks again at what the listing lacked, which may have been written
 // since, and then asks Kafka again, which may have deleted it meanwhile.
 func (u *auditor) findMissing(ctx context.Context) error {
+	if u.StoreError != "" {
+		return nil
+	}
 	type suspect struct {
 		*entry
 		lacks []string
@@ -177,7 +194,10 @@ func (u *auditor) findMissing(ctx context.Context) error {
 		}
 		return nil
 	})
-	if err == nil && len(suspects) > 0 {
+	if err != nil {
+		return u.storeFailed(ctx, err)
+	}
+	if len(suspects) > 0 {
 		err = u.ledger.catchUp(ctx, u.cluster, &u.Progress)
 	}
 	for _, s := range suspects {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -59,6 +60,9 @@ func (u *auditor) findOrphans(ctx context.Context) error {
 	if err := u.Describe(ctx, unrecorded); err != nil {
 		return err
 	}
+	if u.findLaterHistory(unrecorded) {
+		return nil
+	}
 	before := len(suspects)
 	if suspects = slices.DeleteFunc(suspects, func(s *suspect) bool { return u.predatesLedger(s.Segment) }); len(suspects) < before {
 		u.note("%d segments are older than all of %s, which may have been made anew; they are not counted as garbage", before-len(suspects), metadataTopic)
@@ -79,6 +83,21 @@ func (u *auditor) findOrphans(ctx context.Context) error {
 		u.Orphans = append(u.Orphans, s.found...)
 	}
 	return err
+}
+
+// findLaterHistory marks the record as incomplete if a segment that it lacks holds offsets that its partition has not reached.
+// A cluster that was restored from disk images has the original's topic ids, and would condemn all that the original has tiered since.
+func (u *auditor) findLaterHistory(unrecorded []*archive.Segment) bool {
+	for _, s := range unrecorded {
+		p := u.view.partitions[partitionKey{s.TopicID, s.Partition}]
+		if s.About == nil || p == nil || s.About.End <= p.end {
+			continue
+		}
+		u.Incomplete = fmt.Sprintf("%s holds offsets up to %d, and %s ends at %d with no record of it; "+
+			"this may be a copy of the cluster that wrote it", s.Log(), s.About.End-1, s.PartitionName(), p.end)
+		return true
+	}
+	return false
 }
 
 // predatesLedger spots a segment that the cluster has lost its record of, and so may be the only copy of something.
@@ -156,6 +175,9 @@ type Collection struct {
 
 // Collect removes the garbage of an audit that is known to be older than age. Beside an error it returns what it had removed.
 func Collect(ctx context.Context, a *archive.Archive, r *Report, age time.Duration, dryRun bool) (*Collection, error) {
+	if r.StoreError != "" {
+		return nil, errors.New("nothing was removed, since the store failed: " + r.StoreError)
+	}
 	if r.Incomplete != "" {
 		return nil, errors.New("nothing was removed, since Kafka's record is incomplete: " + r.Incomplete)
 	}

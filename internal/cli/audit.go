@@ -64,7 +64,9 @@ func auditCommand() *cobra.Command {
 It lists stalled partitions with what clears each, copies that were started and
 never finished, segments that Kafka counts on and the bucket lacks, orphan objects
 and abandoned multipart uploads. The exit status is 1 for any of those but an
-unfinished copy by itself, which a leader change leaves and Kafka's retention removes.`,
+unfinished copy by itself, which a leader change leaves and Kafka's retention removes.
+
+If the store is down, it says so, lists what Kafka's record alone shows, and exits with 1.`,
 		Example: `  yarder audit --brokers localhost:9092 --kafka-config server.properties
   yarder audit --brokers kafka:9093 --command-config client.properties --store s3://my-bucket/tiered --json`,
 		Args: cobra.NoArgs,
@@ -87,6 +89,9 @@ func (i *inspection) printAudit(r *audit.Report) {
 		}
 		i.printf("\n")
 	}
+	if r.StoreError != "" {
+		i.printf("The store failed, so missing segments and garbage are not known: %s.\n", r.StoreError)
+	}
 	i.printCopies("Segments that Kafka counts on, and the bucket lacks", r.Missing)
 	i.printCopies("Copies that were started and never finished", r.Unfinished)
 	i.printGarbage("Orphan objects", r.Orphans)
@@ -97,6 +102,11 @@ func (i *inspection) printAudit(r *audit.Report) {
 	i.printNotes(r.Notes)
 	if r.Foreign > 0 {
 		i.printf("Left aside as not this cluster's: %s.\n", counted(r.Foreign, "segment"))
+	}
+	if r.StoreError != "" {
+		i.printf("By Kafka's record alone, %s in %s: %d stalled, %d unfinished.\n",
+			counted(r.Segments, "segment"), counted(r.Partitions, "partition"), len(r.Stalled), len(r.Unfinished))
+		return
 	}
 	i.printf("%s in %s: %d stalled, %d missing, %d unfinished, %s, %s; %s wasted.\n", counted(r.Segments, "segment"), counted(r.Partitions, "partition"),
 		len(r.Stalled), len(r.Missing), len(r.Unfinished), counted(len(r.Orphans), "orphan"), counted(len(r.Uploads), "abandoned upload"), bytesText(r.WastedBytes))
