@@ -15,7 +15,7 @@ func (d *daemon) page() monitor.Page {
 	p := monitor.Page{
 		Title: fmt.Sprint("Yarder plugin on broker ", d.settings.BrokerID), Facts: [][2]string{{"store", s.Store}}, Uploads: s.Uploads, Caches: s.Caches,
 		Partitions: monitor.Table{
-			Title: "Partitions by lag", Empty: "This broker leads no partition that it has tiered.",
+			Title: "Partitions by lag", Empty: "This broker leads no partition that is known to tier.",
 			Columns: []string{"Partition", "State", "Oldest untiered segment has waited", "Last error"},
 		},
 	}

@@ -53,6 +53,7 @@ type request struct {
 	// For watch.
 	Leaders []stall.Leader  `json:"leaders"`
 	Meant   map[string]bool `json:"meant"`
+	Report  stall.Report    `json:"report"`
 
 	// For fetch: the first byte and the one after the last. For index: its name,
 	// and the first byte, which is not zero when a stream is resumed.

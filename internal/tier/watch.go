@@ -34,6 +34,7 @@ func (d *daemon) startWatch(stateDir string) {
 func (c *call) watch(ctx context.Context) []byte {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second) // the plugin waits for thirty
 	defer cancel()
+	c.stalls.Observe(c.Leaders, c.Report)
 	ask := c.stalls.Check(ctx, c.Leaders, c.Meant)
 	return fmt.Append(nil, c.stalls.Interval().Milliseconds(), " ", strings.Join(ask[:min(len(ask), 2000)], " "))
 }

@@ -67,30 +67,55 @@ func (m *memory) learn(topic, id, logDir string) {
 	}
 }
 
-// A span is a segment's offsets, up to and without end.
-type span struct{ base, end int64 }
+// anyID stands for the id of whichever topic is on disk under a name.
+const anyID = ""
 
-// closedSegments returns those of a partition that Kafka could tier now. It fails if
+// A span is a segment's offsets, up to and without end.
+type span struct {
+	base, end int64
+	// hasSnapshot says that the producers' state at end is on disk. Kafka cannot copy the segment without it.
+	hasSnapshot bool
+}
+
+// closedSegments returns a partition's topic id, and those of its segments that Kafka could tier now. It fails if
 // the partition is not on disk, or is of another topic with the same name.
-func (t knownTopic) closedSegments(l Leader) (closed []span, ok bool) {
+func (t knownTopic) closedSegments(l Leader) (topicID string, closed []span, ok bool) {
 	for _, logDir := range t.LogDirs {
 		dir := filepath.Join(logDir, l.String())
-		metadata, _ := os.ReadFile(filepath.Join(dir, "partition.metadata"))
-		entries, err := os.ReadDir(dir) // in the order of their offsets
-		if err != nil || !slices.Contains(strings.Fields(string(metadata)), t.ID) {
+		topicID = topicIDOf(dir)
+		if topicID == "" || t.ID != anyID && t.ID != topicID {
 			continue
+		}
+		entries, err := os.ReadDir(dir) // in the order of their offsets
+		if err != nil {
+			continue
+		}
+		names := map[string]bool{}
+		for _, entry := range entries {
+			names[entry.Name()] = true
 		}
 		previous := int64(-1)
 		for _, entry := range entries {
 			name, isLog := strings.CutSuffix(entry.Name(), ".log")
 			if base, err := strconv.ParseInt(name, 10, 64); isLog && err == nil && base <= l.Stable {
 				if previous >= 0 {
-					closed = append(closed, span{previous, base})
+					closed = append(closed, span{base: previous, end: base, hasSnapshot: names[name+".snapshot"]})
 				}
 				previous = base
 			}
 		}
-		return closed, true
+		return topicID, closed, true
 	}
-	return nil, false
+	return "", nil, false
+}
+
+// topicIDOf returns the id in a partition's directory, or "".
+func topicIDOf(dir string) string {
+	metadata, _ := os.ReadFile(filepath.Join(dir, "partition.metadata"))
+	for line := range strings.Lines(string(metadata)) {
+		if id, ok := strings.CutPrefix(line, "topic_id:"); ok {
+			return strings.TrimSpace(id)
+		}
+	}
+	return ""
 }

@@ -65,6 +65,8 @@ type Watch struct {
 	mu         sync.Mutex
 	topics     *memory
 	partitions map[string]*partition
+	evidence   map[string]*evidence // by topic
+	logDirs    []string
 }
 
 type partition struct {
@@ -75,6 +77,12 @@ type partition struct {
 	progress time.Time // when tiered last rose
 	lookedAt time.Time // in the bucket
 	warnedAt time.Time
+
+	copyError string // of the last copy, while a segment waits
+	lookError string // of the last look in the bucket, while a segment waits
+	// noSnapshotBefore is the end of the last waiting segment that Kafka fails to copy for lack of a producer snapshot, or 0.
+	noSnapshotBefore int64
+
 	Status
 }
 
@@ -107,9 +115,13 @@ func (w *Watch) Copying(m segment.Meta, path string) (ended func(failure string)
 	return func(failure string) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if p.copying, p.LastError = p.copying-1, failure; failure == "" {
+		p.copying--
+		p.copyError, p.lookError = failure, ""
+		if failure == "" {
 			p.advance(m.EndOffset + 1)
+			p.noSnapshotBefore = 0
 		}
+		p.LastError = p.lastError()
 	}
 }
 
@@ -126,19 +138,25 @@ func (w *Watch) Check(ctx context.Context, leaders []Leader, meant map[string]bo
 	defer w.checking.Unlock()
 	led := map[string]bool{}
 	for _, l := range leaders {
-		w.mu.Lock()
-		known := w.topics.Topics[l.Topic]
-		w.mu.Unlock()
-		if closed, ok := known.closedSegments(l); ok {
-			if led[l.String()] = true; w.check(ctx, l, known.ID, closed, meant) != OK {
-				ask = append(ask, l.Topic)
-			}
+		known, tiers := w.locate(l.Topic)
+		if !tiers {
+			continue
+		}
+		topicID, closed, ok := known.closedSegments(l)
+		if !ok {
+			continue
+		}
+		led[l.String()] = true
+		if w.check(ctx, l, topicID, closed, meant) != OK {
+			ask = append(ask, l.Topic)
 		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.DeleteFunc(w.partitions, func(name string, p *partition) bool { return !led[name] && p.copying == 0 })
-	return slices.Compact(slices.Sorted(slices.Values(ask)))
+	ask = slices.Compact(slices.Sorted(slices.Values(ask)))
+	others := slices.DeleteFunc(w.questions(), func(topic string) bool { return slices.Contains(ask, topic) })
+	return append(ask, others...)
 }
 
 func (w *Watch) check(ctx context.Context, l Leader, topicID string, closed []span, meant map[string]bool) State {
@@ -155,11 +173,10 @@ func (w *Watch) check(ctx context.Context, l Leader, topicID string, closed []sp
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if look && ctx.Err() == nil {
-		if p.lookedAt, p.tiered = time.Now(), max(p.tiered, tiered); err != nil {
-			p.LastError = cmp.Or(p.LastError, err.Error())
-		}
+		p.looked(tiered, err)
 	}
 	age, was := p.wait(closed), p.State
+	p.diagnose(closed, w.failing(l.Topic))
 	switch on, known := meant[l.Topic]; {
 	case age <= w.Threshold:
 		p.State = OK
@@ -170,6 +187,51 @@ func (w *Watch) check(ctx context.Context, l Leader, topicID string, closed []sp
 	}
 	w.report(p, was)
 	return p.State
+}
+
+// looked notes what the bucket holds of the partition, or why that is not known.
+func (p *partition) looked(tiered int64, err error) {
+	p.lookedAt = time.Now()
+	p.lookError = ""
+	if err != nil {
+		p.lookError = err.Error()
+	}
+	p.tiered = max(p.tiered, tiered)
+}
+
+// diagnose brings LastError up to date. kafkaFails says that Kafka counts failed copies of the partition's topic.
+func (p *partition) diagnose(closed []span, kafkaFails bool) {
+	if p.Segments == 0 {
+		p.copyError, p.lookError = "", ""
+	}
+	p.noSnapshotBefore = 0
+	first := slices.IndexFunc(closed, func(s span) bool { return s.end > p.tiered })
+	if kafkaFails && first >= 0 && !closed[first].hasSnapshot {
+		for _, s := range closed[first:] {
+			if !s.hasSnapshot {
+				p.noSnapshotBefore = s.end
+			}
+		}
+	}
+	p.LastError = p.lastError()
+}
+
+func (p *partition) lastError() string {
+	if p.noSnapshotBefore > 0 {
+		return fmt.Sprint("Kafka fails before it calls the plugin, since a segment before offset ", p.noSnapshotBefore, " has no producer snapshot")
+	}
+	return cmp.Or(p.copyError, p.lookError)
+}
+
+func (p *partition) remedy() string {
+	switch {
+	case p.noSnapshotBefore > 0:
+		return fmt.Sprint("reassign the partition to new replicas, which write the snapshots as they copy it, ",
+			"or give up the records before offset ", p.noSnapshotBefore, " with kafka-delete-records.sh")
+	case p.LastError != "":
+		return "mend the cause of the last error, and Kafka goes on by itself; if it does not, move the partition's leadership"
+	}
+	return "Kafka is not asking for copies; move the partition's leadership to another replica and back, or restart this broker"
 }
 
 // wait notes which of the closed segments are not tiered, and returns the age of the oldest.
@@ -189,13 +251,10 @@ func (w *Watch) report(p *partition, was State) {
 	log := w.Log.With("waiting", p.Segments, "for", time.Duration(p.Seconds)*time.Second, "partition", Leader{Topic: p.Topic, Partition: p.Partition})
 	switch {
 	case p.State == Stalled && (was != Stalled || time.Since(p.warnedAt) > w.Threshold):
-		remedy := "Kafka is not asking for copies; move the partition's leadership to another replica and back, or restart this broker"
-		if p.warnedAt = time.Now(); p.LastError != "" {
-			remedy = "mend the cause of the last error, and Kafka goes on by itself; if it does not, move the partition's leadership"
-		}
-		log.Warn("tiering has stalled", "lastError", cmp.Or(p.LastError, "none"), "remedy", remedy)
+		p.warnedAt = time.Now()
+		log.Warn("tiering has stalled", "lastError", cmp.Or(p.LastError, "none"), "remedy", p.remedy())
 	case p.State == Behind && was == OK:
-		log.Info("tiering is behind")
+		log.Info("tiering is behind", "lastError", cmp.Or(p.LastError, "none"))
 	case p.State == OK && was != OK:
 		log.Info("tiering has caught up")
 	}
