@@ -55,8 +55,9 @@ func TestABrokerWhoseClockIsEightDaysAheadExpiresNothing(t *testing.T) {
 		keys := h.keys("")
 		h.policy.RollAge = time.Hour
 		h.policy.Grace = time.Hour
+		h.policy.ProducerExpiry = 3 * time.Minute
 		h.start()
-		time.Sleep(11 * time.Minute) // until every job has run
+		time.Sleep(h.policy.ProducerExpiry + time.Second) // until every job has run
 
 		assert.Empty(h, h.failures())
 		assert.Zero(h, h.state(orders).Start, "retention")

@@ -246,9 +246,12 @@ func (h *harness) fail(op string, refuse refusal, prefixes ...string) {
 // within lets time pass until done, and requires that it takes no longer than limit.
 func (h *harness) within(limit time.Duration, what string, done func() bool) {
 	h.Helper()
-	for began := time.Now(); !done(); time.Sleep(time.Second) {
+	began := time.Now()
+	for !done() {
 		require.LessOrEqual(h, time.Since(began), limit, "waiting until %s", what)
+		time.Sleep(time.Second)
 	}
+	synctest.Wait() // for the job that did it to record its status
 }
 
 func (h *harness) isRolled(id topic.Partition) func() bool {

@@ -62,7 +62,7 @@ func (j *Janitor) roll(ctx context.Context) error {
 		if err := verdict.Sleep(ctx, min(restFactor*time.Since(started), 10*time.Second)); err != nil {
 			return err
 		}
-		return j.unwritten.outcome(&failed)
+		return j.rollOutcome(&failed)
 	}
 	files := map[int64]bool{}
 	for _, file := range slices.Concat(swept, fresh) {
@@ -78,9 +78,17 @@ func (j *Janitor) roll(ctx context.Context) error {
 		return err
 	}
 	if full && failed.count == 0 {
-		return errors.Join(errAgain, j.unwritten.outcome(&failed))
+		return errors.Join(errAgain, j.rollOutcome(&failed))
 	}
-	return j.unwritten.outcome(&failed)
+	return j.rollOutcome(&failed)
+}
+
+// rollOutcome keeps the job's last failure in its status for as long as the store holds a partition up. Damage has its own report.
+func (j *Janitor) rollOutcome(failed *itemFailures) error {
+	if failed.count == 0 && j.unreadable.anyRefused() {
+		return errWaiting
+	}
+	return j.unwritten.outcome(failed)
 }
 
 // dueFiles returns the oldest fresh files and their size, if there are enough to fill a round or they have waited long enough.

@@ -49,6 +49,7 @@ func TestAWALFileThatCannotBeReadHoldsUpOnlyItsOwnPartitions(t *testing.T) {
 		h.start()
 		h.within(rollAge+70*time.Second, "the other partition is rolled", h.isRolled(lucky))
 		h.requireRolled(lucky)
+		time.Sleep(5 * time.Second)
 		assert.Contains(h, h.failures(), "unlucky-0")
 		assert.Empty(h, h.damageFound(), "the records are sound")
 

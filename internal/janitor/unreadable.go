@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -69,6 +68,28 @@ func (u *unreadable) remove(f fault) {
 		delete(u.faults, f.Partition)
 		u.retries.forget(f.Partition)
 	}
+}
+
+// failAgain keeps a fault's latest cause, and puts its next try off.
+func (u *unreadable) failAgain(f fault) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.faults[f.Partition].Base == f.Base {
+		u.faults[f.Partition] = f
+		u.retries.fail(f.Partition)
+	}
+}
+
+// anyRefused reports whether a partition is held up by something other than damage.
+func (u *unreadable) anyRefused() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, f := range u.faults {
+		if !f.isDamage() {
+			return true
+		}
+	}
+	return false
 }
 
 // stops returns the offset at which each partition that is held up must stop.
@@ -172,7 +193,7 @@ func (j *Janitor) reread(ctx context.Context) error {
 	var mu sync.Mutex
 	var reads errgroup.Group
 	reads.SetLimit(filesAtOnce)
-	for faults := range maps.Values(byFile) {
+	for _, faults := range byFile {
 		reads.Go(func() error {
 			readable, err := j.rereadFile(ctx, faults, &failed)
 			mu.Lock()
@@ -216,16 +237,6 @@ func (j *Janitor) rereadFile(ctx context.Context, faults []fault, failed *itemFa
 		return nil
 	})
 	return readable, err
-}
-
-// failAgain keeps a fault's latest cause, and puts its next try off.
-func (u *unreadable) failAgain(f fault) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.faults[f.Partition].Base == f.Base {
-		u.faults[f.Partition] = f
-		u.retries.fail(f.Partition)
-	}
 }
 
 // scan reads extents of one WAL file, and visits each with its bytes or with whatever
