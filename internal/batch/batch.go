@@ -39,7 +39,7 @@ const (
 	controlBit       = 1 << 5
 )
 
-// LeaderEpoch is the epoch of every batch that the broker writes: no partition ever changes hands.
+// LeaderEpoch is the epoch of every batch that the broker writes until its cluster is restored: no partition ever changes hands.
 const LeaderEpoch = 0
 
 var be = binary.BigEndian

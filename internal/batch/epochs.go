@@ -20,9 +20,37 @@ type History []Epoch
 // OneEpoch is the history of a partition that never changes hands.
 var OneEpoch = History{{LeaderEpoch, 0}}
 
-// EpochCheckpoint returns the leader epoch file of a segment that begins at this offset.
-func EpochCheckpoint(baseOffset int64) []byte {
-	return fmt.Appendf(nil, "0\n1\n%d %d\n", LeaderEpoch, baseOffset)
+// Checkpoint returns the history as a leader epoch file.
+func (h History) Checkpoint() []byte {
+	file := fmt.Appendf(nil, "0\n%d\n", len(h))
+	for _, e := range h {
+		file = fmt.Appendf(file, "%d %d\n", e.Number, e.Start)
+	}
+	return file
+}
+
+// Between returns the epochs that gave the offsets from base up to end. The first of them starts at base.
+func (h History) Between(base, end int64) History {
+	between := History{{h.At(base), base}}
+	for _, e := range h {
+		gaveOffsets := h.At(e.Start) == e.Number
+		if gaveOffsets && base < e.Start && e.Start < end {
+			between = append(between, e)
+		}
+	}
+	return between
+}
+
+// Stamp gives each batch of a run, which has its offsets, the epoch that gave them.
+// It does not write to a batch that has its epoch already, so such a batch may be shared.
+func (h History) Stamp(run []byte) {
+	for len(run) > 0 {
+		b := Batch(run)
+		if epoch := uint32(h.At(b.BaseOffset())); be.Uint32(b[leaderEpochAt:]) != epoch {
+			be.PutUint32(b[leaderEpochAt:], epoch)
+		}
+		run = run[b.Size():]
+	}
 }
 
 // ParseHistory reads a leader epoch file.

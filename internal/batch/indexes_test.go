@@ -25,7 +25,7 @@ func FuzzIndexFiles(f *testing.F) {
 	aborts := []batch.Abort{{Producer: 1, First: 2, Last: 3, Stable: 4}}
 	f.Add(batch.TransactionIndex(aborts))
 	f.Add(batch.ProducerSnapshot(aborts))
-	f.Add(batch.EpochCheckpoint(7))
+	f.Add(batch.History{{Number: 0, Start: 7}}.Checkpoint())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if aborts, err := batch.ParseAborts(data); err == nil {
 			assert.Equal(t, string(data), string(batch.TransactionIndex(aborts)))

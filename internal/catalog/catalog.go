@@ -25,6 +25,8 @@ type Catalog struct {
 	readers, writers pool
 	offsetWriters    *semaphore.Weighted // bounds the offset commits that use writers or wait for them
 	observer         func([]Partition)
+	changes          atomic.Int64
+	suspension       atomic.Pointer[suspension]
 	closing          chan struct{}
 
 	// Only for SQLite.

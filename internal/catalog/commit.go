@@ -28,6 +28,8 @@ type Append struct {
 	Enlists bool
 	// MustStart says that the producer is known not to have written to the partition yet.
 	MustStart bool
+	// KnownEnd is an end that the partition is known to have reached.
+	KnownEnd int64
 
 	Outcome
 }
@@ -52,18 +54,26 @@ var errFileGone = errors.New("the WAL file was given up before its frame was com
 
 // Commit gives each append its offsets or its refusal, and returns the partitions that grew.
 func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, err error) {
-	err = c.write(ctx, func(t *tx) error {
+	var wentBack bool
+	err = c.writeAppends(ctx, func(t *tx) error {
 		t.repeatable, t.unobserved = true, true
 		s := &sequencer{tx: t, transactions: map[string]*Transaction{}, producers: map[producerKey]*producerState{}}
 		s.lockTransactions(frame.Appends)
+		// The key has a random part, so it tells this file from one that an older catalog gave the same id.
+		const thisFile = "WHERE id = ? AND key = ? AND state <> 'garbage'"
 		var file Object
-		if !t.row(selectObjects+"WHERE id = ? AND state <> 'garbage'"+forUpdate, []any{frame.File.ID}, file.fields()...) {
+		if !t.row(selectObjects+thisFile+forUpdate, []any{frame.File.ID, frame.File.Key}, file.fields()...) {
 			return errFileGone
 		}
 		if file.Size >= frame.End { // only the reply to the last try's COMMIT was lost, so its outcomes stand
 			return nil
 		}
 		s.load(frame.Appends)
+		wentBack = slices.ContainsFunc(frame.Appends, s.isAheadOfCatalog)
+		if wentBack {
+			t.exec("UPDATE ownership SET went_back = 1")
+			return nil
+		}
 		for _, a := range frame.Appends {
 			a.Outcome = s.admit(a, file.ID)
 		}
@@ -79,6 +89,9 @@ func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, e
 		grown = t.moved
 		return nil
 	})
+	if err == nil && wentBack {
+		return nil, ErrWentBack
+	}
 	return grown, err
 }
 
@@ -147,6 +160,12 @@ func (s *sequencer) loadProducer(producer int64, ids []topic.Partition) {
 			state.enlisted, state.firstOffset = true, first
 		}
 	})
+}
+
+// isAheadOfCatalog reports whether the append would get an offset that has been given out before.
+func (s *sequencer) isAheadOfCatalog(a *Append) bool {
+	p := s.partitions[a.Partition]
+	return p != nil && p.End < a.KnownEnd
 }
 
 func (s *sequencer) admit(a *Append, file int64) Outcome {

@@ -26,7 +26,7 @@ func (c *Catalog) MoveTo(ctx context.Context, to *Catalog, id Identity) (rows in
 				t.exec("DELETE FROM " + table)
 				rows += copyTable(from, t, table)
 			}
-			t.exec("UPDATE identity SET incarnation = ?", id.Incarnation)
+			t.takeOwnership(id)
 			t.exec("UPDATE objects SET state = 'garbage' WHERE state IN ('local', 'reserved') OR kind = 'snapshot'")
 			t.exec("UPDATE counters SET value = 0 WHERE name IN ('changes', 'saved')")
 			return from.err

@@ -67,6 +67,9 @@ func (c *Catalog) read(ctx context.Context, work func(*tx) error) error {
 
 // transact may run work more than once, so work must set all of its results anew.
 func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, work func(*tx) error) error {
+	if err := c.checkSuspension(ctx); err != nil && sessions != c.heartbeat {
+		return err
+	}
 	var period context.Context
 	if c.postgres && sessions != c.heartbeat {
 		period = c.breaker.current()
@@ -127,6 +130,9 @@ func (c *Catalog) outdated(s *session, period context.Context) bool {
 }
 
 func (c *Catalog) tell(t *tx) {
+	if t.changed {
+		c.changes.Add(1)
+	}
 	if c.news.add(t.newsworthy, t.moved); len(t.moved) > 0 && !t.unobserved {
 		c.observer(t.moved)
 	}

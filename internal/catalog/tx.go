@@ -22,6 +22,7 @@ type tx struct {
 	unobserved bool        // its caller sees to moved
 	newsworthy bool        // it changed the roster
 	idle       bool        // it changed nothing that a restore would miss
+	changed    bool        // it counts in Changes
 	repeatable bool        // running it again finds out whether it was committed
 }
 

@@ -50,18 +50,16 @@ func (c *Catalog) writeOffsets(ctx context.Context, work func(*tx) error) error 
 	return c.write(ctx, work)
 }
 
-// countingChanges adds to work the count by which a SQLite catalog knows that it needs a snapshot.
+// countingChanges adds to work the counts by which a catalog knows that it needs a token, and in SQLite a snapshot.
 func (c *Catalog) countingChanges(work func(*tx) error) func(*tx) error {
-	if c.postgres {
-		return work
-	}
 	return func(t *tx) error {
 		// No snapshot can be taken of a damaged catalog, so the restore that mends it would lose this change.
 		if damage := c.Damage(); damage != nil {
 			return damage
 		}
 		err := work(t)
-		if err == nil && !t.idle {
+		t.changed = err == nil && !t.idle
+		if t.changed && !c.postgres {
 			t.exec("UPDATE counters SET value = value + 1 WHERE name = 'changes'")
 		}
 		return err

@@ -2,74 +2,148 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/node"
-	"github.com/yarder-project/yarder/internal/store/location"
 )
 
+type restoreFlags struct {
+	node.RestoreOptions
+	store, catalog string
+	asJSON         bool
+}
+
 func restoreCommand() *cobra.Command {
-	var data, store, snapshot string
-	var from location.Location
-	var asJSON bool
+	var f restoreFlags
 	cmd := &cobra.Command{
 		Use:   "restore",
-		Short: "Make a broker's data directory again from its bucket",
-		Long: `Make a broker's data directory again from its bucket.
+		Short: "Make a broker's data directory again, or give a bucket to a cluster's restored catalog",
+		Long: `Make a broker's data directory again, or give a bucket to a cluster's restored catalog.
 
-Topics, records, group offsets and transactions come back as they were at the
-catalog's last snapshot, whose time is printed. The new directory takes the bucket
-over: stop the old broker first, since its directory is refused from then on.`,
+With --data, topics, records and group offsets come back as they were at the last
+snapshot in the bucket. With --catalog, they come back as they are in that database:
+load a backup into it first. A catalog that was moved or upgraded needs this too.
+
+The restored catalog takes the bucket over, and every other is refused from then on.
+Stop the brokers first; it takes ten seconds to see that none is running. The report
+says what is lost. If anything may be, open transactions are aborted, transactional
+producers are fenced, and consumers that had read further are told to go back.`,
 		Example: `  yarder restore --store s3://my-bucket/kafka --data /var/lib/yarder
-  yarder serve   --store s3://my-bucket/kafka --data /var/lib/yarder`,
+  yarder restore --store s3://my-bucket/kafka --catalog postgres://yarder@db/yarder
+  yarder restore --store s3://my-bucket/kafka --catalog postgres://yarder@db/drill --dry-run`,
 		Args:    cobra.NoArgs,
 		GroupID: brokerGroup,
-		PreRunE: func(*cobra.Command, []string) (err error) {
-			from, err = storeOf(store, data)
-			return err
-		},
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return f.check(cmd.Flags()) },
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&store, "store", "", storeUsage)
-	flags.StringVar(&data, "data", defaultData, "the `directory` to make")
-	flags.StringVar(&snapshot, "snapshot", "", "the `key` of a snapshot to use instead of the newest")
-	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
+	flags.StringVar(&f.store, "store", "", storeUsage)
+	flags.StringVar(&f.Data, "data", defaultData, "the `directory` to make")
+	flags.StringVar(&f.Snapshot, "snapshot", "", "the `key` of a snapshot to use instead of the newest")
+	flags.StringVar(&f.catalog, "catalog", "", catalogUsage+", which holds a backup or a copy of the cluster's catalog")
+	flags.BoolVar(&f.DryRun, "dry-run", false, "only report; the bucket is not changed, and its brokers may be running")
+	flags.BoolVar(&f.Force, "force", false, "take the bucket from brokers that are still running on another catalog")
+	flags.BoolVar(&f.asJSON, "json", false, "print the report as JSON")
 	newLog := logFlags(flags)
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		report, err := node.Restore(cmd.Context(), data, from, snapshot, newLog(cmd.ErrOrStderr()))
+		report, err := node.Restore(cmd.Context(), f.RestoreOptions, newLog(cmd.ErrOrStderr()))
 		if err != nil {
 			return err
 		}
-		if asJSON {
+		if f.asJSON {
 			err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 		} else {
-			printReport(cmd.OutOrStdout(), report, data)
+			printReport(cmd.OutOrStdout(), report, f.Data)
 		}
-		if n := len(report.Missing); n > 0 {
+		switch n := len(report.Missing); {
+		case n == 0:
+			return err
+		case f.DryRun:
+			return fmt.Errorf("%d objects are missing or cut short in the bucket, and their records could not be read after a restore", n)
+		default:
 			return fmt.Errorf("restored, but %d objects are missing or cut short in the bucket, and their records cannot be read", n)
 		}
-		return err
 	})
 	return cmd
 }
 
-func printReport(out io.Writer, r *node.Report, data string) {
-	fmt.Fprintf(out, "Restored cluster %s into %s: %d topics, %d partitions, %d offsets, %d groups.\n", r.Cluster, data, r.Topics, r.Partitions, r.Offsets, r.Groups)
-	if r.Snapshot == "" {
-		fmt.Fprintln(out, "The bucket has no snapshot, so the catalog is empty.")
-	} else {
-		fmt.Fprintf(out, "Everything acknowledged up to %s is back (%s ago; snapshot %s).\n", r.AsOf.Format(time.RFC3339Nano), time.Since(r.AsOf).Round(time.Second), r.Snapshot)
-		fmt.Fprintln(out, "The window of loss runs from then until the old broker stopped. Offsets from that window will be used again.")
+func (f *restoreFlags) check(flags *pflag.FlagSet) (err error) {
+	if f.catalog != "" {
+		if f.store == "" {
+			return errors.New("--catalog needs the cluster's --store")
+		}
+		if flags.Changed("snapshot") {
+			return errors.New("--snapshot goes with --data; a cluster's bucket has no snapshots")
+		}
+		f.Database, err = catalog.ParseDatabase(f.catalog)
+		if err != nil {
+			return fmt.Errorf("--catalog: %w", err)
+		}
 	}
-	if r.LaterWALFiles > 0 {
-		fmt.Fprintf(out, "%d WAL files hold %d bytes from that window. They are not restored, and stay in the bucket for %d days.\n", r.LaterWALFiles, r.LaterWALBytes, node.StrayKeep/day)
+	f.Store, err = storeOf(f.store, f.Data)
+	return err
+}
+
+func printReport(out io.Writer, r *node.Report, data string) {
+	verb, into := "Restored", data
+	if r.DryRun {
+		fmt.Fprintln(out, "This is a dry run, and has changed nothing.")
+		verb = "Would restore"
+	}
+	if r.Catalog != "" {
+		into = r.Catalog
+	}
+	fmt.Fprintf(out, "%s cluster %s into %s: %d topics, %d partitions, %d offsets, %d groups.\n",
+		verb, r.Cluster, into, r.Topics, r.Partitions, r.Offsets, r.Groups)
+	if r.NothingLost {
+		fmt.Fprintln(out, "Nothing is lost: the catalog is as its brokers left it. Clients go on where they were.")
+	} else {
+		printLoss(out, r)
 	}
 	for _, key := range r.Missing {
 		fmt.Fprintln(out, "Missing:", key)
+	}
+	for _, offsets := range r.Unreadable {
+		fmt.Fprintf(out, "Unreadable: %s partition %d, offsets %d to %d\n", offsets.Topic, offsets.Partition, offsets.First, offsets.Last)
+	}
+}
+
+func printLoss(out io.Writer, r *node.Report) {
+	source := "snapshot " + r.Snapshot
+	if r.Catalog != "" {
+		source = "the last heartbeat in the database"
+	}
+	switch {
+	case !r.AsOf.IsZero():
+		fmt.Fprintf(out, "Everything acknowledged up to %s is back (%s ago; %s).\n",
+			r.AsOf.Format(time.RFC3339Nano), time.Since(r.AsOf).Round(time.Second), source)
+		fmt.Fprintln(out, "The window of loss runs from then until the old broker stopped. Offsets from that window will be used again.")
+	case r.Catalog == "":
+		fmt.Fprintln(out, "The bucket has no snapshot, so the catalog is empty.")
+	}
+	fmt.Fprintf(out, "Leader epoch %d begins, so consumers that had read further go back. Transactional producers are fenced.\n", r.LeaderEpoch)
+	for _, id := range r.AbortedTransactions {
+		fmt.Fprintf(out, "Aborted the open transaction of %q.\n", id)
+	}
+	days := node.StrayKeep / day
+	if r.LaterWALFiles > 0 {
+		fmt.Fprintf(out, "%d WAL files hold %d bytes from that window. They are not restored, and stay in the bucket for %d days.\n",
+			r.LaterWALFiles, r.LaterWALBytes, days)
+	}
+	if r.LaterSegments > 0 {
+		fmt.Fprintf(out, "%d segments were written in that window. They are not restored, and stay in the bucket for %d days.\n", r.LaterSegments, days)
+	}
+	if r.ReplacementSegments > 0 {
+		fmt.Fprintf(out, "%d later segments take the place of WAL files that have been deleted since.\n", r.ReplacementSegments)
+	}
+	for _, folder := range r.LaterTopics {
+		fmt.Fprintf(out, "The topic in %s/ was created in that window and is lost. Its segments stay in the bucket until you delete them.\n", folder)
 	}
 }

@@ -84,7 +84,7 @@ func (j *Janitor) deleteAll(ctx context.Context, objects []catalog.Object, faile
 		slots <- struct{}{}
 		err = context.Cause(ctx)
 		if err == nil && time.Since(owned) > ownershipLife {
-			err = j.Owns(ctx)
+			err = j.MayDelete(ctx)
 			owned = time.Now()
 		}
 		if err != nil {

@@ -51,9 +51,10 @@ type Options struct {
 	Scratch  string
 	Defaults topic.Settings
 	Log      *slog.Logger
-	// Owns is asked before objects are deleted, and before a snapshot is uploaded. It fails if the bucket
-	// is no longer this catalog's, and with an error that wraps ErrNotYet if that is still being settled.
-	Owns func(context.Context) error
+	Epochs   catalog.LeaderEpochs
+	// Owns is asked before segments or a snapshot are uploaded, and MayDelete before objects are deleted. They fail if
+	// the bucket is no longer this catalog's. While that is being settled, they wait or fail with ErrNotYet.
+	Owns, MayDelete func(context.Context) error
 	// Damaged is told of records that cannot be read.
 	Damaged func(error)
 }

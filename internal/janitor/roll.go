@@ -161,6 +161,9 @@ func (j *Janitor) rollRuns(ctx context.Context, runs []*catalog.Run, failed *ite
 		return nil, err
 	}
 	defer s.file.Close()
+	if err := j.Owns(ctx); err != nil {
+		return nil, err
+	}
 	faults, err := j.fillSpool(ctx, s, runs)
 	if err != nil || len(faults) > 0 {
 		return faults, err
@@ -177,7 +180,7 @@ func (j *Janitor) rollRuns(ctx context.Context, runs []*catalog.Run, failed *ite
 func (j *Janitor) writeSegments(ctx context.Context, s *spool, runs []*catalog.Run, failed *itemFailures) (int, error) {
 	metas := make([]segment.Meta, len(runs))
 	for i, run := range runs {
-		metas[i] = metaOf(run, j.Catalog.Now())
+		metas[i] = metaOf(run, j.epochsOf(run), j.Catalog.Now())
 	}
 	objects, err := j.Catalog.Reserve(ctx, catalog.Segment, catalog.Reserved, len(runs), func(i int, _ int64) string { return metas[i].Name("").Key })
 	if err != nil {
@@ -233,11 +236,19 @@ func (j *Janitor) settleRuns(runs []*catalog.Run, results []error, failed *itemF
 	return written
 }
 
-func metaOf(run *catalog.Run, now time.Time) segment.Meta {
+// epochsOf returns the leader epochs that gave a run's offsets.
+func (j *Janitor) epochsOf(run *catalog.Run) batch.History {
+	return j.Epochs.Of(run.Partition()).Between(run.Base(), run.End())
+}
+
+func metaOf(run *catalog.Run, epochs batch.History, now time.Time) segment.Meta {
 	meta := segment.Meta{
 		Topic: run.Topic.Name, TopicID: run.Topic.ID.String(), Partition: run.Partition().Index(), ID: topic.NewID().String(),
 		StartOffset: run.Base(), EndOffset: run.End() - 1, MaxTimestampMs: -1, EventTimestampMs: now.UnixMilli(),
-		LeaderEpochs: map[int32]int64{batch.LeaderEpoch: run.Base()}, TxnIndexEmpty: new(len(run.Aborts) == 0),
+		LeaderEpochs: map[int32]int64{}, TxnIndexEmpty: new(len(run.Aborts) == 0),
+	}
+	for _, epoch := range epochs {
+		meta.LeaderEpochs[epoch.Number] = epoch.Start
 	}
 	for _, e := range run.Extents {
 		meta.MaxTimestampMs = max(meta.MaxTimestampMs, e.MaxTimestamp)
@@ -256,7 +267,7 @@ func (j *Janitor) writeSegment(ctx context.Context, meta segment.Meta, run *cata
 	in := segment.Input{Name: meta.Name(""), Meta: meta, Log: log}
 	for index, data := range map[segment.Index][]byte{
 		segment.OffsetIndex: offsets, segment.TimeIndex: times, segment.ProducerSnapshot: batch.ProducerSnapshot(run.Open),
-		segment.LeaderEpochIndex: batch.EpochCheckpoint(run.Base()), segment.TransactionIndex: batch.TransactionIndex(run.Aborts),
+		segment.LeaderEpochIndex: j.epochsOf(run).Checkpoint(), segment.TransactionIndex: batch.TransactionIndex(run.Aborts),
 	} {
 		if index != segment.TransactionIndex || len(data) > 0 {
 			in.Indexes[index] = io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))

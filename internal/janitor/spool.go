@@ -59,7 +59,7 @@ func (j *Janitor) fillSpool(ctx context.Context, s *spool, runs []*catalog.Run) 
 		for i := range run.Extents {
 			if e := &run.Extents[i]; e.Marker == nil {
 				byFile[e.Object] = append(byFile[e.Object], move{e, run.Topic.Name, s.size})
-			} else if _, err := s.file.WriteAt(e.Marker, s.size); err != nil {
+			} else if err := j.spoolExtent(s, e, e.Marker, s.size); err != nil {
 				return nil, err
 			}
 			s.size += run.Extents[i].Size
@@ -91,9 +91,15 @@ func (j *Janitor) spoolFile(ctx context.Context, s *spool, moves []move) error {
 			s.faults = append(s.faults, fault{Extent: extents[i], topic: moves[i].topic, cause: cause})
 			return nil
 		}
-		_, err := s.file.WriteAt(data, moves[i].to)
-		return err
+		return j.spoolExtent(s, moves[i].Extent, data, moves[i].to)
 	})
+}
+
+// spoolExtent writes an extent's batches as a segment holds them, with their leader epoch.
+func (j *Janitor) spoolExtent(s *spool, e *catalog.Extent, data []byte, position int64) error {
+	j.Epochs.Of(e.Partition).Stamp(data)
+	_, err := s.file.WriteAt(data, position)
+	return err
 }
 
 // index builds a log's offset and time indexes from its batches' headers.

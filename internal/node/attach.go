@@ -57,13 +57,15 @@ func (n *node) openAttached(ctx context.Context) (err error) {
 	return nil
 }
 
-// inBackground runs work until the node closes.
-func (n *node) inBackground(ctx context.Context, work func(context.Context)) {
-	ctx, stop := context.WithCancel(ctx)
+// inBackground runs work until the node closes, or until stop is called.
+func (n *node) inBackground(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { work(ctx) })
-	n.onClose(func() {
-		stop()
+	stop = func() {
+		cancel()
 		running.Wait()
-	})
+	}
+	n.onClose(stop)
+	return stop
 }

@@ -48,8 +48,15 @@ func openDataDir(path string) (d *dataDir, err error) {
 
 func (d *dataDir) catalog() string { return filepath.Join(d.path, "catalog.sqlite") }
 func (d *dataDir) wal() string     { return filepath.Join(d.path, "wal") }
-func (d *dataDir) journal() string { return filepath.Join(d.path, "journal") }
 func (d *dataDir) scratch() string { return filepath.Join(d.path, "scratch") }
+
+// journal is a new directory after each restore, since the restored catalog may need objects that an earlier one had begun to delete.
+func (d *dataDir) journal(leaderEpoch int32) string {
+	if leaderEpoch == 0 {
+		return filepath.Join(d.path, "journal")
+	}
+	return filepath.Join(d.path, fmt.Sprint("journal-", leaderEpoch))
+}
 
 func (d *dataDir) attachedCatalog() string { return filepath.Join(d.path, "attached.sqlite") }
 

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync"
 
 	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/ownership"
 	"github.com/yarder-project/yarder/internal/store/location"
 	"github.com/yarder-project/yarder/internal/topic"
 )
@@ -44,7 +46,12 @@ func Move(ctx context.Context, data string, where location.Location, database *c
 	defer bucket.Close()
 	patient, cancel := context.WithTimeout(ctx, restorePatience)
 	defer cancel()
-	if err := (&marker{Identity: identity, bucket: bucket, log: log}).check(patient); err != nil {
+	owned := ownership.NewBucket(bucket, log)
+	if err := confirmOwner(patient, from, identity, owned, log); err != nil {
+		return nil, err
+	}
+	epochs, err := from.LeaderEpochs(ctx)
+	if err != nil {
 		return nil, err
 	}
 	to, err := catalog.OpenPostgres(patient, database)
@@ -59,5 +66,21 @@ func Move(ctx context.Context, data string, where location.Location, database *c
 	}
 	patient, cancel = context.WithTimeout(ctx, restorePatience)
 	defer cancel()
-	return moved, writeMarker(patient, bucket, identity, true, log)
+	return moved, owned.WriteClusterFile(patient, ownership.ClusterFile{
+		Cluster: identity.Cluster, Incarnation: identity.Incarnation, Postgres: true, LeaderEpoch: epochs.Current,
+	})
+}
+
+// confirmOwner fails unless a stopped broker's catalog owns the bucket. A copy of it must not take the bucket along.
+func confirmOwner(ctx context.Context, c *catalog.Catalog, identity catalog.Identity, bucket *ownership.Bucket, log *slog.Logger) error {
+	if err := c.BeginOwnership(ctx); err != nil {
+		return err
+	}
+	guard := ownership.NewGuard(ownership.Options{Bucket: bucket, Catalog: c, Identity: identity, Log: log})
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	running.Go(func() { guard.Run(ctx) })
+	return guard.AwaitConfirmed(ctx)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/yarder-project/yarder/internal/group"
 	"github.com/yarder-project/yarder/internal/janitor"
 	"github.com/yarder-project/yarder/internal/monitor"
+	"github.com/yarder-project/yarder/internal/ownership"
 	"github.com/yarder-project/yarder/internal/retry"
 	"github.com/yarder-project/yarder/internal/segment"
 	"github.com/yarder-project/yarder/internal/store"
@@ -60,22 +61,24 @@ var readPolicy = retry.Policy{FirstIdle: 2500 * time.Millisecond, MaxBackoff: ti
 
 type node struct {
 	Config
-	log      *slog.Logger
-	registry *prometheus.Registry
-	health   *monitor.Store
-	damage   *damage
-	started  time.Time
-	closers  []func()
+	log       *slog.Logger
+	registry  *prometheus.Registry
+	health    *monitor.Store
+	damage    *damage
+	started   time.Time
+	closers   []func()
+	stopGuard func()
 
 	dir      *dataDir
 	catalog  *catalog.Catalog
 	bucket   store.Bucket
 	engine   *upload.Engine
-	marker   *marker
+	guard    *ownership.Guard
+	epochs   catalog.LeaderEpochs
 	wal      wal.Log
 	segments *segment.Reader
 	stream   *stream.Stream
-	attached *attach.Logs // in place of the engine, the marker, the WAL, the stream and the janitor
+	attached *attach.Logs // in place of the engine, the guard, the WAL, the stream and the janitor
 	cluster  string
 	janitor  *janitor.Janitor
 	broker   *broker.Broker
@@ -159,6 +162,7 @@ func (n *node) start(ctx, work context.Context) (err error) {
 	} else {
 		n.janitor.Every("offsets", min(10*time.Minute, n.OffsetRetention), expire)
 	}
+	n.inBackground(work, n.checkCatalogFile)
 	n.serving.Store(true)
 	n.log.Info("ready", "listen", listener.Addr().String(), "advertise", n.advertised(), "broker", n.member.Self.ID, "security", n.protocol(), "store", n.bucket.Name(), "wal", n.walKind(),
 		"data", n.dir.path, "cluster", n.cluster, "version", version.String())
@@ -170,13 +174,17 @@ func (n *node) startStream(work context.Context) *stream.Stream {
 	files := wal.NewReader(n.dir.wal(), reads, readPolicy, n.CacheBytes/4, n.log)
 	n.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: n.CacheBytes / 2, Retry: readPolicy})
 	n.onClose(n.segments.Close)
-	n.stream = stream.New(work, stream.Options{Catalog: n.catalog, WAL: n.wal, Files: files, Segments: n.segments, TailBytes: n.CacheBytes / 4, Linger: n.WALLinger, Log: n.log})
+	n.stream = stream.New(work, stream.Options{
+		Catalog: n.catalog, Epochs: n.epochs, WAL: n.wal, Files: files, Segments: n.segments,
+		TailBytes: n.CacheBytes / 4, Linger: n.WALLinger, Log: n.log,
+	})
 	if n.onClose(n.stream.Close); n.Database != nil {
 		n.inBackground(context.WithoutCancel(work), n.stream.Follow)
 	}
 	n.janitor = janitor.Start(work, janitor.Options{
 		Policy: n.Janitor, Catalog: n.catalog, Cluster: n.member, Engine: n.engine, WAL: n.wal, Files: files, Scratch: n.dir.scratch(),
-		Defaults: n.Broker.Defaults, Log: n.log, Owns: n.marker.check, Damaged: n.damage.report,
+		Defaults: n.Broker.Defaults, Log: n.log, Damaged: n.damage.report,
+		Epochs: n.epochs, Owns: n.guard.AwaitConfirmed, MayDelete: n.guard.MayDelete,
 	})
 	n.onClose(n.janitor.Close)
 	return n.stream
@@ -219,13 +227,21 @@ func (n *node) drain(ctx context.Context) {
 	if n.member.Leave(ctx) {
 		_ = verdict.Sleep(ctx, min(handOver, n.DrainTimeout/2))
 	}
-	if n.broker.Close(ctx); n.Attach != nil || n.Database != nil {
+	n.broker.Close(ctx)
+	if n.Attach != nil {
 		n.log.Info("stopped")
 		return
 	}
 	n.stream.Close()
 	n.janitor.Close()
-	if err := errors.Join(n.wal.Drain(ctx), n.janitor.Snapshot(ctx)); err != nil {
+	if n.Database != nil {
+		n.finishGuard(ctx)
+		n.log.Info("stopped")
+		return
+	}
+	err := errors.Join(n.wal.Drain(ctx), n.janitor.Snapshot(ctx))
+	n.finishGuard(ctx)
+	if err != nil {
 		n.log.Warn("stopped, and the bucket is behind; keep the data directory, and the next start sends the rest",
 			"walBytes", n.wal.Status().Bytes, "cause", errors.Join(n.health.Trouble(), err))
 		return

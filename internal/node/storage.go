@@ -32,12 +32,26 @@ func (n *node) openCatalog(ctx context.Context) (err error) {
 	return n.catalog.Abandon(ctx, -time.Second)
 }
 
+// loadCatalog opens the catalog, and reads what stays the same for as long as a broker may serve it.
+func (n *node) loadCatalog(ctx context.Context) (identity catalog.Identity, err error) {
+	if err := n.openCatalog(ctx); err != nil {
+		return identity, err
+	}
+	identity, err = n.catalog.Identity(ctx)
+	if err != nil {
+		return identity, err
+	}
+	n.epochs, err = n.catalog.LeaderEpochs(ctx)
+	if err != nil {
+		return identity, err
+	}
+	return identity, n.catalog.BeginOwnership(ctx)
+}
+
 func (n *node) openStorage(ctx context.Context) (err error) {
 	var identity catalog.Identity
 	if err := n.persist(ctx, func(ctx context.Context) (err error) {
-		if err = n.openCatalog(ctx); err == nil {
-			identity, err = n.catalog.Identity(ctx)
-		}
+		identity, err = n.loadCatalog(ctx)
 		return err
 	}); err != nil {
 		return err
@@ -48,16 +62,12 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 	}
 	n.onClose(bucket.Close)
 	n.bucket = store.Observed(bucket, n.health.Observe)
-	n.marker, n.cluster = &marker{Identity: identity, shared: n.Database != nil, bucket: n.bucket, log: n.log}, identity.Cluster
-	if err := n.marker.claim(ctx); err != nil {
+	n.cluster = identity.Cluster
+	if err := n.startGuard(ctx, identity); err != nil {
 		return err
-	} else if !identity.Marked {
-		if err := n.persist(ctx, func(ctx context.Context) error { return n.catalog.SetMarked(ctx, identity) }); err != nil {
-			return err
-		}
 	}
 	// The journal orders deletes, so it is opened only once the bucket is known to be ours.
-	journal, err := upload.OpenJournal(n.dir.journal(), n.log)
+	journal, err := upload.OpenJournal(n.dir.journal(n.epochs.Current), n.log)
 	if err != nil {
 		return err
 	}
@@ -67,7 +77,7 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 
 	if n.Database != nil {
 		files := wal.NewBucket(n.catalog, n.engine, n.log)
-		n.wal = guardedLog{Log: files, behind: files, marker: n.marker}
+		n.wal = guardedLog{Log: files, behind: files, catalog: n.catalog}
 		n.onClose(files.Close)
 		return n.join(ctx)
 	}
@@ -75,12 +85,13 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 	disk, err := wal.OpenDisk(ctx, wal.DiskOptions{
 		Dir: n.dir.wal(), FileBytes: n.WALFileBytes, FileAge: n.WALFileAge, MaxBytes: n.WALMaxBytes,
 		Catalog: n.catalog, Bucket: n.bucket, Engine: n.engine, Create: wal.CreateFile, Log: n.log, Damaged: n.damage.report,
+		Owns: n.guard.AwaitConfirmed,
 	})
 	if err != nil {
 		return err
 	}
 	n.onClose(disk.Close)
-	guarded := guardedLog{Log: disk, behind: disk, marker: n.marker}
+	guarded := guardedLog{Log: disk, behind: disk, catalog: n.catalog}
 	if n.BucketWAL {
 		guarded.Log = wal.NewBucket(n.catalog, n.engine, n.log)
 		n.onClose(guarded.Close)
@@ -92,12 +103,12 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 // A guardedLog takes no appends once the bucket has passed to another broker.
 type guardedLog struct {
 	wal.Log
-	behind wal.Log // has what is not in the bucket yet
-	marker *marker
+	behind  wal.Log // has what is not in the bucket yet
+	catalog *catalog.Catalog
 }
 
 func (g guardedLog) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
-	if err := g.marker.lost(); err != nil {
+	if err := g.catalog.Suspended(); err != nil {
 		return catalog.Frame{}, err
 	}
 	return g.Log.Append(ctx, appends)
@@ -107,6 +118,6 @@ func (g guardedLog) Drain(ctx context.Context) error { return g.behind.Drain(ctx
 
 func (g guardedLog) Status() wal.Status {
 	status := g.behind.Status()
-	status.Refusing = cmp.Or(g.marker.lost(), g.Log.Status().Refusing)
+	status.Refusing = cmp.Or(g.catalog.Suspended(), g.Log.Status().Refusing)
 	return status
 }

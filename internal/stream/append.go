@@ -197,9 +197,14 @@ func (s *Stream) fail(f *flush, err error) {
 }
 
 func (s *Stream) commit(ctx context.Context, f *flush) error {
+	s.mu.Lock()
 	for _, a := range f.appends {
 		a.MustStart = s.unstarted[producerKey{a.Batch.Producer(), a.Partition}]
+		if v := s.views[a.Partition]; v != nil {
+			a.KnownEnd = v.state.End
+		}
 	}
+	s.mu.Unlock()
 	grown, err := s.Catalog.Commit(ctx, f.frame)
 	if err != nil {
 		return err
@@ -217,6 +222,7 @@ func (s *Stream) commit(ctx context.Context, f *flush) error {
 			}
 			rest -= cost
 			a.Batch.Place(a.Offset)
+			s.History(a.Partition).Stamp(a.Batch)
 			s.tails.add(s.view(a.Partition), a.Batch, cost, s.TailBytes)
 			if a.MustStart {
 				delete(s.unstarted, producerKey{a.Batch.Producer(), a.Partition})

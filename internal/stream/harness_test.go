@@ -171,7 +171,7 @@ func (h *harness) start() {
 		Cluster: cluster.Alone(catalog.Broker{}),
 		Policy:  janitor.Policy{RollBytes: 1 << 20, RollAge: time.Minute, Grace: 20 * time.Second, SnapshotInterval: time.Minute, ProducerExpiry: time.Hour, TransactionalIDExpiry: time.Hour},
 		Catalog: h.catalog, Engine: engine, WAL: h.wal, Files: files, Scratch: h.TempDir(), Log: quiet, Damaged: h.damaged,
-		Owns: func(context.Context) error { return nil },
+		Owns: func(context.Context) error { return nil }, MayDelete: func(context.Context) error { return nil },
 	})
 	h.stop = func() {
 		h.stream.Close()

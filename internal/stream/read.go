@@ -132,6 +132,7 @@ func (s *Stream) loadExtents(ctx context.Context, r *Read) error {
 	runs, err := s.extentBytes(ctx, r.extents)
 	r.Size = 0
 	for _, run := range runs {
+		s.History(r.Partition).Stamp(run)
 		from, to := int64(0), int64(0)
 		for ; to < int64(len(run)); to += batch.Batch(run[to:]).Size() {
 			if b := batch.Batch(run[to:]); b.EndOffset() <= r.Offset {

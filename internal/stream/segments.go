@@ -19,7 +19,8 @@ func (s *Stream) loadSegment(ctx context.Context, r *Read) error {
 			c.Skip(header)
 			continue
 		}
-		if !r.fits(header) {
+		// After a restore, a segment may go on past its extent with records that were given up.
+		if header.BaseOffset() >= r.extents[0].End || !r.fits(header) {
 			break
 		}
 		c.Ahead = r.MaxBytes - r.Size

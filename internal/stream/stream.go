@@ -21,6 +21,7 @@ import (
 // Options configure a Stream.
 type Options struct {
 	Catalog   *catalog.Catalog
+	Epochs    catalog.LeaderEpochs
 	WAL       wal.Log
 	Files     *wal.Reader
 	Segments  *segment.Reader
@@ -123,6 +124,9 @@ func (s *Stream) forget(ids []topic.Partition) {
 
 // Offsets returns a partition's Start, Stable, End and LastAbort.
 func (s *Stream) Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
+	if err := s.Catalog.Suspended(); err != nil {
+		return catalog.Partition{}, err
+	}
 	s.mu.Lock()
 	v := s.views[id]
 	if v != nil && v.current {
@@ -142,7 +146,7 @@ func (s *Stream) refresh(ctx context.Context, id topic.Partition) (catalog.Parti
 }
 
 // History returns a partition's leader epochs.
-func (s *Stream) History(topic.Partition) batch.History { return batch.OneEpoch }
+func (s *Stream) History(id topic.Partition) batch.History { return s.Epochs.Of(id) }
 
 // Watch returns a channel that has a value once one of the partitions has changed since the last was taken.
 func (s *Stream) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func()) {

@@ -34,6 +34,9 @@ type DiskOptions struct {
 	Log     *slog.Logger
 	// Damaged is told of a file that does not verify.
 	Damaged func(error)
+	// Owns, if set, is asked before a file of an earlier process is uploaded. In a copy of a data directory,
+	// such a file may be a shorter copy of one that the original has uploaded under the same key.
+	Owns func(context.Context) error
 }
 
 // A localFile is a WAL file that is not known to be in the bucket.

@@ -128,6 +128,11 @@ func (d *Disk) upload(ctx context.Context, f *localFile) error {
 		}
 		return d.Catalog.Discard(ctx, catalog.Local, f.Object)
 	}
+	if f.recovered && d.Owns != nil {
+		if err := d.Owns(ctx); err != nil {
+			return err
+		}
+	}
 	file, err := os.Open(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, err = d.Bucket.Head(ctx, f.Key); store.ClassOf(err) == store.NotFound {
