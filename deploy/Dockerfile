@@ -8,9 +8,12 @@ RUN go mod download
 COPY cmd cmd
 COPY internal internal
 RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /out/yarder ./cmd/yarder && mkdir /out/data
+# COPY keeps the mode of a directory only if it is inside the one that is copied.
+RUN mkdir /out/root && mkdir -m 1777 /out/root/tmp
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /out/root/ /
 COPY --from=build /out/yarder /yarder
 COPY --from=build --chown=65532:65532 /out/data /data
 USER 65532:65532
