@@ -15,8 +15,9 @@ func doctorCommand() *cobra.Command {
 		Long: `Find out whether a store is safe to use.
 
 It tries every kind of request under a scratch key, which it removes again, and
-reports enforced checksums, latency, clock skew and lifecycle rules. Run it with
-the identity that the brokers use. The exit status is 1 if a check fails.`,
+reports enforced checksums, latency, clock skew, lifecycle rules, versioning and
+soft delete. Run it with the identity that the brokers use. The exit status is 1
+if a check fails.`,
 		Example: `  yarder doctor --store 's3://my-bucket/tiered?region=eu-west-1'
   yarder doctor --kafka-config server.properties`,
 		Args: cobra.NoArgs,

@@ -68,13 +68,17 @@ func (d *doctor) examine(ctx context.Context) {
 	}
 	canDelete := d.try(ctx, "delete", Failed, func(ctx context.Context) error { return d.Bucket.Delete(ctx, d.key) }) == nil
 	if canDelete {
-		defer d.tidy(context.WithoutCancel(ctx))
 		d.objects(ctx)
 	} else {
 		d.add("write", Skipped, "what it wrote could not be deleted", "")
 	}
 	d.multipart(ctx, canDelete)
-	d.lifecycle(ctx)
+	rules := d.lifecycle(ctx)
+	d.versioning(ctx, rules)
+	if canDelete {
+		d.tidy(context.WithoutCancel(ctx))
+		d.softDelete(ctx)
+	}
 }
 
 func (d *doctor) add(check string, status Status, detail, remedy string) {

@@ -75,19 +75,20 @@ func (d *doctor) checksums(ctx context.Context) {
 	}
 }
 
-func (d *doctor) lifecycle(ctx context.Context) {
+// lifecycle judges the bucket's lifecycle rules, and returns them if it can read them.
+func (d *doctor) lifecycle(ctx context.Context) []store.Rule {
 	const check = "lifecycle rules"
 	lister, ok := d.Bucket.(store.RuleLister)
 	if !ok {
 		d.add(check, Skipped, "this kind of store does not show them; if it has any, see that none deletes or archives segments", "")
-		return
+		return nil
 	}
 	var rules []store.Rule
 	if d.try(ctx, "read "+check, Warning, func(ctx context.Context) (err error) {
 		rules, err = lister.Rules(ctx)
 		return err
 	}) != nil {
-		return
+		return nil
 	}
 	before := len(d.Findings)
 	for _, r := range rules {
@@ -111,4 +112,5 @@ func (d *doctor) lifecycle(ctx context.Context) {
 	if len(d.Findings) == before {
 		d.add(check, OK, "none applies to segments", "")
 	}
+	return rules
 }

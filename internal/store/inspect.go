@@ -1,6 +1,9 @@
 package store
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // These are what some stores can tell an operator beyond what a Bucket does.
 
@@ -20,6 +23,8 @@ const (
 	Expire       Action = "expire"
 	Archive      Action = "archive"
 	AbortUploads Action = "abort"
+	// ExpireVersions removes the noncurrent versions that deletes leave in a bucket with versioning.
+	ExpireVersions Action = "expire versions"
 )
 
 // A Rule is one action of a lifecycle rule that is in force.
@@ -33,6 +38,18 @@ type Rule struct {
 // A RuleLister knows its bucket's lifecycle rules.
 type RuleLister interface {
 	Rules(ctx context.Context) ([]Rule, error)
+}
+
+// A VersioningReporter is a store that may keep each deleted object as a noncurrent version.
+type VersioningReporter interface {
+	// Versioning reports whether it does. existingKey names an object that was just written.
+	Versioning(ctx context.Context, existingKey string) (bool, error)
+}
+
+// A SoftDeleteReporter is a store that may keep, and bill, deleted objects for a time.
+type SoftDeleteReporter interface {
+	// SoftDelete returns that time, or 0. deletedKey names an object that was just deleted.
+	SoftDelete(ctx context.Context, deletedKey string) (time.Duration, error)
 }
 
 // A ChecksumTester sends other checksums than the CRC32C of a Body.

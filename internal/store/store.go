@@ -32,9 +32,6 @@ type Bucket interface {
 	// ListPage returns some of the objects under prefix, in no order. token is "" for the
 	// first page, and then the Next of the page before. Walk and ListAll go through all pages.
 	ListPage(ctx context.Context, prefix, token string) (Page, error)
-	// List returns, in order, some of the objects under prefix whose keys sort
-	// after the given one, and whether more follow.
-	List(ctx context.Context, prefix, after string) (page []Info, more bool, err error)
 
 	// CreateUpload begins a multipart upload. Head reports token for the finished
 	// object, in stores that keep metadata.

@@ -94,20 +94,6 @@ func (v view) Delete(ctx context.Context, key string) error {
 	return v.do(ctx, OpDelete, func() (int64, error) { return 0, v.bucket.Delete(ctx, v.prefix+key) })
 }
 
-func (v view) List(ctx context.Context, prefix, after string) (page []Info, more bool, err error) {
-	if after != "" {
-		after = v.prefix + after
-	}
-	err = v.do(ctx, OpList, func() (int64, error) {
-		page, more, err = v.bucket.List(ctx, v.prefix+prefix, after)
-		return 0, err
-	})
-	for i := range page {
-		page[i].Key = strings.TrimPrefix(page[i].Key, v.prefix)
-	}
-	return page, more, err
-}
-
 func (v view) ListPage(ctx context.Context, prefix, token string) (page Page, err error) {
 	err = v.do(ctx, OpList, func() (int64, error) {
 		page, err = v.bucket.ListPage(ctx, v.prefix+prefix, token)

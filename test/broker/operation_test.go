@@ -36,11 +36,11 @@ func requireTidyBucket(t *testing.T, y *servers.Yarder, bucket string) (keys []s
 	rig.Eventually(t, func(collect *assert.CollectT) {
 		objects, err := c.Inventory(t.Context())
 		require.NoError(collect, err)
-		listed, more, err := store.List(t.Context(), "", "")
+		listed, err := store.ListPage(t.Context(), "", "")
 		require.NoError(collect, err)
-		require.False(collect, more)
+		require.Empty(collect, listed.Next)
 		keys = nil
-		for _, info := range listed {
+		for _, info := range listed.Objects {
 			keys = append(keys, info.Key)
 		}
 		staged, _ := os.ReadDir(filepath.Join(bucket, ".yarder-uploads"))

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 	"github.com/fsouza/fake-gcs-server/fakestorage"
 	"github.com/stretchr/testify/assert"
@@ -77,14 +78,24 @@ var azurite = sync.OnceValues(func() (string, error) {
 	return address, err
 })
 
+// azuritesVersion has the tests' own client ask for a version of the API that Azurite knows.
+type azuritesVersion struct{}
+
+func (azuritesVersion) Do(request *policy.Request) (*http.Response, error) {
+	request.Raw().Header["x-ms-version"] = []string{"2025-01-05"} //nolint:staticcheck // the SDK keeps it under this spelling
+	return request.Next()
+}
+
 func newAzure(t *testing.T, authority *faultproxy.Authority) cloud {
+	rig.Needs(t, "Azurite")
 	address, err := azurite()
 	require.NoError(t, err)
 	name := "c" + strings.ToLower(rand.Text()[:10])
 	key, err := container.NewSharedKeyCredential(servers.AzureAccount, servers.AzureKey)
 	require.NoError(t, err)
 	c := cloud{proxy: startProxy(t, address, authority), env: []string{"AZURE_STORAGE_KEY=" + servers.AzureKey}}
-	c.azure, err = container.NewClientWithSharedKeyCredential(address+"/"+servers.AzureAccount+"/"+name, key, nil)
+	options := &container.ClientOptions{ClientOptions: policy.ClientOptions{PerCallPolicies: []policy.Policy{azuritesVersion{}}}}
+	c.azure, err = container.NewClientWithSharedKeyCredential(address+"/"+servers.AzureAccount+"/"+name, key, options)
 	require.NoError(t, err)
 	_, err = c.azure.Create(t.Context(), nil)
 	require.NoError(t, err)

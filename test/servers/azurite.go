@@ -30,7 +30,7 @@ func StartAzurite(ctx context.Context, dir string) (*Process, string, error) {
 	}
 	port := FreePort()
 	cmd := exec.Command(filepath.Join(installed, "node_modules", ".bin", "azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", fmt.Sprint(port),
-		"--inMemoryPersistence", "--skipApiVersionCheck", "--disableTelemetry", "--disableProductStyleUrl", "--silent")
+		"--inMemoryPersistence", "--disableTelemetry", "--disableProductStyleUrl", "--silent")
 	cmd.Dir, cmd.Env = dir, Environment("AZURITE_ACCOUNTS="+AzureAccount+":"+AzureKey)
 	process, err := Start(cmd, filepath.Join(dir, "azurite.log"))
 	if err != nil {

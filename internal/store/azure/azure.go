@@ -7,6 +7,7 @@ import (
 	"crypto/md5"
 	"errors"
 	"io"
+	"net/url"
 	"regexp"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/service"
 
 	"github.com/yarder-project/yarder/internal/store"
 	"github.com/yarder-project/yarder/internal/store/web"
@@ -28,6 +30,7 @@ const tokenKey = "yardertoken"
 type Bucket struct {
 	name      string
 	transport *web.Transport
+	account   *service.Client
 	container *container.Client
 	uploads   web.Uploads[string] // their tokens
 }
@@ -35,9 +38,11 @@ type Bucket struct {
 // Open checks cfg and returns its container. It sends no request.
 func Open(cfg Config) (_ *Bucket, err error) {
 	b := &Bucket{name: cfg.Container, transport: web.NewTransport(cfg.Network)}
-	if b.container, err = cfg.client(b.transport); err != nil {
+	b.account, err = cfg.client(b.transport)
+	if err != nil {
 		return nil, err
 	}
+	b.container = b.account.NewContainerClient(url.PathEscape(cfg.Container))
 	return b, nil
 }
 
@@ -142,29 +147,6 @@ func valueOf[T any](field *T) (value T) {
 	return value
 }
 
-// List implements store.Bucket.
-func (b *Bucket) List(ctx context.Context, prefix, after string) (page []store.Info, more bool, err error) {
-	options := &container.ListBlobsFlatOptions{Prefix: &prefix, MaxResults: new(int32(1000))}
-	if after > prefix {
-		options.StartFrom = &after // a service that does not know it begins at the prefix
-	}
-	pager := b.container.NewListBlobsFlatPager(options)
-	for len(page) == 0 && pager.More() {
-		listing, err := pager.NextPage(ctx)
-		if err != nil {
-			return nil, false, classify(err)
-		} else if listing.Segment == nil {
-			return nil, false, store.Errorf(store.Transient, "the reply holds no listing")
-		}
-		for _, item := range listing.Segment.BlobItems {
-			if item.Name != nil && *item.Name > after && item.Properties != nil {
-				page = append(page, store.Info{Key: *item.Name, Size: *cmp.Or(item.Properties.ContentLength, new(int64)), Modified: *cmp.Or(item.Properties.LastModified, new(time.Time))})
-			}
-		}
-	}
-	return page, pager.More(), nil
-}
-
 // byCode holds the error codes that say more than their status does.
 var byCode = map[string]struct {
 	class store.Class
@@ -181,6 +163,12 @@ var byCode = map[string]struct {
 
 // Azurite has no code of its own for a wrong checksum.
 var aboutChecksum = regexp.MustCompile(`(?i)contentMD5 doesn.{1,6}t match`)
+
+// aboutVersion matches Azure's and Azurite's words for an x-ms-version that they do not know.
+var aboutVersion = regexp.MustCompile(`(?i)HeaderName>x-ms-version|API version`)
+
+const hintVersion = "the store does not know this version of Azure's API; " +
+	"set an older one with api-version in the store's URL, or the plugin's yarder.azure.api.version"
 
 // classify turns an SDK error into a *store.Error. The SDK's own text is left out, since it holds the URL.
 func classify(err error) error {
@@ -199,6 +187,8 @@ func classify(err error) error {
 		failure.Class, failure.Hint = known.class, known.hint
 	} else if aboutChecksum.MatchString(answer.Error()) {
 		failure.Class = store.Corrupt
+	} else if answer.ErrorCode == "InvalidHeaderValue" && aboutVersion.MatchString(answer.Error()) {
+		failure.Hint = hintVersion
 	}
 	return failure
 }

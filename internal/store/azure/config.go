@@ -2,18 +2,15 @@ package azure
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"net/url"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
-	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/service"
 
-	"github.com/yarder-project/yarder/internal/store"
 	"github.com/yarder-project/yarder/internal/store/web"
 )
 
@@ -25,16 +22,21 @@ type Config struct {
 	Endpoint         string // of the account; empty for Azure's own
 	ConnectionString string
 	Key, SAS         string
+	APIVersion       string // empty for DefaultAPIVersion
 	web.Network
 }
 
-// client's errors never repeat a secret.
-func (c Config) client(transport *web.Transport) (*container.Client, error) {
-	options := &container.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: transport, Retry: policy.RetryOptions{MaxRetries: -1}}}
-	address := strings.TrimSuffix(cmp.Or(c.Endpoint, "https://"+c.Account+".blob.core.windows.net"), "/") + "/" + url.PathEscape(c.Container)
+// client returns a client of the account. Its errors never repeat a secret.
+func (c Config) client(transport *web.Transport) (*service.Client, error) {
+	options := &service.ClientOptions{ClientOptions: azcore.ClientOptions{
+		Transport:       transport,
+		Retry:           policy.RetryOptions{MaxRetries: -1},
+		PerCallPolicies: []policy.Policy{apiVersion(cmp.Or(c.APIVersion, DefaultAPIVersion))},
+	}}
+	address := strings.TrimSuffix(cmp.Or(c.Endpoint, "https://"+c.Account+".blob.core.windows.net"), "/") + "/"
 	switch {
 	case c.ConnectionString != "":
-		client, err := container.NewClientFromConnectionString(c.ConnectionString, c.Container, options)
+		client, err := service.NewClientFromConnectionString(c.ConnectionString, options)
 		if err != nil {
 			return nil, errors.New("the connection string needs AccountName and a base64 AccountKey, or a SharedAccessSignature, as name=value;name=value")
 		}
@@ -42,17 +44,17 @@ func (c Config) client(transport *web.Transport) (*container.Client, error) {
 	case c.Account == "" && (c.Endpoint == "" || c.Key != ""):
 		return nil, errors.New("the account's name is missing")
 	case c.Key != "":
-		key, err := container.NewSharedKeyCredential(c.Account, c.Key)
+		key, err := service.NewSharedKeyCredential(c.Account, c.Key)
 		if err != nil {
 			return nil, errors.New("the account's key is not base64")
 		}
-		return container.NewClientWithSharedKeyCredential(address, key, options)
+		return service.NewClientWithSharedKeyCredential(address, key, options)
 	case c.SAS != "":
 		query, err := url.ParseQuery(strings.TrimPrefix(c.SAS, "?"))
 		if err != nil || !query.Has("sig") {
 			return nil, errors.New("the SAS token is not of the form sv=…&sig=…")
 		}
-		return container.NewClientWithNoCredential(address+"?"+query.Encode(), options)
+		return service.NewClientWithNoCredential(address+"?"+query.Encode(), options)
 	case !strings.HasPrefix(address, "https://"):
 		return nil, errors.New("without a key or a SAS token, the endpoint must be https")
 	}
@@ -60,16 +62,5 @@ func (c Config) client(transport *web.Transport) (*container.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return container.NewClient(address, identity{chain}, options)
-}
-
-// An identity tells its own failures apart from the store's.
-type identity struct{ azcore.TokenCredential }
-
-func (i identity) GetToken(ctx context.Context, options policy.TokenRequestOptions) (azcore.AccessToken, error) {
-	token, err := i.TokenCredential.GetToken(ctx, options)
-	if err != nil {
-		return token, &store.Error{Class: store.Denied, Err: fmt.Errorf("get Azure credentials: %w", err)}
-	}
-	return token, nil
+	return service.NewClient(address, &identity{chain: chain}, options)
 }

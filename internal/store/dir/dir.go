@@ -173,15 +173,6 @@ func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page
 	return store.Page{Objects: page.objects, Next: page.objects[len(page.objects)-1].Key}, nil
 }
 
-// List implements store.Bucket.
-func (b *Bucket) List(ctx context.Context, prefix, after string) ([]store.Info, bool, error) {
-	page := &page{limit: listPage}
-	if err := b.walk(ctx, "", prefix, after, page); err != nil {
-		return nil, false, b.classify(err, store.Transient)
-	}
-	return page.objects, page.full, nil
-}
-
 // A page grows with the directories that it reads, so that none is read more than a few times in a whole listing.
 type page struct {
 	objects []store.Info

@@ -1,13 +1,13 @@
 package gcs
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
-	"sync"
 	"time"
 
 	"cloud.google.com/go/auth"
@@ -16,66 +16,90 @@ import (
 	sdk "google.golang.org/api/storage/v1"
 
 	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/store/credential"
 )
 
 // Credentials chooses an identity. With none set, requests are anonymous.
 type Credentials struct {
 	JSON string
+	// Path is a file of such JSON, which is read again whenever it changes.
 	Path string
-	// Default is Google's Application Default Credentials.
+	// Default is Google's Application Default Credentials. The file that
+	// GOOGLE_APPLICATION_CREDENTIALS names is followed as Path is.
 	Default bool
 }
 
+type tokenCache = credential.Cache[*auth.Token]
+
 // signing returns a transport that adds the identity's token to each request.
-func (c Credentials) signing(base http.RoundTripper) (_ http.RoundTripper, err error) {
+func (c Credentials) signing(base http.RoundTripper) (http.RoundTripper, error) {
+	if c == (Credentials{}) {
+		return base, nil
+	}
 	options := &credentials.DetectOptions{
-		Scopes: []string{sdk.DevstorageReadWriteScope}, Client: &http.Client{Transport: base, Timeout: 20 * time.Second}, Logger: slog.New(slog.DiscardHandler),
+		Scopes: []string{sdk.DevstorageReadWriteScope},
+		Client: &http.Client{Transport: base, Timeout: 20 * time.Second},
+		Logger: slog.New(slog.DiscardHandler),
+		// The SDK tries an early renewal only once, and then lets the token run out. A tokenCache goes on trying.
+		DisableAsyncRefresh: true,
 	}
 	s := &signer{base: base}
-	content := []byte(c.JSON)
-	switch {
-	case c.Default: // finding them may ask the metadata service, so it waits for the first request
-		s.find = func() (*auth.Credentials, error) { return credentials.DetectDefault(options) }
-		return s, nil
-	case c.Path != "":
-		if content, err = os.ReadFile(c.Path); err != nil {
-			return nil, err
+	s.tokens.Read = c.reader()
+	s.tokens.Build = func(content []byte) (*tokenCache, error) { return c.load(content, options) }
+	if c.Default {
+		return s, nil // finding them may ask the metadata service, so it waits for the first request
+	}
+	_, err := s.tokens.Get()
+	return s, err
+}
+
+// reader returns the function that reads the credentials' JSON. Default credentials may have none.
+func (c Credentials) reader() func() ([]byte, error) {
+	path := c.Path
+	if c.Default {
+		path = os.Getenv("GOOGLE_APPLICATION_CREDENTIALS")
+	}
+	if path == "" {
+		return func() ([]byte, error) { return []byte(c.JSON), nil }
+	}
+	return credential.File(path)
+}
+
+func (c Credentials) load(content []byte, options *credentials.DetectOptions) (*tokenCache, error) {
+	identity, err := c.identity(content, options)
+	if err != nil {
+		return nil, err
+	}
+	return &tokenCache{Fetch: func(ctx context.Context) (*auth.Token, time.Time, error) {
+		token, err := identity.Token(ctx)
+		if err != nil {
+			return nil, time.Time{}, err
 		}
-	case c.JSON == "":
-		return base, nil
+		return token, token.Expiry, nil
+	}}, nil
+}
+
+func (c Credentials) identity(content []byte, options *credentials.DetectOptions) (*auth.Credentials, error) {
+	if c.Default && len(content) == 0 {
+		return credentials.DetectDefault(options)
 	}
 	var header struct{ Type credentials.CredType }
 	if json.Unmarshal(content, &header) != nil || header.Type == "" {
 		return nil, errors.New(`the credentials are not JSON with a "type"`)
 	}
-	if s.found, err = credentials.NewCredentialsFromJSON(header.Type, content, options); err != nil {
-		return nil, err
-	}
-	return s, nil
+	return credentials.NewCredentialsFromJSON(header.Type, content, options)
 }
 
 type signer struct {
-	base http.RoundTripper
-	find func() (*auth.Credentials, error)
-
-	mu    sync.Mutex
-	found *auth.Credentials
-}
-
-func (s *signer) identity() (_ *auth.Credentials, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.found == nil {
-		s.found, err = s.find()
-	}
-	return s.found, err
+	base   http.RoundTripper
+	tokens credential.Reloader[*tokenCache]
 }
 
 func (s *signer) RoundTrip(request *http.Request) (*http.Response, error) {
 	var token *auth.Token
-	identity, err := s.identity()
+	cache, err := s.tokens.Get()
 	if err == nil {
-		token, err = identity.Token(request.Context())
+		token, err = cache.Get(request.Context())
 	}
 	if err != nil {
 		if request.Body != nil {

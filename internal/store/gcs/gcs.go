@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -140,24 +141,6 @@ func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page
 	return page, nil
 }
 
-// List implements store.Bucket.
-func (b *Bucket) List(ctx context.Context, prefix, after string) (page []store.Info, more bool, err error) {
-	call := b.objects.List(b.name).Prefix(prefix).StartOffset(after).MaxResults(1000).Fields("items(name,size,updated)", "nextPageToken").Context(ctx)
-	for more = true; more && len(page) == 0; {
-		listing, err := call.Do()
-		if err != nil {
-			return nil, false, noBucket(classify(err, "storage.objects.list"))
-		}
-		for _, object := range listing.Items {
-			if object.Name > after {
-				page = append(page, store.Info{Key: object.Name, Size: int64(object.Size), Modified: modified(object)})
-			}
-		}
-		call, more = call.PageToken(listing.NextPageToken), listing.NextPageToken != ""
-	}
-	return page, more, nil
-}
-
 var (
 	aboutChecksum = regexp.MustCompile(`(?i)crc32c|md5`)
 	aboutBucket   = regexp.MustCompile(`(?i)specified bucket does not exist`)
@@ -180,12 +163,19 @@ func classify(err error, permission string) error {
 	switch {
 	case answer.Code == http.StatusBadRequest && aboutChecksum.MatchString(message):
 		failure.Class = store.Corrupt
+	case slices.ContainsFunc(answer.Errors, isRateLimit):
+		failure.Class = store.Throttled
 	case failure.Class == store.Denied:
 		failure.Hint = "the identity needs " + permission
 	case aboutBucket.MatchString(message):
 		return noBucket(failure)
 	}
 	return failure
+}
+
+// isRateLimit recognises the rate limits that Google's APIs may report with 403, where others use 429.
+func isRateLimit(item googleapi.ErrorItem) bool {
+	return item.Reason == "rateLimitExceeded" || item.Reason == "userRateLimitExceeded"
 }
 
 // noBucket is for a request that needs no object, where a 404 is about the bucket.

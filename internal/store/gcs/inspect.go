@@ -3,6 +3,7 @@ package gcs
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/yarder-project/yarder/internal/store"
 )
@@ -15,12 +16,18 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 	}
 	for i, r := range bucket.Lifecycle.Rule {
 		c := r.Condition
-		if r.Action == nil || r.Action.Type != "Delete" || c == nil || c.IsLive != nil && !*c.IsLive || c.NumNewerVersions > 0 || c.DaysSinceNoncurrentTime > 0 {
+		// A deleted object has no newer version, so a rule that asks for some never applies to it.
+		if r.Action == nil || r.Action.Type != "Delete" || c == nil || c.NumNewerVersions > 0 {
 			continue
 		}
 		rule := store.Rule{Name: fmt.Sprint("number ", i+1), Action: store.Expire, Tagged: c.DaysSinceCustomTime > 0 || c.CustomTimeBefore != ""}
 		if c.Age != nil {
 			rule.Days = *c.Age
+		}
+		if c.IsLive != nil && !*c.IsLive || c.DaysSinceNoncurrentTime > 0 {
+			rule.Action = store.ExpireVersions
+			rule.Days = max(rule.Days, c.DaysSinceNoncurrentTime)
+			rule.Tagged = rule.Tagged || len(c.MatchesSuffix) > 0 // then it frees only some objects
 		}
 		if len(c.MatchesPrefix) == 0 {
 			rules = append(rules, rule)
@@ -30,4 +37,22 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 		}
 	}
 	return rules, nil
+}
+
+// Versioning implements store.VersioningReporter.
+func (b *Bucket) Versioning(ctx context.Context, _ string) (bool, error) {
+	bucket, err := b.buckets.Get(b.name).Context(ctx).Do()
+	if err != nil {
+		return false, noBucket(classify(err, "storage.buckets.get"))
+	}
+	return bucket.Versioning != nil && bucket.Versioning.Enabled, nil
+}
+
+// SoftDelete implements store.SoftDeleteReporter.
+func (b *Bucket) SoftDelete(ctx context.Context, _ string) (time.Duration, error) {
+	bucket, err := b.buckets.Get(b.name).Context(ctx).Do()
+	if err != nil || bucket.SoftDeletePolicy == nil {
+		return 0, noBucket(classify(err, "storage.buckets.get"))
+	}
+	return time.Duration(bucket.SoftDeletePolicy.RetentionDurationSeconds) * time.Second, nil
 }

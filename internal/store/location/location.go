@@ -45,7 +45,12 @@ func (l Location) Network() *web.Network {
 }
 
 // options lists what may follow the ? in each kind of URL.
-var options = map[string][]string{"s3": {"endpoint", "region", "path-style"}, "gs": {"endpoint", "anonymous"}, "azblob": {"endpoint", "account"}, "file": nil}
+var options = map[string][]string{
+	"s3":     {"endpoint", "region", "path-style"},
+	"gs":     {"endpoint", "anonymous"},
+	"azblob": {"endpoint", "account", "api-version"},
+	"file":   nil,
+}
 
 // Parse reads a URL as docs/stores.md describes them, or a plain path.
 // Its errors never repeat text, which may hold a password.
@@ -88,6 +93,8 @@ func parseBucket(u *url.URL, query url.Values) (l Location, err error) {
 			return l, fmt.Errorf("%.30q is not an option; those of %s:// are %s", name, u.Scheme, strings.Join(options[u.Scheme], ", "))
 		case name == "endpoint":
 			err = web.CheckEndpoint(query.Get(name))
+		case name == "api-version":
+			err = azure.CheckAPIVersion(query.Get(name))
 		case name == "path-style", name == "anonymous":
 			if flags[name], err = strconv.ParseBool(query.Get(name)); err != nil {
 				err = errors.New("must be true or false")
@@ -115,8 +122,9 @@ func parseBucket(u *url.URL, query url.Values) (l Location, err error) {
 		l.Azure = &azure.Config{
 			Container: u.Host, Endpoint: endpoint, Account: cmp.Or(query.Get("account"), os.Getenv("AZURE_STORAGE_ACCOUNT")),
 			Key: os.Getenv("AZURE_STORAGE_KEY"), SAS: os.Getenv("AZURE_STORAGE_SAS_TOKEN"),
+			APIVersion: query.Get("api-version"),
 		}
-		if len(query) == 0 { // it says where the account is too
+		if !query.Has("endpoint") && !query.Has("account") { // it says where the account is too
 			l.Azure.ConnectionString = os.Getenv("AZURE_STORAGE_CONNECTION_STRING")
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -57,10 +58,7 @@ type Credentials struct {
 	Warn func(error)
 }
 
-const (
-	identityTimeout = 20 * time.Second
-	renewEarly      = 5 * time.Minute
-)
+const identityTimeout = 20 * time.Second
 
 // identityError is a failure to obtain credentials, as opposed to the store's refusal of them.
 type identityError struct {
@@ -91,33 +89,27 @@ func (c Credentials) load(ctx context.Context, region string, network web.Networ
 	options := []func(*config.LoadOptions) error{
 		config.WithRegion(region), config.WithHTTPClient(client), config.WithLogger(logging.Nop{}),
 	}
-	if c.Source == Profile {
-		options = append(options, config.WithSharedConfigProfile(profileName(env)))
-	} else {
-		options = append(options, config.WithCredentialsProvider(aws.AnonymousCredentials{}))
-	}
-	cfg, err := config.LoadDefaultConfig(ctx, options...)
+	cfg, err := config.LoadDefaultConfig(ctx, append(slices.Clone(options), config.WithCredentialsProvider(aws.AnonymousCredentials{}))...)
 	if err != nil {
 		return aws.Config{}, &identityError{c.Source, err}
 	}
-	if c.Source == Anonymous {
+	chosen := &identity{source: c.Source}
+	switch c.Source {
+	case Anonymous:
 		return cfg, nil
+	case File:
+		chosen.keys = followKeyFile(c.Path, c.Warn).Get
+	case Profile:
+		chosen.keys = followProfile(ctx, env, options).Get
+	default:
+		chosen.keys = sync.OnceValues(func() (*keyCache, error) { return c.cache(env, cfg) })
 	}
-	provider, err := c.provider(ctx, env, cfg)
-	if err != nil {
+	if _, err := chosen.keys(); err != nil {
 		return aws.Config{}, &identityError{c.Source, err}
 	}
-	cfg.Credentials = aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) {
-		keys, err := provider.Retrieve(ctx)
-		if err != nil {
-			return keys, &identityError{c.Source, err}
-		}
-		return keys, nil
-	})
-	if c.Source != File { // the file is looked at for every request
-		cfg.Credentials = aws.NewCredentialsCache(cfg.Credentials, func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = renewEarly })
-	}
-	return cfg, nil
+	withIdentity := cfg.Copy()
+	withIdentity.Credentials = chosen
+	return withIdentity, nil
 }
 
 func pickSource(ctx context.Context, env config.EnvConfig) (Source, error) {
@@ -147,37 +139,23 @@ func keysInEnvironment() aws.Credentials {
 	}
 }
 
-func profileName(env config.EnvConfig) string { return cmp.Or(env.SharedConfigProfile, "default") }
-
-// profileHasIdentity reports whether the profile in use says who to be. Left to
-// itself, the SDK passes over a profile that does not and takes the instance's role.
-func profileHasIdentity(ctx context.Context, env config.EnvConfig) (bool, error) {
-	credentialsFile := cmp.Or(env.SharedCredentialsFile, config.DefaultSharedCredentialsFilename())
-	configFile := cmp.Or(env.SharedConfigFile, config.DefaultSharedConfigFilename())
-	// The SDK also takes a file that it cannot read for an empty one.
-	for _, path := range []string{credentialsFile, configFile} {
-		_, err := os.ReadFile(path)
-		_, statErr := os.Stat(path)
-		if err != nil && statErr == nil {
-			return false, err
-		}
+// cache returns the keys of a source that is not kept in files.
+func (c Credentials) cache(env config.EnvConfig, cfg aws.Config) (*keyCache, error) {
+	provider, err := c.provider(env, cfg)
+	if err != nil {
+		return nil, err
 	}
-	profile, err := config.LoadSharedConfigProfile(ctx, profileName(env), func(o *config.LoadSharedConfigOptions) {
-		o.CredentialsFiles, o.ConfigFiles = []string{credentialsFile}, []string{configFile}
-	})
-	if _, missing := errors.AsType[config.SharedConfigProfileNotExistError](err); missing && env.SharedConfigProfile == "" {
-		return false, nil
-	}
-	named := profile.RoleARN + profile.CredentialProcess + profile.WebIdentityTokenFile + profile.SSOSessionName + profile.SSOStartURL
-	return profile.Credentials.HasKeys() || named != "", err
+	cache := cacheKeys(provider)
+	// The SDK cuts the stated life of an instance's keys to an hour, though they last for several.
+	// So while the metadata service is away, it is for the store to say when they have expired.
+	cache.OutliveExpiry = c.Source == Instance
+	return cache, nil
 }
 
-func (c Credentials) provider(ctx context.Context, env config.EnvConfig, cfg aws.Config) (aws.CredentialsProvider, error) {
+func (c Credentials) provider(env config.EnvConfig, cfg aws.Config) (aws.CredentialsProvider, error) {
 	switch c.Source {
 	case Static:
 		return credentials.NewStaticCredentialsProvider(c.AccessKey, c.SecretKey, c.SessionToken), nil
-	case File:
-		return openKeyFile(c.Path, c.Warn)
 	case Environment:
 		keys := keysInEnvironment()
 		if !keys.HasKeys() {
@@ -191,12 +169,6 @@ func (c Credentials) provider(ctx context.Context, env config.EnvConfig, cfg aws
 		return stscreds.NewWebIdentityRoleProvider(sts.NewFromConfig(cfg), env.RoleARN,
 			stscreds.IdentityTokenFile(env.WebIdentityTokenFilePath),
 			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = env.RoleSessionName }), nil
-	case Profile:
-		ok, err := profileHasIdentity(ctx, env)
-		if err == nil && !ok {
-			err = fmt.Errorf("the profile %q holds no credentials", profileName(env))
-		}
-		return cfg.Credentials, err
 	case Container:
 		return containerProvider(env, cfg)
 	default:

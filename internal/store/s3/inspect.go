@@ -59,7 +59,7 @@ func (b *Bucket) UploadSize(ctx context.Context, u store.Upload) (size int64, er
 func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 	out, err := b.client.GetBucketLifecycleConfiguration(ctx, &sdk.GetBucketLifecycleConfigurationInput{Bucket: b.name})
 	if err != nil {
-		return nil, web.IgnoreMissing(b.classify(err, "s3:GetLifecycleConfiguration"))
+		return nil, web.IgnoreMissing(b.classify(err, readLifecycle))
 	}
 	for _, r := range out.Rules {
 		filter := cmp.Or(r.Filter, &types.LifecycleRuleFilter{})
@@ -78,11 +78,33 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 				add(store.Archive, t.Days)
 			}
 		}
+		// A rule that spares the newest noncurrent versions never frees an object that was written once.
+		if e := r.NoncurrentVersionExpiration; e != nil && aws.ToInt32(e.NewerNoncurrentVersions) == 0 {
+			add(store.ExpireVersions, e.NoncurrentDays)
+		}
 		if abort := r.AbortIncompleteMultipartUpload; abort != nil {
 			add(store.AbortUploads, abort.DaysAfterInitiation)
 		}
 	}
 	return rules, nil
+}
+
+// Versioning implements store.VersioningReporter.
+func (b *Bucket) Versioning(ctx context.Context, existingKey string) (bool, error) {
+	if isDirectoryBucket(*b.name) {
+		return false, nil // S3 Express has none
+	}
+	setting, err := b.client.GetBucketVersioning(ctx, &sdk.GetBucketVersioningInput{Bucket: b.name})
+	if err == nil {
+		return setting.Status == types.BucketVersioningStatusEnabled, nil
+	}
+	// The least policy does not allow that request, and some stores lack it. An object's version id shows the same.
+	object, err := b.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: b.name, Key: &existingKey})
+	if err != nil {
+		return false, b.classifyHead(err)
+	}
+	id := aws.ToString(object.VersionId)
+	return id != "" && id != "null", nil
 }
 
 // TestChecksums implements store.ChecksumTester.

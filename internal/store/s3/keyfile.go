@@ -2,71 +2,26 @@ package s3
 
 import (
 	"bytes"
-	"context"
 	"fmt"
-	"io"
-	"os"
 	"strings"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/magiconair/properties"
+
+	"github.com/yarder-project/yarder/internal/store/credential"
 )
 
-const maxKeyFile = 1 << 20
-
-// A keyFile serves the keys in a Java properties file, as it is at each request.
-// Reading it costs microseconds, and no change can be missed however it is made.
-type keyFile struct {
-	path string
-	warn func(error)
-
-	mu        sync.Mutex
-	content   []byte
-	keys      aws.Credentials
-	complaint string // the last one given to warn
-}
-
-func openKeyFile(path string, warn func(error)) (*keyFile, error) {
-	f := &keyFile{path: path, warn: warn}
-	return f, f.reload()
-}
-
-// Retrieve returns the newest good keys. A file caught in the middle of a rewrite
-// must not fail requests, so the keys that it held before stay in use.
-func (f *keyFile) Retrieve(context.Context) (aws.Credentials, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := f.reload(); err == nil {
-		f.complaint = ""
-	} else if err.Error() != f.complaint && f.warn != nil {
-		f.complaint = err.Error()
-		f.warn(err)
+// followKeyFile serves the keys in a Java properties file, as it is at each request.
+func followKeyFile(path string, warn func(error)) *credential.Reloader[*keyCache] {
+	build := func(content []byte) (*keyCache, error) {
+		keys, err := parseKeyFile(content)
+		if err != nil {
+			return nil, fmt.Errorf("%s %w", path, err)
+		}
+		return cacheKeys(credentials.StaticCredentialsProvider{Value: keys}), nil
 	}
-	return f.keys, nil
-}
-
-func (f *keyFile) reload() error {
-	file, err := os.Open(f.path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxKeyFile+1))
-	switch {
-	case err != nil:
-		return err
-	case len(content) > maxKeyFile:
-		return fmt.Errorf("%s is larger than 1 MiB", f.path)
-	case f.keys.HasKeys() && bytes.Equal(content, f.content):
-		return nil
-	}
-	keys, err := parseKeyFile(content)
-	if err != nil {
-		return fmt.Errorf("%s %w", f.path, err)
-	}
-	f.content, f.keys = content, keys
-	return nil
+	return &credential.Reloader[*keyCache]{Read: credential.File(path), Build: build, Warn: warn}
 }
 
 // parseKeyFile never repeats any of content in an error.

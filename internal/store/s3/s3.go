@@ -7,7 +7,6 @@ package s3
 import (
 	"cmp"
 	"context"
-	"strings"
 	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -15,7 +14,6 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
-	"github.com/aws/smithy-go/middleware"
 
 	"github.com/yarder-project/yarder/internal/store"
 	"github.com/yarder-project/yarder/internal/store/web"
@@ -46,6 +44,7 @@ type Bucket struct {
 	http      *web.Transport
 	checksums *checksumChoice
 	identity  aws.CredentialsProvider
+	sessions  *sessions
 
 	listsOnlyFolders atomic.Bool // see withListablePrefix
 }
@@ -67,27 +66,23 @@ func Open(ctx context.Context, cfg Config) (_ *Bucket, err error) {
 		identity:  base.Credentials,
 	}
 	b.listsOnlyFolders.Store(isDirectoryBucket(cfg.Bucket))
+	b.sessions = newSessions(b)
 	b.client = sdk.NewFromConfig(base, func(o *sdk.Options) {
 		if cfg.Endpoint != "" {
 			o.BaseEndpoint = aws.String(cfg.Endpoint)
 		}
 		o.UsePathStyle = cfg.PathStyle
 		o.HTTPClient = b.http
+		o.ExpressCredentials = b.sessions
+		o.HTTPSignerV4 = &signer{}
 		o.Logger = logging.Nop{}
 		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		o.ContinueHeaderThresholdBytes = -1
-		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned)
+		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned, leaveOutOperationID, keepSessionError)
 	})
 	return b, nil
-}
-
-// leaveAcceptEncodingUnsigned stops the SDK from setting a header that Google's
-// S3 API rewrites. The transport sets it after signing.
-func leaveAcceptEncodingUnsigned(stack *middleware.Stack) error {
-	_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // some operations lack it
-	return nil
 }
 
 // unsignedPayload saves a SHA-256 pass over a body. Its checksum header is signed.
@@ -152,7 +147,7 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 	out, err := b.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: b.name, Key: &key})
 	if err != nil {
-		return store.Info{}, b.classify(err, "s3:GetObject")
+		return store.Info{}, b.classifyHead(err)
 	}
 	return store.Info{Key: key, Size: aws.ToInt64(out.ContentLength), Token: out.Metadata[tokenKey], Modified: aws.ToTime(out.LastModified)}, nil
 }
@@ -161,33 +156,4 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 func (b *Bucket) Delete(ctx context.Context, key string) error {
 	_, err := b.client.DeleteObject(ctx, &sdk.DeleteObjectInput{Bucket: b.name, Key: &key})
 	return web.IgnoreMissing(b.classify(err, "s3:DeleteObject"))
-}
-
-// List implements store.Bucket.
-func (b *Bucket) List(ctx context.Context, prefix, after string) ([]store.Info, bool, error) {
-	in := &sdk.ListObjectsV2Input{Bucket: b.name, Prefix: &prefix}
-	if after != "" {
-		in.StartAfter = &after
-	}
-	var page []store.Info
-	// A store may answer with an empty page that is not the last.
-	for {
-		out, err := b.client.ListObjectsV2(ctx, in)
-		if err != nil {
-			return nil, false, b.classify(err, "s3:ListBucket")
-		}
-		for _, object := range out.Contents {
-			if key := aws.ToString(object.Key); key > after && strings.HasPrefix(key, prefix) {
-				page = append(page, store.Info{Key: key, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)})
-			}
-		}
-		more := aws.ToBool(out.IsTruncated)
-		if len(page) > 0 || !more {
-			return page, more, nil
-		}
-		if aws.ToString(out.NextContinuationToken) == aws.ToString(in.ContinuationToken) {
-			return nil, false, store.Errorf(store.Transient, "the listing is cut short and does not say how to go on")
-		}
-		in.ContinuationToken = out.NextContinuationToken
-	}
 }

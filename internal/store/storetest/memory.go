@@ -209,19 +209,6 @@ func (m *Memory) ListPage(ctx context.Context, prefix, token string) (page store
 	return page, err
 }
 
-// List implements store.Bucket.
-func (m *Memory) List(ctx context.Context, prefix, after string) (page []store.Info, more bool, err error) {
-	err = m.serve(ctx, Call{Op: "List", Key: prefix}, nil, func([]byte) error {
-		for _, key := range slices.Sorted(maps.Keys(m.objects)) {
-			if strings.HasPrefix(key, prefix) && key > after {
-				page = append(page, store.Info{Key: key, Size: int64(len(m.objects[key].data))})
-			}
-		}
-		return nil
-	})
-	return page[:min(len(page), 1000)], len(page) > 1000, err
-}
-
 // CreateUpload implements store.Bucket.
 func (m *Memory) CreateUpload(ctx context.Context, key, token string) (store.Upload, error) {
 	var id string

@@ -15,6 +15,9 @@ import (
 // maxMessage bounds how much of a store's own words an error repeats.
 const maxMessage = 300
 
+// statusClientClosedRequest is how Google's store, MinIO and nginx say that a request broke off on its way.
+const statusClientClosedRequest = 499
+
 // Clip shortens a store's own words.
 func Clip(text string) string {
 	if len(text) > maxMessage {
@@ -34,7 +37,7 @@ func ClassOf(status int) store.Class {
 		return store.Denied
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		return store.Throttled
-	case http.StatusRequestTimeout:
+	case http.StatusRequestTimeout, statusClientClosedRequest:
 		return store.Transient
 	case http.StatusNotImplemented:
 		return store.Permanent
@@ -64,7 +67,8 @@ func Unanswered(err error) *store.Error {
 // Refused describes an answer with an error status.
 func Refused(status int, code, message string) *store.Error {
 	// A gateway that gave up waiting has not stopped the store behind it.
-	failure := &store.Error{Status: status, Class: ClassOf(status), Code: Clip(code), Unsettled: status == http.StatusGatewayTimeout}
+	unsettled := status == http.StatusGatewayTimeout || status == statusClientClosedRequest
+	failure := &store.Error{Status: status, Class: ClassOf(status), Code: Clip(code), Unsettled: unsettled}
 	if message != "" && strings.ReplaceAll(message, " ", "") != code {
 		failure.Err = errors.New(Clip(message))
 	}
