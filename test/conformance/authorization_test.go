@@ -216,7 +216,7 @@ func (t topic) adminProbes() []probe {
 		{"", 4, &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}},
 		{"", 0, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 30_000}},
 		{"", 1, &kmsg.DescribeClientQuotasRequest{}},
-		{"", 0, &kmsg.DescribeUserSCRAMCredentialsRequest{}},
+		{"", 0, &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "none"}}}},
 		{"", 0, &kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "none", Mechanism: 1}}}},
 		{"", 3, &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{acl}}},
 		{"", 3, &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{filter}}},

@@ -111,7 +111,7 @@ func (s *session) send(version int16, request kmsg.Request) {
 func (s *session) receive(request kmsg.Request) kmsg.Response {
 	var size int32
 	if err := binary.Read(s.conn, binary.BigEndian, &size); err != nil {
-		require.NotErrorIs(s, err, os.ErrDeadlineExceeded)
+		require.NotErrorIs(s, err, os.ErrDeadlineExceeded, "%s does not answer %T", s.address, request)
 		return nil
 	}
 	data := make([]byte, size)
