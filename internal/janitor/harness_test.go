@@ -98,7 +98,7 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 func (h *harness) start() {
 	h.janitor = janitor.Start(context.Background(), janitor.Options{
 		Policy: h.policy, Catalog: h.catalog, Cluster: cluster.Alone(catalog.Broker{}), Engine: h.engine, WAL: h.wal, Files: h.files,
-		Scratch: h.TempDir(), Log: quiet, Owns: func(context.Context) error { return nil }, MayDelete: h.owns, Damaged: h.damaged,
+		Scratch: h.TempDir(), Log: quiet, Owns: h.owns, MayDelete: h.owns, Damaged: h.damaged,
 	})
 	h.Cleanup(h.janitor.Close)
 }
