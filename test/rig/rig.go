@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -47,6 +49,14 @@ func Main(m *testing.M, prepare ...func() error) {
 	}
 	if missed := neverAsked(left); status == 0 && len(missed) > 0 {
 		panic(fmt.Sprintf("`make test` left %q, which did not run now: a test needs the same name in each run", missed))
+	}
+}
+
+// Parallel is a step for Main that runs up to n tests at once, whatever -parallel says. It suits a suite whose tests mostly wait.
+func Parallel(n int) func() error {
+	return func() error {
+		flag.Parse() // Otherwise the command line would be parsed later, and replace the number.
+		return flag.Set("test.parallel", strconv.Itoa(n))
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/yarder-project/yarder/test/workload"
 )
 
-func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
+func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin, rig.Parallel(6)) }
 
 // clientOptions are the options that reach some brokers.
 type clientOptions []kgo.Opt
