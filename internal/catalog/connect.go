@@ -185,11 +185,13 @@ func firstToConnect[T any](ctx context.Context, targets []T, connect func(contex
 func connectToAddress(ctx context.Context, config *pgx.ConnConfig, address string) (*link, error) {
 	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
 	defer cancel()
-	ways := append([]*pgconn.FallbackConfig{{TLSConfig: config.TLSConfig}}, config.Fallbacks...)
 	var causes []error
-	for _, way := range ways {
+	for way := range 1 + len(config.Fallbacks) {
+		// The TLS settings must be the copy's own, since pgx finds the client's certificate by their address.
 		attempt := config.Copy()
-		attempt.TLSConfig = way.TLSConfig
+		if way > 0 {
+			attempt.TLSConfig = attempt.Fallbacks[way-1].TLSConfig
+		}
 		attempt.Fallbacks = nil
 		attempt.LookupFunc = func(context.Context, string) ([]string, error) { return []string{address}, nil }
 		l, err := dial(ctx, attempt)

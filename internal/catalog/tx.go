@@ -41,16 +41,24 @@ func (t *tx) prepare(query string) statement {
 		return prepared
 	}
 	if t.postgres {
-		text := query
-		for n := 1; strings.Contains(text, "?"); n++ {
-			text = strings.Replace(text, "?", "$"+strconv.Itoa(n), 1)
-		}
-		prepared = direct{t.conn, text}
+		prepared = direct{t.conn, numberPlaceholders(query)}
 	} else if prepared, t.err = t.conn.PrepareContext(t.ctx, strings.TrimSuffix(query, forUpdate)); t.err != nil {
 		return nil
 	}
 	t.statements[query] = prepared
 	return prepared
+}
+
+// numberPlaceholders turns each ? into PostgreSQL's $1, $2 and so on.
+func numberPlaceholders(query string) string {
+	var text strings.Builder
+	for i, part := range strings.Split(query, "?") {
+		if i > 0 {
+			text.WriteString("$" + strconv.Itoa(i))
+		}
+		text.WriteString(part)
+	}
+	return text.String()
 }
 
 // exec returns how many rows a statement changed.
@@ -131,6 +139,13 @@ func inChunks(values []any, width int, run func(placeholders string, values []an
 
 // insert adds rows of width values each to a table. conflict may be an ON CONFLICT clause.
 func (t *tx) insert(table string, width int, values []any, conflict string) {
+	// A round trip to PostgreSQL costs more than a long statement does. In SQLite it is the other way round.
+	const manyRows = 256
+	for t.postgres && len(values) >= manyRows*width {
+		row := "(" + strings.Repeat("?,", width-1) + "?)"
+		t.exec("INSERT INTO "+table+" VALUES "+strings.Repeat(row+",", manyRows-1)+row+conflict, values[:manyRows*width]...)
+		values = values[manyRows*width:]
+	}
 	inChunks(values, width, func(placeholders string, values []any) {
 		t.exec("INSERT INTO "+table+" VALUES "+placeholders+conflict, values...)
 	})
