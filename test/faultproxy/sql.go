@@ -18,6 +18,7 @@ type SQL struct {
 	LoseEvery, Lost atomic.Int64
 
 	listener net.Listener
+	upstream atomic.Pointer[string]
 	commits  atomic.Int64
 	conns    sync.Map
 }
@@ -25,12 +26,13 @@ type SQL struct {
 // StartSQL runs a proxy for a database, whose URL must turn TLS off.
 func StartSQL(database string) *SQL {
 	address := must(url.Parse(database))
-	p, upstream := &SQL{listener: must(net.Listen("tcp", "127.0.0.1:0"))}, address.Host
+	p := &SQL{listener: must(net.Listen("tcp", "127.0.0.1:0"))}
+	p.Redirect(address.Host)
 	address.Host = p.listener.Addr().String()
 	p.URL = address.String()
 	go func() {
 		for client, err := p.listener.Accept(); err == nil; client, err = p.listener.Accept() {
-			server, err := net.Dial("tcp", upstream)
+			server, err := net.Dial("tcp", *p.upstream.Load())
 			if err != nil {
 				_ = client.Close()
 				continue
@@ -42,6 +44,9 @@ func StartSQL(database string) *SQL {
 	}()
 	return p
 }
+
+// Redirect sends new connections to the server at another address.
+func (p *SQL) Redirect(address string) { p.upstream.Store(&address) }
 
 var committed = []byte("C\x00\x00\x00\x0bCOMMIT\x00")
 
@@ -66,10 +71,15 @@ func (p *SQL) relay(from, to net.Conn, dead *atomic.Bool) {
 	}
 }
 
-// Close ends the proxy and its connections.
-func (p *SQL) Close() {
-	_ = p.listener.Close()
+// Break closes the connections that there are now.
+func (p *SQL) Break() {
 	for conn := range p.conns.Range {
 		_ = conn.(net.Conn).Close()
 	}
+}
+
+// Close ends the proxy and its connections.
+func (p *SQL) Close() {
+	_ = p.listener.Close()
+	p.Break()
 }

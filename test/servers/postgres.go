@@ -230,3 +230,16 @@ func SQL(ctx context.Context, database, statement string, dest ...any) error {
 	_, err = conn.Exec(ctx, statement)
 	return err
 }
+
+// WithHosts returns the first of several URLs of one database, changed to list the hosts of all.
+func WithHosts(databases ...string) string {
+	var hosts []string
+	for _, database := range databases {
+		parsed, err := url.Parse(database)
+		if err != nil {
+			panic(err)
+		}
+		hosts = append(hosts, parsed.Host)
+	}
+	return strings.Replace(databases[0], hosts[0], strings.Join(hosts, ","), 1)
+}
