@@ -144,6 +144,10 @@ func (d *daemon) open(ctx context.Context, h hello) (err error) {
 	}
 	d.observe()
 	if s.DiskCache != "" {
+		for _, folder := range aivenCacheLeftovers(s.DiskCache) {
+			once.Warn("this looks like the disk cache of Aiven's plugin, which Yarder neither uses nor counts; delete it to free the space",
+				"folder", folder)
+		}
 		if s.Reader.Disk, err = cache.OpenDisk(s.DiskCache, s.DiskCacheBytes, d.log); err != nil {
 			d.log.Warn("there is no disk cache, and reads go to the store; check "+settings.Prefix+settings.DiskCacheKey, "cause", err)
 		}
