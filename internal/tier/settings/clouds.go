@@ -15,6 +15,7 @@ const (
 	azureContainer, azureEndpoint, azureBlock = "storage.azure.container.name", "storage.azure.endpoint.url", "storage.azure.upload.block.size"
 	azureAccount, azureKey, azureSAS          = "storage.azure.account.name", "storage.azure.account.key", "storage.azure.sas.token"
 	azureConnection                           = "storage.azure.connection.string"
+	azureVersion                              = "yarder.azure.api.version"
 
 	// gcsPartSize is Aiven's. Parts go one at a time there, so larger ones are faster.
 	gcsPartSize = 25 << 20
@@ -22,7 +23,7 @@ const (
 
 var (
 	gcsKeys   = []string{gcsBucket, gcsEndpoint, gcsChunk, gcsDefault, gcsJSON, gcsPath}
-	azureKeys = []string{azureContainer, azureEndpoint, azureBlock, azureAccount, azureKey, azureSAS, azureConnection}
+	azureKeys = []string{azureContainer, azureEndpoint, azureBlock, azureAccount, azureKey, azureSAS, azureConnection, azureVersion}
 )
 
 // exclude refuses each of others that is set, if key is.
@@ -57,6 +58,10 @@ func (p *parser) azure() {
 	p.Azure = &azure.Config{
 		Container: p.required(azureContainer), Account: p.text(azureAccount), Endpoint: p.endpoint(azureEndpoint),
 		ConnectionString: p.secret(azureConnection), Key: p.secret(azureKey), SAS: p.secret(azureSAS),
+	}
+	p.Azure.APIVersion = p.text(azureVersion)
+	if err := azure.CheckAPIVersion(p.Azure.APIVersion); err != nil && p.has(azureVersion) {
+		p.refuse(azureVersion, "%v", err)
 	}
 	p.exclude(azureConnection, azureAccount, azureKey, azureSAS, azureEndpoint)
 	if !p.has(azureConnection) && (p.has(azureKey) || !p.has(azureEndpoint)) {
