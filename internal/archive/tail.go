@@ -38,7 +38,8 @@ func (t *Tail) load(ctx context.Context, p *Partition) error {
 	t.FirstOffset = max(t.state.Start, t.state.Rolled)
 	t.LastOffset = t.state.End - 1
 	for _, s := range p.Segments {
-		if s.About != nil {
+		// A restore gives up the segments that were rolled after its snapshot, and their offsets go to other records.
+		if s.About != nil && t.wal.known[s.Key].State != catalog.Garbage {
 			t.FirstOffset = max(t.FirstOffset, s.About.End)
 		}
 	}

@@ -50,7 +50,8 @@ type WAL struct {
 	UnaccountedReason string `json:"unaccountedReason,omitempty"`
 
 	archive     *Archive
-	files       map[string]store.Info // by the key without the prefix, as in the catalog
+	files       map[string]store.Info     // by the key without the prefix, as in the catalog
+	known       map[string]catalog.Object // the snapshot's objects, by key
 	unaccounted []store.Info
 	damage      *Problem // of the snapshot
 	// coversListing says that the snapshot was still there after the segments were listed, and so none that it names had been deleted.
@@ -120,6 +121,7 @@ func (w *WAL) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.known = known
 	if w.catalog != nil {
 		w.Snapshot = snapshot
 		w.AsOf = taken

@@ -123,6 +123,10 @@ func (f *catFlags) partitionOf(ctx context.Context, i *inspection, p *archive.Pa
 	if f.offset > 0 && (f.offset < t.Start || f.offset >= t.Limit(false)) {
 		i.remark("the bucket holds offsets %d to %d of %s", t.Start, t.Limit(false)-1, p.String())
 	}
+	if p.Tail != nil && p.Tail.Bytes > 0 && p.Tail.FirstOffset < t.End {
+		i.remark("offsets %d to %d of %s come from segments that the catalog has given up, as a restore does; "+
+			"the broker may have other records at those offsets, in WAL files", p.Tail.FirstOffset, t.End-1, p.String())
+	}
 	for _, piece := range t.Pieces {
 		if f.skipGaps && piece.Err != nil && piece.To > from && piece.From < to {
 			i.remark("skipping %s", piece.Err.Error())

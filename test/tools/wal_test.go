@@ -77,7 +77,7 @@ func TestTheToolsTellOfRecordsInWALFiles(t *testing.T) {
 	y := rig.Serve(t, "--store", root, "--wal-file-age=100ms", "--roll-age=1s")
 	produceAt(t, brokerClient(t, y), "orders", earlier, "a", "b")
 	rig.Eventually(t, func(c *assert.CollectT) {
-		assert.Regexp(c, `(?m)^orders +0 +\d+ +0 +1 `, yarder(c, 0, "ls --store", root))
+		assert.Regexp(c, `(?m)^orders +0 +\d+ +0 +1 +\d{4}-`, yarder(c, 0, "ls --store", root))
 		assert.Contains(c, y.Log(), "rolled WAL files")
 	})
 	y.Stop(rig.Patience)
@@ -195,4 +195,36 @@ func TestTheToolsTellOfAClustersWALFiles(t *testing.T) {
 	assert.Regexp(t, `\d WAL files.*PostgreSQL`, yarder(t, 1, "cat orders", store))
 
 	assert.GreaterOrEqual(t, reported[walReport](t, 0, "verify", store).WAL.UnaccountedFiles, 3)
+}
+
+// A restore leaves segments that were rolled after its snapshot in the bucket for a week, and gives their offsets out again.
+func TestSegmentsThatARestoreGaveUpHideNoRecordsInWALFiles(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	y := rig.Serve(t, "--store", root, "--wal-file-age=100ms", "--roll-age=1s")
+	produceAt(t, brokerClient(t, y), "orders", time.Now(), "kept")
+	y.Stop(rig.Patience)
+	snapshot := slices.Max(glob(t, root, "snapshots/*"))
+	saved, err := os.ReadFile(snapshot)
+	require.NoError(t, err)
+	require.NoError(t, y.Start(t.Context()))
+	produceAt(t, brokerClient(t, y), "orders", time.Now(), "lost")
+	rig.Eventually(t, func(c *assert.CollectT) {
+		assert.Regexp(c, `(?m)^orders +0 +\d+ +0 +1 +\d{4}-`, yarder(c, 0, "ls --store", root))
+	})
+	y.Stop(rig.Patience)
+	require.NoError(t, os.WriteFile(snapshot, saved, 0o600))
+
+	restored := rig.NewYarder(t, "--store", root, "--wal-file-age=100ms", "--snapshot-interval=100ms")
+	yarder(t, 0, "restore --store", root, "--data", restored.DataDir(), "--snapshot snapshots/"+filepath.Base(snapshot))
+	require.NoError(t, restored.Start(t.Context()))
+	produceAt(t, brokerClient(t, restored), "orders", time.Now(), "new")
+	rig.Eventually(t, func(c *assert.CollectT) {
+		tails := reported[walReport](c, 0, "ls --store", root).WAL.Partitions
+		require.Len(c, tails, 1)
+		assert.EqualValues(c, 1, tails[0].LastOffset)
+	})
+	values, remarks := catValues(t, root, "orders")
+	assert.Equal(t, "kept lost", values)
+	assert.Contains(t, remarks, "has given up")
 }
