@@ -19,7 +19,7 @@ const (
 	deletesAtOnce = 8
 	// deleteTimeout bounds the delete of one object, with its retries.
 	deleteTimeout = 15 * time.Second
-	// ownershipLife is how long deletes may begin on one answer of Owns.
+	// ownershipLife is how long deletes may begin on one answer of MayDelete.
 	ownershipLife = 2 * time.Second
 	// snapshotPatience is how long an old snapshot that cannot be deleted keeps the garbage that it refers to.
 	snapshotPatience = 10 * time.Minute
