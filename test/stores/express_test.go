@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -143,7 +145,7 @@ func TestARestoreTakesTheNewestSnapshotFromAStoreThatListsInNoOrder(t *testing.T
 
 			second := servers.NewYarder(t.TempDir(), first.Flags...)
 			report := yarder(t, "restore", "--store", url, "--data", second.DataDir())
-			assert.Contains(t, "kafka/"+regexp.MustCompile(`snapshots/[^\s,]*[^\s,.]`).FindString(report), snapshots[len(snapshots)-1], report)
+			assert.Contains(t, report, strings.TrimPrefix(slices.Max(snapshots), "kafka/"))
 			assert.EqualValues(t, 2, produce(serve(second)))
 			assert.NotRegexp(t, "failed|warning +list", yarder(t, "doctor", "--store", url))
 		})
