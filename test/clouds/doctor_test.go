@@ -74,8 +74,8 @@ func TestDoctorNoticesVersioningAndSoftDeleteOnAzure(t *testing.T) {
 		call.Send(reply)
 	}))
 	getsAccount := func(r *http.Request) bool { return r.URL.Query().Get("restype") == "service" }
-	off := c.proxy.Add(answer(getsAccount, http.StatusOK,
-		"<StorageServiceProperties><DeleteRetentionPolicy><Enabled>true</Enabled><Days>14</Days></DeleteRetentionPolicy></StorageServiceProperties>"))
+	const retention = "<DeleteRetentionPolicy><Enabled>true</Enabled><Days>14</Days></DeleteRetentionPolicy>"
+	off := c.proxy.Add(answer(getsAccount, http.StatusOK, "<StorageServiceProperties>"+retention+"</StorageServiceProperties>"))
 	c.requireReport(t, `warning +versioning +on, so deletes free nothing`, `warning +soft delete +on, so deletes free nothing for 14 days`)
 	off()
 
@@ -96,6 +96,13 @@ func TestAzuresAPIVersionCanBeChosen(t *testing.T) {
 	for _, r := range c.proxy.Seen() {
 		require.Equal(t, []string{"2019-07-07"}, r.Header.Values("X-Ms-Version"))
 	}
+
+	bucket, err := open(t, nil, c.settings, map[string]string{"yarder.azure.api.version": "2020-10-02"})
+	require.NoError(t, err)
+	require.NoError(t, bucket.Delete(t.Context(), "k"))
+	assert.Equal(t, "2020-10-02", c.proxy.Seen()[len(c.proxy.Seen())-1].Header.Get("X-Ms-Version"))
+	_, err = open(t, nil, c.settings, map[string]string{"yarder.azure.api.version": "latest"})
+	require.ErrorContains(t, err, "must be a date")
 
 	report, err = c.doctor("&api-version=2099-01-01")
 	require.Error(t, err)

@@ -21,7 +21,9 @@ import (
 func writeGoogleAccount(t *testing.T, path, tokenURL string) {
 	key, err := os.ReadFile(rig.KeyPair(t, "k")["encryption.key.pairs.k.private.key.file"])
 	require.NoError(t, err)
-	account := map[string]string{"type": "service_account", "client_email": "kafka@example.com", "private_key": string(key), "token_uri": tokenURL}
+	account := map[string]string{
+		"type": "service_account", "client_email": "kafka@example.com", "private_key": string(key), "token_uri": tokenURL,
+	}
 	data, err := json.Marshal(account)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, data, 0o600))

@@ -67,7 +67,9 @@ func TestAFailedRenewalFailsNoRequestWhileTheKeysAreValid(t *testing.T) {
 		"web":       {roleARN, "AWS_WEB_IDENTITY_TOKEN_FILE=@good-jwt"},
 		"container": {"AWS_CONTAINER_CREDENTIALS_FULL_URI=MOCK/container", "AWS_CONTAINER_AUTHORIZATION_TOKEN=pod-token"},
 		"instance":  nil,
-		"role":      {profiles, "AWS_PROFILE=r", "AWS_CONFIG_FILE=@[profile r]\nrole_arn=arn:aws:iam::123456789012:role/k\nsource_profile=other\n"},
+		"role": {
+			profiles, "AWS_PROFILE=r", "AWS_CONFIG_FILE=@[profile r]\nrole_arn=arn:aws:iam::123456789012:role/k\nsource_profile=other\n",
+		},
 	} {
 		t.Run(want, func(t *testing.T) {
 			i := newIdentities(t)

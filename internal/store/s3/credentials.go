@@ -89,7 +89,8 @@ func (c Credentials) load(ctx context.Context, region string, network web.Networ
 	options := []func(*config.LoadOptions) error{
 		config.WithRegion(region), config.WithHTTPClient(client), config.WithLogger(logging.Nop{}),
 	}
-	cfg, err := config.LoadDefaultConfig(ctx, append(slices.Clone(options), config.WithCredentialsProvider(aws.AnonymousCredentials{}))...)
+	anonymous := append(slices.Clone(options), config.WithCredentialsProvider(aws.AnonymousCredentials{}))
+	cfg, err := config.LoadDefaultConfig(ctx, anonymous...)
 	if err != nil {
 		return aws.Config{}, &identityError{c.Source, err}
 	}

@@ -73,7 +73,8 @@ func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page
 	for _, object := range out.Contents {
 		key := aws.ToString(object.Key)
 		if strings.HasPrefix(key, prefix) {
-			page.Objects = append(page.Objects, store.Info{Key: key, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)})
+			info := store.Info{Key: key, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)}
+			page.Objects = append(page.Objects, info)
 		}
 	}
 	switch {
