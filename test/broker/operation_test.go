@@ -41,7 +41,10 @@ func requireTidyBucket(t *testing.T, y *servers.Yarder, bucket string) (keys []s
 		require.Empty(collect, listed.Next)
 		keys = nil
 		for _, info := range listed.Objects {
-			keys = append(keys, info.Key)
+			// The notes that say who owns the bucket are not objects of the catalog.
+			if !strings.HasPrefix(info.Key, "owner/") {
+				keys = append(keys, info.Key)
+			}
 		}
 		staged, _ := os.ReadDir(filepath.Join(bucket, ".yarder-uploads"))
 		assert.Empty(collect, staged)
@@ -89,7 +92,7 @@ func TestRetentionAndDeletionEmptyTheBucket(t *testing.T) {
 		assert.Equal(c, []int64{3, 1, 0}, []int64{starts["by-time"][0].Offset, starts["by-size"][0].Offset, starts["compacted"][0].Offset})
 		entries, err := os.ReadDir(bucket)
 		require.NoError(c, err)
-		assert.Len(c, entries, 4, "by-size, cluster.json, compacted and snapshots")
+		assert.Len(c, entries, 5, "by-size, cluster.json, compacted, owner and snapshots")
 	})
 	assert.Len(t, slices.DeleteFunc(requireTidyBucket(t, y, bucket), func(key string) bool { return !strings.HasSuffix(key, ".log") }), 5)
 }
