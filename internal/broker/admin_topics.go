@@ -9,18 +9,61 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/access"
+	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
 var errNamedTwice = refusal.New(kerr.InvalidRequest, "Duplicate topic name.")
 
+// partitionsAtOnce bounds a transaction that creates topics, unless one topic has more. Appends may wait behind it.
+const partitionsAtOnce = 2000
+
 func (c *call) createTopic(wanted topic.Topic) (*topic.Topic, error) {
-	t, err := c.topics.change(c.ctx, false, func() (*topic.Topic, error) { return c.Catalog.CreateTopic(c.ctx, wanted) })
-	if err == nil {
-		c.Log.Info("created a topic", "topic", t.Name, "id", t.ID, "partitions", t.Partitions, "client", c.clientID)
+	created := &catalog.NewTopic{Topic: wanted}
+	c.createAll([]*catalog.NewTopic{created}, false)
+	if created.Err != nil {
+		return nil, created.Err
 	}
-	return t, err
+	return &created.Topic, nil
+}
+
+// createAll creates those topics that have not been refused yet, many to a transaction, and sets their outcomes.
+func (c *call) createAll(wanted []*catalog.NewTopic, validateOnly bool) {
+	// The catalog has the last word on the limit. This check makes refusals cheap, and serves requests that only validate.
+	total := c.topics.partitionCount()
+	var batches [][]*catalog.NewTopic
+	var inBatch int32
+	for _, w := range wanted {
+		if w.Err != nil {
+			continue
+		}
+		w.Err = catalog.CheckPartitionCount(total, int64(w.Partitions), c.MaxPartitions)
+		if w.Err != nil {
+			if c.limitLog.Allow() { // An answer to Metadata has no room for the reason.
+				c.Log.Warn("refusing a topic", "topic", w.Name, "client", c.clientID, "cause", w.Err)
+			}
+			continue
+		}
+		total += int64(w.Partitions)
+		if len(batches) == 0 || inBatch+w.Partitions > partitionsAtOnce {
+			batches = append(batches, nil)
+			inBatch = 0
+		}
+		batches[len(batches)-1] = append(batches[len(batches)-1], w)
+		inBatch += w.Partitions
+	}
+	if validateOnly {
+		return
+	}
+	for _, batch := range batches {
+		c.topics.create(c.ctx, batch, c.MaxPartitions)
+		for _, w := range batch {
+			if w.Err == nil {
+				c.Log.Info("created a topic", "topic", w.Name, "id", w.ID, "partitions", w.Partitions, "client", c.clientID)
+			}
+		}
+	}
 }
 
 func (c *call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
@@ -28,6 +71,8 @@ func (c *call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopic
 	for _, wanted := range request.Topics {
 		named[wanted.Topic]++
 	}
+	var answered []kmsg.CreateTopicsRequestTopic
+	var outcomes []*catalog.NewTopic
 	for _, wanted := range request.Topics {
 		t, err := c.checkNewTopic(wanted)
 		if named[wanted.Topic] > 1 {
@@ -35,9 +80,16 @@ func (c *call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopic
 		} else if named[wanted.Topic] == 0 {
 			continue
 		}
-		if err == nil && !request.ValidateOnly {
-			t, err = c.createTopic(*t)
+		outcome := &catalog.NewTopic{Err: err}
+		if err == nil {
+			outcome.Topic = *t
 		}
+		answered = append(answered, wanted)
+		outcomes = append(outcomes, outcome)
+	}
+	c.createAll(outcomes, request.ValidateOnly)
+	for i, wanted := range answered {
+		t, err := &outcomes[i].Topic, outcomes[i].Err
 		answer := kmsg.CreateTopicsResponseTopic{Topic: wanted.Topic, NumPartitions: -1, ReplicationFactor: -1}
 		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
 			answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = t.ID, t.Partitions, max(1, wanted.ReplicationFactor)
@@ -98,9 +150,15 @@ func (c *call) alterTopic(op kmsg.ACLOperation, name string, validateOnly bool, 
 	if validateOnly {
 		trial := *t
 		trial.Settings = maps.Clone(t.Settings)
-		return change(&trial)
+		if err := change(&trial); err != nil {
+			return err
+		}
+		return catalog.CheckPartitionCount(c.topics.partitionCount(), int64(trial.Partitions-t.Partitions), c.MaxPartitions)
 	}
-	if t, err = c.topics.change(c.ctx, false, func() (*topic.Topic, error) { return c.Catalog.AlterTopic(c.ctx, t.Number, change) }); err == nil {
+	t, err = c.topics.change(c.ctx, false, func() (*topic.Topic, error) {
+		return c.Catalog.AlterTopicWithin(c.ctx, t.Number, c.MaxPartitions, change)
+	})
+	if err == nil {
 		c.Log.Info("altered a topic", "topic", name, "partitions", t.Partitions, "settings", t.Settings, "client", c.clientID)
 	}
 	return err

@@ -13,14 +13,28 @@ import (
 )
 
 func (c *call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.DescribeProducersResponse {
+	var named []topic.Partition
+	for _, t := range request.Topics {
+		for _, index := range t.Partitions {
+			if c.can(access.Read, access.Topic(t.Topic)) {
+				named = c.appendKnown(named, t.Topic, index)
+			}
+		}
+	}
+	found, failure := c.Catalog.ProducersOfMany(c.ctx, distinct(named))
 	response := &kmsg.DescribeProducersResponse{}
+	described := map[topic.Partition]struct{}{}
 	for _, t := range request.Topics {
 		answers := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
 			var producers []catalog.ActiveProducer
 			_, id, err := c.partitionFor(access.Read, t.Topic, topic.ID{}, index)
+			if _, repeated := described[id]; repeated {
+				continue
+			}
 			if err == nil {
-				producers, err = c.Catalog.Producers(c.ctx, id)
+				described[id] = struct{}{}
+				producers, err = found[id], failure
 			}
 			answer := kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: c.code(err)}
 			for _, p := range producers {
@@ -40,8 +54,10 @@ func (c *call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.D
 }
 
 func (c *call) describeTransactions(request *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
-	response := &kmsg.DescribeTransactionsResponse{}
-	for _, id := range request.TransactionalIDs {
+	ids := distinct(request.TransactionalIDs)
+	response := &kmsg.DescribeTransactionsResponse{TransactionStates: make([]kmsg.DescribeTransactionsResponseTransactionState, len(ids))}
+	inParallel(len(ids), catalogReadsAtOnce, func(i int) {
+		id := ids[i]
 		var x catalog.Transaction
 		var partitions []topic.Partition
 		err := c.may(access.Describe, access.Transaction(id))
@@ -63,8 +79,8 @@ func (c *call) describeTransactions(request *kmsg.DescribeTransactionsRequest) *
 			last := &answer.Topics[len(answer.Topics)-1]
 			last.Partitions = append(last.Partitions, p.Index())
 		}
-		response.TransactionStates = append(response.TransactionStates, answer)
-	}
+		response.TransactionStates[i] = answer
+	})
 	return response
 }
 

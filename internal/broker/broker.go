@@ -6,6 +6,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -39,7 +40,7 @@ type Settings struct {
 
 	MaxRequestBytes int64
 	MaxConnections  int64
-	// BufferBytes bounds the requests in memory, and apart from them the responses.
+	// BufferBytes is the scale of the budgets in memory.go.
 	BufferBytes int64
 	// MaxTransactionTimeout is Kafka's transaction.max.timeout.ms. Zero means DefaultMaxTransactionTimeout.
 	MaxTransactionTimeout time.Duration
@@ -76,9 +77,10 @@ type Broker struct {
 	loaded              atomic.Int64 // the version of the settings in topics and guard
 	denialLog           *rate.Limiter
 
-	// Large requests have a budget of their own, so that none keeps the ordinary ones waiting.
-	requestMemory, largeRequestMemory, responseMemory *semaphore.Weighted
-	decoding                                          sync.Mutex
+	memory   memory
+	searches *semaphore.Weighted // of ListOffsets, by time
+	decoding sync.Mutex
+	limitLog *rate.Limiter
 
 	ctx      context.Context // of requests' work
 	abort    context.CancelFunc
@@ -90,11 +92,18 @@ type Broker struct {
 
 // Start serves clients of listener, until Close.
 func Start(ctx context.Context, listener net.Listener, opts Options) (*Broker, error) {
+	opts.MaxPartitions = cmp.Or(opts.MaxPartitions, DefaultMaxPartitions)
+	opts.MaxGroups = cmp.Or(opts.MaxGroups, DefaultMaxGroups)
 	b := &Broker{
-		Options: opts, topics: &topics{catalog: opts.Catalog}, requestMemory: semaphore.NewWeighted(opts.BufferBytes),
-		largeRequestMemory: semaphore.NewWeighted(opts.MaxRequestBytes), responseMemory: semaphore.NewWeighted(opts.BufferBytes),
+		Options:  opts,
+		topics:   &topics{catalog: opts.Catalog},
+		memory:   newMemory(opts.BufferBytes),
+		searches: semaphore.NewWeighted(maxSearches),
+		limitLog: rate.NewLimiter(rate.Every(10*time.Second), 10),
 	}
 	b.topics.frozen, b.denialLog = b.writable(), rate.NewLimiter(1, 50)
+	groupBytes := max(minGroupBytes, opts.BufferBytes)
+	b.Groups.SetLimits(group.Limits{Groups: opts.MaxGroups, GroupBytes: groupBytes, Bytes: 8 * groupBytes})
 	b.loaded.Store(-1)
 	if err := b.Follow(ctx, b.Cluster.View()); err != nil {
 		return nil, err

@@ -28,13 +28,17 @@ type call struct {
 	correlation int32
 	clientID    string
 	flexible    bool
+	size        int64 // of the request
 	arrived     time.Time
 
 	// finish does what is left to do, in the order of the connection, and returns the answer or nil for none.
 	finish  func() (net.Buffers, error)
 	release func() // frees the request's memory
 	last    error  // ends the connection after the answer
-	cleanup func() // runs once the answer has been written
+
+	// These are set only by a Fetch.
+	records *fetchAnswer
+	pause   time.Duration // between its answer and the connection's next
 }
 
 // begin decodes a request. Only a Produce and SASL are set to work at once.
@@ -70,7 +74,6 @@ func (c *call) begin(data []byte) error {
 		return violated("a %s request has a malformed header", c.key.Name())
 	}
 	if c.key == kmsg.Produce {
-		c.others.Wait()
 		return c.produce(header.Src, int64(len(data)))
 	}
 	if len(data) > 64<<10 {
@@ -103,11 +106,24 @@ func (c *call) later(finish func() (net.Buffers, error)) {
 }
 
 func (c *call) end() {
+	c.release()
+	if c.records != nil {
+		c.records.close()
+	}
+	c.sleep(c.pause)
 	if c.key != kmsg.Produce {
 		c.others.Done()
 	}
-	if c.release(); c.cleanup != nil {
-		c.cleanup()
+}
+
+// sleep returns after d, or once the client has left.
+func (c *call) sleep(d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	select {
+	case <-time.After(d):
+	case <-c.left:
 	}
 }
 

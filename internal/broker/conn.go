@@ -7,27 +7,24 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/topic"
 	"github.com/yarder-project/yarder/internal/verdict"
 )
 
 const (
 	// idleTimeout is Kafka's connections.max.idle.ms.
 	idleTimeout = 10 * time.Minute
-	// stallTimeout is how long a client may leave a request half sent, or an answer unread, while it holds memory.
+	// stallTimeout is how long a client may leave a request half sent, or an answer unread.
 	stallTimeout = 15 * time.Second
 	// readAhead is how many requests of one connection may await their answers.
 	readAhead  = 128
 	readBuffer = 4 << 10
-	// A request above largeRequest draws on the budget for large ones.
-	largeRequest = 16 << 20
 )
 
 // A conn is one client's connection. One goroutine reads its requests, and another answers them.
@@ -44,7 +41,19 @@ type conn struct {
 	// closeGently undoes resetOnClose.
 	closeGently func()
 
-	starved starved // used only by the goroutine that answers
+	// evict closes the connection of a slow client whose memory others need.
+	evict func()
+	holds holds
+
+	// loads are the reads of fetches, which can outlast their answers. loadCtx ends with the connection.
+	loads           sync.WaitGroup
+	loadCtx         context.Context
+	stragglerMemory *hold
+
+	// These are used only by the goroutine that answers.
+	starved    starved
+	window     window
+	stragglers map[topic.Partition]*loading
 }
 
 func (b *Broker) serve(socket net.Conn) {
@@ -52,6 +61,18 @@ func (b *Broker) serve(socket net.Conn) {
 	defer stop()
 	defer context.AfterFunc(b.ctx, func() { _ = socket.Close() })()
 	c := &conn{Broker: b, socket: socket, opened: time.Now(), left: reading.Done(), closeGently: resetOnClose(socket)}
+	c.holds = b.memory.newHolds()
+	c.evict = sync.OnceFunc(func() {
+		c.reportEviction()
+		_ = socket.Close()
+	})
+	c.window = window{size: maxFetch}
+	c.stragglers = map[topic.Partition]*loading{}
+	c.stragglerMemory = b.memory.records.newHold()
+	var stopLoads context.CancelFunc
+	c.loadCtx, stopLoads = context.WithCancel(b.ctx)
+	defer c.loads.Wait()
+	defer stopLoads()
 	if b.TLS != nil {
 		c.socket = tlsSocket{tls.Server(socket, b.TLS)}
 	}
@@ -112,16 +133,24 @@ func (c *conn) report(err error) {
 	}
 }
 
+func (c *conn) reportEviction() {
+	c.metrics.dropped.WithLabelValues("slow").Inc()
+	if c.limitLog.Allow() {
+		c.Log.Warn("closing the connection of a slow client, since others need its memory; --buffer-bytes sets how much there is",
+			"client", c.socket.RemoteAddr())
+	}
+}
+
 func (c *conn) readAll(ctx context.Context, calls chan<- *call) error {
 	if err := c.greet(ctx); err != nil {
 		return err
 	}
 	for {
-		data, release, err := c.readRequest(ctx)
+		data, release, err := c.readRequest(ctx, len(calls))
 		if err != nil {
 			return err
 		}
-		call := &call{conn: c, release: release, arrived: time.Now()}
+		call := &call{conn: c, size: int64(len(data)), release: release, arrived: time.Now()}
 		if err := verdict.Catch(func() error { return call.begin(data) }); err != nil {
 			release()
 			return err
@@ -141,7 +170,7 @@ func (c *conn) expect(ctx context.Context, d time.Duration) error {
 	return ctx.Err()                                // or this would undo the deadline that ends reading
 }
 
-func (c *conn) readRequest(ctx context.Context) (data []byte, release func(), err error) {
+func (c *conn) readRequest(ctx context.Context, queued int) (data []byte, release func(), err error) {
 	if err := c.expect(ctx, idleTimeout); err != nil {
 		return nil, nil, err
 	}
@@ -155,7 +184,6 @@ func (c *conn) readRequest(ctx context.Context) (data []byte, release func(), er
 	} else if size < minRequest && !c.bare || size > c.MaxRequestBytes {
 		return nil, nil, violated("a request claims %d bytes, and --max-request-bytes is %d (is the client speaking TLS or HTTP?)", size, c.MaxRequestBytes)
 	}
-	// A size alone reserves nothing.
 	if prefix, err = c.input.Peek(int(min(4+size, readBuffer))); err != nil {
 		return nil, nil, err
 	}
@@ -163,34 +191,8 @@ func (c *conn) readRequest(ctx context.Context) (data []byte, release func(), er
 	if key != kmsg.Produce && size > maxOtherRequest {
 		return nil, nil, violated("a %s request has %d bytes, and the limit is %d", key.Name(), size, maxOtherRequest)
 	}
-	// Other small requests are bounded by readAhead, and never wait: heartbeats go on when producers have filled the buffer.
-	release = func() {}
-	if c.known && (size > readBuffer || key == kmsg.Produce) {
-		budget := c.requestMemory
-		if size > min(largeRequest, c.BufferBytes) {
-			budget = c.largeRequestMemory
-		}
-		if err := budget.Acquire(ctx, size); err != nil {
-			return nil, nil, err
-		}
-		release = sync.OnceFunc(func() { budget.Release(size) })
-	}
 	_, _ = c.input.Discard(4) // they have been seen
-	data = make([]byte, size)
-	for done := 0; done < len(data) && err == nil; {
-		var n int
-		if err = c.expect(ctx, stallTimeout); err == nil {
-			n, err = io.ReadFull(c.input, data[done:min(len(data), done+1<<20)])
-		}
-		done += n
-	}
-	if err != nil {
-		if release(); errors.Is(err, os.ErrDeadlineExceeded) && ctx.Err() == nil {
-			err = violated("a request stalled for %s", stallTimeout)
-		}
-		return nil, nil, err
-	}
-	return data, release, nil
+	return c.receive(ctx, key, size, queued)
 }
 
 // answer finishes a call. On a broken connection it only waits for what has been begun.
@@ -200,20 +202,15 @@ func (c *conn) answer(call *call, broken bool) error {
 		return nil
 	}
 	body, err := call.finish()
+	// The request must not stay in memory while the client is slow to read the answer.
+	call.finish = nil
+	call.release()
 	c.metrics.requests.WithLabelValues(call.key.Name()).Observe(time.Since(call.arrived).Seconds())
 	if err != nil || body == nil || broken {
 		return err
 	}
-	size := len(body[0]) - 4
-	for _, piece := range body[1:] {
-		size += len(piece)
-	}
-	binary.BigEndian.PutUint32(body[0], uint32(size))
-	for len(body) > 0 {
-		_ = c.socket.SetWriteDeadline(time.Now().Add(stallTimeout)) // the write reports a closed socket
-		if n, err := body.WriteTo(c.socket); err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
-			return err
-		}
+	if err := c.send(body, call.records); err != nil {
+		return err
 	}
 	if call.key != kmsg.ApiVersions {
 		c.closeGently()

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,15 +19,17 @@ import (
 	"github.com/yarder-project/yarder/internal/store"
 	"github.com/yarder-project/yarder/internal/stream"
 	"github.com/yarder-project/yarder/internal/topic"
-	"github.com/yarder-project/yarder/internal/verdict"
 )
 
 const (
 	// maxFetch bounds an answer, whatever the client allows, but for one batch that is larger.
 	maxFetch = 16 << 20
-	// loadTimeout is under the 30 s after which clients give a request up.
-	loadTimeout = 10 * time.Second
-	loadsAtOnce = 16
+	// minFetch is what that bound falls to when memory is short.
+	minFetch = 256 << 10
+	// A Fetch of up to smallFetch bytes, which is about thirty partitions, may always wait for records.
+	smallFetch = 1 << 10
+	// firstLookup is how many partitions a plan first looks up in the catalog. Most fetches are full after so many.
+	firstLookup, maxLookup = 32, 2048
 )
 
 // A fetched is one partition of a Fetch.
@@ -39,15 +40,26 @@ type fetched struct {
 	refused  error // before any read
 	nearer   int32 // the broker to read it from instead, or -1
 	err      error
+	planned  int64 // what Size was before the load
+
+	// These are for a partition whose read an earlier fetch left behind.
+	postponed bool // that read is still running, so this fetch reads nothing
+	awaited   bool // that read succeeded, so this one is not left behind
 }
+
+func (f *fetched) isToBeRead() bool { return f.refused == nil && f.nearer < 0 && !f.postponed }
+
+func (f *fetched) hasRecords() bool { return f.err == nil && f.Size > 0 }
 
 // starved is the partition that a connection's last fetch had no room for. The next begins there.
 type starved struct{ partition topic.Partition }
 
 // fetch keeps no sessions. A client that asks for one is told 0, and sends every partition each time.
 func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
+	memory := c.memory.records.newHold()
+	defer memory.release()
 	if request.SessionID != 0 && request.SessionEpoch > 0 {
-		return c.encodeFetch(c.code(kerr.FetchSessionIDNotFound), nil, nil)
+		return c.encodeFetch(c.code(kerr.FetchSessionIDNotFound), nil, nil, memory)
 	}
 	var all []*fetched
 	var watched []topic.Partition
@@ -60,100 +72,144 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 					f.refused = c.refer(f.Partition, rack)
 				}
 			}
+			if f.isToBeRead() {
+				c.recallStraggler(f)
+			}
 			all = append(all, f)
 		}
 	}
-	c.release() // a long poll must not hold producers up
 	first := max(0, slices.IndexFunc(all, func(f *fetched) bool { return f.Partition == c.starved.partition }))
-	inTurn, room := slices.Concat(all[first:], all[:first]), min(int64(request.MaxBytes), maxFetch, c.BufferBytes)
-	patience := time.NewTimer(time.Duration(request.MaxWaitMillis) * time.Millisecond)
-	defer patience.Stop()
+	inTurn := slices.Concat(all[first:], all[:first])
+	room := min(int64(request.MaxBytes), c.BufferBytes, max(minFetch, c.window.size-c.stragglerMemory.held()))
+	maxWait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, idleTimeout)
+	if slices.ContainsFunc(all, func(f *fetched) bool { return f.postponed }) {
+		maxWait = min(maxWait, stragglerPatience)
+	}
+	deadline := time.Now().Add(maxWait)
+	waiting := c.memory.waitingFetches.newHold()
+	defer waiting.release()
+	mayWait := c.size <= smallFetch || waiting.try(demand{least: c.size, most: c.size, spare: min(c.size, c.BufferBytes/8)})
+	if mayWait {
+		c.release() // A long poll must not hold other requests up.
+	}
 
 	woken, stop := c.Logs.Watch(watched)
 	defer stop()
 	_ = c.Logs.Sync(c.ctx, watched) // what is cached is only behind
 	size, ready := c.plan(inTurn, room, int64(request.MinBytes))
-	for waiting := request.MaxWaitMillis > 0 && len(all) > 0; waiting && !ready; {
+	switch {
+	case ready, maxWait <= 0, len(all) == 0:
+	case mayWait:
+		size = c.awaitRecords(inTurn, room, int64(request.MinBytes), woken, deadline)
+	default:
+		c.refuseToWait(maxWait)
+	}
+
+	ctx, cancel := context.WithTimeout(c.ctx, loadTimeout/2)
+	defer cancel()
+	if err := c.reserve(ctx, memory, inTurn, size); err != nil {
+		skipAll(all)
+	}
+	c.starved = firstStarved(inTurn)
+	failed := slices.ContainsFunc(all, func(f *fetched) bool { return f.err != nil && refusal.CodeOf(f.err) == nil })
+	leftBehind := c.load(memory, inTurn, func() bool { return len(woken) > 0 || c.starved != starved{} })
+	for _, f := range all {
+		f.err = c.review(f)
+	}
+	if (size > 0 || failed) && !leftBehind && !slices.ContainsFunc(all, (*fetched).hasRecords) {
+		skipAll(all)
+		memory.release()
+		c.sleep(min(maxWait, time.Second)) // or the client would ask again at once
+	}
+	return c.encodeFetch(0, request.Topics, all, memory)
+}
+
+// awaitRecords plans again after each change, until there is reason to answer. It returns the size of the last plan.
+func (c *call) awaitRecords(partitions []*fetched, room, minBytes int64, woken <-chan struct{}, deadline time.Time) int64 {
+	patience := time.NewTimer(time.Until(deadline))
+	defer patience.Stop()
+	for {
+		skipAll(partitions) // A plan refers to records in the tail cache, and would keep them alive outside any budget.
+		over := true
 		select {
 		case <-woken:
-			size, ready = c.plan(inTurn, room, int64(request.MinBytes))
+			over = false
 		case <-patience.C:
-			waiting = false
-		case <-c.left:
-			waiting = false
-		}
-	}
-	failed := slices.ContainsFunc(all, func(f *fetched) bool { return f.err != nil && refusal.CodeOf(f.err) == nil })
-	if !c.load(all, size) && (size > 0 || failed) { // or the client would ask again at once
-		select {
-		case <-time.After(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, time.Second)):
 		case <-c.left:
 		}
+		size, ready := c.plan(partitions, room, minBytes)
+		if ready || over {
+			return size
+		}
 	}
-	return c.encodeFetch(0, request.Topics, all)
+}
+
+// refuseToWait has a fetch answered at once. The connection waits in its place, which takes no memory.
+func (c *call) refuseToWait(maxWait time.Duration) {
+	c.pause = min(maxWait, 500*time.Millisecond)
+	c.metrics.unwaited.Inc()
+	if c.limitLog.Allow() {
+		c.Log.Warn("too many fetches are waiting for records, so a large one is answered at once; raise --buffer-bytes",
+			"client", c.clientID, "bytes", c.size, "limit", c.memory.waitingFetches.capacity)
+	}
+}
+
+func skipAll(partitions []*fetched) {
+	for _, f := range partitions {
+		if f.Size > 0 {
+			f.Skip()
+		}
+	}
+}
+
+func firstStarved(partitions []*fetched) starved {
+	for _, f := range partitions {
+		if f.err == nil && f.More && f.Size == 0 {
+			return starved{f.Partition}
+		}
+	}
+	return starved{}
 }
 
 // plan shares out the room, and says whether there is reason to answer now.
 func (c *call) plan(partitions []*fetched, room, minBytes int64) (size int64, ready bool) {
-	c.starved = starved{}
+	var reads []*stream.Read
 	for _, f := range partitions {
-		if f.err = f.refused; f.nearer >= 0 {
-			f.State, f.err = c.Logs.Offsets(c.ctx, f.Partition)
-			ready = true
-			continue
-		} else if f.err == nil {
+		if f.isToBeRead() {
+			f.MaxBytes = min(f.maxBytes, room)
+			reads = append(reads, &f.Read)
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(c.ctx, loadTimeout, errLoadTimeout)
+	defer cancel()
+	located, lookup := 0, firstLookup // how many of reads are looked up, and how many to look up next
+	for _, f := range partitions {
+		switch {
+		case f.refused != nil:
+			f.err = f.refused
+		case !f.isToBeRead():
+			f.State, f.err = c.Logs.Offsets(ctx, f.Partition)
+			ready = ready || f.nearer >= 0
+		default:
+			if located == 0 && c.Stream != nil && len(partitions) > 1 {
+				located = c.Stream.Locate(ctx, reads, room-size, lookup)
+				lookup = min(4*lookup, maxLookup)
+			}
+			reads, located = reads[1:], max(0, located-1)
 			f.MaxBytes, f.Oversize = min(f.maxBytes, room-size), size == 0
-			f.err = c.Logs.Plan(c.ctx, &f.Read)
+			f.err = c.Logs.Plan(ctx, &f.Read)
 		}
 		if f.err != nil {
-			f.Size, ready = 0, true
+			f.Skip()
+			ready = true
 			continue
 		}
 		if f.Size > f.MaxBytes && !f.Oversize && size+f.Size > room { // too much to load for too little
 			f.Skip()
 		}
-		if f.More && f.Size == 0 && c.starved == (starved{}) {
-			c.starved = starved{f.Partition}
-		}
 		size, ready = size+f.Size, ready || f.More
 	}
 	return size, ready || size >= minBytes
-}
-
-// load reads what has been planned, and reports whether any of it could be read.
-func (c *call) load(partitions []*fetched, size int64) (some bool) {
-	ctx, cancel := context.WithTimeoutCause(c.ctx, loadTimeout, fmt.Errorf("not read within %s", loadTimeout))
-	defer cancel()
-	var noMemory error
-	if size = min(size, c.BufferBytes); size > readBuffer {
-		if noMemory = c.responseMemory.Acquire(ctx, size); noMemory == nil {
-			c.cleanup = func() { c.responseMemory.Release(size) }
-		}
-	}
-	var loads sync.WaitGroup
-	slots := make(chan struct{}, loadsAtOnce)
-	for _, f := range partitions {
-		load := func() { f.err = verdict.Catch(func() error { return c.Logs.Load(ctx, &f.Read) }) }
-		switch {
-		case f.Size == 0:
-		case noMemory != nil:
-			f.Skip()
-		case f.Cold && len(partitions) > 1:
-			slots <- struct{}{}
-			loads.Go(func() {
-				load()
-				<-slots
-			})
-		default:
-			load()
-		}
-	}
-	loads.Wait()
-	for _, f := range partitions {
-		f.err = c.review(f)
-		some = some || f.err == nil && f.Size > 0
-	}
-	return some
 }
 
 // review returns what the client is told of a partition that has been loaded.

@@ -7,12 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// spliceFrom is the size from which records go to the socket from where they are, without a copy.
-const spliceFrom = 4 << 10
-
 // encodeFetch is by hand because kmsg would copy every record. partitions follow the order of topics.
-func (c *call) encodeFetch(code int16, topics []kmsg.FetchRequestTopic, partitions []*fetched) net.Buffers {
-	var pieces net.Buffers
+// It returns the answer without the records, which it leaves in c.records with the memory that they hold.
+func (c *call) encodeFetch(code int16, topics []kmsg.FetchRequestTopic, partitions []*fetched, memory *hold) net.Buffers {
+	records := &fetchAnswer{call: c, memory: c.memory.records.newHold()}
 	out := c.header()
 	length := func(n int) {
 		if c.flexible {
@@ -31,7 +29,6 @@ func (c *call) encodeFetch(code int16, topics []kmsg.FetchRequestTopic, partitio
 		out = kbin.AppendInt32(kbin.AppendInt16(out, code), 0) // no session
 	}
 	length(len(topics))
-	var total int64
 	for _, t := range topics {
 		switch {
 		case c.version >= 13:
@@ -65,23 +62,20 @@ func (c *call) encodeFetch(code int16, topics []kmsg.FetchRequestTopic, partitio
 				out = kbin.AppendInt32(out, f.nearer)
 			}
 			length(int(f.Size))
-			for _, data := range f.Data {
-				if len(data) < spliceFrom {
-					out = append(out, data...)
-					continue
-				}
-				if len(out) > 0 {
-					pieces, out = append(pieces, out), out[len(out):]
-				}
-				pieces = append(pieces, data)
+			if f.Size > 0 {
+				records.spans = append(records.spans, newSpan(len(out), &f.Read))
+				records.size += f.Size
 			}
-			total += f.Size
 			endStruct()
 		}
 		partitions = partitions[len(t.Partitions):]
 		endStruct()
 	}
 	endStruct()
-	c.metrics.fetchBytes.Add(float64(total))
-	return append(pieces, out)
+	c.metrics.fetchBytes.Add(float64(records.size))
+	if records.size > 0 {
+		memory.move(records.memory, memory.held())
+		c.records = records
+	}
+	return net.Buffers{out}
 }

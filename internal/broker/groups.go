@@ -30,7 +30,9 @@ func (c *call) joinGroup(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse
 	joined := group.Joined{Err: c.may(access.Read, access.Group(request.Group)), MemberID: request.MemberID}
 	if joined.Err == nil {
 		joined.Err = kerr.NotCoordinator
-		joined = await(c, c.Groups.Join(c.ctx, group.Client{ID: c.clientID, Host: "/" + c.client.Host}, request), joined)
+		answer := c.Groups.Join(c.ctx, group.Client{ID: c.clientID, Host: "/" + c.client.Host}, request)
+		*request = kmsg.JoinGroupRequest{} // No budget counts it during the wait.
+		joined = await(c, answer, joined)
 	}
 	response := &kmsg.JoinGroupResponse{ErrorCode: c.code(joined.Err), Generation: -1, MemberID: joined.MemberID}
 	if joined.Err == nil {
@@ -43,7 +45,9 @@ func (c *call) joinGroup(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse
 func (c *call) syncGroup(request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
 	synced := group.Synced{Err: c.may(access.Read, access.Group(request.Group))}
 	if synced.Err == nil {
-		synced = await(c, c.Groups.Sync(c.ctx, request), group.Synced{Err: kerr.NotCoordinator})
+		answer := c.Groups.Sync(c.ctx, request)
+		*request = kmsg.SyncGroupRequest{} // No budget counts it during the wait.
+		synced = await(c, answer, group.Synced{Err: kerr.NotCoordinator})
 	}
 	response := &kmsg.SyncGroupResponse{ErrorCode: c.code(synced.Err), MemberAssignment: synced.Assignment}
 	if synced.Err == nil {
@@ -79,8 +83,10 @@ func (c *call) leaveGroup(request *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupRespo
 }
 
 func (c *call) describeGroups(request *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
-	response := &kmsg.DescribeGroupsResponse{}
-	for _, id := range request.Groups {
+	ids := distinct(request.Groups)
+	response := &kmsg.DescribeGroupsResponse{Groups: make([]kmsg.DescribeGroupsResponseGroup, len(ids))}
+	inParallel(len(ids), catalogReadsAtOnce, func(i int) {
+		id := ids[i]
 		var d group.Description
 		err := c.may(access.Describe, access.Group(id))
 		if err == nil {
@@ -94,8 +100,8 @@ func (c *call) describeGroups(request *kmsg.DescribeGroupsRequest) *kmsg.Describ
 			AuthorizedOperations: c.operations(request.IncludeAuthorizedOperations && err == nil, access.Group(id)),
 		}
 		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
-		response.Groups = append(response.Groups, answer)
-	}
+		response.Groups[i] = answer
+	})
 	return response
 }
 
@@ -116,13 +122,15 @@ func (c *call) listGroups(request *kmsg.ListGroupsRequest) *kmsg.ListGroupsRespo
 }
 
 func (c *call) deleteGroups(request *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
-	response := &kmsg.DeleteGroupsResponse{}
-	for _, id := range request.Groups {
+	ids := distinct(request.Groups)
+	response := &kmsg.DeleteGroupsResponse{Groups: make([]kmsg.DeleteGroupsResponseGroup, len(ids))}
+	inParallel(len(ids), catalogWritesAtOnce, func(i int) {
+		id := ids[i]
 		err := c.may(access.Delete, access.Group(id))
 		if err == nil {
 			err = c.Groups.Delete(c.ctx, id)
 		}
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: c.code(err)})
-	}
+		response.Groups[i] = kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: c.code(err)}
+	})
 	return response
 }

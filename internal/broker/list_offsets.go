@@ -10,6 +10,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/access"
 	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/refusal"
 	"github.com/yarder-project/yarder/internal/topic"
 )
 
@@ -22,6 +23,10 @@ const (
 	latestTiered
 	earliestPendingUpload
 )
+
+// A search by time waits for the store, and holds a batch or an extent in memory.
+// These bound the searches of one request, and of all requests together.
+const searchesAtOnce, maxSearches = 32, 128
 
 // firstVersion says which version of ListOffsets each of them needs.
 var firstVersion = map[int64]int16{latest: 1, earliest: 1, maxTimestamp: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11}
@@ -36,23 +41,32 @@ func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 		}
 	}
 	behind := c.Logs.Sync(ctx, named)
+	var searches []func()
 	for _, t := range request.Topics {
-		answers := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			mark, epoch := batch.NoMark, int32(-1)
-			id, err := c.led(access.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
-			if err = cmp.Or(err, behind); err == nil {
-				mark, err = c.findOffset(ctx, id, p.Timestamp, request.IsolationLevel == 1)
+		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
+		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
+		for i, p := range t.Partitions {
+			answer := func() {
+				mark, epoch := batch.NoMark, int32(-1)
+				id, err := c.led(access.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
+				if err = cmp.Or(err, behind); err == nil {
+					mark, err = c.findOffset(ctx, id, p.Timestamp, request.IsolationLevel == 1)
+				}
+				if mark.Offset >= 0 {
+					epoch = c.Logs.History(id).At(mark.Offset)
+				}
+				answers[i] = kmsg.ListOffsetsResponseTopicPartition{
+					Partition: p.Partition, ErrorCode: c.code(err), Offset: mark.Offset, Timestamp: mark.Timestamp, LeaderEpoch: epoch,
+				}
 			}
-			if mark.Offset >= 0 {
-				epoch = c.Logs.History(id).At(mark.Offset)
+			if p.Timestamp >= 0 || p.Timestamp == maxTimestamp {
+				searches = append(searches, answer)
+			} else {
+				answer()
 			}
-			answers.Partitions = append(answers.Partitions, kmsg.ListOffsetsResponseTopicPartition{
-				Partition: p.Partition, ErrorCode: c.code(err), Offset: mark.Offset, Timestamp: mark.Timestamp, LeaderEpoch: epoch,
-			})
 		}
-		response.Topics = append(response.Topics, answers)
 	}
+	inParallel(len(searches), searchesAtOnce, func(i int) { searches[i]() })
 	return response
 }
 
@@ -78,9 +92,16 @@ func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int
 		return batch.Mark{Offset: p.End, Timestamp: -1}, nil
 	case timestamp == earliest, timestamp == earliestLocal:
 		return batch.Mark{Offset: p.Start, Timestamp: -1}, nil
-	case timestamp == maxTimestamp:
+	}
+	if err := c.searches.Acquire(ctx, 1); err != nil {
+		return batch.NoMark, refusal.New(kerr.KafkaStorageError, "%v", context.Cause(ctx))
+	}
+	defer c.searches.Release(1)
+	ctx, cancel := context.WithTimeoutCause(ctx, loadTimeout, errLoadTimeout)
+	defer cancel()
+	if timestamp == maxTimestamp {
 		mark, err = c.Logs.Latest(ctx, id)
-	default:
+	} else {
 		mark, err = c.Logs.FirstSince(ctx, id, timestamp)
 	}
 	if err != nil || mark.Offset >= p.End {

@@ -12,10 +12,9 @@ import (
 )
 
 func (c *call) offsetFetch(request *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
-	response := &kmsg.OffsetFetchResponse{}
-	for _, wanted := range request.Groups {
-		response.Groups = append(response.Groups, c.fetchOffsets(wanted, request.RequireStable))
-	}
+	groups := withoutRepeats(request.Groups)
+	response := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(groups))}
+	inParallel(len(groups), catalogReadsAtOnce, func(i int) { response.Groups[i] = c.fetchOffsets(groups[i], request.RequireStable) })
 	if c.version >= 8 {
 		return response
 	}
@@ -39,6 +38,21 @@ func (c *call) offsetFetch(request *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchRe
 	return response
 }
 
+// withoutRepeats keeps a request from asking for all of one group's offsets many times, at a few bytes each.
+func withoutRepeats(groups []kmsg.OffsetFetchRequestGroup) (kept []kmsg.OffsetFetchRequestGroup) {
+	whole := map[string]struct{}{}
+	for _, g := range groups {
+		if g.Topics == nil {
+			if _, repeated := whole[g.Group]; repeated {
+				continue
+			}
+			whole[g.Group] = struct{}{}
+		}
+		kept = append(kept, g)
+	}
+	return kept
+}
+
 func (c *call) fetchOffsets(wanted kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
 	var offsets []catalog.Offset
 	failure := c.may(access.Describe, access.Group(wanted.Group))
@@ -59,7 +73,7 @@ func (c *call) fetchOffsets(wanted kmsg.OffsetFetchRequestGroup, stable bool) km
 	}
 	for _, t := range wanted.Topics {
 		answers := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
-		for _, index := range t.Partitions {
+		for _, index := range distinct(t.Partitions) {
 			answer := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: found.ErrorCode}
 			_, id, err := c.partitionFor(access.Describe, t.Topic, t.TopicID, index)
 			switch o, ok := byPartition[id]; {

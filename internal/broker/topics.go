@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -20,10 +21,11 @@ type topics struct {
 	frozen   error      // refuses every change
 	changing sync.Mutex // held from a change of the catalog until it is reflected here
 
-	mu       sync.RWMutex
-	byName   map[string]*topic.Topic
-	byID     map[topic.ID]*topic.Topic
-	byNumber map[int64]*topic.Topic
+	mu         sync.RWMutex
+	byName     map[string]*topic.Topic
+	byID       map[topic.ID]*topic.Topic
+	byNumber   map[int64]*topic.Topic
+	partitions int64 // of all topics together
 }
 
 // ReloadTopics takes in changes that others have made to the catalog's topics.
@@ -41,6 +43,7 @@ func (ts *topics) reload(ctx context.Context) error {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ts.byName, ts.byID, ts.byNumber = map[string]*topic.Topic{}, map[topic.ID]*topic.Topic{}, map[int64]*topic.Topic{}
+	ts.partitions = 0
 	for _, t := range all {
 		ts.put(t)
 	}
@@ -48,6 +51,10 @@ func (ts *topics) reload(ctx context.Context) error {
 }
 
 func (ts *topics) put(t *topic.Topic) {
+	if old := ts.byNumber[t.Number]; old != nil {
+		ts.partitions -= int64(old.Partitions)
+	}
+	ts.partitions += int64(t.Partitions)
 	ts.byName[t.Name], ts.byID[t.ID], ts.byNumber[t.Number] = t, t, t
 }
 
@@ -60,7 +67,9 @@ func (ts *topics) change(ctx context.Context, deleted bool, work func() (*topic.
 	defer ts.changing.Unlock()
 	t, err := work()
 	if err != nil {
-		_ = ts.reload(ctx) // it may have been made, now or by an earlier try; if this fails too, so will the client's next
+		if mayBeStale(err) {
+			_ = ts.reload(ctx) // if this fails too, so will the client's next try
+		}
 		return nil, err
 	}
 	ts.mu.Lock()
@@ -69,8 +78,45 @@ func (ts *topics) change(ctx context.Context, deleted bool, work func() (*topic.
 		delete(ts.byName, t.Name)
 		delete(ts.byID, t.ID)
 		delete(ts.byNumber, t.Number)
+		ts.partitions -= int64(t.Partitions)
 	}
 	return t, nil
+}
+
+// create adds topics in one transaction of the catalog, and sets the outcome of each.
+func (ts *topics) create(ctx context.Context, wanted []*catalog.NewTopic, maxPartitions int64) {
+	ts.changing.Lock()
+	defer ts.changing.Unlock()
+	err := ts.frozen
+	if err == nil {
+		err = ts.catalog.CreateTopics(ctx, wanted, maxPartitions)
+	}
+	stale := false
+	ts.mu.Lock()
+	for _, w := range wanted {
+		w.Err = cmp.Or(err, w.Err)
+		if w.Err == nil {
+			ts.put(&w.Topic)
+		}
+		stale = stale || mayBeStale(w.Err)
+	}
+	ts.mu.Unlock()
+	if stale {
+		_ = ts.reload(ctx) // if this fails too, so will the client's next try
+	}
+}
+
+// mayBeStale reports whether the outcome of a change suggests that the catalog's topics differ from those in memory.
+// The change may have been made, now or by an earlier try. Other refusals are not worth reading every topic again.
+func mayBeStale(err error) bool {
+	code := refusal.CodeOf(err)
+	return err != nil && (code == nil || code == kerr.TopicAlreadyExists || code == kerr.UnknownTopicOrPartition || code == kerr.InvalidPartitions)
+}
+
+func (ts *topics) partitionCount() int64 {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	return ts.partitions
 }
 
 var errNoTopicID = refusal.New(kerr.UnknownTopicID, "there is no topic with this id")

@@ -71,6 +71,15 @@ func (c *Catalog) Groups(ctx context.Context) (groups []Group, err error) {
 	return groups, err
 }
 
+// CountGroups returns how many there are.
+func (c *Catalog) CountGroups(ctx context.Context) (count int64, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		t.row("SELECT COUNT(*) FROM consumer_groups", nil, &count)
+		return nil
+	})
+	return count, err
+}
+
 // SaveGroup records a generation. From then on, commits of earlier ones are refused.
 func (c *Catalog) SaveGroup(ctx context.Context, g Group, lease Lease) error {
 	return c.write(ctx, func(t *tx) error {

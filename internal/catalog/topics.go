@@ -1,10 +1,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"math"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -40,7 +40,7 @@ func (c *Catalog) Topics(ctx context.Context) (topics []*topic.Topic, err error)
 // CreateTopic adds a topic with the name, partitions and settings of wanted.
 func (c *Catalog) CreateTopic(ctx context.Context, wanted topic.Topic) (*topic.Topic, error) {
 	wanted.ID = topic.NewID()
-	return c.addTopic(ctx, wanted, strings.ReplaceAll(wanted.Name, ".", "_"))
+	return c.addTopic(ctx, wanted, familyOf(wanted.Name))
 }
 
 // AdoptTopic adds a topic that Kafka has given its id, and whose name it has checked.
@@ -49,20 +49,20 @@ func (c *Catalog) AdoptTopic(ctx context.Context, wanted topic.Topic) (*topic.To
 }
 
 func (c *Catalog) addTopic(ctx context.Context, wanted topic.Topic, family string) (*topic.Topic, error) {
-	return &wanted, c.write(ctx, func(t *tx) error {
-		wanted.Number = t.count("topic", 1)
-		if others := t.topics("WHERE family = ?", family); len(others) > 0 && others[0].Name == wanted.Name {
-			return refusal.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", wanted.Name)
-		} else if len(others) > 0 {
-			return refusal.New(kerr.InvalidTopicException, "Topic '%s' collides with existing topic: %s", wanted.Name, others[0].Name)
-		}
-		t.exec("INSERT INTO topics VALUES (?, ?, ?, ?, 0, '')", wanted.Number, wanted.ID[:], wanted.Name, family)
-		return t.saveTopic(&wanted, 0)
-	})
+	created := &NewTopic{Topic: wanted}
+	err := c.write(ctx, func(t *tx) error { return t.addTopics([]*NewTopic{created}, []string{family}, math.MaxInt64) })
+	return &created.Topic, cmp.Or(err, created.Err)
 }
 
 // AlterTopic lets change set a topic's settings or raise its number of partitions.
-func (c *Catalog) AlterTopic(ctx context.Context, number int64, change func(*topic.Topic) error) (altered *topic.Topic, err error) {
+func (c *Catalog) AlterTopic(ctx context.Context, number int64, change func(*topic.Topic) error) (*topic.Topic, error) {
+	return c.AlterTopicWithin(ctx, number, math.MaxInt64, change)
+}
+
+// AlterTopicWithin is AlterTopic, but refuses to bring the partitions of all topics together above maxPartitions.
+func (c *Catalog) AlterTopicWithin(
+	ctx context.Context, number, maxPartitions int64, change func(*topic.Topic) error,
+) (altered *topic.Topic, err error) {
 	err = c.write(ctx, func(t *tx) error {
 		found := t.topics("WHERE number = ?"+forUpdate, number)
 		if len(found) == 0 {
@@ -72,6 +72,11 @@ func (c *Catalog) AlterTopic(ctx context.Context, number int64, change func(*top
 		had := altered.Partitions
 		if err := change(altered); err != nil {
 			return err
+		}
+		if added := int64(altered.Partitions - had); added > 0 {
+			if err := CheckPartitionCount(t.lockPartitionCount(), added, maxPartitions); err != nil {
+				return err
+			}
 		}
 		return t.saveTopic(altered, had)
 	})
@@ -84,13 +89,17 @@ func (t *tx) saveTopic(saved *topic.Topic, hadPartitions int32) error {
 	}
 	settings, err := json.Marshal(saved.Settings)
 	t.exec("UPDATE topics SET partitions = ?, settings = ? WHERE number = ?", saved.Partitions, string(settings), saved.Number)
-	var added []*Partition
-	for index := hadPartitions; index < saved.Partitions; index++ {
-		added = append(added, &Partition{ID: saved.Partition(index), LastAbort: -1})
-	}
-	t.savePartitions(added...)
+	t.savePartitions(newPartitions(saved, hadPartitions)...)
 	t.changeSettings()
 	return err
+}
+
+// newPartitions returns a topic's partitions from an index on, as they are when empty.
+func newPartitions(of *topic.Topic, from int32) (added []*Partition) {
+	for index := from; index < of.Partitions; index++ {
+		added = append(added, &Partition{ID: of.Partition(index), LastAbort: -1})
+	}
+	return added
 }
 
 // DeleteTopic removes a topic with its records, its producers and its groups' offsets.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/time/rate"
 
 	"github.com/yarder-project/yarder/internal/catalog"
 )
@@ -40,7 +41,9 @@ type Options struct {
 // Its errors are *kerr.Error, or the catalog's.
 type Coordinator struct {
 	Options
-	ctx context.Context // of the work that timers do
+	ctx      context.Context // of the work that timers do
+	usage    usage
+	limitLog *rate.Limiter
 
 	mu     sync.Mutex
 	groups map[string]*group
@@ -48,7 +51,7 @@ type Coordinator struct {
 
 // New returns a Coordinator, whose timers stop once ctx has ended.
 func New(ctx context.Context, opts Options) *Coordinator {
-	return &Coordinator{Options: opts, ctx: ctx, groups: map[string]*group{}}
+	return &Coordinator{Options: opts, ctx: ctx, groups: map[string]*group{}, limitLog: rate.NewLimiter(rate.Every(10*time.Second), 10)}
 }
 
 // with runs work on a group, under its lock. A group with no members is loaded for the occasion.
@@ -86,6 +89,7 @@ func (g *group) locked(work func() error) (ran bool, err error) {
 	if g.dropped {
 		return false, nil
 	}
+	defer g.settleCharge()
 	defer func() {
 		if g.state == Empty && len(g.invited) == 0 {
 			g.dropped = true

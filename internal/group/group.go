@@ -43,6 +43,10 @@ type group struct {
 	invited  map[string]*time.Timer // ids given out, and not yet joined with
 	arrivals int
 
+	memberBytes int64 // the sum of the members' joinBytes and assignmentBytes
+	charged     int64 // its part of the broker's total
+	allowance   int64 // the size that it may have whatever the limits, if it was loaded with members
+
 	phase     *time.Timer // ends the present phase of a rebalance
 	gathering time.Time   // until when a first rebalance may be put off; zero for any other
 }
@@ -55,6 +59,8 @@ type member struct {
 	protocols          []kmsg.JoinGroupRequestProtocol
 	assignment         []byte
 	arrival            int
+
+	joinBytes, assignmentBytes int64 // as counted against the limits
 
 	joining chan<- Joined // set while its JoinGroup waits
 	syncing chan<- Synced // and its SyncGroup
@@ -135,6 +141,7 @@ func (g *group) remove(m *member) {
 	m.release(kerr.UnknownMemberID)
 	stop(&m.expiry)
 	delete(g.members, m.id)
+	g.memberBytes -= m.joinBytes + m.assignmentBytes
 	if m.instance != nil {
 		delete(g.static, *m.instance)
 	}

@@ -37,7 +37,7 @@ func (c *Coordinator) Join(ctx context.Context, client Client, req *kmsg.JoinGro
 	case session < minSession || session > maxSession:
 		err = kerr.InvalidSessionTimeout
 	default:
-		err = c.with(ctx, req.Group, func(g *group) error { return g.join(client, req, answer) })
+		err = c.with(ctx, req.Group, func(g *group) error { return g.join(ctx, client, req, answer) })
 	}
 	if err != nil {
 		answer <- Joined{Err: err, MemberID: req.MemberID}
@@ -46,12 +46,20 @@ func (c *Coordinator) Join(ctx context.Context, client Client, req *kmsg.JoinGro
 }
 
 // join either fails or sees to the answer.
-func (g *group) join(client Client, req *kmsg.JoinGroupRequest, answer chan<- Joined) error {
+func (g *group) join(ctx context.Context, client Client, req *kmsg.JoinGroupRequest, answer chan<- Joined) error {
 	m := g.members[req.MemberID]
 	if req.MemberID == "" && req.InstanceID != nil {
 		m = g.static[*req.InstanceID]
 	}
 	_, invited := g.invited[req.MemberID]
+	if req.MemberID == "" {
+		if err := g.admitGroup(ctx); err != nil {
+			return err
+		}
+	}
+	if err := g.admitJoin(m, client, req); err != nil {
+		return err
+	}
 	usable := slices.ContainsFunc(req.Protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return g.shared(p.Name, m) })
 	switch {
 	case !usable || req.ProtocolType == "" || len(g.members) > 0 && req.ProtocolType != g.ProtocolType:
@@ -99,12 +107,17 @@ func (g *group) uninvite(id string) {
 }
 
 // update takes in a member's join, and reports whether its protocols have changed.
-func (m *member) update(client Client, req *kmsg.JoinGroupRequest, answer chan<- Joined) (changed bool) {
+func (g *group) update(m *member, client Client, req *kmsg.JoinGroupRequest, answer chan<- Joined) (changed bool) {
 	changed = !slices.EqualFunc(m.protocols, req.Protocols, func(a, b kmsg.JoinGroupRequestProtocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
 	m.answerJoin(Joined{Err: kerr.RebalanceInProgress, MemberID: m.id}) // an earlier try
-	m.clientID, m.host, m.protocols, m.joining = client.ID, client.Host, req.Protocols, answer
+	m.clientID, m.host, m.joining = client.ID, client.Host, answer
+	m.protocols = nil
+	for _, p := range req.Protocols { // They are copied, or they would keep the whole request in memory.
+		m.protocols = append(m.protocols, kmsg.JoinGroupRequestProtocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
+	}
+	g.countJoin(m)
 	m.session, m.rebalance = time.Duration(req.SessionTimeoutMillis)*time.Millisecond, time.Duration(req.RebalanceTimeoutMillis)*time.Millisecond
 	if req.Version == 0 || m.rebalance <= 0 {
 		m.rebalance = m.session
@@ -118,7 +131,7 @@ func (g *group) add(client Client, req *kmsg.JoinGroupRequest, answer chan<- Joi
 	if m.id == "" {
 		m.id = newMemberID(client, req)
 	}
-	m.update(client, req, answer)
+	g.update(m, client, req, answer)
 	g.members[m.id], g.ProtocolType = m, req.ProtocolType
 	if m.instance != nil {
 		g.static[*m.instance] = m
@@ -134,7 +147,7 @@ func (g *group) add(client Client, req *kmsg.JoinGroupRequest, answer chan<- Joi
 }
 
 func (g *group) rejoin(m *member, client Client, req *kmsg.JoinGroupRequest, answer chan<- Joined) {
-	changed := m.update(client, req, answer)
+	changed := g.update(m, client, req, answer)
 	switch g.heard(m); {
 	case g.state == Preparing:
 	case changed, g.state == Stable && m == g.leader: // a leader joins again when topics change
@@ -153,7 +166,7 @@ func (g *group) replace(m *member, client Client, req *kmsg.JoinGroupRequest, an
 	delete(g.members, oldID)
 	m.id = newMemberID(client, req)
 	g.members[m.id] = m
-	m.update(client, req, answer)
+	g.update(m, client, req, answer)
 	switch g.heard(m); {
 	case g.state == Preparing:
 	case g.state == Completing, g.vote() != g.protocol:

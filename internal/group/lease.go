@@ -106,7 +106,11 @@ func (g *group) restore() {
 		if g.heard(m); saved.Leader {
 			g.leader = m
 		}
+		g.countJoin(m)
+		g.countAssignment(m)
 	}
+	// A group that is past a limit already must still be able to rebalance, and to replace members.
+	g.allowance = g.size() + g.size()/4
 	if g.state, g.protocol = Stable, string(r.Protocol); !r.Stable {
 		g.prepare("its coordinator changed during a rebalance")
 	}
@@ -123,6 +127,7 @@ func (g *group) abandon() {
 	}
 	stop(&g.phase)
 	clear(g.members)
+	g.memberBytes = 0
 	clear(g.invited)
 	g.state = Empty
 }
@@ -154,7 +159,10 @@ func (c *Coordinator) Commit(ctx context.Context, who Committer, commit catalog.
 	commit.Generation = who.Generation
 	err := c.with(ctx, commit.Group, func(g *group) error {
 		holder, commit.Lease = g, g.lease
-		return g.mayCommit(who)
+		if err := g.mayCommit(who); err != nil {
+			return err
+		}
+		return g.admitGroup(ctx)
 	})
 	if err != nil {
 		return err

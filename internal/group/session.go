@@ -1,6 +1,7 @@
 package group
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -44,10 +45,10 @@ func (g *group) sync(req *kmsg.SyncGroupRequest, answer chan<- Synced) error {
 	m.answerSync(Synced{Err: kerr.RebalanceInProgress}) // an earlier try
 	m.syncing, m.synced = answer, true
 	if g.state == Completing && m == g.leader {
-		for _, given := range req.GroupAssignment {
-			if to := g.members[given.MemberID]; to != nil {
-				to.assignment = given.MemberAssignment
-			}
+		if err := g.assign(req.GroupAssignment); err != nil {
+			m.answerSync(Synced{Err: err})
+			g.prepare("its leader's assignment was refused")
+			return nil
 		}
 		if g.save(g.Group, true) != nil {
 			return nil //nolint:nilerr // every member has had its answer
@@ -60,6 +61,24 @@ func (g *group) sync(req *kmsg.SyncGroupRequest, answer chan<- Synced) error {
 			m.answerSync(Synced{ProtocolType: g.ProtocolType, Protocol: g.protocol, Assignment: m.assignment})
 			g.heard(m)
 		}
+	}
+	return nil
+}
+
+// assign gives the members what their leader has sent, if there is room for it.
+func (g *group) assign(given []kmsg.SyncGroupRequestGroupAssignment) error {
+	assignments := map[*member][]byte{}
+	for _, a := range given {
+		if m := g.members[a.MemberID]; m != nil {
+			assignments[m] = a.MemberAssignment
+		}
+	}
+	if err := g.admitAssignment(assignments); err != nil {
+		return err
+	}
+	for _, m := range g.members {
+		m.assignment = bytes.Clone(assignments[m]) // It would keep the whole request in memory.
+		g.countAssignment(m)
 	}
 	return nil
 }

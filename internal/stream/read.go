@@ -38,7 +38,13 @@ type Read struct {
 
 	next    int64 // the offset after Data
 	extents []catalog.Extent
+	located location // by Locate, for the next Plan
 }
+
+// Waits reports whether Load has to ask a disk, the store or the catalog.
+func (r *Read) Waits() bool { return r.Cold || r.Committed && r.State.LastAbort >= r.Offset }
+
+func (r *Read) isInRange() bool { return r.State.Start <= r.Offset && r.Offset <= r.State.End }
 
 func (r *Read) end() int64 {
 	if r.Committed {
@@ -56,13 +62,19 @@ func (r *Read) Skip() {
 func (s *Stream) Plan(ctx context.Context, r *Read) (err error) {
 	r.Skip()
 	r.More = false
-	if r.State, err = s.Offsets(ctx, r.Partition); err == nil && (r.Offset < r.State.Start || r.Offset > r.State.End) {
+	located := r.located
+	r.located = location{}
+	if located.err != nil {
+		return located.err
+	}
+	r.State, err = s.Offsets(ctx, r.Partition)
+	if err == nil && !r.isInRange() && !located.refreshed {
 		r.State, err = s.refresh(ctx, r.Partition) // a client that is told so skips or repeats data
 	}
 	switch {
 	case err != nil:
 		return err
-	case r.Offset < r.State.Start || r.Offset > r.State.End:
+	case !r.isInRange():
 		return refusal.New(kerr.OffsetOutOfRange, "offset %d is not between %d and %d", r.Offset, r.State.Start, r.State.End)
 	case r.Offset >= r.end():
 		return nil
@@ -77,7 +89,9 @@ func (s *Stream) Plan(ctx context.Context, r *Read) (err error) {
 		r.More = r.next < r.end()
 		return nil
 	}
-	if r.extents, err = s.Catalog.Extents(ctx, r.Partition, r.Offset, r.end(), r.MaxBytes); err != nil {
+	if len(located.extents) > 0 {
+		r.extents = leading(located.extents, r.MaxBytes)
+	} else if r.extents, err = s.Catalog.Extents(ctx, r.Partition, r.Offset, r.end(), r.MaxBytes); err != nil {
 		return err
 	}
 	r.Cold = len(r.extents) > 0

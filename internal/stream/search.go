@@ -52,6 +52,7 @@ func (s *Stream) search(ctx context.Context, e catalog.Extent, offset, millis in
 	found := batch.NoMark
 	for offset < e.End && found == batch.NoMark {
 		r := &Read{Partition: e.Partition, Offset: offset, MaxBytes: searchStep, Oversize: true}
+		r.located.extents = []catalog.Extent{e} // which saves asking the catalog for it again
 		err := s.Plan(ctx, r)
 		if err == nil {
 			err = s.Load(ctx, r)

@@ -1,0 +1,223 @@
+package broker_test
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/cluster"
+	"github.com/yarder-project/yarder/internal/group"
+	"github.com/yarder-project/yarder/internal/retry"
+	"github.com/yarder-project/yarder/internal/store/storetest"
+	"github.com/yarder-project/yarder/internal/stream"
+	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/wal"
+	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/workload"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+// A pipeListener makes connections that have no buffer and touch no network, so that they work on synctest's clock.
+type pipeListener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Close() error {
+	close(l.closed)
+	return nil
+}
+
+func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
+
+// A harness is a broker whose WAL is a bucket in memory.
+type harness struct {
+	*testing.T
+	settings  broker.Settings
+	tailBytes int64
+	clientTLS *tls.Config
+	serverTLS *tls.Config
+	catalog   *catalog.Catalog // SQLite, unless it is set before start
+
+	bucket   *storetest.Memory
+	listener *pipeListener
+	metrics  *prometheus.Registry
+	stop     func()
+}
+
+func newHarness(t *testing.T) *harness {
+	return &harness{
+		T:      t,
+		bucket: storetest.NewMemory(),
+		settings: broker.Settings{
+			AutoCreateTopics: true, DefaultPartitions: 1, MaxRequestBytes: 100 * mib, MaxConnections: 10_000, BufferBytes: 8 * mib,
+		},
+	}
+}
+
+func (h *harness) start() *harness {
+	if h.catalog == nil {
+		c, err := catalog.OpenSQLite(context.Background(), filepath.Join(h.TempDir(), "catalog"))
+		require.NoError(h, err)
+		h.catalog = c
+		h.Cleanup(func() { require.NoError(h, c.Close()) })
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	log := slog.New(slog.DiscardHandler)
+	engine := upload.New(h.bucket, upload.Options{})
+	files := wal.NewReader(h.TempDir(), h.bucket, retry.Policy{FirstIdle: 2500 * time.Millisecond}, 4*mib, log)
+	s := stream.New(ctx, stream.Options{
+		Catalog: h.catalog, WAL: wal.NewBucket(h.catalog, engine, log), Files: files, TailBytes: h.tailBytes, Log: log,
+	})
+	go s.Follow(ctx)
+	alone := cluster.Alone(catalog.Broker{})
+	h.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+	h.metrics = prometheus.NewRegistry()
+	b, err := broker.Start(ctx, h.listener, broker.Options{
+		Settings: h.settings, Security: broker.Security{TLS: h.serverTLS}, Cluster: alone, Catalog: h.catalog, Logs: s, Stream: s,
+		Groups: group.New(ctx, group.Options{Catalog: h.catalog, Holds: alone.Holds, Log: log}),
+		Log:    log, Metrics: h.metrics, Damaged: func(error) {},
+	})
+	require.NoError(h, err)
+	h.stop = func() {
+		cancel()
+		b.Close(ctx)
+		s.Close()
+		engine.Close()
+		h.stop = func() {}
+	}
+	h.Cleanup(func() { h.stop() })
+	return h
+}
+
+func (h *harness) dial() *rig.Wire {
+	client, server := net.Pipe()
+	h.listener.conns <- server
+	h.Cleanup(func() { _ = client.Close() })
+	if h.clientTLS != nil {
+		return &rig.Wire{Conn: tls.Client(client, h.clientTLS)}
+	}
+	return &rig.Wire{Conn: client}
+}
+
+// metric returns the sum of a metric's series that have a label with this value, or of all if it is "".
+func (h *harness) metric(name, label string) (sum float64) {
+	families, err := h.metrics.Gather()
+	require.NoError(h, err)
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			matches := label == "" || len(m.GetLabel()) > 0 && m.GetLabel()[0].GetValue() == label
+			if family.GetName() == name && matches {
+				sum += m.GetCounter().GetValue() + m.GetGauge().GetValue()
+			}
+		}
+	}
+	return sum
+}
+
+func (h *harness) create(name string, partitions int32) kmsg.CreateTopicsResponseTopic {
+	limit := kmsg.CreateTopicsRequestTopicConfig{Name: "max.message.bytes", Value: new("100000000")}
+	return rig.Ask[*kmsg.CreateTopicsResponse](h, h.dial(), &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{
+		{Topic: name, NumPartitions: partitions, ReplicationFactor: 1, Configs: []kmsg.CreateTopicsRequestTopicConfig{limit}},
+	}}).Topics[0]
+}
+
+// produceRequest has one batch of one record for each partition. No two seeds give the same bytes.
+func produceRequest(name string, seed, size int, partitions ...int32) *kmsg.ProduceRequest {
+	t := kmsg.ProduceRequestTopic{Topic: name}
+	for _, index := range partitions {
+		value := workload.Value(uint64(seed)<<32|uint64(index), size)
+		b := workload.Batch{Producer: -1, Timestamp: time.Now().UnixMilli(), Values: [][]byte{value}}
+		t.Partitions = append(t.Partitions, kmsg.ProduceRequestTopicPartition{Partition: index, Records: b.Bytes()})
+	}
+	return &kmsg.ProduceRequest{Version: 9, Acks: -1, Topics: []kmsg.ProduceRequestTopic{t}}
+}
+
+func (h *harness) produce(request *kmsg.ProduceRequest) {
+	h.Helper()
+	for _, p := range rig.Ask[*kmsg.ProduceResponse](h, h.dial(), request).Topics[0].Partitions {
+		require.Zero(h, p.ErrorCode)
+	}
+}
+
+// fetchRequest asks for as much as there is of the partitions, from their start.
+func fetchRequest(name string, partitions ...int32) *kmsg.FetchRequest {
+	t := kmsg.FetchRequestTopic{Topic: name}
+	for _, index := range partitions {
+		t.Partitions = append(t.Partitions, kmsg.FetchRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, PartitionMaxBytes: 50 * mib})
+	}
+	return &kmsg.FetchRequest{
+		Version: 12, ReplicaID: -1, MaxWaitMillis: 500, MinBytes: 1, MaxBytes: 50 * mib, SessionEpoch: -1, Topics: []kmsg.FetchRequestTopic{t},
+	}
+}
+
+// consume fetches once, checks the batches, and moves the request's offsets past them. It returns the partitions' error codes.
+func consume(t require.TestingT, w *rig.Wire, request *kmsg.FetchRequest) (codes []int16) {
+	for i, p := range rig.Ask[*kmsg.FetchResponse](t, w, request).Topics[0].Partitions {
+		codes = append(codes, p.ErrorCode)
+		next := &request.Topics[0].Partitions[i].FetchOffset
+		for data := p.RecordBatches; len(data) > 0; {
+			b, rest, err := batch.Cut(data)
+			require.NoError(t, err)
+			require.NoError(t, b.Verify())
+			require.Equal(t, *next, b.BaseOffset())
+			*next, data = b.EndOffset(), rest
+		}
+	}
+	return codes
+}
+
+func offsetsOf(request *kmsg.FetchRequest) (offsets []int64) {
+	for _, p := range request.Topics[0].Partitions {
+		offsets = append(offsets, p.FetchOffset)
+	}
+	return offsets
+}
+
+// consumeUpTo fetches until every partition has reached an offset.
+func consumeUpTo(t require.TestingT, w *rig.Wire, request *kmsg.FetchRequest, end int64) {
+	for slices.Min(offsetsOf(request)) < end {
+		require.Zero(t, slices.Max(consume(t, w, request)))
+	}
+}
+
+func upTo(n int32) (indexes []int32) {
+	for index := range n {
+		indexes = append(indexes, index)
+	}
+	return indexes
+}
+
+// took is for synctest's clock, which moves only while everything waits. It does not measure speed.
+func took(work func()) time.Duration {
+	began := time.Now()
+	work()
+	return time.Since(began)
+}

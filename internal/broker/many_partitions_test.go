@@ -1,0 +1,319 @@
+package broker_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/store/storetest"
+	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/workload"
+)
+
+// delayGets makes each GET of an object take what delay says.
+func (h *harness) delayGets(delay func(key string) time.Duration) {
+	h.bucket.SetFault(func(ctx context.Context, call storetest.Call, do func() error) error {
+		if call.Op == "Get" {
+			select {
+			case <-time.After(delay(call.Key)):
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		return do()
+	})
+}
+
+// delayFirstFile delays the GETs of the only WAL file so far.
+func (h *harness) delayFirstFile(delay time.Duration) {
+	slow := h.bucket.Objects()
+	require.Len(h, slow, 1)
+	h.delayGets(func(key string) time.Duration {
+		if slow[key] != nil {
+			return delay
+		}
+		return 0
+	})
+}
+
+func listOffsetsRequest(name string, timestamp int64, partitions ...int32) *kmsg.ListOffsetsRequest {
+	t := kmsg.ListOffsetsRequestTopic{Topic: name}
+	for _, index := range partitions {
+		t.Partitions = append(t.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: timestamp})
+	}
+	return &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{t}}
+}
+
+func TestOffsetsAreFoundByTimeInEveryPartitionButTheOneThatHangs(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const partitions = 150
+		h := newHarness(t).start()
+		h.create("t", partitions)
+		h.produce(produceRequest("t", 0, 10, 0))
+		hanging := h.bucket.Objects()
+		for index := range int32(partitions - 1) {
+			h.produce(produceRequest("t", 0, 10, index+1))
+		}
+		h.delayGets(func(key string) time.Duration {
+			if hanging[key] != nil {
+				return time.Hour
+			}
+			return 200 * time.Millisecond
+		})
+		answers := rig.Ask[*kmsg.ListOffsetsResponse](t, h.dial(), listOffsetsRequest("t", 0, upTo(partitions)...)).Topics[0].Partitions
+		require.Len(t, answers, partitions)
+		assert.Equal(t, kerr.KafkaStorageError.Code, answers[0].ErrorCode)
+		for i, p := range answers[1:] {
+			require.Equal(t, []int64{int64(i + 1), 0, 0}, []int64{int64(p.Partition), int64(p.ErrorCode), p.Offset})
+		}
+	})
+}
+
+func TestAPartitionThatHangsDoesNotHoldUpAConsumersOthers(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t).start()
+		h.create("t", 2)
+		h.produce(produceRequest("t", 0, 200*kib, 0))
+		h.delayFirstFile(time.Hour)
+		w, request := h.dial(), fetchRequest("t", 0, 1)
+		var codes []int16
+		for i := range 30 {
+			h.produce(produceRequest("t", i, 10, 1))
+			require.Less(t, took(func() { codes = append(codes, consume(t, w, request)...) }), time.Second)
+			require.Equal(t, []int64{0, int64(i + 1)}, offsetsOf(request))
+			time.Sleep(time.Second)
+		}
+		assert.Contains(t, codes, kerr.KafkaStorageError.Code, "the consumer is told of the failure")
+
+		h.bucket.SetFault(nil)
+		time.Sleep(15 * time.Second)
+		consume(t, w, request)
+		consume(t, w, request)
+		assert.Equal(t, []int64{1, 30}, offsetsOf(request))
+		synctest.Wait()
+		assert.Zero(t, h.metric("yarder_buffer_bytes", ""))
+	})
+}
+
+func TestAPartitionThatIsOnlySlowAdvancesBesideABusyOne(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t).start()
+		h.create("t", 2)
+		h.produce(produceRequest("t", 0, 200*kib, 0))
+		h.delayFirstFile(2 * time.Second)
+		w, request := h.dial(), fetchRequest("t", 0, 1)
+		for i := range 10 {
+			h.produce(produceRequest("t", i, 10, 1))
+			require.Equal(t, []int16{0, 0}, consume(t, w, request))
+			time.Sleep(300 * time.Millisecond)
+		}
+		assert.Equal(t, []int64{1, 10}, offsetsOf(request))
+	})
+}
+
+func TestConsumersThatWaitForTheStoreDoNotHoldUpThoseThatKeepUp(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t)
+		h.tailBytes = mib
+		h.start().create("t", 2)
+		h.produce(produceRequest("t", 0, 2*mib, 0))
+		h.delayFirstFile(time.Hour)
+		h.produce(produceRequest("t", 0, 500*kib, 1))
+		for range 10 {
+			require.NoError(t, h.dial().Send(fetchRequest("t", 0)))
+		}
+		synctest.Wait()
+		assert.Zero(t, took(func() { consumeUpTo(t, h.dial(), fetchRequest("t", 1), 1) }))
+	})
+}
+
+// A distantDatabase is a proxy that holds up each message to PostgreSQL, and counts them.
+type distantDatabase struct {
+	url        string
+	trips      atomic.Int64
+	underWay   atomic.Int64
+	overlapped atomic.Bool // several messages have been under way at once
+}
+
+const distance = time.Millisecond
+
+func newDistantDatabase(t *testing.T, database string) *distantDatabase {
+	address, err := url.Parse(database)
+	require.NoError(t, err)
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	upstream := address.Host
+	address.Host = listener.Addr().String()
+	d := &distantDatabase{url: address.String()}
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go d.relay(client, upstream)
+		}
+	}()
+	return d
+}
+
+func (d *distantDatabase) relay(client net.Conn, upstream string) {
+	defer client.Close()
+	server, err := new(net.Dialer).DialContext(context.Background(), "tcp", upstream)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	go func() { _, _ = io.Copy(client, server) }()
+	buffer := make([]byte, mib)
+	for {
+		n, err := client.Read(buffer)
+		if err != nil {
+			return
+		}
+		d.trips.Add(1)
+		if d.underWay.Add(1) > 1 {
+			d.overlapped.Store(true)
+		}
+		time.Sleep(distance)
+		d.underWay.Add(-1)
+		_, _ = server.Write(buffer[:n]) // The client's next read meets the same failure.
+	}
+}
+
+func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T) {
+	t.Parallel()
+	direct := rig.NewDatabase(t)
+	distant := newDistantDatabase(t, direct)
+	database, err := catalog.ParseDatabase(distant.url)
+	require.NoError(t, err)
+	h := newHarness(t)
+	h.catalog, err = catalog.OpenPostgres(t.Context(), database)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, h.catalog.Close()) })
+	const many = 1000
+	all := upTo(many)
+	h.start().create("t", many)
+	h.produce(produceRequest("t", 0, 10, all...))
+	for seed := range 20 { // more extents than the first page of a look-up has
+		h.produce(produceRequest("t", 1+seed, 10, 7))
+	}
+	idempotent := produceRequest("t", 0, 0, 7)
+	idempotent.Topics[0].Partitions[0].Records = workload.Batch{Producer: 5, Values: workload.Numbers(0, 1)}.Bytes()
+	h.produce(idempotent)
+	w := h.dial()
+
+	inFewTrips := func(name string, ask func(*testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			before := distant.trips.Load()
+			ask(t)
+			trips := distant.trips.Load() - before
+			assert.Less(t, trips, int64(many/5))
+			t.Logf("%d round trips", trips)
+		})
+	}
+	inFewTrips("Fetch", func(t *testing.T) {
+		request := fetchRequest("t", all...)
+		consume(t, w, request)
+		want := slices.Repeat([]int64{1}, many)
+		want[7] = 22
+		assert.Equal(t, want, offsetsOf(request))
+	})
+	inFewTrips("Fetch out of range", func(t *testing.T) {
+		request := fetchRequest("t", all...)
+		for i := range request.Topics[0].Partitions {
+			request.Topics[0].Partitions[i].FetchOffset = 1000
+		}
+		assert.Equal(t, slices.Repeat([]int16{kerr.OffsetOutOfRange.Code}, many), consume(t, w, request))
+	})
+	inFewTrips("ListOffsets", func(t *testing.T) {
+		answers := rig.Ask[*kmsg.ListOffsetsResponse](t, w, listOffsetsRequest("t", -1, all...)).Topics[0].Partitions
+		assert.EqualValues(t, 22, answers[7].Offset)
+	})
+	inFewTrips("DescribeProducers", func(t *testing.T) {
+		request := &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: "t", Partitions: upTo(many + 1)}}}
+		answers := rig.Ask[*kmsg.DescribeProducersResponse](t, w, request).Topics[0].Partitions
+		assert.Empty(t, answers[6].ActiveProducers)
+		assert.Len(t, answers[7].ActiveProducers, 1)
+		assert.Equal(t, kerr.UnknownTopicOrPartition.Code, answers[many].ErrorCode)
+	})
+	inFewTrips("CreateTopics", func(t *testing.T) {
+		request := &kmsg.CreateTopicsRequest{Version: 7}
+		names := append(numbered("a.", 200), "a_7")
+		for _, name := range names {
+			request.Topics = append(request.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 2, ReplicationFactor: 1})
+		}
+		var codes []int16
+		for _, answer := range rig.Ask[*kmsg.CreateTopicsResponse](t, w, request).Topics {
+			codes = append(codes, answer.ErrorCode)
+		}
+		assert.Equal(t, append(make([]int16, 200), kerr.InvalidTopicException.Code), codes)
+	})
+
+	ids := numbered("id", 100)
+	offsets := &kmsg.OffsetFetchRequest{Version: 8}
+	for _, id := range ids {
+		offsets.Groups = append(offsets.Groups, kmsg.OffsetFetchRequestGroup{Group: id})
+	}
+	for _, request := range []kmsg.Request{
+		listOffsetsRequest("t", 0, upTo(100)...),
+		offsets,
+		&kmsg.DescribeGroupsRequest{Groups: ids},
+		&kmsg.DeleteGroupsRequest{Groups: ids},
+		&kmsg.DescribeTransactionsRequest{TransactionalIDs: ids},
+	} {
+		t.Run(kmsg.NameForKey(request.Key())+" side by side", func(t *testing.T) {
+			distant.overlapped.Store(false)
+			rig.Ask[kmsg.Response](t, w, request)
+			assert.True(t, distant.overlapped.Load())
+		})
+	}
+
+	t.Run("DeleteRecords past a locked partition", func(t *testing.T) {
+		other, err := pgx.Connect(t.Context(), direct)
+		require.NoError(t, err)
+		defer other.Close(t.Context())
+		_, err = other.Exec(t.Context(), "BEGIN; SELECT 1 FROM partitions ORDER BY id LIMIT 1 FOR UPDATE")
+		require.NoError(t, err)
+		request := &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: "t"}}}
+		for index := range int32(4) {
+			request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: index, Offset: 1})
+		}
+		require.NoError(t, w.Send(request))
+		watcher := h.dial()
+		rig.Eventually(t, func(c *assert.CollectT) {
+			assert.EqualValues(c, 1, rig.Ask[*kmsg.ListOffsetsResponse](c, watcher, listOffsetsRequest("t", -2, 3)).Topics[0].Partitions[0].Offset)
+		})
+		_, err = other.Exec(t.Context(), "ROLLBACK")
+		require.NoError(t, err)
+		for _, p := range rig.Answer[*kmsg.DeleteRecordsResponse](t, w, request).Topics[0].Partitions {
+			assert.Equal(t, []int64{0, 1}, []int64{int64(p.ErrorCode), p.LowWatermark})
+		}
+	})
+}
+
+func numbered(prefix string, n int) (names []string) {
+	for i := range n {
+		names = append(names, fmt.Sprint(prefix, i))
+	}
+	return names
+}
