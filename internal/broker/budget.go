@@ -39,6 +39,7 @@ func exactly(size int64) demand { return demand{least: size, most: size} }
 type hold struct {
 	budget  *budget
 	size    int64
+	claim   int64     // the size that it is going to grow to, if that is known; set before the hold is used
 	due     time.Time // zero unless the holder is waiting for its client
 	timer   *time.Timer
 	reclaim func()
@@ -100,7 +101,7 @@ func (b *budget) reclaimOne() {
 	var total int64
 	for h := range b.overdue {
 		total += h.size
-		if largest == nil || h.size > largest.size {
+		if largest == nil || h.weight() > largest.weight() {
 			largest = h
 		}
 	}
@@ -110,6 +111,14 @@ func (b *budget) reclaimOne() {
 	delete(b.overdue, largest)
 	b.victim = largest
 	go largest.reclaim()
+}
+
+// weight ranks overdue holders. A small request that is nearly whole must not go before a huge one that has just begun.
+func (h *hold) weight() int64 {
+	if h.size == 0 {
+		return 0
+	}
+	return max(h.size, h.claim)
 }
 
 // try adds to the hold if the demand can be met at once.

@@ -64,6 +64,7 @@ func (b *Broker) serve(socket net.Conn) {
 	c.holds = b.memory.newHolds()
 	c.evict = sync.OnceFunc(func() {
 		c.reportEviction()
+		stop()
 		_ = socket.Close()
 	})
 	c.window = window{size: maxFetch}

@@ -34,6 +34,7 @@ func (c *conn) receive(ctx context.Context, key kmsg.Key, size int64, queued int
 	}
 
 	arriving, overflow := c.memory.arriving.newHold(), c.memory.overflow.newHold()
+	arriving.claim = size
 	defer arriving.release()
 	defer overflow.release()
 	if size <= readBuffer {
