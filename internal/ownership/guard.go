@@ -63,10 +63,7 @@ type challenge struct {
 }
 
 // NewGuard returns a Guard. The catalog must have had BeginOwnership called.
-func NewGuard(opts Options) *Guard {
-	// The last process may have been killed before it drew a token for its last changes, so this one begins by owing one.
-	return &Guard{Options: opts, covered: -1, lastChanges: -1}
-}
+func NewGuard(opts Options) *Guard { return &Guard{Options: opts} }
 
 // Start makes one try at the first check, and claims the bucket if both it and the catalog are new.
 // It fails with a Refusal if trying again will not help.
@@ -169,10 +166,11 @@ func (g *Guard) round(ctx context.Context) error {
 	g.lastNumber, g.lastChanges = o.Token.Number, changes
 
 	challenged := len(o.notes.of(o.Incarnation, challengeNote)) > 0
+	changed := changes > g.covered && !drawnByAnother
 	switch {
 	case !o.confirmed():
 		err = g.seekConfirmation(ctx, o, began)
-	case challenged, changes > g.covered && !drawnByAnother:
+	case challenged, changed, o.Token.Number == 0:
 		err = g.drawToken(ctx, o)
 	default:
 		err = g.publishToken(ctx, o)

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/catalog"
+	"github.com/yarder-project/yarder/internal/ownership"
 	"github.com/yarder-project/yarder/internal/store/dir"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
@@ -113,6 +114,7 @@ func TestAnIdleBrokerMakesNoPuts(t *testing.T) {
 		assert.Empty(c, store.Objects(t, faultproxy.KeyHas("/wal/")))
 		assert.Len(c, store.Objects(t, faultproxy.KeyHas("/snapshots/")), 1)
 	})
+	time.Sleep(2 * ownership.Period) // The last change gets its token.
 	// Kafka's Java consumer commits the same offsets for ever.
 	writes, commit := len(store.Proxy.Seen(faultproxy.Is(faultproxy.Put, faultproxy.Create))), consumer.CommittedOffsets()
 	for range 25 {

@@ -19,7 +19,7 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
+func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin, rig.Parallel(8)) }
 
 // eager makes a broker roll and delete within seconds.
 var eager = []string{"--wal-file-age=200ms", "--roll-age=1s", "--garbage-grace=1s"}
