@@ -30,7 +30,8 @@ func TestAGroupThatCannotBeExpiredDoesNotHoldBackTheOthers(t *testing.T) {
 		WHEN old.id = CAST('a' AS BLOB) BEGIN SELECT RAISE(ABORT, 'damaged'); END`)
 	require.NoError(t, err)
 
-	groups := group.New(t.Context(), group.Options{Catalog: c, Holds: cluster.Alone(catalog.Broker{}).Holds, Log: slog.New(slog.DiscardHandler)})
+	alone := cluster.Alone(catalog.Broker{})
+	groups := group.New(t.Context(), group.Options{Catalog: c, Holds: alone.Holds, Log: slog.New(slog.DiscardHandler)})
 	assert.ErrorContains(t, groups.Expire(t.Context(), time.Hour), `group "a"`)
 	left, err := c.Groups(t.Context())
 	require.NoError(t, err)

@@ -209,22 +209,29 @@ func (t topic) adminProbes() []probe {
 	}
 	probes := []probe{
 		{"", 7, trial},
-		{"to create", 12, &kmsg.MetadataRequest{AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new(t.name + "auto")}}}},
+		{"to create", 12, &kmsg.MetadataRequest{
+			AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new(t.name + "auto")}},
+		}},
 		{"", 3, &kmsg.CreatePartitionsRequest{
 			ValidateOnly: true, TimeoutMillis: 30_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: 3}},
 		}},
 		{"", 4, &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}},
 		{"", 0, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 30_000}},
 		{"", 1, &kmsg.DescribeClientQuotasRequest{}},
+		// Kafka 4.2 never answers this one if it is denied and names no user.
 		{"", 0, &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "none"}}}},
-		{"", 0, &kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "none", Mechanism: 1}}}},
+		{"", 0, &kmsg.AlterUserSCRAMCredentialsRequest{
+			Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "none", Mechanism: 1}},
+		}},
 		{"", 3, &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{acl}}},
 		{"", 3, &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{filter}}},
 		{"", 3, &kmsg.DescribeACLsRequest{
-			ResourceType: acl.ResourceType, ResourcePatternType: acl.ResourcePatternType, Operation: acl.Operation, PermissionType: acl.PermissionType,
+			ResourceType: acl.ResourceType, ResourcePatternType: acl.ResourcePatternType,
+			Operation: acl.Operation, PermissionType: acl.PermissionType,
 		}},
 	}
-	for _, kind := range []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeGroupConfig} {
+	kinds := []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeGroupConfig}
+	for _, kind := range kinds {
 		name := t.name
 		if kind == kmsg.ConfigResourceTypeBroker {
 			name = ""

@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -78,9 +79,15 @@ func sameAt(t *testing.T, kafka, yarder string, script func(s *session)) {
 	t.Parallel()
 	name := "c" + rand.Text()[:8]
 	var transcripts [2][]string
+	var runs sync.WaitGroup // side by side, since much of a script's time is waiting
 	for i, address := range []string{kafka, yarder} {
-		script((&session{T: t, address: address, name: name, transcript: &transcripts[i]}).another())
+		runs.Go(func() {
+			t.Run([]string{"Kafka", "Yarder"}[i], func(t *testing.T) {
+				script((&session{T: t, address: address, name: name, transcript: &transcripts[i]}).another())
+			})
+		})
 	}
+	runs.Wait()
 	require.NotEmpty(t, transcripts[0])
 	require.Len(t, transcripts[1], len(transcripts[0]))
 	for i, kafka := range transcripts[0] {
@@ -157,8 +164,45 @@ func lacks(text string) func(string) bool {
 func (s *session) ask(what string, version int16, request kmsg.Request, until ...func(string) bool) kmsg.Response {
 	s.Helper()
 	response := s.do(version, request, until...)
+	if fetched, ok := response.(*kmsg.FetchResponse); ok {
+		s.readOn(request.(*kmsg.FetchRequest), fetched)
+	}
 	s.note(fmt.Sprintf("%s (%s v%d)", what, kmsg.NameForKey(request.Key()), version), response)
 	return response
+}
+
+// readOn completes the answer to a fetch that had room for everything. Either broker ends an answer where a
+// segment ends, and where Yarder's do depends on when its janitor came by.
+func (s *session) readOn(request *kmsg.FetchRequest, response *kmsg.FetchResponse) {
+	const ample = 1 << 20
+	wanted := request.Topics[0].Partitions[0]
+	if len(response.Topics) == 0 || min(request.MaxBytes, wanted.PartitionMaxBytes) < ample {
+		return
+	}
+	whole := &response.Topics[0].Partitions[0]
+	for last := whole.RecordBatches; len(last) > 0; {
+		for len(last) > 0 {
+			var b kmsg.RecordBatch
+			require.NoError(s, b.ReadFrom(last))
+			wanted.FetchOffset = b.FirstOffset + int64(b.LastOffsetDelta) + 1
+			last = last[12+b.Length:]
+		}
+		next := *request
+		next.MaxWaitMillis = 0
+		next.Topics = slices.Clone(request.Topics)
+		next.Topics[0].Partitions = []kmsg.FetchRequestTopicPartition{wanted}
+		more := s.do(request.Version, &next).(*kmsg.FetchResponse).Topics[0].Partitions[0]
+		last = more.RecordBatches
+		whole.RecordBatches = slices.Concat(whole.RecordBatches, last)
+		for _, abort := range more.AbortedTransactions {
+			known := slices.ContainsFunc(whole.AbortedTransactions, func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
+				return a.FirstOffset == abort.FirstOffset
+			})
+			if !known {
+				whole.AbortedTransactions = append(whole.AbortedTransactions, abort)
+			}
+		}
+	}
 }
 
 func (s *session) note(what string, value any) {
