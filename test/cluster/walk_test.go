@@ -119,7 +119,7 @@ func dump(t *testing.T, database string) (rows []string) {
 		require.NoError(t, err)
 		return found
 	}
-	for _, table := range texts("SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'brokers' ORDER BY 1") {
+	for _, table := range texts("SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename NOT IN ('brokers', 'ownership') ORDER BY 1") {
 		rows = append(rows, texts(fmt.Sprintf("SELECT '%s' || (to_jsonb(x) - 'lease')::text FROM %[1]s x ORDER BY 1", table))...)
 	}
 	return rows
