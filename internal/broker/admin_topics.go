@@ -28,6 +28,26 @@ func (c *call) createTopic(wanted topic.Topic) (*topic.Topic, error) {
 	return &created.Topic, nil
 }
 
+// createMissing creates together the topics that a Metadata request would create one by one.
+// It leaves refusals and failures to the look-up of each topic.
+func (c *call) createMissing(topics []kmsg.MetadataRequestTopic) {
+	if !c.AutoCreateTopics || len(topics) < 2 {
+		return
+	}
+	var missing []*catalog.NewTopic
+	for _, wanted := range topics {
+		name := text(wanted.Topic)
+		if _, err := c.topics.named(name); err == nil || wanted.TopicID != (topic.ID{}) || topic.CheckName(name) != nil {
+			continue
+		}
+		mayCreate := c.can(access.Create, access.Cluster) || c.can(access.Create, access.Topic(name))
+		if mayCreate && c.can(access.Describe, access.Topic(name)) {
+			missing = append(missing, &catalog.NewTopic{Topic: topic.Topic{Name: name, Partitions: c.DefaultPartitions}})
+		}
+	}
+	c.createAll(missing, false)
+}
+
 // createAll creates those topics that have not been refused yet, many to a transaction, and sets their outcomes.
 func (c *call) createAll(wanted []*catalog.NewTopic, validateOnly bool) {
 	// The catalog has the last word on the limit. This check makes refusals cheap, and serves requests that only validate.
@@ -155,7 +175,7 @@ func (c *call) alterTopic(op kmsg.ACLOperation, name string, validateOnly bool, 
 		}
 		return catalog.CheckPartitionCount(c.topics.partitionCount(), int64(trial.Partitions-t.Partitions), c.MaxPartitions)
 	}
-	t, err = c.topics.change(c.ctx, false, func() (*topic.Topic, error) {
+	t, err = c.topics.change(c.ctx, t.Number, false, func() (*topic.Topic, error) {
 		return c.Catalog.AlterTopicWithin(c.ctx, t.Number, c.MaxPartitions, change)
 	})
 	if err == nil {
@@ -165,16 +185,17 @@ func (c *call) alterTopic(op kmsg.ACLOperation, name string, validateOnly bool, 
 }
 
 func (c *call) createPartitions(request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
-	response := &kmsg.CreatePartitionsResponse{}
-	for _, wanted := range request.Topics {
+	response := &kmsg.CreatePartitionsResponse{Topics: make([]kmsg.CreatePartitionsResponseTopic, len(request.Topics))}
+	inParallel(len(request.Topics), catalogWritesAtOnce, func(i int) {
+		wanted := request.Topics[i]
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: wanted.Topic}
 		answer.ErrorCode, answer.ErrorMessage = c.explain(c.alterTopic(access.Alter, wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
 			err := checkPartitions(wanted.Count, t.Partitions)
 			t.Partitions = wanted.Count
 			return err
 		}))
-		response.Topics = append(response.Topics, answer)
-	}
+		response.Topics[i] = answer
+	})
 	return response
 }
 
@@ -182,8 +203,9 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 	for _, name := range request.TopicNames {
 		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
-	response := &kmsg.DeleteTopicsResponse{}
-	for _, doomed := range request.Topics {
+	response := &kmsg.DeleteTopicsResponse{Topics: make([]kmsg.DeleteTopicsResponseTopic, len(request.Topics))}
+	inParallel(len(request.Topics), catalogWritesAtOnce, func(i int) {
+		doomed := request.Topics[i]
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: doomed.Topic, TopicID: doomed.TopicID}
 		t, err := c.topicToDelete(text(doomed.Topic), doomed.TopicID)
 		if t != nil && doomed.Topic == nil {
@@ -194,7 +216,7 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 		}
 		if err == nil {
 			answer.Topic, answer.TopicID = &t.Name, t.ID
-			_, err = c.topics.change(c.ctx, true, func() (*topic.Topic, error) {
+			_, err = c.topics.change(c.ctx, t.Number, true, func() (*topic.Topic, error) {
 				defer c.Stream.Forget(t)
 				return t, c.Catalog.DeleteTopic(c.ctx, t)
 			})
@@ -202,8 +224,8 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
 			c.Log.Info("deleted a topic", "topic", t.Name, "id", t.ID, "client", c.clientID)
 		}
-		response.Topics = append(response.Topics, answer)
-	}
+		response.Topics[i] = answer
+	})
 	return response
 }
 

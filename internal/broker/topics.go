@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -17,9 +18,13 @@ import (
 
 // topics is the catalog's list of topics, in memory.
 type topics struct {
-	catalog  *catalog.Catalog
-	frozen   error      // refuses every change
-	changing sync.Mutex // held from a change of the catalog until it is reflected here
+	catalog *catalog.Catalog
+	frozen  error // refuses every change
+
+	// These are held from a change of the catalog until it is reflected here. Changes of topics that
+	// exist share changing, so that they run side by side, and take one of changingTopic by the topic's number.
+	changing      sync.RWMutex
+	changingTopic [64]sync.Mutex
 
 	mu         sync.RWMutex
 	byName     map[string]*topic.Topic
@@ -59,17 +64,27 @@ func (ts *topics) put(t *topic.Topic) {
 }
 
 // change runs a change of one topic in the catalog, which returns the topic as it now is, or as it was if it is deleted.
-func (ts *topics) change(ctx context.Context, deleted bool, work func() (*topic.Topic, error)) (*topic.Topic, error) {
+func (ts *topics) change(ctx context.Context, number int64, deleted bool, work func() (*topic.Topic, error)) (*topic.Topic, error) {
 	if ts.frozen != nil {
 		return nil, ts.frozen
 	}
-	ts.changing.Lock()
-	defer ts.changing.Unlock()
+	t, err := ts.apply(number, deleted, work)
+	if mayBeStale(err) {
+		ts.changing.Lock()
+		defer ts.changing.Unlock()
+		_ = ts.reload(ctx) // if this fails too, so will the client's next try
+	}
+	return t, err
+}
+
+func (ts *topics) apply(number int64, deleted bool, work func() (*topic.Topic, error)) (*topic.Topic, error) {
+	ts.changing.RLock()
+	defer ts.changing.RUnlock()
+	lock := &ts.changingTopic[number%int64(len(ts.changingTopic))]
+	lock.Lock()
+	defer lock.Unlock()
 	t, err := work()
 	if err != nil {
-		if mayBeStale(err) {
-			_ = ts.reload(ctx) // if this fails too, so will the client's next try
-		}
 		return nil, err
 	}
 	ts.mu.Lock()
@@ -109,8 +124,9 @@ func (ts *topics) create(ctx context.Context, wanted []*catalog.NewTopic, maxPar
 // mayBeStale reports whether the outcome of a change suggests that the catalog's topics differ from those in memory.
 // The change may have been made, now or by an earlier try. Other refusals are not worth reading every topic again.
 func mayBeStale(err error) bool {
-	code := refusal.CodeOf(err)
-	return err != nil && (code == nil || code == kerr.TopicAlreadyExists || code == kerr.UnknownTopicOrPartition || code == kerr.InvalidPartitions)
+	unknownOutcome := err != nil && refusal.CodeOf(err) == nil
+	return unknownOutcome || errors.Is(err, kerr.TopicAlreadyExists) || errors.Is(err, kerr.UnknownTopicOrPartition) ||
+		errors.Is(err, kerr.InvalidPartitions)
 }
 
 func (ts *topics) partitionCount() int64 {

@@ -139,18 +139,33 @@ func among[T int64 | string](t *tx, values []T) (condition string, arg any) {
 	return " IN (SELECT value FROM json_each(?))", string(list)
 }
 
-// ProducersOfMany returns the producers that each of the partitions remembers.
-func (c *Catalog) ProducersOfMany(ctx context.Context, ids []topic.Partition) (found map[topic.Partition][]ActiveProducer, err error) {
+func numbersOf(ids []topic.Partition) []int64 {
 	numbers := make([]int64, len(ids))
 	for i, id := range ids {
 		numbers[i] = int64(id)
 	}
+	return numbers
+}
+
+// firstOpenOffsets returns where the oldest open transaction begins, for those of the partitions that have one.
+func (t *tx) firstOpenOffsets(ids []topic.Partition) map[topic.Partition]int64 {
+	found := map[topic.Partition]int64{}
+	var id, first int64
+	condition, arg := among(t, numbersOf(ids))
+	query := "SELECT partition_id, MIN(first_offset) FROM open_partitions WHERE first_offset >= 0 AND partition_id" +
+		condition + " GROUP BY partition_id"
+	t.each(query, []any{arg}, []any{&id, &first}, func() { found[topic.Partition(id)] = first })
+	return found
+}
+
+// ProducersOfMany returns the producers that each of the partitions remembers.
+func (c *Catalog) ProducersOfMany(ctx context.Context, ids []topic.Partition) (found map[topic.Partition][]ActiveProducer, err error) {
 	err = c.read(ctx, func(t *tx) error {
 		found = map[topic.Partition][]ActiveProducer{}
 		var id int64
 		var p ActiveProducer
 		var recent []byte
-		condition, arg := among(t, numbers)
+		condition, arg := among(t, numbersOf(ids))
 		query := `SELECT partition_id, producer, epoch, recent, written_at, COALESCE(first_offset, -1)
 			FROM producers LEFT JOIN open_partitions USING (producer, partition_id) WHERE partition_id` + condition + " ORDER BY producer"
 		t.each(query, []any{arg}, []any{&id, &p.ID, &p.Epoch, &recent, &p.WrittenAt, &p.FirstOffset}, func() {
