@@ -128,8 +128,9 @@ func (c *call) alterSettings(kind kmsg.ConfigResourceType, name string, validate
 }
 
 func (c *call) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
-	response := &kmsg.AlterConfigsResponse{}
-	for _, resource := range request.Resources {
+	answers := make([]kmsg.AlterConfigsResponseResource, len(request.Resources))
+	inParallel(len(answers), catalogWritesAtOnce, func(place int) {
+		resource := request.Resources[place]
 		answer := kmsg.AlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = c.alterSettings(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) (err error) {
 			t.Settings = topic.Settings{}
@@ -138,14 +139,15 @@ func (c *call) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfig
 			}
 			return err
 		})
-		response.Resources = append(response.Resources, answer)
-	}
-	return response
+		answers[place] = answer
+	})
+	return &kmsg.AlterConfigsResponse{Resources: answers}
 }
 
 func (c *call) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
-	response := &kmsg.IncrementalAlterConfigsResponse{}
-	for _, resource := range request.Resources {
+	answers := make([]kmsg.IncrementalAlterConfigsResponseResource, len(request.Resources))
+	inParallel(len(answers), catalogWritesAtOnce, func(place int) {
+		resource := request.Resources[place]
 		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = c.alterSettings(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) (err error) {
 			for i := 0; i < len(resource.Configs) && err == nil; i++ {
@@ -153,9 +155,9 @@ func (c *call) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequ
 			}
 			return err
 		})
-		response.Resources = append(response.Resources, answer)
-	}
-	return response
+		answers[place] = answer
+	})
+	return &kmsg.IncrementalAlterConfigsResponse{Resources: answers}
 }
 
 func applyChange(settings topic.Settings, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {

@@ -54,9 +54,13 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			}
 		}
 	}
+	create := request.AllowAutoTopicCreation || c.version < 4
+	if create {
+		c.createMissing(request.Topics)
+	}
 	described := map[*topic.Topic]bool{}
 	for _, wanted := range request.Topics {
-		t, err := c.lookUp(wanted, request.AllowAutoTopicCreation || c.version < 4)
+		t, err := c.lookUp(wanted, create)
 		if err != nil {
 			if wanted.Topic == nil && c.version < 12 {
 				wanted.Topic = new("")

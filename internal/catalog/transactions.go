@@ -138,6 +138,8 @@ func (t *tx) end(x *Transaction, ending *sequence.Ending) {
 	s := &sequencer{tx: t, partitions: t.partitions(forUpdate, ids...), producers: map[producerKey]*producerState{}}
 	s.loadProducer(ending.Producer, ids)
 	t.exec("DELETE FROM open_partitions WHERE producer = ?", ending.Producer)
+	stillOpen := t.firstOpenOffsets(ids)
+	var aborts []any
 	for key, state := range s.producers {
 		p := s.partitions[key.partition]
 		if p == nil {
@@ -149,12 +151,15 @@ func (t *tx) end(x *Transaction, ending *sequence.Ending) {
 		marker.Place(p.End)
 		s.extend(p, marker, Extent{Marker: marker})
 		p.Stable = p.End
-		t.row("SELECT first_offset FROM open_partitions WHERE partition_id = ? AND first_offset >= 0 ORDER BY first_offset LIMIT 1", []any{int64(p.ID)}, &p.Stable)
+		if first, ok := stillOpen[p.ID]; ok {
+			p.Stable = first
+		}
 		if !ending.Commit && state.firstOffset >= 0 {
 			p.LastAbort = marker.BaseOffset()
-			t.exec("INSERT INTO aborts VALUES (?, ?, ?, ?, ?)", int64(p.ID), p.LastAbort, state.firstOffset, p.Stable, ending.Producer)
+			aborts = append(aborts, int64(p.ID), p.LastAbort, state.firstOffset, p.Stable, ending.Producer)
 		}
 	}
+	t.insert("aborts", 5, aborts, "")
 	s.save()
 }
 
