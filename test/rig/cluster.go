@@ -24,6 +24,8 @@ type Cluster struct {
 	Store   *Store
 	SQL     *faultproxy.SQL
 	Brokers []*servers.Yarder
+	// Catalog is what new brokers are given as --catalog.
+	Catalog string
 
 	t     testing.TB
 	flags []string
@@ -33,7 +35,8 @@ type Cluster struct {
 func NewCluster(t testing.TB, server Server, database string, flags ...string) *Cluster {
 	c := &Cluster{Store: NewStore(t, server), SQL: faultproxy.StartSQL(database), t: t}
 	t.Cleanup(c.SQL.Close)
-	c.flags = slices.Concat(flags, []string{"--catalog", c.SQL.URL, "--store", c.Store.StoreURL(c.Store.Proxy.URL, "kafka")})
+	c.Catalog = c.SQL.URL
+	c.flags = slices.Concat(flags, []string{"--store", c.Store.StoreURL(c.Store.Proxy.URL, "kafka")})
 	return c
 }
 
@@ -41,7 +44,7 @@ func NewCluster(t testing.TB, server Server, database string, flags ...string) *
 func (c *Cluster) Grow(racks ...string) *Cluster {
 	c.t.Helper()
 	for _, rack := range racks {
-		y := NewYarder(c.t, slices.Concat(c.flags, []string{"--rack", rack})...)
+		y := NewYarder(c.t, slices.Concat(c.flags, []string{"--catalog", c.Catalog, "--rack", rack})...)
 		require.NoError(c.t, y.Launch())
 		c.Brokers = append(c.Brokers, y)
 	}

@@ -32,11 +32,11 @@ func storeFaults() map[string]proxy.Fault {
 	return faults
 }
 
-// A nemesis troubles the brokers, the database and the store side by side, each with one fault at a time.
+// A nemesis troubles the brokers, the database, the store and more side by side, each with one fault at a time.
 type nemesis struct {
 	*testing.T
 	*rig.Cluster
-	postgres *servers.Postgres
+	database *pair
 	mu       sync.Mutex
 	counts   map[string]int
 }
@@ -66,19 +66,8 @@ func (n *nemesis) run(ctx context.Context, seed uint64) {
 			y.Signal(syscall.SIGCONT)
 		},
 	}
-	database := map[string]fault{
-		"database crashed": func(time.Duration, *servers.Yarder) { assert.NoError(n, n.postgres.Crash(n.Context())) },
-		"database silent": func(d time.Duration, _ *servers.Yarder) {
-			n.SQL.Silent.Store(true)
-			time.Sleep(d)
-			n.SQL.Silent.Store(false)
-		},
-		"replies to COMMIT lost": func(d time.Duration, _ *servers.Yarder) {
-			n.SQL.LoseEvery.Store(7)
-			time.Sleep(d)
-			n.SQL.LoseEvery.Store(0)
-		},
-	}
+	copies := map[string]fault{"catalog's copy started": n.serveCopy}
+	clients := map[string]fault{"clients stalled": n.stallClients}
 	store := map[string]fault{}
 	for name, f := range storeFaults() {
 		store["store: "+name] = func(d time.Duration, _ *servers.Yarder) {
@@ -88,8 +77,10 @@ func (n *nemesis) run(ctx context.Context, seed uint64) {
 	}
 	var all sync.WaitGroup
 	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 101)), brokers, 5*time.Second) })
-	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 102)), database, 18*time.Second) })
+	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 102)), n.database.faults(), 18*time.Second) })
 	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 103)), store, 3*time.Second) })
+	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 104)), clients, 15*time.Second) })
+	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 105)), copies, time.Minute) })
 	all.Wait()
 }
 

@@ -31,15 +31,11 @@ func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
 // A seed decides what clients send and which faults come. It cannot decide how they meet.
 func TestTorture(t *testing.T) {
 	rig.Needs(t, "PostgreSQL")
-	postgres, err := rig.StartPostgres()
-	require.NoError(t, err)
 	counts, total := map[string]int{}, 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			database, err := postgres.NewDatabase(t.Context())
-			require.NoError(t, err)
-			cluster := rig.NewCluster(t, rig.Seaweed, database, "--roll-age=3s", "--garbage-grace=30s", "--cache-bytes=8MiB", "--drain-timeout=5s").Grow("a", "b", "c")
-			torture(t, seed, &nemesis{T: t, Cluster: cluster, postgres: postgres, counts: counts})
+			database, cluster := startPair(t, "--roll-age=3s", "--garbage-grace=30s", "--cache-bytes=8MiB", "--drain-timeout=5s")
+			torture(t, seed, &nemesis{T: t, Cluster: cluster.Grow("a", "b", "c"), database: database, counts: counts})
 		})
 	}
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
@@ -103,5 +99,5 @@ func torture(t *testing.T, seed uint64, n *nemesis) {
 	}
 	assert.Positive(t, outcomes[Committed])
 	t.Logf("%d writes, %d records at the end, %d commits and %d of unknown outcome, %d replies to COMMIT lost, %d requests to the store",
-		len(c.Writes), len(c.Final), outcomes[Committed], outcomes[Unknown], n.SQL.Lost.Load(), len(n.Store.Proxy.Seen()))
+		len(c.Writes), len(c.Final), outcomes[Committed], outcomes[Unknown], n.database.lostReplies(), len(n.Store.Proxy.Seen()))
 }

@@ -1,0 +1,66 @@
+package torture
+
+import (
+	"net"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	proxy "github.com/yarder-project/yarder/test/faultproxy"
+	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/servers"
+)
+
+// serveCopy is a careless restore drill: a broker on a dump of the catalog, with production's bucket and a short retention.
+// It has a proxy of its own, which has no faults and shows what it asks of the store.
+func (n *nemesis) serveCopy(time.Duration, *servers.Yarder) {
+	store := proxy.Start(n.Store.URL, nil)
+	defer store.Close()
+	y := rig.NewYarder(n.T, "--catalog", n.database.dump(), "--store", n.Store.StoreURL(store.URL, "kafka"),
+		"--retention-ms=1", "--roll-age=1s", "--garbage-grace=1s")
+	if !assert.NoError(n, y.Launch()) {
+		return
+	}
+	defer y.Kill()
+	select {
+	case <-y.Ended():
+		assert.Equal(n, 1, y.ExitCode())
+		assert.Contains(n, y.Log(), "yarder restore")
+	case <-time.After(giveUp):
+		n.Errorf("a broker on a copy of the catalog is still running:\n%s", y.Tail(20))
+	}
+	changes := func(r proxy.Request) bool { return r.Op != proxy.Get && r.Op != proxy.Head && r.Op != proxy.List }
+	assert.Empty(n, store.Seen(changes), "a broker on a copy of the catalog changed the bucket")
+}
+
+const (
+	stalledClients = 8
+	stalledFetches = 4 // on each connection
+)
+
+// stallClients has several clients ask a broker for all of the largest topic, and read nothing.
+func (n *nemesis) stallClients(d time.Duration, y *servers.Yarder) {
+	wanted := kmsg.FetchRequestTopic{Topic: bulkTopic}
+	for index := range int32(partitions) {
+		wanted.Partitions = append(wanted.Partitions, kmsg.FetchRequestTopicPartition{
+			Partition: index, CurrentLeaderEpoch: -1, LastFetchedEpoch: -1, PartitionMaxBytes: 50 << 20,
+		})
+	}
+	request := &kmsg.FetchRequest{
+		Version: 12, ReplicaID: -1, MaxWaitMillis: 10_000, MinBytes: 1, MaxBytes: 50 << 20, SessionEpoch: -1,
+		Topics: []kmsg.FetchRequestTopic{wanted},
+	}
+	for range stalledClients {
+		conn, err := net.DialTimeout("tcp", y.Address, time.Second)
+		if err != nil { // another fault has stopped this broker
+			break
+		}
+		defer conn.Close() //nolint:gocritic // all stay open until the fault ends
+		w := rig.Wire{Conn: conn, ClientID: "stalled"}
+		for range stalledFetches {
+			_ = w.Send(request) // as above
+		}
+	}
+	time.Sleep(3 * d)
+}
