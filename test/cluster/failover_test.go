@@ -49,7 +49,7 @@ func TestARecordThatThePromotedStandbyLacksWasNeverVisible(t *testing.T) {
 	require.True(t, kerr.IsRetriable(kerr.ErrorForCode(code)), "%v", kerr.ErrorForCode(code))
 	rig.Eventually(t, func(c *assert.CollectT) {
 		_, body, _ := servers.Get(t.Context(), y.HTTP, "/readyz")
-		assert.Regexp(c, "synchronous standby|canceling", body+primary.Log())
+		assert.Regexp(c, "waiting for a synchronous standby|canceling wait", body+primary.Log())
 	})
 	require.NotContains(t, primary.Log(), "canceling wait for synchronous replication")
 	awaitUnready(t, y, "its commits are waiting for a synchronous standby")

@@ -1,12 +1,14 @@
 package torture
 
 import (
+	"context"
 	"net"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/verdict"
 	proxy "github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -17,7 +19,9 @@ import (
 func (n *nemesis) serveCopy(time.Duration, *servers.Yarder) {
 	store := proxy.Start(n.Store.URL, nil)
 	defer store.Close()
-	y := rig.NewYarder(n.T, "--catalog", n.database.dump(), "--store", n.Store.StoreURL(store.URL, "kafka"),
+	copied, drop := n.database.dump()
+	defer drop()
+	y := rig.NewYarder(n.T, "--catalog", copied, "--store", n.Store.StoreURL(store.URL, "kafka"),
 		"--retention-ms=1", "--roll-age=1s", "--garbage-grace=1s")
 	if !assert.NoError(n, y.Launch()) {
 		return
@@ -40,7 +44,7 @@ const (
 )
 
 // stallClients has several clients ask a broker for all of the largest topic, and read nothing.
-func (n *nemesis) stallClients(d time.Duration, y *servers.Yarder) {
+func (n *nemesis) stallClients(ctx context.Context, d time.Duration, y *servers.Yarder) {
 	wanted := kmsg.FetchRequestTopic{Topic: bulkTopic}
 	for index := range int32(partitions) {
 		wanted.Partitions = append(wanted.Partitions, kmsg.FetchRequestTopicPartition{
@@ -62,5 +66,5 @@ func (n *nemesis) stallClients(d time.Duration, y *servers.Yarder) {
 			_ = w.Send(request) // as above
 		}
 	}
-	time.Sleep(3 * d)
+	_ = verdict.Sleep(ctx, 3*d)
 }

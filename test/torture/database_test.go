@@ -116,16 +116,18 @@ func (p *pair) failOver(while time.Duration) {
 }
 
 // dump returns the URL of a copy of the catalog, in a database of another server.
-func (p *pair) dump() string {
+func (p *pair) dump() (copied string, drop func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	elsewhere := rig.SharedPostgres(p.t)
 	path, err := elsewhere.Dump(p.t.Context(), p.primary.SameDatabase(p.database))
 	require.NoError(p.t, err)
 	defer os.Remove(path)
-	copied, err := elsewhere.RestoreDump(p.t.Context(), path)
+	copied, err = elsewhere.RestoreDump(p.t.Context(), path)
 	require.NoError(p.t, err)
-	return copied
+	var name string
+	require.NoError(p.t, servers.SQL(p.t.Context(), copied, "SELECT current_database()", &name))
+	return copied, func() { assert.NoError(p.t, elsewhere.Exec(p.t.Context(), "DROP DATABASE "+name+" WITH (FORCE)")) }
 }
 
 func (p *pair) lostReplies() int64 { return p.primary.proxy.Lost.Load() + p.standby.proxy.Lost.Load() }

@@ -67,7 +67,7 @@ func (n *nemesis) run(ctx context.Context, seed uint64) {
 		},
 	}
 	copies := map[string]fault{"catalog's copy started": n.serveCopy}
-	clients := map[string]fault{"clients stalled": n.stallClients}
+	clients := map[string]fault{"clients stalled": func(d time.Duration, y *servers.Yarder) { n.stallClients(ctx, d, y) }}
 	store := map[string]fault{}
 	for name, f := range storeFaults() {
 		store["store: "+name] = func(d time.Duration, _ *servers.Yarder) {
