@@ -80,7 +80,8 @@ func TestLogins(t *testing.T) {
 	}
 
 	run("a server that is read-only or full is waited for", func(t *testing.T, g guarded) {
-		for setting, cause := range map[string]string{"SET default_transaction_read_only = on": "read-only", "CONNECTION LIMIT 0": "too many connections"} {
+		causes := map[string]string{"SET default_transaction_read_only = on": "read-only", "CONNECTION LIMIT 0": "too many connections"}
+		for setting, cause := range causes {
 			g.exec("ALTER ROLE trusted " + setting)
 			for _, mode := range []string{"prefer", "allow"} {
 				_, err := onPostgres(t, g.url("trusted", "sslmode="+mode))

@@ -35,15 +35,15 @@ type host struct {
 func (h host) String() string { return net.JoinHostPort(h.name, strconv.Itoa(int(h.port))) }
 
 // ParseDatabase reads a URL, and the PG* environment variables for what it leaves out.
-func ParseDatabase(url string) (*Database, error) {
-	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
+func ParseDatabase(rawURL string) (*Database, error) {
+	if !strings.HasPrefix(rawURL, "postgres://") && !strings.HasPrefix(rawURL, "postgresql://") {
 		return nil, errors.New("it must be a URL such as postgres://user@host/database")
 	}
-	config, err := parseConfig(url)
+	config, err := parseConfig(rawURL)
 	if err != nil {
 		return nil, err
 	}
-	d := &Database{url: url, name: config.Database, hosts: []host{{config.Host, config.Port}}}
+	d := &Database{url: rawURL, name: config.Database, hosts: []host{{config.Host, config.Port}}}
 	for _, fallback := range config.Fallbacks {
 		h := host{fallback.Host, fallback.Port}
 		if !slices.Contains(d.hosts, h) {
@@ -54,8 +54,8 @@ func ParseDatabase(url string) (*Database, error) {
 }
 
 // parseConfig does not pass pgx's error on, since its text may hold the password.
-func parseConfig(url string) (*pgx.ConnConfig, error) {
-	config, err := pgx.ParseConfig(url)
+func parseConfig(rawURL string) (*pgx.ConnConfig, error) {
+	config, err := pgx.ParseConfig(rawURL)
 	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, fmt.Errorf("a file that it names cannot be read: %w", unreadable)
 	}
@@ -80,21 +80,21 @@ func (d *Database) configFor(h host) (*pgx.ConnConfig, error) {
 }
 
 // withOptions adds options to a URL, where they override what comes before. net/url cannot parse a list of hosts.
-func withOptions(url, options string) string {
-	_, rest, _ := strings.Cut(url, "://")
+func withOptions(rawURL, options string) string {
+	_, rest, _ := strings.Cut(rawURL, "://")
 	if end := strings.IndexAny(rest, "@/"); end >= 0 && rest[end] == '@' {
 		rest = rest[end:] // a question mark in the password begins no query
 	}
 	_, query, hasQuery := strings.Cut(rest, "?")
 	switch {
 	case !hasQuery && strings.Contains(rest, "/"):
-		return url + "?" + options
+		return rawURL + "?" + options
 	case !hasQuery:
-		return url + "/?" + options
+		return rawURL + "/?" + options
 	case query == "" || strings.HasSuffix(query, "&"):
-		return url + options
+		return rawURL + options
 	default:
-		return url + "&" + options
+		return rawURL + "&" + options
 	}
 }
 

@@ -46,7 +46,8 @@ func (c *Catalog) openFile(ctx context.Context) (err error) {
 		return err
 	}
 	pragmas := url.Values{"_pragma": {
-		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)", "cache_size(-16384)", "journal_size_limit(67108864)",
+		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)",
+		"cache_size(-16384)", "journal_size_limit(67108864)",
 	}}
 	source := url.URL{Scheme: "file", Path: c.path, RawQuery: pragmas.Encode()}
 	c.db, err = sql.Open("sqlite", source.String())

@@ -22,7 +22,8 @@ func (h harness) floodWithOffsets(running *sync.WaitGroup) *atomic.Int64 {
 	returned := new(atomic.Int64)
 	for i := range 20 {
 		running.Go(func() {
-			commit := catalog.OffsetCommit{Group: fmt.Sprint(i), Generation: -1, Offsets: []catalog.Offset{{Partition: h.topic.Partition(0)}}}
+			offsets := []catalog.Offset{{Partition: h.topic.Partition(0)}}
+			commit := catalog.OffsetCommit{Group: fmt.Sprint(i), Generation: -1, Offsets: offsets}
 			assert.NoError(h, h.CommitOffsets(h.Context(), commit))
 			returned.Add(1)
 		})
@@ -40,7 +41,8 @@ func TestOffsetCommitsThatAreStuckInPostgresHoldUpNoOtherWrite(t *testing.T) {
 	defer locker.Close(context.Background())
 	must(locker.Exec(t.Context(), "BEGIN; LOCK TABLE consumer_groups"))(t)
 	awaitStuck := func(n int) {
-		stuck := fmt.Sprintf("SELECT COUNT(*) >= %d FROM pg_stat_activity WHERE wait_event = 'relation' AND datname = '%s'", n, locker.Config().Database)
+		const query = "SELECT COUNT(*) >= %d FROM pg_stat_activity WHERE wait_event = 'relation' AND datname = '%s'"
+		stuck := fmt.Sprintf(query, n, locker.Config().Database)
 		require.NoError(t, rig.SharedPostgres(t).AwaitTrue(t.Context(), stuck))
 	}
 

@@ -23,7 +23,8 @@ func TestADamagedCatalogMakesTheBrokerUnreadyAndNamesTheRemedy(t *testing.T) {
 	store := rig.NewStore(t, rig.Fake)
 	storeURL := store.StoreURL(store.Proxy.URL, "kafka")
 	y := rig.Serve(t, "--store", storeURL)
-	create := &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "orders", NumPartitions: 1, ReplicationFactor: 1}}}
+	orders := kmsg.CreateTopicsRequestTopic{Topic: "orders", NumPartitions: 1, ReplicationFactor: 1}
+	create := &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{orders}}
 	require.Zero(t, rig.Ask[*kmsg.CreateTopicsResponse](t, rig.Dial(t, y.Address), create).Topics[0].ErrorCode)
 	y.Stop(rig.Patience)
 
