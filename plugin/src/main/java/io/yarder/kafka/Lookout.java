@@ -112,7 +112,8 @@ final class Lookout {
         } finally {
             connection.close();
         }
-        led = !leaders.isEmpty();
+        // The calls go on when nothing is led any more: a copy may outlast its leadership, and its partition must then be forgotten.
+        led = true;
         pauseMs = Long.parseLong(reply[0]);
         meant = new HashMap<>();
         enabled = new HashMap<>();
