@@ -20,17 +20,9 @@ import (
 
 // newUntieredTopic returns a topic that has closed segments, and for which tiering is off.
 func newUntieredTopic(t *testing.T, broker *servers.Kafka, name string) *workload.Topic {
-	topic := newTopic(t, broker, name, 1, mib)
-	// Topics are made with tiering on. The broker must have seen that, or it has no task to cancel.
-	rig.Eventually(t, func(c *assert.CollectT) {
-		described, err := topic.Admin.DescribeTopicConfigs(t.Context(), name)
-		require.NoError(c, err)
-		require.NoError(c, described[0].Err)
-	})
-	setConfigs(t, topic, "remote.storage.enable=false", "remote.log.delete.on.disable=true", "local.retention.bytes=-2")
-	rig.Eventually(t, func(c *assert.CollectT) {
-		assert.Regexp(c, "Cancelling the copy RLM task for partition: [^\n]*:"+name+"-0", broker.Log())
-	})
+	topic, err := workload.NewUntieredTopic(rig.Patient(t), broker, name, mib)
+	require.NoError(t, err)
+	t.Cleanup(topic.Close)
 	require.NoError(t, topic.Produce(rig.Patient(t), 3*mib))
 	return topic
 }

@@ -33,6 +33,18 @@ type Topic struct {
 
 // NewTopic creates a topic whose closed segments leave the disk as soon as they are tiered.
 func NewTopic(ctx context.Context, broker *servers.Kafka, name string, partitions, segmentBytes int) (*Topic, error) {
+	return newTopic(ctx, broker, name, partitions, map[string]*string{
+		"remote.storage.enable": new("true"), "segment.bytes": new(strconv.Itoa(segmentBytes)),
+		"local.retention.bytes": new("1"), "file.delete.delay.ms": new("100"),
+	})
+}
+
+// NewUntieredTopic creates a topic of one partition, for which tiering is off.
+func NewUntieredTopic(ctx context.Context, broker *servers.Kafka, name string, segmentBytes int) (*Topic, error) {
+	return newTopic(ctx, broker, name, 1, map[string]*string{"segment.bytes": new(strconv.Itoa(segmentBytes))})
+}
+
+func newTopic(ctx context.Context, broker *servers.Kafka, name string, partitions int, configs map[string]*string) (*Topic, error) {
 	client, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(128<<10), kgo.MetadataMinAge(100*time.Millisecond))
 	if err != nil {
@@ -42,10 +54,7 @@ func NewTopic(ctx context.Context, broker *servers.Kafka, name string, partition
 		Name: name, Admin: kadm.NewClient(client), broker: broker, client: client,
 		ends: make([]int64, partitions), epoch: time.Now().Add(-time.Hour).Truncate(time.Second),
 	}
-	_, err = t.Admin.CreateTopic(ctx, int32(partitions), 1, map[string]*string{
-		"remote.storage.enable": new("true"), "segment.bytes": new(strconv.Itoa(segmentBytes)),
-		"local.retention.bytes": new("1"), "file.delete.delay.ms": new("100"),
-	}, name)
+	_, err = t.Admin.CreateTopic(ctx, int32(partitions), 1, configs, name)
 	if err != nil {
 		client.Close()
 		return nil, fmt.Errorf("create topic %s: %w", name, err)
