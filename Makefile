@@ -12,8 +12,9 @@ export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 SUITES ?= ./test/...
 UNITS ?= ./cmd/... ./internal/...
 LEFT ?= $(CURDIR)/.cache/left-to-test-all.tsv
-# SQLite is C translated to Go, and runs many times slower when it is instrumented. Yarder's code and database/sql still are.
-RACE_FLAGS := -race -gcflags=modernc.org/...=-race=false
+# SQLite is C translated to Go, and slow when it is instrumented. Exempt no package that uses generics: the linker may
+# keep its copy of sync.Map's code for the whole program, and the detector then reports races that are not there.
+RACE_FLAGS := -race -gcflags=modernc.org/sqlite/lib=-race=false
 # No result may come from Go's cache: it does not know of dist/, and a test that is not run does not list itself.
 # `make lint` runs go vet.
 GO_TEST := go test -count=1 -vet=off -timeout 18m $(GO_TEST_FLAGS)
