@@ -45,7 +45,8 @@ func (u *auditor) probeStore(ctx context.Context) error {
 	return err
 }
 
-// blameStore qualifies the leader changes. A copy that waits for the store looks like one whose task is dead, and a new leader would wait too.
+// blameStore qualifies the leader changes. A copy that waits for the store looks like
+// one whose task is dead, and a new leader would wait too.
 func (u *auditor) blameStore() {
 	for i := range u.Stalled {
 		stall := &u.Stalled[i]

@@ -218,7 +218,8 @@ func (p *partition) diagnose(closed []span, kafkaFails bool) {
 
 func (p *partition) lastError() string {
 	if p.noSnapshotBefore > 0 {
-		return fmt.Sprint("Kafka fails before it calls the plugin, since a segment before offset ", p.noSnapshotBefore, " has no producer snapshot")
+		return fmt.Sprint("Kafka fails before it calls the plugin, since a segment before offset ",
+			p.noSnapshotBefore, " has no producer snapshot")
 	}
 	return cmp.Or(p.copyError, p.lookError)
 }
