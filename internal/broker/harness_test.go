@@ -171,10 +171,12 @@ func (h *harness) produce(request *kmsg.ProduceRequest) {
 func fetchRequest(name string, partitions ...int32) *kmsg.FetchRequest {
 	t := kmsg.FetchRequestTopic{Topic: name}
 	for _, index := range partitions {
-		t.Partitions = append(t.Partitions, kmsg.FetchRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, PartitionMaxBytes: 50 * mib})
+		wanted := kmsg.FetchRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, PartitionMaxBytes: 50 * mib}
+		t.Partitions = append(t.Partitions, wanted)
 	}
 	return &kmsg.FetchRequest{
-		Version: 12, ReplicaID: -1, MaxWaitMillis: 500, MinBytes: 1, MaxBytes: 50 * mib, SessionEpoch: -1, Topics: []kmsg.FetchRequestTopic{t},
+		Version: 12, ReplicaID: -1, MaxWaitMillis: 500, MinBytes: 1, MaxBytes: 50 * mib, SessionEpoch: -1,
+		Topics: []kmsg.FetchRequestTopic{t},
 	}
 }
 

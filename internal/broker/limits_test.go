@@ -19,7 +19,8 @@ func TestThePartitionsOfAllTopicsHaveALimit(t *testing.T) {
 	h.settings.MaxPartitions = 10
 	w := h.start().dial()
 	grow := func(count int32, validateOnly bool) int16 {
-		request := &kmsg.CreatePartitionsRequest{ValidateOnly: validateOnly, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "a", Count: count}}}
+		topics := []kmsg.CreatePartitionsRequestTopic{{Topic: "a", Count: count}}
+		request := &kmsg.CreatePartitionsRequest{ValidateOnly: validateOnly, Topics: topics}
 		return rig.Ask[*kmsg.CreatePartitionsResponse](t, w, request).Topics[0].ErrorCode
 	}
 	require.Zero(t, h.create("a", 6).ErrorCode)
@@ -38,9 +39,12 @@ func TestThePartitionsOfAllTopicsHaveALimit(t *testing.T) {
 	w = h.start().dial()
 	h.produce(produceRequest("a", 0, 10, upTo(10)...))
 	consumeUpTo(t, w, fetchRequest("a", upTo(10)...), 1)
-	alter := &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "a"}}}
+	alter := &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{
+		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "a"},
+	}}
 	assert.Zero(t, rig.Ask[*kmsg.AlterConfigsResponse](t, w, alter).Resources[0].ErrorCode)
-	assert.Zero(t, rig.Ask[*kmsg.DeleteTopicsResponse](t, w, &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"a"}}).Topics[0].ErrorCode)
+	deletion := &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"a"}}
+	assert.Zero(t, rig.Ask[*kmsg.DeleteTopicsResponse](t, w, deletion).Topics[0].ErrorCode)
 	assert.Zero(t, h.create("b", 3).ErrorCode)
 }
 

@@ -53,7 +53,8 @@ func (h *harness) delayFirstFile(delay time.Duration) {
 func listOffsetsRequest(name string, timestamp int64, partitions ...int32) *kmsg.ListOffsetsRequest {
 	t := kmsg.ListOffsetsRequestTopic{Topic: name}
 	for _, index := range partitions {
-		t.Partitions = append(t.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: timestamp})
+		wanted := kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: timestamp}
+		t.Partitions = append(t.Partitions, wanted)
 	}
 	return &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{t}}
 }
@@ -269,10 +270,40 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		assert.Equal(t, append(make([]int16, 200), kerr.InvalidTopicException.Code), codes)
 	})
 
-	ids := numbered("id", 100)
+	inFewTrips("Metadata that creates topics", func(t *testing.T) {
+		request := &kmsg.MetadataRequest{Version: 12, AllowAutoTopicCreation: true}
+		for _, name := range numbered("id", 40) {
+			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+		}
+		for _, answer := range rig.Ask[*kmsg.MetadataResponse](t, w, request).Topics {
+			require.Len(t, answer.Partitions, 1)
+		}
+	})
+	inFewTrips("OffsetCommit", func(t *testing.T) {
+		request := &kmsg.OffsetCommitRequest{Version: 8, Group: "g", Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "t"}}}
+		for _, index := range all {
+			request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: index})
+		}
+		assert.Zero(t, rig.Ask[*kmsg.OffsetCommitResponse](t, w, request).Topics[0].Partitions[0].ErrorCode)
+	})
+	inFewTrips("a transaction", func(t *testing.T) {
+		start := &kmsg.InitProducerIDRequest{TransactionalID: new("x"), TransactionTimeoutMillis: 600_000}
+		who := rig.Ask[*kmsg.InitProducerIDResponse](t, w, start)
+		added := rig.Ask[*kmsg.AddPartitionsToTxnResponse](t, w, &kmsg.AddPartitionsToTxnRequest{
+			TransactionalID: "x", ProducerID: who.ProducerID, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: all}},
+		})
+		require.Zero(t, added.Topics[0].Partitions[0].ErrorCode)
+		assert.Zero(t, rig.Ask[*kmsg.EndTxnResponse](t, w, &kmsg.EndTxnRequest{TransactionalID: "x", ProducerID: who.ProducerID}).ErrorCode)
+	})
+
+	ids := numbered("id", 40)
+	grow, alter := &kmsg.CreatePartitionsRequest{}, &kmsg.IncrementalAlterConfigsRequest{}
 	offsets := &kmsg.OffsetFetchRequest{Version: 8}
 	for _, id := range ids {
 		offsets.Groups = append(offsets.Groups, kmsg.OffsetFetchRequestGroup{Group: id})
+		grow.Topics = append(grow.Topics, kmsg.CreatePartitionsRequestTopic{Topic: id, Count: 2})
+		resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: id}
+		alter.Resources = append(alter.Resources, resource)
 	}
 	for _, request := range []kmsg.Request{
 		listOffsetsRequest("t", 0, upTo(100)...),
@@ -280,6 +311,9 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		&kmsg.DescribeGroupsRequest{Groups: ids},
 		&kmsg.DeleteGroupsRequest{Groups: ids},
 		&kmsg.DescribeTransactionsRequest{TransactionalIDs: ids},
+		grow,
+		alter,
+		&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: ids},
 	} {
 		t.Run(kmsg.NameForKey(request.Key())+" side by side", func(t *testing.T) {
 			distant.overlapped.Store(false)
@@ -287,6 +321,8 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 			assert.True(t, distant.overlapped.Load())
 		})
 	}
+
+	assert.Len(t, rig.Ask[*kmsg.MetadataResponse](t, w, &kmsg.MetadataRequest{Version: 12}).Topics, 201, "those deleted are gone")
 
 	t.Run("DeleteRecords past a locked partition", func(t *testing.T) {
 		other, err := pgx.Connect(t.Context(), direct)
@@ -296,12 +332,14 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		require.NoError(t, err)
 		request := &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: "t"}}}
 		for index := range int32(4) {
-			request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: index, Offset: 1})
+			wanted := kmsg.DeleteRecordsRequestTopicPartition{Partition: index, Offset: 1}
+			request.Topics[0].Partitions = append(request.Topics[0].Partitions, wanted)
 		}
 		require.NoError(t, w.Send(request))
 		watcher := h.dial()
 		rig.Eventually(t, func(c *assert.CollectT) {
-			assert.EqualValues(c, 1, rig.Ask[*kmsg.ListOffsetsResponse](c, watcher, listOffsetsRequest("t", -2, 3)).Topics[0].Partitions[0].Offset)
+			starts := rig.Ask[*kmsg.ListOffsetsResponse](c, watcher, listOffsetsRequest("t", -2, 3))
+			assert.EqualValues(c, 1, starts.Topics[0].Partitions[0].Offset)
 		})
 		_, err = other.Exec(t.Context(), "ROLLBACK")
 		require.NoError(t, err)

@@ -74,7 +74,8 @@ func (h *harness) useTLS() {
 	require.NoError(h, err)
 	h.clientTLS = &tls.Config{ServerName: "broker", RootCAs: x509.NewCertPool()}
 	h.clientTLS.RootCAs.AddCert(certificate)
-	h.serverTLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}, SessionTicketsDisabled: true}
+	pair := tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
+	h.serverTLS = &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true}
 }
 
 func framed(request kmsg.Request) []byte {
@@ -101,7 +102,8 @@ func TestClientsThatDoNotReadTheirFetchesDelayNobody(t *testing.T) {
 					w := h.dial()
 					require.NoError(t, w.Send(fetchRequest("t", upTo(4)...)))
 					if i%2 == 0 { // Half of them read a little now and then, and the rest nothing.
-						h.inBackground(func() { _, _ = io.Copy(io.Discard, &slowConn{Conn: w, step: 4 * kib, pause: 300 * time.Millisecond}) })
+						slow := &slowConn{Conn: w, step: 4 * kib, pause: 300 * time.Millisecond}
+						h.inBackground(func() { _, _ = io.Copy(io.Discard, slow) })
 					}
 				}
 				for range 3 {

@@ -94,7 +94,8 @@ func (t *tx) searchInTurn(searches []*extentSearch, room int64) {
 
 // searchTogether asks PostgreSQL for the next page of every partition in one query.
 func (t *tx) searchTogether(searches []*extentSearch, room int64) {
-	const query = `SELECT wanted.place, page.* FROM unnest(CAST(? AS BIGINT[]), CAST(? AS BIGINT[])) WITH ORDINALITY AS wanted (id, after, place),
+	const query = `SELECT wanted.place, page.*
+		FROM unnest(CAST(? AS BIGINT[]), CAST(? AS BIGINT[])) WITH ORDINALITY AS wanted (id, after, place),
 		LATERAL (` + selectExtents + `WHERE e.partition_id = wanted.id AND e.end_offset > wanted.after ORDER BY e.end_offset LIMIT ?) AS page
 		ORDER BY wanted.place, page.end_offset`
 	const firstPage, pages = 16, 5

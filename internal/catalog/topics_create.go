@@ -36,7 +36,9 @@ func (t *tx) addTopics(wanted []*NewTopic, families []string, maxPartitions int6
 	nameByFamily := map[string]string{}
 	var family, name string
 	condition, arg := among(t, families)
-	t.each("SELECT family, name FROM topics WHERE family"+condition, []any{arg}, []any{&family, &name}, func() { nameByFamily[family] = name })
+	t.each("SELECT family, name FROM topics WHERE family"+condition, []any{arg}, []any{&family, &name}, func() {
+		nameByFamily[family] = name
+	})
 
 	var accepted []int
 	for i, w := range wanted {

@@ -119,7 +119,8 @@ func (g *group) grow(bytes, quarters int64) error {
 		return nil
 	}
 	if size > limits.GroupBytes {
-		return g.refuse("the group's metadata would have %d bytes, and the limit is %d; a larger --buffer-bytes raises it", size, limits.GroupBytes)
+		return g.refuse("the group's metadata would have %d bytes, and the limit is %d; a larger --buffer-bytes raises it",
+			size, limits.GroupBytes)
 	}
 	total := g.usage.bytes.Add(size - g.charged)
 	g.charged = size

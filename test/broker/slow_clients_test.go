@@ -1,0 +1,89 @@
+package broker_test
+
+import (
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/servers"
+)
+
+// A throttledConn reads slowly until hurry is closed.
+type throttledConn struct {
+	net.Conn
+	hurry <-chan struct{}
+}
+
+func (c throttledConn) Read(p []byte) (int, error) {
+	select {
+	case <-c.hurry:
+		return c.Conn.Read(p)
+	case <-time.After(100 * time.Millisecond):
+		return c.Conn.Read(p[:min(len(p), 32<<10)])
+	}
+}
+
+func TestSlowConsumersGetWholeAnswersWhileTheirRecordsMoveToSegments(t *testing.T) {
+	t.Parallel()
+	bucket := t.TempDir()
+	y := rig.Serve(t, append([]string{"--store", bucket, "--buffer-bytes=32MiB", "--cache-bytes=8MiB"}, eager...)...)
+	l := newLedger(t, y, 10_000)
+	const records = 1500
+	l.write(records)
+
+	request := &kmsg.FetchRequest{Version: 12, ReplicaID: -1, MaxBytes: 50 * mib, Topics: []kmsg.FetchRequestTopic{{Topic: "ledger"}}}
+	for index := range int32(ledgerPartitions) {
+		wanted := kmsg.FetchRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, PartitionMaxBytes: 50 * mib}
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions, wanted)
+	}
+	hurry := make(chan struct{})
+	var consumers sync.WaitGroup
+	finish := sync.OnceFunc(func() {
+		close(hurry)
+		consumers.Wait()
+	})
+	defer finish()
+	for range 8 {
+		conn := rig.Dial(t, y.Address).Conn
+		require.NoError(t, conn.(*net.TCPConn).SetReadBuffer(256<<10)) // or the kernel might take the whole answer
+		w := &rig.Wire{Conn: throttledConn{conn, hurry}}
+		consumers.Go(func() { requireWholeBatches(t, rig.Ask[*kmsg.FetchResponse](t, w, request)) })
+	}
+	awaitPage(t, y, "/metrics", 200, `yarder_fetched_bytes_total [1-9]`) // The first and largest share has gone to one of them.
+
+	// Another consumer is served meanwhile, with the memory of the slow ones.
+	quick := rig.Dial(t, y.Address)
+	rig.Eventually(t, func(c *assert.CollectT) {
+		requireWholeBatches(c, rig.Ask[*kmsg.FetchResponse](c, quick, request))
+		unloaded, err := servers.Metric(t.Context(), y.HTTP, "yarder_fetches_unloaded_total")
+		require.NoError(c, err)
+		assert.Positive(c, unloaded)
+	})
+	l.verify(y, records)
+	requireTidyBucket(t, y, bucket)
+	finish()
+}
+
+func requireWholeBatches(t require.TestingT, response *kmsg.FetchResponse) {
+	var total int64
+	for _, p := range response.Topics[0].Partitions {
+		require.Zero(t, p.ErrorCode)
+		var next int64
+		for data := p.RecordBatches; len(data) > 0; {
+			b, rest, err := batch.Cut(data)
+			require.NoError(t, err)
+			require.NoError(t, b.Verify())
+			require.Equal(t, next, b.BaseOffset())
+			next, data = b.EndOffset(), rest
+		}
+		total += next
+	}
+	require.Positive(t, total)
+}
