@@ -243,17 +243,7 @@ type ActiveProducer struct {
 }
 
 // Producers returns those that a partition remembers.
-func (c *Catalog) Producers(ctx context.Context, id topic.Partition) (found []ActiveProducer, err error) {
-	err = c.read(ctx, func(t *tx) error {
-		var p ActiveProducer
-		var recent []byte
-		found = nil
-		t.each(`SELECT producer, epoch, recent, written_at, COALESCE(first_offset, -1) FROM producers LEFT JOIN open_partitions USING (producer, partition_id)
-			WHERE partition_id = ? ORDER BY producer`, []any{int64(id)}, []any{&p.ID, &p.Epoch, &recent, &p.WrittenAt, &p.FirstOffset}, func() {
-			p.Producer = sequence.Unpack(p.Epoch, recent)
-			found = append(found, p)
-		})
-		return nil
-	})
-	return found, err
+func (c *Catalog) Producers(ctx context.Context, id topic.Partition) ([]ActiveProducer, error) {
+	found, err := c.ProducersOfMany(ctx, []topic.Partition{id})
+	return found[id], err
 }
