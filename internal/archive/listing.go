@@ -122,7 +122,7 @@ func compareKeys(a, b *Segment) int {
 	if a.Prefix == b.Prefix {
 		return strings.Compare(a.Key, b.Key)
 	}
-	return strings.Compare(a.Name.String(), b.Name.String())
+	return strings.Compare(a.String(), b.String())
 }
 
 // Describe reads the manifests of those segments that have no description yet. A damaged

@@ -106,7 +106,7 @@ func (t *Tail) read(ctx context.Context, offset, end, maxBytes int64) (Run, erro
 		}
 		run.Next = min(e.End, end)
 	}
-	return run, nil
+	return run, nil //nolint:nilerr // A fault after the first extent is left for the next read.
 }
 
 func (t *Tail) readExtent(ctx context.Context, e catalog.Extent) ([]batch.Batch, error) {

@@ -63,7 +63,7 @@ func (v *walVerifier) extents(ctx context.Context, extents []catalog.Extent) err
 			if fault != nil {
 				kind, cause = "damaged", fault.Error()
 				lose(extents[i])
-				return nil
+				return nil //nolint:nilerr // The damage is a finding, and the scan goes on.
 			}
 			batches, err := cutBatches(data)
 			for _, b := range batches {

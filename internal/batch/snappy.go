@@ -145,7 +145,8 @@ func checkElements(elements []byte, size int64) (reach int64, err error) {
 // The elements have passed checkElements.
 func (s *snappyReader) decodeStep() {
 	kept := s.decoded[max(0, len(s.decoded)-s.reach):]
-	out := append(s.decoded[:0], kept...)
+	out := s.decoded[:0]
+	out = append(out, kept...)
 	s.served = len(out)
 	for len(out) < cap(out) {
 		if len(s.current.literal) > 0 {

@@ -50,8 +50,8 @@ func (h *harness) delayFirstFile(delay time.Duration) {
 	})
 }
 
-func listOffsetsRequest(name string, timestamp int64, partitions ...int32) *kmsg.ListOffsetsRequest {
-	t := kmsg.ListOffsetsRequestTopic{Topic: name}
+func listOffsetsRequest(timestamp int64, partitions ...int32) *kmsg.ListOffsetsRequest {
+	t := kmsg.ListOffsetsRequestTopic{Topic: "t"}
 	for _, index := range partitions {
 		wanted := kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: timestamp}
 		t.Partitions = append(t.Partitions, wanted)
@@ -76,7 +76,7 @@ func TestOffsetsAreFoundByTimeInEveryPartitionButTheOneThatHangs(t *testing.T) {
 			}
 			return 200 * time.Millisecond
 		})
-		answers := rig.Ask[*kmsg.ListOffsetsResponse](t, h.dial(), listOffsetsRequest("t", 0, upTo(partitions)...)).Topics[0].Partitions
+		answers := rig.Ask[*kmsg.ListOffsetsResponse](t, h.dial(), listOffsetsRequest(0, upTo(partitions)...)).Topics[0].Partitions
 		require.Len(t, answers, partitions)
 		assert.Equal(t, kerr.KafkaStorageError.Code, answers[0].ErrorCode)
 		for i, p := range answers[1:] {
@@ -247,7 +247,7 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		assert.Equal(t, slices.Repeat([]int16{kerr.OffsetOutOfRange.Code}, many), consume(t, w, request))
 	})
 	inFewTrips("ListOffsets", func(t *testing.T) {
-		answers := rig.Ask[*kmsg.ListOffsetsResponse](t, w, listOffsetsRequest("t", -1, all...)).Topics[0].Partitions
+		answers := rig.Ask[*kmsg.ListOffsetsResponse](t, w, listOffsetsRequest(-1, all...)).Topics[0].Partitions
 		assert.EqualValues(t, 22, answers[7].Offset)
 	})
 	inFewTrips("DescribeProducers", func(t *testing.T) {
@@ -306,7 +306,7 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		alter.Resources = append(alter.Resources, resource)
 	}
 	for _, request := range []kmsg.Request{
-		listOffsetsRequest("t", 0, upTo(100)...),
+		listOffsetsRequest(0, upTo(100)...),
 		offsets,
 		&kmsg.DescribeGroupsRequest{Groups: ids},
 		&kmsg.DeleteGroupsRequest{Groups: ids},
@@ -338,7 +338,7 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		require.NoError(t, w.Send(request))
 		watcher := h.dial()
 		rig.Eventually(t, func(c *assert.CollectT) {
-			starts := rig.Ask[*kmsg.ListOffsetsResponse](c, watcher, listOffsetsRequest("t", -2, 3))
+			starts := rig.Ask[*kmsg.ListOffsetsResponse](c, watcher, listOffsetsRequest(-2, 3))
 			assert.EqualValues(c, 1, starts.Topics[0].Partitions[0].Offset)
 		})
 		_, err = other.Exec(t.Context(), "ROLLBACK")

@@ -17,7 +17,7 @@ type Extent struct {
 	Partition      topic.Partition
 	Base, End      int64
 	Object         int64
-	Kind           Kind // "" for a marker
+	Kind           Kind  // "" for a marker
 	State          State // of the object; "" for a marker
 	Key            string
 	Position, Size int64

@@ -91,7 +91,7 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 		return context.Cause(ctx)
 	}
 	defer c.release(sessions, s)
-	if c.outdated(s, period) {
+	if c.outdated(period, s) {
 		s.discard()
 	}
 	for try, began := 1, time.Now(); ; try++ {
@@ -121,7 +121,7 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 }
 
 // outdated reports whether a session connected before the breaker last opened, or to a host that is no longer the primary.
-func (c *Catalog) outdated(s *session, period context.Context) bool {
+func (c *Catalog) outdated(period context.Context, s *session) bool {
 	if s.link == nil {
 		return false
 	}

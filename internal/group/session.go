@@ -48,7 +48,7 @@ func (g *group) sync(req *kmsg.SyncGroupRequest, answer chan<- Synced) error {
 		if err := g.assign(req.GroupAssignment); err != nil {
 			m.answerSync(Synced{Err: err})
 			g.prepare("its leader's assignment was refused")
-			return nil
+			return nil //nolint:nilerr // The leader has had its answer.
 		}
 		if g.save(g.Group, true) != nil {
 			return nil //nolint:nilerr // every member has had its answer

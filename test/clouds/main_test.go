@@ -82,7 +82,7 @@ var azurite = sync.OnceValues(func() (string, error) {
 type azuritesVersion struct{}
 
 func (azuritesVersion) Do(request *policy.Request) (*http.Response, error) {
-	request.Raw().Header["x-ms-version"] = []string{"2025-01-05"} //nolint:staticcheck // the SDK keeps it under this spelling
+	request.Raw().Header["x-ms-version"] = []string{"2025-01-05"} // The SDK keeps it under this spelling.
 	return request.Next()
 }
 

@@ -39,13 +39,13 @@ func TestBrokersThatStartTogetherEachServeEveryPartition(t *testing.T) {
 	c := newCluster(t, "--roll-age=1s", "--garbage-grace=1s").Grow("", "", "")
 	create(t, rig.Dial(t, c.Brokers[0].Address), "orders", 30)
 	for i, y := range c.Brokers {
-		waiting, poll := rig.Dial(t, c.Brokers[(i+1)%3].Address), fetchRequest("orders", int64(i), 10*60*1000)
+		waiting, poll := rig.Dial(t, c.Brokers[(i+1)%3].Address), fetchOrders(int64(i), 10*60*1000)
 		require.Len(t, metadata(t, waiting, "orders").Topics[0].Partitions, 30)
 		require.NoError(t, waiting.Send(poll))
 		assert.EqualValues(t, i, accepted(t, y, produceRequest("orders", 0, plain(fmt.Sprint("through ", i)))).BaseOffset)
 		woken := rig.Answer[*kmsg.FetchResponse](t, waiting, poll).Topics[0].Partitions[0]
 		assert.Contains(t, string(woken.RecordBatches), fmt.Sprint("through ", i))
-		assert.EqualValues(t, i+1, fetch(t, rig.Dial(t, c.Brokers[(i+2)%3].Address), fetchRequest("orders", 0, 0)).HighWatermark)
+		assert.EqualValues(t, i+1, fetch(t, rig.Dial(t, c.Brokers[(i+2)%3].Address), fetchOrders(0, 0)).HighWatermark)
 	}
 
 	id := rig.Ask[*kmsg.InitProducerIDResponse](t, rig.Dial(t, c.Brokers[0].Address), &kmsg.InitProducerIDRequest{ProducerID: -1, ProducerEpoch: -1}).ProducerID

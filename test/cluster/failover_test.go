@@ -57,7 +57,7 @@ func TestARecordThatThePromotedStandbyLacksWasNeverVisible(t *testing.T) {
 	require.NoError(t, standby.Promote(t.Context()))
 	require.NoError(t, y.AwaitReady(t.Context()))
 	assert.EqualValues(t, replicated, accepted(t, y, produceRequest("orders", 0, plain("after the failover"))).BaseOffset)
-	read := fetch(t, rig.Dial(t, y.Address), fetchRequest("orders", replicated, 0))
+	read := fetch(t, rig.Dial(t, y.Address), fetchOrders(replicated, 0))
 	assert.Contains(t, string(read.RecordBatches), "after the failover")
 
 	y.Stop(rig.Patience)
@@ -113,7 +113,7 @@ func TestPgBouncerWorksInSessionModeAndIsRefusedInTheOthers(t *testing.T) {
 		require.NoError(t, y.Start(t.Context()))
 		assert.EqualValues(t, 1, accepted(t, y, produceRequest("orders", 0, plain("again"))).BaseOffset)
 		rig.Eventually(t, func(c *assert.CollectT) {
-			read := fetch(c, rig.Dial(t, other.Address), fetchRequest("orders", 0, 0))
+			read := fetch(c, rig.Dial(t, other.Address), fetchOrders(0, 0))
 			assert.Contains(c, string(read.RecordBatches), "pooled")
 		})
 	})

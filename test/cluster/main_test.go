@@ -45,9 +45,9 @@ func plain(value string) workload.Batch {
 	return workload.Batch{Producer: -1, Timestamp: time.Now().UnixMilli(), Values: [][]byte{[]byte(value)}}
 }
 
-func fetchRequest(topic string, offset int64, waitMillis int32) *kmsg.FetchRequest {
+func fetchOrders(offset int64, waitMillis int32) *kmsg.FetchRequest {
 	return &kmsg.FetchRequest{Version: 12, ReplicaID: -1, MaxWaitMillis: waitMillis, MinBytes: 1, MaxBytes: 1 << 20, SessionEpoch: -1, Topics: []kmsg.FetchRequestTopic{{
-		Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{{FetchOffset: offset, CurrentLeaderEpoch: -1, PartitionMaxBytes: 1 << 20}},
+		Topic: "orders", Partitions: []kmsg.FetchRequestTopicPartition{{FetchOffset: offset, CurrentLeaderEpoch: -1, PartitionMaxBytes: 1 << 20}},
 	}}}
 }
 

@@ -137,11 +137,6 @@ func (s *site) requireRecords(y *servers.Yarder, want ...[]string) (records []*k
 	return records
 }
 
-func (s *site) awaitLog(y *servers.Yarder, text string) {
-	s.Helper()
-	rig.Eventually(s.T, func(c *assert.CollectT) { assert.Contains(c, y.Log(), text) })
-}
-
 func (s *site) dump(server *servers.Postgres, database string) string {
 	s.Helper()
 	path, err := server.Dump(s.Context(), database)

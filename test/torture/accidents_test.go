@@ -60,7 +60,8 @@ func (n *nemesis) stallClients(ctx context.Context, d time.Duration, y *servers.
 		if err != nil { // another fault has stopped this broker
 			break
 		}
-		defer conn.Close() //nolint:gocritic // all stay open until the fault ends
+		// All stay open until the fault ends.
+		defer conn.Close()
 		w := rig.Wire{Conn: conn, ClientID: "stalled"}
 		for range stalledFetches {
 			_ = w.Send(request) // as above

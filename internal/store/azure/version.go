@@ -25,6 +25,6 @@ type apiVersion string
 
 // Do implements policy.Policy.
 func (v apiVersion) Do(request *policy.Request) (*http.Response, error) {
-	request.Raw().Header["x-ms-version"] = []string{string(v)} //nolint:staticcheck // the SDK keeps it under this spelling
+	request.Raw().Header["x-ms-version"] = []string{string(v)} // The SDK keeps it under this spelling.
 	return request.Next()
 }
