@@ -136,12 +136,27 @@ func (s *session) receive(request kmsg.Request) kmsg.Response {
 // passing are the errors with which Kafka asks for a moment. Yarder has no such moments.
 var passing = []string{"COORDINATOR_LOAD_IN_PROGRESS", "COORDINATOR_NOT_AVAILABLE", "NOT_COORDINATOR", "CONCURRENT_TRANSACTIONS", "NOT_LEADER_FOR_PARTITION", "LEADER_NOT_AVAILABLE", "NOT_ENOUGH_REPLICAS"}
 
+// verifying keeps Kafka from checking two sessions' transactional writes in one batch. It chooses between
+// TRANSACTION_ABORTABLE and INVALID_TXN_STATE for the whole batch, by the version of the first request in it.
+var verifying sync.Mutex
+
+// exchange sends a request and returns its answer.
+func (s *session) exchange(version int16, request kmsg.Request) kmsg.Response {
+	produce, isProduce := request.(*kmsg.ProduceRequest)
+	transactional := isProduce && produce.TransactionID != nil
+	if transactional || request.Key() == kmsg.TxnOffsetCommit.Int16() {
+		verifying.Lock()
+		defer verifying.Unlock()
+	}
+	s.send(version, request)
+	return s.receive(request)
+}
+
 // do makes a request, and repeats it while Kafka asks for that or until says so.
 func (s *session) do(version int16, request kmsg.Request, until ...func(answer string) bool) kmsg.Response {
 	s.Helper()
 	for deadline := time.Now().Add(rig.Patience / 4); ; time.Sleep(20 * time.Millisecond) {
-		s.send(version, request)
-		response := s.receive(request)
+		response := s.exchange(version, request)
 		answer := render(response)
 		isKafka := s.address == kafkaAddress || s.address == securedKafkaAddress
 		busy := isKafka && slices.ContainsFunc(passing, func(code string) bool { return strings.Contains(answer, code) })
