@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/kafkaconf"
 )
 

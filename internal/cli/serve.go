@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/node"
 	"github.com/yarder-project/yarder/internal/store/location"

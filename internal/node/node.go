@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/yarder-project/yarder/internal/attach"
-	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/cluster"
 	"github.com/yarder-project/yarder/internal/group"

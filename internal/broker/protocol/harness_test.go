@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/catalog"
 	"github.com/yarder-project/yarder/internal/cluster"
 	"github.com/yarder-project/yarder/internal/group"
