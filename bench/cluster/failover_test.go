@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/yarder-project/yarder/bench/figures"
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/deadline"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
@@ -90,7 +90,7 @@ func (r *report) failover(b *testing.B) {
 	producer := c.Client(kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
 	consumer := c.Client(kgo.ConsumerGroup("go"), kgo.ConsumeTopics(topic))
 	clients.Go(func() {
-		for verdict.Sleep(ctx, 4*time.Millisecond) == nil {
+		for deadline.Sleep(ctx, 4*time.Millisecond) == nil {
 			producer.Produce(b.Context(), kgo.StringRecord("x"), func(record *kgo.Record, err error) {
 				if ctx.Err() == nil && assert.NoError(b, err) {
 					produced.beat(record.Partition, time.Now())

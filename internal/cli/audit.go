@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/audit"
-	"github.com/yarder-project/yarder/internal/kafkaconf"
+	"github.com/yarder-project/yarder/internal/kafka/properties"
+	"github.com/yarder-project/yarder/internal/tools/audit"
 )
 
 // auditFlags say which cluster a bucket is held against.
@@ -38,7 +38,7 @@ func (f *auditFlags) check() error {
 func (f *auditFlags) audit(ctx context.Context, i *inspection) (*audit.Report, error) {
 	var security []kgo.Opt
 	if f.config != "" {
-		file, err := kafkaconf.Load(f.config)
+		file, err := properties.Load(f.config)
 		if err == nil {
 			security, err = file.Client()
 		}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/archive"
-	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/storage/archive"
 )
 
 type catFlags struct {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/doctor"
+	"github.com/yarder-project/yarder/internal/tools/doctor"
 )
 
 func doctorCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/audit"
+	"github.com/yarder-project/yarder/internal/tools/audit"
 )
 
 func gcCommand() *cobra.Command {

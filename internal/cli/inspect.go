@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/archive"
-	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 const tieredStoreUsage = "the `URL` of the bucket, with the plugin's key.prefix: s3://bucket/prefix[?endpoint=URL&region=R&path-style=true], gs://…, azblob://… or a directory"

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/node"
-	"github.com/yarder-project/yarder/internal/store/location"
+	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
 )
 
 func moveCommand() *cobra.Command {
@@ -44,7 +44,7 @@ If the command is interrupted, the directory still works and it can be run again
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	newLog := logFlags(flags)
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		moved, err := node.Move(cmd.Context(), data, where, database, newLog(cmd.ErrOrStderr()))
+		moved, err := broker.Move(cmd.Context(), data, where, database, newLog(cmd.ErrOrStderr()))
 		if err != nil {
 			return err
 		} else if asJSON {

@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/node"
+	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
 )
 
 type restoreFlags struct {
-	node.RestoreOptions
+	broker.RestoreOptions
 	store, catalog string
 	asJSON         bool
 }
@@ -53,7 +53,7 @@ producers are fenced, and consumers that had read further are told to go back.`,
 	flags.BoolVar(&f.asJSON, "json", false, "print the report as JSON")
 	newLog := logFlags(flags)
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		report, err := node.Restore(cmd.Context(), f.RestoreOptions, newLog(cmd.ErrOrStderr()))
+		report, err := broker.Restore(cmd.Context(), f.RestoreOptions, newLog(cmd.ErrOrStderr()))
 		if err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func (f *restoreFlags) check(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-func printReport(out io.Writer, r *node.Report, data string) {
+func printReport(out io.Writer, r *broker.Report, data string) {
 	verb, into := "Restored", data
 	if r.DryRun {
 		fmt.Fprintln(out, "This is a dry run, and has changed nothing.")
@@ -115,7 +115,7 @@ func printReport(out io.Writer, r *node.Report, data string) {
 	}
 }
 
-func printLoss(out io.Writer, r *node.Report) {
+func printLoss(out io.Writer, r *broker.Report) {
 	source := "snapshot " + r.Snapshot
 	if r.Catalog != "" {
 		source = "the last heartbeat in the database"
@@ -132,7 +132,7 @@ func printLoss(out io.Writer, r *node.Report) {
 	for _, id := range r.AbortedTransactions {
 		fmt.Fprintf(out, "Aborted the open transaction of %q.\n", id)
 	}
-	days := node.StrayKeep / day
+	days := broker.StrayKeep / day
 	if r.LaterWALFiles > 0 {
 		fmt.Fprintf(out, "%d WAL files hold %d bytes from that window. They are not restored, and stay in the bucket for %d days.\n",
 			r.LaterWALFiles, r.LaterWALBytes, days)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/archive"
+	"github.com/yarder-project/yarder/internal/storage/archive"
 )
 
 func rewrapCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/panics"
 )
 
 // Exit statuses.
@@ -32,7 +32,7 @@ type failure struct{ error }
 // action adapts a command's work for cobra.
 func action(work func(cmd *cobra.Command) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
-		if err := verdict.Catch(func() error { return work(cmd) }); err != nil {
+		if err := panics.Catch(func() error { return work(cmd) }); err != nil {
 			return failure{err}
 		}
 		return nil

@@ -10,14 +10,14 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/yarder-project/yarder/internal/access"
+	"github.com/yarder-project/yarder/internal/broker/auth"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
-	"github.com/yarder-project/yarder/internal/kafkaconf"
+	"github.com/yarder-project/yarder/internal/kafka/properties"
 )
 
 type securityFlags struct {
-	broker.Security
-	files           access.TLSFiles
+	protocol.Security
+	files           auth.TLSFiles
 	usersFile       string
 	unauthenticated bool
 	exposed         bool
@@ -27,7 +27,7 @@ func (f *securityFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.files.Certificate, "tls-cert", "", "a PEM `file` with the broker's certificate and its chain; read again when it changes")
 	flags.StringVar(&f.files.Key, "tls-key", "", "a PEM `file` with its key")
 	flags.StringVar(&f.files.ClientCA, "tls-client-ca", "", "a PEM `file` of the authorities that every client needs a certificate from")
-	flags.StringSliceVar(&f.Mechanisms, "sasl", nil, "the `mechanisms` that clients sign in by: "+strings.Join(access.Mechanisms, ", "))
+	flags.StringSliceVar(&f.Mechanisms, "sasl", nil, "the `mechanisms` that clients sign in by: "+strings.Join(auth.Mechanisms, ", "))
 	flags.StringVar(&f.usersFile, "sasl-users", "", "a `file` of name=password lines, for users beside those that Kafka's tools add")
 	flags.StringArrayVar(&f.SuperUsers, "super-user", nil, "a `principal` that needs no ACL, such as User:admin; may be repeated")
 	flags.BoolVar(&f.unauthenticated, "allow-unauthenticated", false, "listen beyond loopback although anyone who connects can do anything")
@@ -35,8 +35,8 @@ func (f *securityFlags) define(flags *pflag.FlagSet) {
 
 func (f *securityFlags) check(listen string) error {
 	for i, mechanism := range f.Mechanisms {
-		if f.Mechanisms[i] = strings.ToUpper(strings.TrimSpace(mechanism)); !slices.Contains(access.Mechanisms, f.Mechanisms[i]) {
-			return fmt.Errorf("--sasl takes %s", strings.Join(access.Mechanisms, ", "))
+		if f.Mechanisms[i] = strings.ToUpper(strings.TrimSpace(mechanism)); !slices.Contains(auth.Mechanisms, f.Mechanisms[i]) {
+			return fmt.Errorf("--sasl takes %s", strings.Join(auth.Mechanisms, ", "))
 		}
 	}
 	f.SuperUsers = strings.FieldsFunc(strings.Join(f.SuperUsers, ";"), func(r rune) bool { return r == ';' }) // as in Kafka's super.users
@@ -57,7 +57,7 @@ func (f *securityFlags) check(listen string) error {
 	return nil
 }
 
-func (f *securityFlags) load(log *slog.Logger) (s broker.Security, err error) {
+func (f *securityFlags) load(log *slog.Logger) (s protocol.Security, err error) {
 	if s = f.Security; f.files.Key != "" {
 		if s.TLS, err = f.files.Config(log); err != nil {
 			return s, fmt.Errorf("TLS: %w", err)
@@ -73,8 +73,8 @@ func (f *securityFlags) load(log *slog.Logger) (s broker.Security, err error) {
 	return s, nil
 }
 
-func readUsers(path string) (users []access.Credential, err error) {
-	file, err := kafkaconf.LoadUTF8(path)
+func readUsers(path string) (users []auth.Credential, err error) {
+	file, err := properties.LoadUTF8(path)
 	if err != nil {
 		return nil, err
 	} else if len(file) == 0 {
@@ -84,7 +84,7 @@ func readUsers(path string) (users []access.Credential, err error) {
 		if password = strings.TrimSpace(password); password == "" {
 			return nil, fmt.Errorf("%s has a line that is not name=password", path)
 		}
-		credentials, err := access.FromPassword(user, password)
+		credentials, err := auth.FromPassword(user, password)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}

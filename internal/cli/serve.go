@@ -17,12 +17,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/node"
-	"github.com/yarder-project/yarder/internal/store/location"
-	"github.com/yarder-project/yarder/internal/topic"
-	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
 const (
@@ -35,12 +35,12 @@ const (
 )
 
 type serveFlags struct {
-	node.Config
+	broker.Config
 	source                      source
 	attach                      bool
 	catalog                     string
 	security                    securityFlags
-	attachment                  node.Attachment
+	attachment                  broker.Attachment
 	wal                         *string
 	retentionMs, retentionBytes int64
 }
@@ -87,7 +87,7 @@ offsets. Then --data holds only consumer groups' offsets.`,
 			}
 			f.Attach, f.Broker.AutoCreateTopics = &f.attachment, false
 		}
-		return node.Serve(ctx, f.Config, log)
+		return broker.Serve(ctx, f.Config, log)
 	})
 	return cmd
 }
@@ -115,7 +115,7 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	spanFlag(flags, &f.OffsetRetention, "offset-retention", 7*day, time.Second, "how long a group's offsets outlast their use")
 	spanFlag(flags, &f.Janitor.ProducerExpiry, "producer-expiry", day, time.Second, "how long an idle producer is remembered")
 	spanFlag(flags, &f.Janitor.TransactionalIDExpiry, "transactional-id-expiry", 7*day, time.Second, "how long an idle transactional id is remembered")
-	spanFlag(flags, &f.Broker.MaxTransactionTimeout, "max-transaction-timeout", broker.DefaultMaxTransactionTimeout, time.Millisecond,
+	spanFlag(flags, &f.Broker.MaxTransactionTimeout, "max-transaction-timeout", protocol.DefaultMaxTransactionTimeout, time.Millisecond,
 		"the longest transaction.timeout.ms that a producer may ask for; Flink asks for 1h")
 	spanFlag(flags, &f.GroupInitialDelay, "group-initial-delay", 500*time.Millisecond, 0, "how long a new group waits for one more member")
 
@@ -131,8 +131,8 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 
 	sizeFlag(flags, &f.Broker.MaxRequestBytes, "max-request-bytes", 100*mib, 1024, gib, "the largest request")
 	flags.Int64Var(&f.Broker.MaxConnections, "max-connections", 10_000, "the most connections at once")
-	flags.Int64Var(&f.Broker.MaxPartitions, "max-partitions", broker.DefaultMaxPartitions, "the most partitions of all topics together")
-	flags.Int64Var(&f.Broker.MaxGroups, "max-groups", broker.DefaultMaxGroups, "the most consumer groups, counting those that only have offsets")
+	flags.Int64Var(&f.Broker.MaxPartitions, "max-partitions", protocol.DefaultMaxPartitions, "the most partitions of all topics together")
+	flags.Int64Var(&f.Broker.MaxGroups, "max-groups", protocol.DefaultMaxGroups, "the most consumer groups, counting those that only have offsets")
 	sizeFlag(flags, &f.Broker.BufferBytes, "buffer-bytes", 64*mib, mib, 1<<40,
 		"memory for produced records, as much again for fetched ones, and the scale of the other buffers")
 	sizeFlag(flags, &f.CacheBytes, "cache-bytes", 128*mib, 4*mib, 1<<40, "memory for records that consumers may ask for")
@@ -202,7 +202,7 @@ func storeOf(text, data string) (location.Location, error) {
 	if data == "" {
 		return location.Location{}, errors.New("--data must name a directory")
 	} else if text == "" {
-		return location.Location{Dir: node.DefaultBucket(data)}, nil
+		return location.Location{Dir: broker.DefaultBucket(data)}, nil
 	}
 	l, err := location.Parse(text)
 	if err != nil {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/kafkaconf"
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store/location"
+	"github.com/yarder-project/yarder/internal/kafka/properties"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
 	"github.com/yarder-project/yarder/internal/tier/settings"
 )
 
@@ -91,7 +91,7 @@ func (s *source) resolve(log *slog.Logger) (location.Location, segment.KeyRing, 
 }
 
 func readKafkaConfig(path string, withStore bool) (*settings.Settings, error) {
-	file, err := kafkaconf.Load(path)
+	file, err := properties.Load(path)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,7 @@ package cli
 import (
 	"context"
 
-	"github.com/yarder-project/yarder/internal/archive"
+	"github.com/yarder-project/yarder/internal/storage/archive"
 )
 
 // contents returns what the prefix holds of the topics that the command names. The caller must call Close.

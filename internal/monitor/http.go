@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 	"github.com/yarder-project/yarder/internal/version"
 )
 

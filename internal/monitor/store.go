@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 // troubleMemory is how long a failed request counts when no other has followed it.

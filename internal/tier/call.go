@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store"
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/panics"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 // callerTimeout is how long the plugin may leave a connection unread or
@@ -44,7 +44,7 @@ func (d *daemon) serve(ctx context.Context, conn net.Conn) {
 	c := &call{daemon: d, conn: conn}
 	var result []byte
 	var started time.Time
-	err := verdict.Catch(func() (err error) {
+	err := panics.Catch(func() (err error) {
 		input := bufio.NewReader(conn)
 		_ = conn.SetReadDeadline(time.Now().Add(callerTimeout))
 		if err := readLine(input, &c.request); err != nil {

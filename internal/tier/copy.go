@@ -12,10 +12,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/panics"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 	"github.com/yarder-project/yarder/internal/tier/settings"
-	"github.com/yarder-project/yarder/internal/upload"
-	"github.com/yarder-project/yarder/internal/verdict"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 
 func (c *call) copy(ctx context.Context) (result []byte, err error) {
 	ended := c.stalls.Copying(c.Segment, c.Paths["log"])
-	err = verdict.Catch(func() error {
+	err = panics.Catch(func() error {
 		result, err = c.writeSegment(ctx)
 		return err
 	})
@@ -40,11 +41,11 @@ func (c *call) copy(ctx context.Context) (result []byte, err error) {
 
 func (c *call) writeSegment(ctx context.Context) ([]byte, error) {
 	limit := c.settings.CopyTimeout
-	ctx, deadline := verdict.WithDeadline(ctx, limit, deadlineOf("not finished", limit, "yarder.copy.timeout.ms"))
-	defer deadline.Stop()
+	ctx, timeLimit := deadline.WithDeadline(ctx, limit, deadlineOf("not finished", limit, "yarder.copy.timeout.ms"))
+	defer timeLimit.Stop()
 	var phase atomic.Value
 	sendStatus := func() {
-		c.out.offer(frame(frameStatus, append(int64Bytes(deadline.Held().Milliseconds()), phase.Load().(string)...)))
+		c.out.offer(frame(frameStatus, append(int64Bytes(timeLimit.Held().Milliseconds()), phase.Load().(string)...)))
 	}
 	phase.Store("open")
 	sendStatus()
@@ -102,7 +103,7 @@ func (c *call) report(sendStatus func()) (stop func()) {
 		status, progress := time.NewTicker(statusInterval), time.NewTicker(min(progressInterval, max(c.settings.CopyTimeout/4, statusInterval)))
 		defer status.Stop()
 		defer progress.Stop()
-		err := verdict.Catch(func() error {
+		err := panics.Catch(func() error {
 			for {
 				select {
 				case <-done:

@@ -15,13 +15,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/cache"
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/panics"
+	"github.com/yarder-project/yarder/internal/storage/cache"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 	"github.com/yarder-project/yarder/internal/tier/settings"
 	"github.com/yarder-project/yarder/internal/tier/stall"
-	"github.com/yarder-project/yarder/internal/upload"
-	"github.com/yarder-project/yarder/internal/verdict"
 	"github.com/yarder-project/yarder/internal/version"
 )
 
@@ -72,7 +73,7 @@ func Run(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer) error {
 			_, _ = io.Copy(io.Discard, input)
 			stop(errStopping)
 		}()
-		err = verdict.Catch(func() error { return d.open(ctx, h) })
+		err = panics.Catch(func() error { return d.open(ctx, h) })
 	}
 	if err != nil {
 		d.close()
@@ -202,7 +203,7 @@ func (d *daemon) accept(ctx context.Context) {
 			calls.Go(func() { d.serve(ctx, conn) })
 		} else if ctx.Err() == nil {
 			d.log.Warn("cannot accept a call", "cause", err)
-			_ = verdict.Sleep(ctx, 100*time.Millisecond)
+			_ = deadline.Sleep(ctx, 100*time.Millisecond)
 		}
 	}
 }

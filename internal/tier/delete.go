@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 var errDeleted = errors.New("the segment is being deleted")
 
 func (c *call) delete(ctx context.Context) error {
 	limit := c.settings.DeleteTimeout
-	ctx, deadline := verdict.WithDeadline(ctx, limit, deadlineOf("not finished", limit, "yarder.delete.timeout.ms"))
-	defer deadline.Stop()
+	ctx, timeLimit := deadline.WithDeadline(ctx, limit, deadlineOf("not finished", limit, "yarder.delete.timeout.ms"))
+	defer timeLimit.Stop()
 	// Without the lock ctx has ended, and Delete only journals the work.
 	_, unlock, lockErr := c.segments.lock(ctx, c.name, true)
 	if lockErr == nil {

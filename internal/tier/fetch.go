@@ -6,19 +6,19 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 // fetchDeadline limits the wait for the next byte. It is held while the plugin is slow to read.
-func (c *call) fetchDeadline(ctx context.Context) (context.Context, *verdict.Deadline) {
+func (c *call) fetchDeadline(ctx context.Context) (context.Context, *deadline.Deadline) {
 	limit := c.settings.FetchTimeout
-	return verdict.WithDeadline(ctx, limit, deadlineOf("no byte", limit, "yarder.fetch.timeout.ms"))
+	return deadline.WithDeadline(ctx, limit, deadlineOf("no byte", limit, "yarder.fetch.timeout.ms"))
 }
 
 func (c *call) fetch(ctx context.Context) error {
-	ctx, deadline := c.fetchDeadline(ctx)
-	defer deadline.Stop()
+	ctx, timeLimit := c.fetchDeadline(ctx)
+	defer timeLimit.Stop()
 	bytes, err := c.reader.Open(ctx, c.log, c.name, c.Start, c.End)
 	if err != nil {
 		return err
@@ -34,19 +34,19 @@ func (c *call) fetch(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		release := deadline.Hold()
+		release := timeLimit.Hold()
 		if err := c.write(length, frameHeader(frameData, len(data)), data); err != nil {
 			return err
 		}
-		deadline.Renew()
+		timeLimit.Renew()
 		release()
 		length = nil
 	}
 }
 
 func (c *call) index(ctx context.Context) error {
-	ctx, deadline := c.fetchDeadline(ctx)
-	defer deadline.Stop()
+	ctx, timeLimit := c.fetchDeadline(ctx)
+	defer timeLimit.Stop()
 	index, ok := segment.IndexNamed(c.Index)
 	if !ok {
 		return fmt.Errorf("unknown index %q", c.Index)

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/monitor"
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 // maxEvents is the most bytes of events that wait for the next ping. It is under the plugin's limit for a frame.

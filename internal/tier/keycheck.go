@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 // keyCheckTimeout bounds what the check adds to a copy.

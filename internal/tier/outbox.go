@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/panics"
 )
 
 const outboxBytes = 1 << 20
@@ -27,7 +27,7 @@ func newOutbox(w io.Writer, lost func(count int) []byte) *outbox {
 	o := &outbox{wake: make(chan struct{}, 1), done: make(chan struct{})}
 	go func() {
 		defer close(o.done)
-		_ = verdict.Catch(func() error { return o.drain(w, lost) }) // nobody is left to tell
+		_ = panics.Catch(func() error { return o.drain(w, lost) }) // nobody is left to tell
 	}()
 	return o
 }

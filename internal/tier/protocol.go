@@ -19,7 +19,7 @@ package tier
 import (
 	"encoding/binary"
 
-	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/tier/stall"
 )
 

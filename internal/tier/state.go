@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 	"github.com/yarder-project/yarder/internal/tier/settings"
-	"github.com/yarder-project/yarder/internal/upload"
-	"github.com/yarder-project/yarder/internal/verdict"
 )
 
 // maxSocketPath is macOS's limit, the lowest.
@@ -92,7 +92,7 @@ func lockJournal(ctx context.Context, dir string, brokerID int64, bucket string,
 	// The daemon of a broker that was just killed is still tidying up.
 	journal, err := upload.OpenJournal(path, log)
 	for limit := time.Now().Add(drainTimeout + time.Second); errors.Is(err, upload.ErrJournalLocked) && time.Now().Before(limit); {
-		if err = verdict.Sleep(ctx, 50*time.Millisecond); err == nil {
+		if err = deadline.Sleep(ctx, 50*time.Millisecond); err == nil {
 			journal, err = upload.OpenJournal(path, log)
 		}
 	}

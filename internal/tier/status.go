@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/yarder-project/yarder/internal/monitor"
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store"
 	"github.com/yarder-project/yarder/internal/tier/settings"
 	"github.com/yarder-project/yarder/internal/tier/stall"
 	"github.com/yarder-project/yarder/internal/version"

@@ -18,9 +18,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/ownership"
-	"github.com/yarder-project/yarder/internal/store/dir"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/ownership"
+	"github.com/yarder-project/yarder/internal/storage/store/dir"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"

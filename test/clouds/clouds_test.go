@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/store"
-	"github.com/yarder-project/yarder/internal/store/storetest"
+	"github.com/yarder-project/yarder/internal/storage/store"
+	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/jvm"
 	"github.com/yarder-project/yarder/test/rig"

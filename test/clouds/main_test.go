@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/yarder-project/yarder/internal/store"
+	"github.com/yarder-project/yarder/internal/storage/store"
 	"github.com/yarder-project/yarder/internal/tier/settings"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"

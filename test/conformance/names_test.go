@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/yarder-project/yarder/internal/access"
+	"github.com/yarder-project/yarder/internal/broker/auth"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
@@ -65,7 +65,7 @@ func TestSubjectsAndAddressesAreSpeltAsJavaSpellsThem(t *testing.T) {
 			ip[i] = oneOf[byte](random, 0, 0, 0, 0, 0, 0, 1, 0xff)
 		}
 		fmt.Fprintf(&input, "subject %x\naddress %x\n", der, ip)
-		client := access.ClientAt(netip.AddrFrom16(ip).String()).WithCertificate(&x509.Certificate{RawSubject: der})
+		client := auth.ClientAt(netip.AddrFrom16(ip).String()).WithCertificate(&x509.Certificate{RawSubject: der})
 		ours = append(ours, client.Principal, client.Host)
 	}
 

@@ -143,7 +143,7 @@ func TestOfTwoNewClustersOnOnePrefixOnlyOneServes(t *testing.T) {
 
 func TestABrokerDoesNotClaimAPrefixThatKafkaTiersTo(t *testing.T) {
 	s := newSite(t)
-	tiered := filepath.Join(servers.Root(), "internal/segment/testdata/aiven-1.1.1/plain/bucket/tiered")
+	tiered := filepath.Join(servers.Root(), "internal/storage/segment/testdata/aiven-1.1.1/plain/bucket/tiered")
 	require.NoError(t, os.CopyFS(s.bucket, os.DirFS(tiered)))
 
 	_, stderr := s.yarder(1, "serve", "--data", t.TempDir(), "--listen=127.0.0.1:0", "--http=")

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/node"
+	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
@@ -74,7 +74,7 @@ func (s *site) yarder(status int, args ...string) (stdout, stderr string) {
 	return rig.Output(s, status, servers.YarderCommand(append(args, "--store="+s.bucket)...))
 }
 
-func (s *site) restore(status int, flags ...string) (report node.Report) {
+func (s *site) restore(status int, flags ...string) (report broker.Report) {
 	s.Helper()
 	stdout, _ := s.yarder(status, append([]string{"restore", "--json"}, flags...)...)
 	require.NoError(s, json.Unmarshal([]byte(stdout), &report))

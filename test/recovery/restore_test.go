@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/node"
+	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
@@ -49,7 +49,7 @@ func (s *site) poll(consumer *kgo.Client, n int) (got []string, errs []error) {
 }
 
 // requireClientsAreTold has a backup taken in the middle of a transaction. restore must put it back, and leave y ready to start.
-func (s *site) requireClientsAreTold(y *servers.Yarder, backUp func(), restore func() node.Report) {
+func (s *site) requireClientsAreTold(y *servers.Yarder, backUp func(), restore func() broker.Report) {
 	s.write(y, values("kept", 3))
 	torn := s.beginTransaction(y, "torn", values("first half", 1))
 	backUp()
@@ -101,7 +101,7 @@ func TestAnOlderDumpIsRefusedUntilARestoreWhichTellsTheClients(t *testing.T) {
 	database := s.newDatabase(server)
 	y := s.serve(database)
 	var dump string
-	s.requireClientsAreTold(y, func() { dump = s.dump(server, database) }, func() node.Report {
+	s.requireClientsAreTold(y, func() { dump = s.dump(server, database) }, func() broker.Report {
 		_, err := server.Run(t.Context(), "pg_restore", "--clean", "--no-owner", "--dbname", database, dump)
 		require.NoError(t, err)
 		s.requireStartFails(y, "loaded from a dump")
@@ -120,7 +120,7 @@ func TestARestoreFromASnapshotTellsTheClients(t *testing.T) {
 		snapshot = "snapshots/" + snapshots[len(snapshots)-1].Name()
 		require.NoError(t, y.Start(t.Context()))
 	}
-	s.requireClientsAreTold(y, backUp, func() node.Report {
+	s.requireClientsAreTold(y, backUp, func() broker.Report {
 		require.NoError(t, os.RemoveAll(y.DataDir()))
 		return s.restore(0, "--data", y.DataDir(), "--snapshot", snapshot)
 	})
@@ -172,7 +172,7 @@ func TestAnOldBackupFindsItsRecordsInLaterSegmentsAndCanBeRestoredTwice(t *testi
 	require.NoError(t, err)
 	require.NoError(t, os.RemoveAll(segments[0]))
 	report := s.restore(1, "--catalog", s.load(server, dump), "--dry-run")
-	assert.Equal(t, []node.OffsetRange{{Topic: orders, Partition: 0, First: 0, Last: 4}}, report.Unreadable)
+	assert.Equal(t, []broker.OffsetRange{{Topic: orders, Partition: 0, First: 0, Last: 4}}, report.Unreadable)
 	assert.Len(t, report.Missing, 5)
 }
 

@@ -6,9 +6,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/yarder-project/yarder/internal/store"
-	"github.com/yarder-project/yarder/internal/store/s3"
-	"github.com/yarder-project/yarder/internal/store/storetest"
+	"github.com/yarder-project/yarder/internal/storage/store"
+	"github.com/yarder-project/yarder/internal/storage/store/s3"
+	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )

@@ -3,8 +3,8 @@ package tiered
 import (
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 func event(kind byte, m segment.Meta) []byte {

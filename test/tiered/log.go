@@ -11,9 +11,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/test/workload"
 )
 

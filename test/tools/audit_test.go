@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/yarder-project/yarder/internal/audit"
+	"github.com/yarder-project/yarder/internal/tools/audit"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/jvm"
 	"github.com/yarder-project/yarder/test/rig"

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/archive"
+	"github.com/yarder-project/yarder/internal/storage/archive"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -24,7 +24,7 @@ import (
 var isolationLevels = []string{"read_uncommitted", "read_committed"}
 
 func fixture(form string, path ...string) string {
-	return filepath.Join(servers.Root(), "internal/segment/testdata/aiven-1.1.1", form, filepath.Join(path...))
+	return filepath.Join(servers.Root(), "internal/storage/segment/testdata/aiven-1.1.1", form, filepath.Join(path...))
 }
 
 // copyOfFixture returns a bucket's directory, and what finds the object of the segment that begins at an offset.

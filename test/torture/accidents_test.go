@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/deadline"
 	proxy "github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -67,5 +67,5 @@ func (n *nemesis) stallClients(ctx context.Context, d time.Duration, y *servers.
 			_ = w.Send(request) // as above
 		}
 	}
-	_ = verdict.Sleep(ctx, 3*d)
+	_ = deadline.Sleep(ctx, 3*d)
 }

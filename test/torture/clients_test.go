@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/deadline"
 )
 
 const (
@@ -70,7 +70,7 @@ func (c clients) send(ctx context.Context, client *kgo.Client, w Write, padding 
 func (c clients) produce(ctx context.Context, random *rand.Rand, name, topic string, count, padding int, pause time.Duration) {
 	client := c.connect(kgo.MaxBufferedBytes(32<<20), kgo.StopProducerOnDataLossDetected())
 	defer client.Close()
-	for number := 0; verdict.Sleep(ctx, pause) == nil; {
+	for number := 0; deadline.Sleep(ctx, pause) == nil; {
 		index := random.Int32N(partitions)
 		for range count {
 			number++
@@ -91,7 +91,7 @@ func (c clients) produce(ctx context.Context, random *rand.Rand, name, topic str
 func (c clients) transact(ctx context.Context, random *rand.Rand, name string, more ...kgo.Opt) {
 	for number := 0; ctx.Err() == nil; {
 		client := c.connect(append(more, kgo.TransactionalID(name))...)
-		for goOn := true; goOn && verdict.Sleep(ctx, 20*time.Millisecond) == nil; {
+		for goOn := true; goOn && deadline.Sleep(ctx, 20*time.Millisecond) == nil; {
 			goOn = c.transaction(client, random, name, &number)
 		}
 		client.Close()

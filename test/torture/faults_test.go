@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/deadline"
 	proxy "github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -89,7 +89,7 @@ func (n *nemesis) deal(ctx context.Context, random *rand.Rand, faults map[string
 	for deck := slices.Sorted(maps.Keys(faults)); ; {
 		random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		for _, name := range deck {
-			if verdict.Sleep(ctx, time.Duration(random.Int64N(int64(min(calm, *each/5))))) != nil {
+			if deadline.Sleep(ctx, time.Duration(random.Int64N(int64(min(calm, *each/5))))) != nil {
 				return
 			}
 			faults[name](300*time.Millisecond+time.Duration(random.Int64N(int64(4*time.Second))), n.Brokers[random.IntN(len(n.Brokers))])

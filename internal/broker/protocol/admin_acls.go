@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -6,27 +6,27 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
 func (c *call) mayManageACLs(op kmsg.ACLOperation) error {
 	if !c.Authenticates() {
-		return refusal.New(kerr.SecurityDisabled, "ACLs need a broker with --sasl or --tls-client-ca")
+		return kafkaerr.New(kerr.SecurityDisabled, "ACLs need a broker with --sasl or --tls-client-ca")
 	}
-	return c.may(op, access.Cluster)
+	return c.may(op, auth.Cluster)
 }
 
 func (c *call) describeACLs(request *kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
-	response, filter := &kmsg.DescribeACLsResponse{}, access.Filter{
+	response, filter := &kmsg.DescribeACLsResponse{}, auth.Filter{
 		ResourceType: request.ResourceType, ResourceName: request.ResourceName, ResourcePatternType: request.ResourcePatternType,
 		Principal: request.Principal, Host: request.Host, Operation: request.Operation, PermissionType: request.PermissionType,
 	}
-	if err := cmp.Or(c.mayManageACLs(access.Describe), filter.Check()); err != nil {
+	if err := cmp.Or(c.mayManageACLs(auth.Describe), filter.Check()); err != nil {
 		response.ErrorCode, response.ErrorMessage = c.explain(err)
 		return response
 	}
-	var previous access.ACL
+	var previous auth.ACL
 	for _, a := range c.guard.Load().acls {
 		if !filter.Matches(a) {
 			continue
@@ -40,17 +40,17 @@ func (c *call) describeACLs(request *kmsg.DescribeACLsRequest) *kmsg.DescribeACL
 	return response
 }
 
-func (c *call) logACL(message string, a access.ACL) {
+func (c *call) logACL(message string, a auth.ACL) {
 	c.Log.Info(message, "by", c.client.Principal, "principal", a.Principal, "host", a.Host, "permission", a.Permission, "operation", a.Operation,
 		"type", a.Type, "pattern", a.Pattern, "name", a.Name)
 }
 
 func (c *call) createACLs(request *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
-	denial, refusals := c.mayManageACLs(access.Alter), make([]error, len(request.Creations))
-	var acls []access.ACL
+	denial, refusals := c.mayManageACLs(auth.Alter), make([]error, len(request.Creations))
+	var acls []auth.ACL
 	for i, wanted := range request.Creations {
-		a := access.ACL{
-			Resource: access.Resource{Type: wanted.ResourceType, Name: wanted.ResourceName}, Pattern: wanted.ResourcePatternType,
+		a := auth.ACL{
+			Resource: auth.Resource{Type: wanted.ResourceType, Name: wanted.ResourceName}, Pattern: wanted.ResourcePatternType,
 			Principal: wanted.Principal, Host: wanted.Host, Operation: wanted.Operation, Permission: wanted.PermissionType,
 		}
 		if refusals[i] = cmp.Or(denial, a.Check()); refusals[i] == nil {
@@ -72,13 +72,13 @@ func (c *call) createACLs(request *kmsg.CreateACLsRequest) *kmsg.CreateACLsRespo
 }
 
 func (c *call) deleteACLs(request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
-	response, denial := &kmsg.DeleteACLsResponse{}, c.mayManageACLs(access.Alter)
+	response, denial := &kmsg.DeleteACLsResponse{}, c.mayManageACLs(auth.Alter)
 	for _, filter := range request.Filters {
 		var result kmsg.DeleteACLsResponseResult
-		var deleted []access.ACL
-		err := cmp.Or(denial, access.Filter(filter).Check())
+		var deleted []auth.ACL
+		err := cmp.Or(denial, auth.Filter(filter).Check())
 		if err == nil {
-			deleted, err = c.Catalog.DeleteACLs(c.ctx, access.Filter(filter))
+			deleted, err = c.Catalog.DeleteACLs(c.ctx, auth.Filter(filter))
 			err = c.changeAccess(c.ctx, err)
 		}
 		for i := 0; i < len(deleted) && err == nil; i++ {

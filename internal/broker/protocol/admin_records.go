@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 func (c *call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
@@ -30,7 +30,7 @@ func (c *call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRec
 
 // trim returns the partition's new start, or -1 with an error.
 func (c *call) trim(name string, index int32, offset int64) (int64, error) {
-	found, id, err := c.partitionFor(access.Delete, name, topic.ID{}, index)
+	found, id, err := c.partitionFor(auth.Delete, name, topic.ID{}, index)
 	if err != nil {
 		return -1, err
 	}
@@ -46,7 +46,7 @@ func (c *call) trim(name string, index int32, offset int64) (int64, error) {
 
 // describeLogDirs gives partitions' sizes, which is what tools ask it for. Each is one broker's to report.
 func (c *call) describeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
-	if err := c.may(access.Describe, access.Cluster); err != nil {
+	if err := c.may(auth.Describe, auth.Cluster); err != nil {
 		return &kmsg.DescribeLogDirsResponse{ErrorCode: c.code(err)}
 	}
 	var wanted []topic.Partition

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -8,13 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-var errNamedTwice = refusal.New(kerr.InvalidRequest, "Duplicate topic name.")
+var errNamedTwice = kafkaerr.New(kerr.InvalidRequest, "Duplicate topic name.")
 
 // partitionsAtOnce bounds a transaction that creates topics, unless one topic has more. Appends may wait behind it.
 const partitionsAtOnce = 2000
@@ -40,8 +40,8 @@ func (c *call) createMissing(topics []kmsg.MetadataRequestTopic) {
 		if _, err := c.topics.named(name); err == nil || wanted.TopicID != (topic.ID{}) || topic.CheckName(name) != nil {
 			continue
 		}
-		mayCreate := c.can(access.Create, access.Cluster) || c.can(access.Create, access.Topic(name))
-		if mayCreate && c.can(access.Describe, access.Topic(name)) {
+		mayCreate := c.can(auth.Create, auth.Cluster) || c.can(auth.Create, auth.Topic(name))
+		if mayCreate && c.can(auth.Describe, auth.Topic(name)) {
 			missing = append(missing, &catalog.NewTopic{Topic: topic.Topic{Name: name, Partitions: c.DefaultPartitions}})
 		}
 	}
@@ -114,7 +114,7 @@ func (c *call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopic
 		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
 			answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = t.ID, t.Partitions, max(1, wanted.ReplicationFactor)
 		}
-		if err == nil && !c.can(access.DescribeConfigs, access.Topic(t.Name)) {
+		if err == nil && !c.can(auth.DescribeConfigs, auth.Topic(t.Name)) {
 			answer.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
 		} else if err == nil {
 			for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
@@ -134,7 +134,7 @@ func (c *call) checkNewTopic(wanted kmsg.CreateTopicsRequestTopic) (*topic.Topic
 		return nil, err
 	}
 	if _, err := c.topics.named(t.Name); err == nil {
-		return nil, refusal.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", t.Name)
+		return nil, kafkaerr.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", t.Name)
 	}
 	for _, config := range wanted.Configs {
 		if err := t.Settings.Set(config.Name, config.Value); err != nil {
@@ -143,11 +143,11 @@ func (c *call) checkNewTopic(wanted kmsg.CreateTopicsRequestTopic) (*topic.Topic
 	}
 	switch assigned := int32(len(wanted.ReplicaAssignment)); {
 	case assigned > 0 && (wanted.NumPartitions != -1 || wanted.ReplicationFactor != -1):
-		return nil, refusal.New(kerr.InvalidRequest, "with an assignment of replicas, the partitions and the replication factor must be -1")
+		return nil, kafkaerr.New(kerr.InvalidRequest, "with an assignment of replicas, the partitions and the replication factor must be -1")
 	case assigned > 0:
 		t.Partitions = assigned
 	case wanted.ReplicationFactor == 0 || wanted.ReplicationFactor < -1:
-		return nil, refusal.New(kerr.InvalidReplicationFactor, "the replication factor must be above 0, or -1 for the default")
+		return nil, kafkaerr.New(kerr.InvalidReplicationFactor, "the replication factor must be above 0, or -1 for the default")
 	case t.Partitions == -1:
 		t.Partitions = c.DefaultPartitions
 	}
@@ -156,7 +156,7 @@ func (c *call) checkNewTopic(wanted kmsg.CreateTopicsRequestTopic) (*topic.Topic
 
 func checkPartitions(wanted, had int32) error {
 	if wanted <= had || wanted > topic.MaxPartitions {
-		return refusal.New(kerr.InvalidPartitions, "the number of partitions must be from %d to %d, not %d", had+1, topic.MaxPartitions, wanted)
+		return kafkaerr.New(kerr.InvalidPartitions, "the number of partitions must be from %d to %d, not %d", had+1, topic.MaxPartitions, wanted)
 	}
 	return nil
 }
@@ -189,7 +189,7 @@ func (c *call) createPartitions(request *kmsg.CreatePartitionsRequest) *kmsg.Cre
 	inParallel(len(request.Topics), catalogWritesAtOnce, func(i int) {
 		wanted := request.Topics[i]
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: wanted.Topic}
-		answer.ErrorCode, answer.ErrorMessage = c.explain(c.alterTopic(access.Alter, wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
+		answer.ErrorCode, answer.ErrorMessage = c.explain(c.alterTopic(auth.Alter, wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
 			err := checkPartitions(wanted.Count, t.Partitions)
 			t.Partitions = wanted.Count
 			return err
@@ -212,7 +212,7 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 			answer.Topic = &t.Name
 		}
 		if (doomed.Topic == nil) == (doomed.TopicID == topic.ID{}) {
-			err = refusal.New(kerr.InvalidRequest, "a topic to delete needs either a name or an id")
+			err = kafkaerr.New(kerr.InvalidRequest, "a topic to delete needs either a name or an id")
 		}
 		if err == nil {
 			answer.Topic, answer.TopicID = &t.Name, t.ID
@@ -231,5 +231,5 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 
 // listReassignments has none to list. Kafka's tools ask whenever they describe a topic.
 func (c *call) listReassignments(*kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
-	return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.code(c.may(access.Describe, access.Cluster))}
+	return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.code(c.may(auth.Describe, auth.Cluster))}
 }

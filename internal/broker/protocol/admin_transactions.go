@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"regexp"
@@ -7,16 +7,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 func (c *call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.DescribeProducersResponse {
 	var named []topic.Partition
 	for _, t := range request.Topics {
 		for _, index := range t.Partitions {
-			if c.can(access.Read, access.Topic(t.Topic)) {
+			if c.can(auth.Read, auth.Topic(t.Topic)) {
 				named = c.appendKnown(named, t.Topic, index)
 			}
 		}
@@ -28,7 +28,7 @@ func (c *call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.D
 		answers := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
 			var producers []catalog.ActiveProducer
-			_, id, err := c.partitionFor(access.Read, t.Topic, topic.ID{}, index)
+			_, id, err := c.partitionFor(auth.Read, t.Topic, topic.ID{}, index)
 			if _, repeated := described[id]; repeated {
 				continue
 			}
@@ -60,7 +60,7 @@ func (c *call) describeTransactions(request *kmsg.DescribeTransactionsRequest) *
 		id := ids[i]
 		var x catalog.Transaction
 		var partitions []topic.Partition
-		err := c.may(access.Describe, access.Transaction(id))
+		err := c.may(auth.Describe, auth.Transaction(id))
 		if err == nil {
 			x, partitions, err = c.Catalog.Transaction(c.ctx, id)
 		}
@@ -100,7 +100,7 @@ func (c *call) listTransactions(request *kmsg.ListTransactionsRequest) *kmsg.Lis
 	for _, x := range all {
 		switch {
 		case c.Cluster.View().Holder(x.ID, "").ID != c.Cluster.Self.ID: // clients ask every broker
-		case !c.can(access.Describe, access.Transaction(x.ID)):
+		case !c.can(auth.Describe, auth.Transaction(x.ID)):
 		case len(request.StateFilters) > 0 && !slices.Contains(request.StateFilters, string(x.State)):
 		case len(request.ProducerIDFilters) > 0 && !slices.Contains(request.ProducerIDFilters, x.Producer):
 		case request.DurationFilterMillis >= 0 && c.Catalog.Now().UnixMilli()-x.StartedAt <= request.DurationFilterMillis:

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -8,13 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
 func (c *call) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
 	response, users := &kmsg.DescribeUserSCRAMCredentialsResponse{}, c.guard.Load().stored
-	if response.ErrorCode, response.ErrorMessage = c.explain(c.may(access.Describe, access.Cluster)); response.ErrorCode != 0 {
+	if response.ErrorCode, response.ErrorMessage = c.explain(c.may(auth.Describe, auth.Cluster)); response.ErrorCode != 0 {
 		return response
 	}
 	var names []string
@@ -32,7 +32,7 @@ func (c *call) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsRequest) 
 			})
 		}
 		if users[name] == nil {
-			result.ErrorCode, result.ErrorMessage = c.explain(refusal.New(kerr.ResourceNotFound, "the user has no credential"))
+			result.ErrorCode, result.ErrorMessage = c.explain(kafkaerr.New(kerr.ResourceNotFound, "the user has no credential"))
 		}
 		response.Results = append(response.Results, result)
 	}
@@ -42,29 +42,29 @@ func (c *call) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsRequest) 
 // describeQuotas answers that there are none. kafka-configs asks before it describes a user.
 func (c *call) describeQuotas(*kmsg.DescribeClientQuotasRequest) *kmsg.DescribeClientQuotasResponse {
 	response := &kmsg.DescribeClientQuotasResponse{Entries: []kmsg.DescribeClientQuotasResponseEntry{}}
-	response.ErrorCode, response.ErrorMessage = c.explain(c.may(access.DescribeConfigs, access.Cluster))
+	response.ErrorCode, response.ErrorMessage = c.explain(c.may(auth.DescribeConfigs, auth.Cluster))
 	return response
 }
 
 // alterUsers makes all of one user's changes or none.
 func (c *call) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
-	denial, changes, refusals := c.may(access.Alter, access.Cluster), access.Users{}, map[string]error{}
-	add := func(change access.Credential, err error) {
-		if slices.ContainsFunc(c.Users, func(fixed access.Credential) bool { return fixed.User == change.User }) {
-			err = refusal.New(kerr.InvalidRequest, "this user's password is in the brokers' --sasl-users")
-		} else if slices.ContainsFunc(changes[change.User], func(other access.Credential) bool { return other.Mechanism == change.Mechanism }) {
-			err = refusal.New(kerr.DuplicateResource, "a credential cannot be altered twice in one request")
+	denial, changes, refusals := c.may(auth.Alter, auth.Cluster), auth.Users{}, map[string]error{}
+	add := func(change auth.Credential, err error) {
+		if slices.ContainsFunc(c.Users, func(fixed auth.Credential) bool { return fixed.User == change.User }) {
+			err = kafkaerr.New(kerr.InvalidRequest, "this user's password is in the brokers' --sasl-users")
+		} else if slices.ContainsFunc(changes[change.User], func(other auth.Credential) bool { return other.Mechanism == change.Mechanism }) {
+			err = kafkaerr.New(kerr.DuplicateResource, "a credential cannot be altered twice in one request")
 		}
 		if refusals[change.User] = cmp.Or(denial, refusals[change.User], err); refusals[change.User] == nil {
 			changes[change.User] = append(changes[change.User], change)
 		}
 	}
 	for _, d := range request.Deletions {
-		change := access.Credential{User: d.Name, Mechanism: access.Mechanism(d.Mechanism)}
+		change := auth.Credential{User: d.Name, Mechanism: auth.Mechanism(d.Mechanism)}
 		add(change, change.Check())
 	}
 	for _, u := range request.Upsertions {
-		add(access.Credential{User: u.Name, Mechanism: access.Mechanism(u.Mechanism), Iterations: u.Iterations, Salt: u.Salt}.WithKeys(u.SaltedPassword))
+		add(auth.Credential{User: u.Name, Mechanism: auth.Mechanism(u.Mechanism), Iterations: u.Iterations, Salt: u.Salt}.WithKeys(u.SaltedPassword))
 	}
 	response, changed := &kmsg.AlterUserSCRAMCredentialsResponse{}, false
 	for _, name := range slices.Sorted(maps.Keys(refusals)) {

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"context"
@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
 const (
@@ -26,16 +26,16 @@ const (
 
 // signIn is how far a connection has come in proving who it is. Only the goroutine that reads changes it.
 type signIn struct {
-	client access.Client
+	client auth.Client
 	known  bool
-	login  *access.Login
+	login  *auth.Login
 	bare   bool // after version 0 of the handshake, SASL's messages come with no header
 }
 
 // greet runs TLS's handshake, if there is one.
 func (c *conn) greet(ctx context.Context) error {
 	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
-	c.client = access.ClientAt(host)
+	c.client = auth.ClientAt(host)
 	if secure, ok := c.socket.(tlsSocket); ok {
 		ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 		defer cancel()
@@ -76,12 +76,12 @@ func (c *call) saslHandshake(request *kmsg.SASLHandshakeRequest) *kmsg.SASLHands
 		c.last = stranger{violated("the client asked for the SASL mechanism %.30q", request.Mechanism)}
 		return &kmsg.SASLHandshakeResponse{ErrorCode: c.code(kerr.UnsupportedSaslMechanism), SupportedMechanisms: c.Mechanisms}
 	}
-	c.login, c.bare = access.NewLogin(request.Mechanism), c.version == 0
+	c.login, c.bare = auth.NewLogin(request.Mechanism), c.version == 0
 	return &kmsg.SASLHandshakeResponse{SupportedMechanisms: c.Mechanisms}
 }
 
 func (c *call) saslAuthenticate(request *kmsg.SASLAuthenticateRequest) *kmsg.SASLAuthenticateResponse {
-	response, err := &kmsg.SASLAuthenticateResponse{}, refusal.New(kerr.IllegalSaslState, "no SASL exchange is under way")
+	response, err := &kmsg.SASLAuthenticateResponse{}, kafkaerr.New(kerr.IllegalSaslState, "no SASL exchange is under way")
 	if !c.known && c.login != nil {
 		response.SASLAuthBytes, err = c.step(request.SASLAuthBytes)
 	}

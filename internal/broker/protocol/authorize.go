@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -8,18 +8,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // Security says how clients prove who they are. If they do, ACLs are enforced.
 type Security struct {
 	TLS        *tls.Config
 	MutualTLS  bool
-	Mechanisms []string            // of SASL
-	Users      []access.Credential // in place of the catalog's of the same names
+	Mechanisms []string          // of SASL
+	Users      []auth.Credential // in place of the catalog's of the same names
 	SuperUsers []string
 }
 
@@ -28,10 +28,10 @@ func (s Security) Authenticates() bool { return s.MutualTLS || len(s.Mechanisms)
 
 // guard is the catalog's ACLs and users, in memory. It is never changed once it is shared.
 type guard struct {
-	acls   []access.ACL
-	rules  access.Rules
-	stored access.Users
-	users  access.Users // with those of Security
+	acls   []auth.ACL
+	rules  auth.Rules
+	stored auth.Users
+	users  auth.Users // with those of Security
 }
 
 func (c *conn) unchecked() bool {
@@ -39,7 +39,7 @@ func (c *conn) unchecked() bool {
 }
 
 // can is for what is left out of an answer in silence.
-func (c *call) can(op kmsg.ACLOperation, on access.Resource) bool {
+func (c *call) can(op kmsg.ACLOperation, on auth.Resource) bool {
 	return c.unchecked() || c.guard.Load().rules.Allow(c.client, op, on)
 }
 
@@ -49,21 +49,21 @@ var denials = map[kmsg.ACLResourceType]*kerr.Error{
 }
 
 // may fails unless the client is allowed an operation. Only the log names the resource, which the client may know by an id alone.
-func (c *call) may(op kmsg.ACLOperation, on access.Resource) error {
+func (c *call) may(op kmsg.ACLOperation, on auth.Resource) error {
 	if c.can(op, on) {
 		return nil
 	}
 	if c.denialLog.Allow() {
 		c.Log.Warn("denied", "principal", c.client.Principal, "host", c.client.Host, "api", c.key.Name(), "operation", op, "type", on.Type, "name", on.Name[:min(len(on.Name), 300)])
 	}
-	return refusal.New(denials[on.Type], "no ACL allows %s to %s this %s", c.client.Principal, op, on.Type)
+	return kafkaerr.New(denials[on.Type], "no ACL allows %s to %s this %s", c.client.Principal, op, on.Type)
 }
 
 func (c *call) mayCreate(name string) error {
-	if c.can(access.Create, access.Cluster) {
+	if c.can(auth.Create, auth.Cluster) {
 		return nil
 	}
-	return c.may(access.Create, access.Topic(name))
+	return c.may(auth.Create, auth.Topic(name))
 }
 
 // isBetweenBrokers reports whether the request is one that Kafka's brokers send each other.
@@ -75,7 +75,7 @@ func (c *call) isBetweenBrokers() bool {
 // topicFor finds a topic by its id, or else its name, for an operation. Without the right, a client does not learn whether a name exists.
 func (c *call) topicFor(op kmsg.ACLOperation, name string, id topic.ID) (*topic.Topic, error) {
 	t, err := c.topics.find(name, id)
-	if c.isBetweenBrokers() && c.can(access.ClusterAction, access.Cluster) {
+	if c.isBetweenBrokers() && c.can(auth.ClusterAction, auth.Cluster) {
 		return t, err
 	}
 	if err == nil {
@@ -83,7 +83,7 @@ func (c *call) topicFor(op kmsg.ACLOperation, name string, id topic.ID) (*topic.
 	} else if id != (topic.ID{}) {
 		return nil, err
 	}
-	if err = cmp.Or(c.may(op, access.Topic(name)), err); err != nil {
+	if err = cmp.Or(c.may(op, auth.Topic(name)), err); err != nil {
 		return nil, err
 	}
 	return t, nil
@@ -93,22 +93,22 @@ func (c *call) topicFor(op kmsg.ACLOperation, name string, id topic.ID) (*topic.
 // that has a denial. Otherwise a topic that is given by name needs the right to describe it as well.
 // A topic that the client may describe but not delete is returned beside the error, since the answer names it.
 func (c *call) topicToDelete(name string, id topic.ID) (*topic.Topic, error) {
-	if c.can(access.Delete, access.Cluster) {
+	if c.can(auth.Delete, auth.Cluster) {
 		return c.topics.find(name, id)
 	}
 	if id != (topic.ID{}) {
-		t, err := c.topicFor(access.Delete, "", id)
+		t, err := c.topicFor(auth.Delete, "", id)
 		if err == nil {
 			return t, nil
 		}
-		t, _ = c.topicFor(access.Describe, "", id)
+		t, _ = c.topicFor(auth.Describe, "", id)
 		return t, err
 	}
-	t, err := c.topicFor(access.Describe, name, id)
+	t, err := c.topicFor(auth.Describe, name, id)
 	if err != nil {
 		return nil, err
 	}
-	return t, c.may(access.Delete, access.Topic(name))
+	return t, c.may(auth.Delete, auth.Topic(name))
 }
 
 // partitionFor finds a partition as topicFor does its topic.
@@ -124,20 +124,20 @@ func (c *call) partitionFor(op kmsg.ACLOperation, name string, id topic.ID, inde
 
 // visible returns a partition's topic, or nil if it has been deleted or the client may not know of it.
 func (c *call) visible(id topic.Partition) *topic.Topic {
-	if t := c.topics.of(id); t != nil && c.can(access.Describe, access.Topic(t.Name)) {
+	if t := c.topics.of(id); t != nil && c.can(auth.Describe, auth.Topic(t.Name)) {
 		return t
 	}
 	return nil
 }
 
 var operationsOn = map[kmsg.ACLResourceType][]kmsg.ACLOperation{
-	kmsg.ACLResourceTypeTopic:   {access.Read, access.Write, access.Create, access.Delete, access.Alter, access.Describe, access.DescribeConfigs, access.AlterConfigs},
-	kmsg.ACLResourceTypeGroup:   {access.Read, access.Delete, access.Describe, access.DescribeConfigs, access.AlterConfigs},
-	kmsg.ACLResourceTypeCluster: {access.Create, access.Alter, access.Describe, access.ClusterAction, access.DescribeConfigs, access.AlterConfigs, access.IdempotentWrite},
+	kmsg.ACLResourceTypeTopic:   {auth.Read, auth.Write, auth.Create, auth.Delete, auth.Alter, auth.Describe, auth.DescribeConfigs, auth.AlterConfigs},
+	kmsg.ACLResourceTypeGroup:   {auth.Read, auth.Delete, auth.Describe, auth.DescribeConfigs, auth.AlterConfigs},
+	kmsg.ACLResourceTypeCluster: {auth.Create, auth.Alter, auth.Describe, auth.ClusterAction, auth.DescribeConfigs, auth.AlterConfigs, auth.IdempotentWrite},
 }
 
 // operations returns what the client may do, as bits.
-func (c *call) operations(asked bool, on access.Resource) (bits int32) {
+func (c *call) operations(asked bool, on auth.Resource) (bits int32) {
 	if !asked {
 		return math.MinInt32
 	}

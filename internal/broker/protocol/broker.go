@@ -1,9 +1,9 @@
-// Package broker speaks the Kafka protocol. Each API has one file, or shares one
+// Package protocol speaks the Kafka protocol. Each API has one file, or shares one
 // with its close relatives; apis.go lists them.
 //
 // A connection's requests take effect, and are answered, in the order of their
 // arrival. Whatever a client sends can cost it its connection and nothing more.
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -19,11 +19,11 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/cluster"
-	"github.com/yarder-project/yarder/internal/group"
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // Defaults for Settings.
@@ -58,7 +58,7 @@ type Options struct {
 	ClusterID string
 	Catalog   *catalog.Catalog
 	Logs      Logs
-	Stream    *stream.Stream // nil if Logs are an attached bucket
+	Stream    *partitionlog.Stream // nil if Logs are an attached bucket
 	Groups    *group.Coordinator
 	Log       *slog.Logger
 	Metrics   prometheus.Registerer

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"errors"
@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
 const (
@@ -180,7 +180,7 @@ func (c *call) code(err error) int16 {
 	if err == nil {
 		return 0
 	}
-	code := refusal.CodeOf(err)
+	code := kafkaerr.CodeOf(err)
 	if code == nil {
 		if code = apis[c.key].unknown; c.key != kmsg.Produce && c.key != kmsg.Fetch && !errors.Is(err, catalog.ErrUnreachable) && !errors.Is(err, c.ctx.Err()) { // those are logged elsewhere
 			c.Log.Error("a request failed", "api", c.key.Name(), "client", c.clientID, "cause", err)
@@ -204,7 +204,7 @@ func (c *call) explain(err error) (int16, *string) {
 
 // doubt passes on the outcome of a change that may have moved partitions' offsets.
 func (c *call) doubt(err error) error {
-	if err != nil && refusal.CodeOf(err) == nil && c.Stream != nil {
+	if err != nil && kafkaerr.CodeOf(err) == nil && c.Stream != nil {
 		c.Stream.Doubt()
 	}
 	return err

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -8,9 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/cluster"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // referralTime is how long after a change of the cluster clients are sent to partitions' new leaders.
@@ -39,7 +39,7 @@ func (b *Broker) changeAccess(ctx context.Context, outcome error) error {
 	defer b.guarding.Unlock()
 	acls, credentials, err := b.Catalog.Access(ctx)
 	if err == nil {
-		b.guard.Store(&guard{acls, access.NewRules(acls), access.NewUsers(credentials), access.NewUsers(credentials, b.Users)})
+		b.guard.Store(&guard{acls, auth.NewRules(acls), auth.NewUsers(credentials), auth.NewUsers(credentials, b.Users)})
 	}
 	return cmp.Or(outcome, err)
 }

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"maps"
@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 type setting = kmsg.DescribeConfigsResponseResourceConfig
@@ -54,19 +54,19 @@ func (c *call) brokerSettings() (settings []setting) {
 	return settings
 }
 
-func ownerOf(kind kmsg.ConfigResourceType, name string) access.Resource {
+func ownerOf(kind kmsg.ConfigResourceType, name string) auth.Resource {
 	switch kind {
 	case kmsg.ConfigResourceTypeTopic:
-		return access.Topic(name)
+		return auth.Topic(name)
 	case kmsg.ConfigResourceTypeGroupConfig:
-		return access.Group(name)
+		return auth.Group(name)
 	default:
-		return access.Cluster
+		return auth.Cluster
 	}
 }
 
 func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms bool) (settings []setting, err error) {
-	if err := c.may(access.DescribeConfigs, ownerOf(resource.ResourceType, resource.ResourceName)); err != nil {
+	if err := c.may(auth.DescribeConfigs, ownerOf(resource.ResourceType, resource.ResourceName)); err != nil {
 		return nil, err
 	}
 	switch name := resource.ResourceName; {
@@ -87,7 +87,7 @@ func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms
 	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == strconv.Itoa(int(c.Cluster.Self.ID)):
 		return c.brokerSettings(), nil
 	}
-	return nil, refusal.New(kerr.InvalidRequest, "only topics and this broker have settings")
+	return nil, kafkaerr.New(kerr.InvalidRequest, "only topics and this broker have settings")
 }
 
 func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
@@ -119,12 +119,12 @@ func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.Descr
 
 func (c *call) alterSettings(kind kmsg.ConfigResourceType, name string, validateOnly bool, change func(*topic.Topic) error) (int16, *string) {
 	if kind != kmsg.ConfigResourceTypeTopic {
-		if err := c.may(access.AlterConfigs, ownerOf(kind, name)); err != nil {
+		if err := c.may(auth.AlterConfigs, ownerOf(kind, name)); err != nil {
 			return c.explain(err)
 		}
-		return c.explain(refusal.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve"))
+		return c.explain(kafkaerr.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve"))
 	}
-	return c.explain(c.alterTopic(access.AlterConfigs, name, validateOnly, change))
+	return c.explain(c.alterTopic(auth.AlterConfigs, name, validateOnly, change))
 }
 
 func (c *call) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
@@ -166,11 +166,11 @@ func applyChange(settings topic.Settings, change kmsg.IncrementalAlterConfigsReq
 		delete(settings, change.Name)
 		return nil
 	case change.Value == nil, change.Op < kmsg.IncrementalAlterConfigOpSet, change.Op > kmsg.IncrementalAlterConfigOpSubtract:
-		return refusal.New(kerr.InvalidRequest, "the change of %.200s has no value or no known operation", change.Name)
+		return kafkaerr.New(kerr.InvalidRequest, "the change of %.200s has no value or no known operation", change.Name)
 	case change.Op == kmsg.IncrementalAlterConfigOpSet:
 		return settings.Set(change.Name, change.Value)
 	case topic.Definitions[change.Name].Type != kmsg.ConfigTypeList:
-		return refusal.New(kerr.InvalidConfig, "%.200s is not a list", change.Name)
+		return kafkaerr.New(kerr.InvalidConfig, "%.200s is not a list", change.Name)
 	}
 	items := topic.Items(settings.Get(change.Name, nil))
 	for _, item := range topic.Items(*change.Value) {

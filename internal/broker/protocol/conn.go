@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"bufio"
@@ -13,8 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/topic"
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/panics"
 )
 
 const (
@@ -84,11 +84,11 @@ func (b *Broker) serve(socket net.Conn) {
 	go func() {
 		defer close(calls)
 		defer stop()
-		c.report(verdict.Catch(func() error { return c.readAll(reading, calls) }))
+		c.report(panics.Catch(func() error { return c.readAll(reading, calls) }))
 	}()
 	broken := false
 	for call := range calls { // to the end, since each holds memory
-		if err := verdict.Catch(func() error { return c.answer(call, broken) }); err != nil && !broken {
+		if err := panics.Catch(func() error { return c.answer(call, broken) }); err != nil && !broken {
 			broken = true
 			c.report(err)
 			stop()
@@ -125,7 +125,7 @@ func (c *conn) report(err error) {
 		if c.metrics.dropped.WithLabelValues("authentication").Inc(); c.denialLog.Allow() {
 			c.Log.Warn("closing a connection", "client", c.socket.RemoteAddr(), "cause", err)
 		}
-	} else if _, ok := errors.AsType[*verdict.PanicError](err); ok {
+	} else if _, ok := errors.AsType[*panics.PanicError](err); ok {
 		c.metrics.dropped.WithLabelValues("panic").Inc()
 		c.Log.Error("closing a connection after a panic", "client", c.socket.RemoteAddr(), "cause", err)
 	} else if _, ok := errors.AsType[violation](err); ok {
@@ -152,7 +152,7 @@ func (c *conn) readAll(ctx context.Context, calls chan<- *call) error {
 			return err
 		}
 		call := &call{conn: c, size: int64(len(data)), release: release, arrived: time.Now()}
-		if err := verdict.Catch(func() error { return call.begin(data) }); err != nil {
+		if err := panics.Catch(func() error { return call.begin(data) }); err != nil {
 			release()
 			return err
 		}

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -12,13 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/store"
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 const (
@@ -34,7 +34,7 @@ const (
 
 // A fetched is one partition of a Fetch.
 type fetched struct {
-	stream.Read
+	partitionlog.Read
 	index    int32
 	maxBytes int64
 	refused  error // before any read
@@ -66,8 +66,8 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 	rack := cmp.Or(request.Rack, c.rack())
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			f := &fetched{index: p.Partition, nearer: -1, maxBytes: int64(p.PartitionMaxBytes), Read: stream.Read{Offset: p.FetchOffset, Committed: request.IsolationLevel == 1}}
-			if f.Partition, f.refused = c.led(access.Read, t.Topic, t.TopicID, p.Partition, p.CurrentLeaderEpoch); f.refused == nil {
+			f := &fetched{index: p.Partition, nearer: -1, maxBytes: int64(p.PartitionMaxBytes), Read: partitionlog.Read{Offset: p.FetchOffset, Committed: request.IsolationLevel == 1}}
+			if f.Partition, f.refused = c.led(auth.Read, t.Topic, t.TopicID, p.Partition, p.CurrentLeaderEpoch); f.refused == nil {
 				if watched, f.nearer = append(watched, f.Partition), c.nearer(f.Partition, request.Rack); f.nearer < 0 {
 					f.refused = c.refer(f.Partition, rack)
 				}
@@ -111,7 +111,7 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 		skipAll(all)
 	}
 	c.starved = firstStarved(inTurn)
-	failed := slices.ContainsFunc(all, func(f *fetched) bool { return f.err != nil && refusal.CodeOf(f.err) == nil })
+	failed := slices.ContainsFunc(all, func(f *fetched) bool { return f.err != nil && kafkaerr.CodeOf(f.err) == nil })
 	leftBehind := c.load(memory, inTurn, func() bool { return len(woken) > 0 || c.starved != starved{} })
 	for _, f := range all {
 		f.err = c.review(f)
@@ -173,7 +173,7 @@ func firstStarved(partitions []*fetched) starved {
 
 // plan shares out the room, and says whether there is reason to answer now.
 func (c *call) plan(partitions []*fetched, room, minBytes int64) (size int64, ready bool) {
-	var reads []*stream.Read
+	var reads []*partitionlog.Read
 	for _, f := range partitions {
 		if f.isToBeRead() {
 			f.MaxBytes = min(f.maxBytes, room)
@@ -223,17 +223,17 @@ func (c *call) review(f *fetched) error {
 // readFailure reports damage, and makes of it an error that a client does not pass over.
 func (c *call) readFailure(id topic.Partition, offset int64, err error) error {
 	t := c.topics.of(id)
-	if err == nil || refusal.CodeOf(err) != nil || t == nil {
+	if err == nil || kafkaerr.CodeOf(err) != nil || t == nil {
 		return err
 	}
 	if class := store.ClassOf(err); class != store.Corrupt && class != store.NotFound {
 		if !errors.Is(err, catalog.ErrUnreachable) {
 			c.Log.Warn("a read failed, and the client is told to retry", "topic", t.Name, "partition", id.Index(), "offset", offset, "cause", err)
 		}
-		return refusal.New(kerr.KafkaStorageError, "%v", err)
+		return kafkaerr.New(kerr.KafkaStorageError, "%v", err)
 	}
 	c.Damaged(fmt.Errorf("%s-%d cannot be read at offset %d: %w", t.Name, id.Index(), offset, err))
-	return refusal.New(kerr.CorruptMessage, "%v", err)
+	return kafkaerr.New(kerr.CorruptMessage, "%v", err)
 }
 
 func hasZstd(data [][]byte) bool {

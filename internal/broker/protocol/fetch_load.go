@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"context"
@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/panics"
 )
 
 const (
@@ -55,15 +55,15 @@ type loading struct {
 	offset int64
 	done   chan struct{}
 	// These belong to the goroutine until done is closed.
-	read stream.Read
+	read partitionlog.Read
 	err  error
 	took time.Duration
 }
 
-func (c *call) loadOne(r *stream.Read) error {
+func (c *call) loadOne(r *partitionlog.Read) error {
 	ctx, cancel := context.WithTimeoutCause(c.loadCtx, loadTimeout, errLoadTimeout)
 	defer cancel()
-	return verdict.Catch(func() error { return c.Logs.Load(ctx, r) })
+	return panics.Catch(func() error { return c.Logs.Load(ctx, r) })
 }
 
 // load reads what has been planned, and leaves memory at the size of what it has read.
@@ -76,7 +76,7 @@ func (c *call) load(memory *hold, partitions []*fetched, hasOthers func() bool) 
 		switch {
 		case f.Size == 0:
 		case !f.Waits():
-			f.err = verdict.Catch(func() error { return c.Logs.Load(c.loadCtx, &f.Read) })
+			f.err = panics.Catch(func() error { return c.Logs.Load(c.loadCtx, &f.Read) })
 		case len(partitions) > 1:
 			queue = append(queue, f)
 		default:
@@ -109,7 +109,7 @@ func (c *call) load(memory *hold, partitions []*fetched, hasOthers func() bool) 
 
 // loadSideBySide returns the reads that are still running. Partitions whose reads have not finished are left empty.
 func (c *call) loadSideBySide(queue []*fetched, mayLeave func() bool) (running map[*fetched]*loading) {
-	reads := make([]stream.Read, len(queue))
+	reads := make([]partitionlog.Read, len(queue))
 	for i, f := range queue {
 		reads[i] = f.Read
 		f.Skip()
@@ -152,7 +152,7 @@ func awaitsAny(running map[*fetched]*loading) bool {
 	return false
 }
 
-func (c *call) startLoading(f *fetched, read stream.Read, finished chan<- *fetched) *loading {
+func (c *call) startLoading(f *fetched, read partitionlog.Read, finished chan<- *fetched) *loading {
 	l := &loading{offset: read.Offset, read: read, done: make(chan struct{})}
 	c.loads.Go(func() {
 		began := time.Now()

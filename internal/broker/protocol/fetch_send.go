@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"context"
@@ -12,10 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/store"
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 const (
@@ -67,7 +67,7 @@ type span struct {
 	sum, wantSum uint32
 }
 
-func newSpan(at int, r *stream.Read) *span {
+func newSpan(at int, r *partitionlog.Read) *span {
 	s := &span{at: at, partition: r.Partition, committed: r.Committed, offset: r.Offset, size: r.Size}
 	s.fill(r.Data)
 	return s
@@ -290,7 +290,7 @@ func (a *fetchAnswer) missing() (spans []*span, partitions []*fetched) {
 		if room <= 0 || s.data != nil {
 			break
 		}
-		read := stream.Read{Partition: s.partition, Offset: s.offset, Committed: s.committed}
+		read := partitionlog.Read{Partition: s.partition, Offset: s.offset, Committed: s.committed}
 		spans = append(spans, s)
 		partitions = append(partitions, &fetched{Read: read, maxBytes: s.size, nearer: -1})
 		room -= s.size

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"context"
@@ -17,14 +17,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/cluster"
-	"github.com/yarder-project/yarder/internal/group"
-	"github.com/yarder-project/yarder/internal/retry"
-	"github.com/yarder-project/yarder/internal/store/storetest"
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/upload"
-	"github.com/yarder-project/yarder/internal/wal"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/broker/wal"
+	"github.com/yarder-project/yarder/internal/storage/retry"
+	"github.com/yarder-project/yarder/internal/storage/store/storetest"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 	"github.com/yarder-project/yarder/test/workload"
 )
 
@@ -36,7 +36,7 @@ func testBroker(t testing.TB) func(t *testing.T, request []byte) (answered bool)
 	require.NoError(t, err)
 	bucket := storetest.NewMemory()
 	engine := upload.New(bucket, upload.Options{})
-	s := stream.New(ctx, stream.Options{Catalog: c, WAL: wal.NewBucket(c, engine, log), Files: wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 1<<20, log), Log: log})
+	s := partitionlog.New(ctx, partitionlog.Options{Catalog: c, WAL: wal.NewBucket(c, engine, log), Files: wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 1<<20, log), Log: log})
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	alone := cluster.Alone(catalog.Broker{})

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"slices"
@@ -7,9 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/group"
-	"github.com/yarder-project/yarder/internal/refusal"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
 // await returns the answer, or instead if the client or the broker goes first.
@@ -27,7 +27,7 @@ func await[T any](c *call, answer <-chan T, instead T) T {
 }
 
 func (c *call) joinGroup(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
-	joined := group.Joined{Err: c.may(access.Read, access.Group(request.Group)), MemberID: request.MemberID}
+	joined := group.Joined{Err: c.may(auth.Read, auth.Group(request.Group)), MemberID: request.MemberID}
 	if joined.Err == nil {
 		joined.Err = kerr.NotCoordinator
 		answer := c.Groups.Join(c.ctx, group.Client{ID: c.clientID, Host: "/" + c.client.Host}, request)
@@ -43,7 +43,7 @@ func (c *call) joinGroup(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse
 }
 
 func (c *call) syncGroup(request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
-	synced := group.Synced{Err: c.may(access.Read, access.Group(request.Group))}
+	synced := group.Synced{Err: c.may(auth.Read, auth.Group(request.Group))}
 	if synced.Err == nil {
 		answer := c.Groups.Sync(c.ctx, request)
 		*request = kmsg.SyncGroupRequest{} // No budget counts it during the wait.
@@ -57,7 +57,7 @@ func (c *call) syncGroup(request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse
 }
 
 func (c *call) heartbeat(request *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
-	err := c.may(access.Read, access.Group(request.Group))
+	err := c.may(auth.Read, auth.Group(request.Group))
 	if err == nil {
 		err = c.Groups.Heartbeat(c.ctx, request)
 	}
@@ -65,7 +65,7 @@ func (c *call) heartbeat(request *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse
 }
 
 func (c *call) leaveGroup(request *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
-	if err := c.may(access.Read, access.Group(request.Group)); err != nil {
+	if err := c.may(auth.Read, auth.Group(request.Group)); err != nil {
 		return &kmsg.LeaveGroupResponse{ErrorCode: c.code(err)}
 	} else if c.version < 3 {
 		request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
@@ -88,16 +88,16 @@ func (c *call) describeGroups(request *kmsg.DescribeGroupsRequest) *kmsg.Describ
 	inParallel(len(ids), catalogReadsAtOnce, func(i int) {
 		id := ids[i]
 		var d group.Description
-		err := c.may(access.Describe, access.Group(id))
+		err := c.may(auth.Describe, auth.Group(id))
 		if err == nil {
 			d, err = c.Groups.Describe(c.ctx, id)
 		}
 		if d.State == group.Dead && c.version >= 6 {
-			err = refusal.New(kerr.GroupIDNotFound, "Group %s not found.", id)
+			err = kafkaerr.New(kerr.GroupIDNotFound, "Group %s not found.", id)
 		}
 		answer := kmsg.DescribeGroupsResponseGroup{
 			Group: id, State: string(d.State), ProtocolType: d.ProtocolType, Protocol: d.Protocol, Members: d.Members,
-			AuthorizedOperations: c.operations(request.IncludeAuthorizedOperations && err == nil, access.Group(id)),
+			AuthorizedOperations: c.operations(request.IncludeAuthorizedOperations && err == nil, auth.Group(id)),
 		}
 		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
 		response.Groups[i] = answer
@@ -113,7 +113,7 @@ func (c *call) listGroups(request *kmsg.ListGroupsRequest) *kmsg.ListGroupsRespo
 	groups, err := c.Groups.List(c.ctx)
 	response := &kmsg.ListGroupsResponse{ErrorCode: c.code(err)}
 	for _, g := range groups {
-		visible := c.can(access.Describe, access.Cluster) || c.can(access.Describe, access.Group(g.ID))
+		visible := c.can(auth.Describe, auth.Cluster) || c.can(auth.Describe, auth.Group(g.ID))
 		if visible && passes(request.StatesFilter, string(g.State)) && passes(request.TypesFilter, kind) {
 			response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{Group: g.ID, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: kind})
 		}
@@ -126,7 +126,7 @@ func (c *call) deleteGroups(request *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroup
 	response := &kmsg.DeleteGroupsResponse{Groups: make([]kmsg.DeleteGroupsResponseGroup, len(ids))}
 	inParallel(len(ids), catalogWritesAtOnce, func(i int) {
 		id := ids[i]
-		err := c.may(access.Delete, access.Group(id))
+		err := c.may(auth.Delete, auth.Group(id))
 		if err == nil {
 			err = c.Groups.Delete(c.ctx, id)
 		}

@@ -1,4 +1,4 @@
-package broker_test
+package protocol_test
 
 import (
 	"context"
@@ -14,16 +14,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/batch"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/cluster"
-	"github.com/yarder-project/yarder/internal/group"
-	"github.com/yarder-project/yarder/internal/retry"
-	"github.com/yarder-project/yarder/internal/store/storetest"
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/upload"
-	"github.com/yarder-project/yarder/internal/wal"
+	"github.com/yarder-project/yarder/internal/broker/wal"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/storage/retry"
+	"github.com/yarder-project/yarder/internal/storage/store/storetest"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/workload"
 )
@@ -60,7 +60,7 @@ func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
 // A harness is a broker whose WAL is a bucket in memory.
 type harness struct {
 	*testing.T
-	settings  broker.Settings
+	settings  protocol.Settings
 	tailBytes int64
 	clientTLS *tls.Config
 	serverTLS *tls.Config
@@ -76,7 +76,7 @@ func newHarness(t *testing.T) *harness {
 	return &harness{
 		T:      t,
 		bucket: storetest.NewMemory(),
-		settings: broker.Settings{
+		settings: protocol.Settings{
 			AutoCreateTopics: true, DefaultPartitions: 1, MaxRequestBytes: 100 * mib, MaxConnections: 10_000, BufferBytes: 8 * mib,
 		},
 	}
@@ -93,15 +93,15 @@ func (h *harness) start() *harness {
 	log := slog.New(slog.DiscardHandler)
 	engine := upload.New(h.bucket, upload.Options{})
 	files := wal.NewReader(h.TempDir(), h.bucket, retry.Policy{FirstIdle: 2500 * time.Millisecond}, 4*mib, log)
-	s := stream.New(ctx, stream.Options{
+	s := partitionlog.New(ctx, partitionlog.Options{
 		Catalog: h.catalog, WAL: wal.NewBucket(h.catalog, engine, log), Files: files, TailBytes: h.tailBytes, Log: log,
 	})
 	go s.Follow(ctx)
 	alone := cluster.Alone(catalog.Broker{})
 	h.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	h.metrics = prometheus.NewRegistry()
-	b, err := broker.Start(ctx, h.listener, broker.Options{
-		Settings: h.settings, Security: broker.Security{TLS: h.serverTLS}, Cluster: alone, Catalog: h.catalog, Logs: s, Stream: s,
+	b, err := protocol.Start(ctx, h.listener, protocol.Options{
+		Settings: h.settings, Security: protocol.Security{TLS: h.serverTLS}, Cluster: alone, Catalog: h.catalog, Logs: s, Stream: s,
 		Groups: group.New(ctx, group.Options{Catalog: h.catalog, Holds: alone.Holds, Log: log}),
 		Log:    log, Metrics: h.metrics, Damaged: func(error) {},
 	})

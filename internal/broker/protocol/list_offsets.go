@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -8,10 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // Timestamps that ask for something else.
@@ -48,7 +48,7 @@ func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 		for i, p := range t.Partitions {
 			answer := func() {
 				mark, epoch := batch.NoMark, int32(-1)
-				id, err := c.led(access.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
+				id, err := c.led(auth.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
 				if err = cmp.Or(err, behind); err == nil {
 					mark, err = c.findOffset(ctx, id, p.Timestamp, request.IsolationLevel == 1)
 				}
@@ -94,7 +94,7 @@ func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int
 		return batch.Mark{Offset: p.Start, Timestamp: -1}, nil
 	}
 	if err := c.searches.Acquire(ctx, 1); err != nil {
-		return batch.NoMark, refusal.New(kerr.KafkaStorageError, "%v", context.Cause(ctx))
+		return batch.NoMark, kafkaerr.New(kerr.KafkaStorageError, "%v", context.Cause(ctx))
 	}
 	defer c.searches.Release(1)
 	ctx, cancel := context.WithTimeoutCause(ctx, loadTimeout, errLoadTimeout)
@@ -122,7 +122,7 @@ func (c *call) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *
 		answers := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			answer := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			id, err := c.led(access.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
+			id, err := c.led(auth.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
 			if err = cmp.Or(err, behind); err == nil {
 				var end batch.Mark
 				if end, err = c.findOffset(c.ctx, id, latest, false); err == nil {

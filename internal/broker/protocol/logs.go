@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"context"
@@ -6,11 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // Logs is what consumers read: the broker's own stream, which documents the methods, or an attached bucket.
@@ -18,15 +18,15 @@ type Logs interface {
 	Sync(ctx context.Context, ids []topic.Partition) error
 	Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error)
 	History(id topic.Partition) batch.History
-	Plan(ctx context.Context, r *stream.Read) error
-	Load(ctx context.Context, r *stream.Read) error
+	Plan(ctx context.Context, r *partitionlog.Read) error
+	Load(ctx context.Context, r *partitionlog.Read) error
 	FirstSince(ctx context.Context, id topic.Partition, millis int64) (batch.Mark, error)
 	Latest(ctx context.Context, id topic.Partition) (batch.Mark, error)
 	Watch(ids []topic.Partition) (woken <-chan struct{}, stop func())
 }
 
 // errReadOnly has a code that every client gives up at.
-var errReadOnly = refusal.New(kerr.TopicAuthorizationFailed, "this broker serves an attached bucket, which is read-only")
+var errReadOnly = kafkaerr.New(kerr.TopicAuthorizationFailed, "this broker serves an attached bucket, which is read-only")
 
 // writable fails for a broker that has no stream of its own.
 func (b *Broker) writable() error {

@@ -1,4 +1,4 @@
-package broker_test
+package protocol_test
 
 import (
 	"context"
@@ -18,8 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/store/storetest"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/workload"
 )

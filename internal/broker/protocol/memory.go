@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 const (
 	// A Produce above largeRequest draws on the budget for large ones.

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"errors"
@@ -7,10 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 func rackOf(b catalog.Broker) *string {
@@ -21,10 +21,10 @@ func rackOf(b catalog.Broker) *string {
 }
 
 func (c *call) clusterOperations(asked bool) int32 {
-	if asked && !c.can(access.Describe, access.Cluster) {
+	if asked && !c.can(auth.Describe, auth.Cluster) {
 		return 0
 	}
-	return c.operations(asked, access.Cluster)
+	return c.operations(asked, auth.Cluster)
 }
 
 func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
@@ -38,7 +38,7 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	describe := func(t *topic.Topic) {
 		described := kmsg.MetadataResponseTopic{
 			Topic: &t.Name, TopicID: t.ID, IsInternal: t.Internal(), Partitions: make([]kmsg.MetadataResponseTopicPartition, t.Partitions),
-			AuthorizedOperations: c.operations(request.IncludeTopicAuthorizedOperations, access.Topic(t.Name)),
+			AuthorizedOperations: c.operations(request.IncludeTopicAuthorizedOperations, auth.Topic(t.Name)),
 		}
 		minInSync := t.Settings.Number(topic.MinInSyncReplicas, c.Defaults)
 		for i := range t.Partitions {
@@ -49,7 +49,7 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	}
 	if request.Topics == nil || c.version == 0 && len(request.Topics) == 0 {
 		for _, t := range c.topics.all() {
-			if c.can(access.Describe, access.Topic(t.Name)) {
+			if c.can(auth.Describe, auth.Topic(t.Name)) {
 				describe(t)
 			}
 		}
@@ -68,7 +68,7 @@ func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			withOperations := request.IncludeTopicAuthorizedOperations && !errors.Is(err, kerr.TopicAuthorizationFailed)
 			response.Topics = append(response.Topics, kmsg.MetadataResponseTopic{
 				ErrorCode: c.code(err), Topic: wanted.Topic, TopicID: wanted.TopicID,
-				AuthorizedOperations: c.operations(withOperations, access.Topic(text(wanted.Topic))),
+				AuthorizedOperations: c.operations(withOperations, auth.Topic(text(wanted.Topic))),
 			})
 		} else if !described[t] {
 			described[t] = true
@@ -104,7 +104,7 @@ func padReplicas(replicas []int32, brokers []catalog.Broker, minInSync int64) []
 
 func (c *call) lookUp(wanted kmsg.MetadataRequestTopic, create bool) (*topic.Topic, error) {
 	name := text(wanted.Topic)
-	t, err := c.topicFor(access.Describe, name, wanted.TopicID)
+	t, err := c.topicFor(auth.Describe, name, wanted.TopicID)
 	if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return t, err
 	}
@@ -145,7 +145,7 @@ func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.Descr
 		if request.EndpointType == controllers {
 			code = kerr.MismatchedEndpointType
 		}
-		response.ErrorCode, response.ErrorMessage = c.explain(refusal.New(code, "there are only brokers here"))
+		response.ErrorCode, response.ErrorMessage = c.explain(kafkaerr.New(code, "there are only brokers here"))
 		return response
 	}
 	response.ClusterID, response.ControllerID = c.ClusterID, view.Holder("", c.rack()).ID
@@ -171,14 +171,14 @@ func (c *call) findCoordinator(request *kmsg.FindCoordinatorRequest) *kmsg.FindC
 // coordinatorOf names a group's one holder. Any broker will do for a transactional id.
 func (c *call) coordinatorOf(kind int8, key string) (found kmsg.FindCoordinatorResponseCoordinator) {
 	const groups, transactions = 0, 1
-	rack, err := "", refusal.New(kerr.InvalidRequest, "only groups and transactions have coordinators")
+	rack, err := "", kafkaerr.New(kerr.InvalidRequest, "only groups and transactions have coordinators")
 	switch kind {
 	case groups:
-		if err = c.may(access.Describe, access.Group(key)); err == nil {
+		if err = c.may(auth.Describe, auth.Group(key)); err == nil {
 			_, _ = c.ensureTopic(topic.GroupOffsets) // groups work without it
 		}
 	case transactions:
-		rack, err = c.rack(), c.may(access.Describe, access.Transaction(key))
+		rack, err = c.rack(), c.may(auth.Describe, auth.Transaction(key))
 	}
 	holder := catalog.Broker{ID: -1, Port: -1}
 	if found.ErrorCode, found.ErrorMessage = c.explain(err); err == nil {

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -6,11 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/group"
-	"github.com/yarder-project/yarder/internal/sequence"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/sequence"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
@@ -28,7 +28,7 @@ type offsetCommit struct {
 }
 
 func (o *offsetCommit) add(name string, id topic.ID, index int32, offset catalog.Offset, code *int16) {
-	_, partition, err := o.partitionFor(access.Read, name, id, index)
+	_, partition, err := o.partitionFor(auth.Read, name, id, index)
 	if err == nil && len(offset.Metadata) > maxOffsetMetadata {
 		err = kerr.OffsetMetadataTooLarge
 	}
@@ -39,9 +39,9 @@ func (o *offsetCommit) add(name string, id topic.ID, index int32, offset catalog
 }
 
 func (o *offsetCommit) commit(who group.Committer) {
-	err := o.may(access.Read, access.Group(o.Group))
+	err := o.may(auth.Read, auth.Group(o.Group))
 	if o.Transactional {
-		err = cmp.Or(o.may(access.Write, access.Transaction(o.TransactionalID)), err)
+		err = cmp.Or(o.may(auth.Write, auth.Transaction(o.TransactionalID)), err)
 	}
 	if err != nil {
 		clear(o.refusals)
@@ -90,13 +90,13 @@ func (c *call) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOf
 }
 
 func (c *call) offsetDelete(request *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
-	if err := c.may(access.Delete, access.Group(request.Group)); err != nil {
+	if err := c.may(auth.Delete, auth.Group(request.Group)); err != nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: c.code(err)}
 	}
 	doomed := map[string][]topic.Partition{}
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			if _, id, err := c.partitionFor(access.Read, t.Topic, topic.ID{}, p.Partition); err == nil {
+			if _, id, err := c.partitionFor(auth.Read, t.Topic, topic.ID{}, p.Partition); err == nil {
 				doomed[t.Topic] = append(doomed[t.Topic], id)
 			}
 		}
@@ -109,7 +109,7 @@ func (c *call) offsetDelete(request *kmsg.OffsetDeleteRequest) *kmsg.OffsetDelet
 	for _, t := range request.Topics {
 		answers := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			_, _, err := c.partitionFor(access.Read, t.Topic, topic.ID{}, p.Partition)
+			_, _, err := c.partitionFor(auth.Read, t.Topic, topic.ID{}, p.Partition)
 			if err == nil && subscribed[t.Topic] {
 				err = kerr.GroupSubscribedToTopic
 			}

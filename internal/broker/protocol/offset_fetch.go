@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"errors"
@@ -6,9 +6,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 func (c *call) offsetFetch(request *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
@@ -55,7 +55,7 @@ func withoutRepeats(groups []kmsg.OffsetFetchRequestGroup) (kept []kmsg.OffsetFe
 
 func (c *call) fetchOffsets(wanted kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
 	var offsets []catalog.Offset
-	failure := c.may(access.Describe, access.Group(wanted.Group))
+	failure := c.may(auth.Describe, auth.Group(wanted.Group))
 	if failure == nil {
 		offsets, failure = c.Catalog.Offsets(c.ctx, wanted.Group)
 	}
@@ -75,7 +75,7 @@ func (c *call) fetchOffsets(wanted kmsg.OffsetFetchRequestGroup, stable bool) km
 		answers := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, index := range distinct(t.Partitions) {
 			answer := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: found.ErrorCode}
-			_, id, err := c.partitionFor(access.Describe, t.Topic, t.TopicID, index)
+			_, id, err := c.partitionFor(auth.Describe, t.Topic, t.TopicID, index)
 			switch o, ok := byPartition[id]; {
 			case failure != nil:
 			case errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.TopicAuthorizationFailed):

@@ -1,10 +1,10 @@
-package broker
+package protocol
 
 import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yarder-project/yarder/internal/verdict"
+	"github.com/yarder-project/yarder/internal/panics"
 )
 
 // How many items of one request are worked on at a time. The catalog has few connections, and serves
@@ -20,7 +20,7 @@ func inParallel(n, limit int, work func(i int)) {
 	var next atomic.Int64
 	var panicked atomic.Pointer[error]
 	worker := func() {
-		err := verdict.Catch(func() error {
+		err := panics.Catch(func() error {
 			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
 				work(int(i))
 			}

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -9,12 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/batch"
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/stream"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 const (
@@ -106,12 +106,12 @@ func (c *call) produce(body []byte, size int64) error {
 	if err != nil {
 		return err
 	}
-	request, rack := &stream.Request{Size: size}, c.rack()
+	request, rack := &partitionlog.Request{Size: size}, c.rack()
 	denial := c.mayProduceTransactionally(transactionalID, topics)
 	now, culpritsLeft := c.Catalog.Now().UnixMilli(), maxCulprits
 	for i := range topics {
 		t := &topics[i]
-		found, err := c.topicFor(access.Write, t.name, t.id)
+		found, err := c.topicFor(auth.Write, t.name, t.id)
 		if err = cmp.Or(denial, c.writable(), err); acks < -1 || acks > 1 {
 			err = kerr.InvalidRequiredAcks
 		}
@@ -167,9 +167,9 @@ func (c *call) mayProduceTransactionally(transactionalID *string, topics []produ
 				continue
 			}
 			if text(transactionalID) == "" {
-				return refusal.New(kerr.TransactionalIDAuthorizationFailed, "a batch is transactional, and the request has no transactional id")
+				return kafkaerr.New(kerr.TransactionalIDAuthorizationFailed, "a batch is transactional, and the request has no transactional id")
 			}
-			return c.may(access.Write, access.Transaction(*transactionalID))
+			return c.may(auth.Write, auth.Transaction(*transactionalID))
 		}
 	}
 	return nil
@@ -203,14 +203,14 @@ func (c *call) admit(t *topic.Topic, p *producedPartition, rules batch.Rules) (e
 	if p.index < 0 || p.index >= t.Partitions {
 		return catalog.ErrNoTopic
 	} else if t.Internal() {
-		return refusal.New(kerr.InvalidTopicException, "Cannot append to internal topic %s", t.Name)
+		return kafkaerr.New(kerr.InvalidTopicException, "Cannot append to internal topic %s", t.Name)
 	}
 	p.Partition = t.Partition(p.index)
 	switch p.Batch, err = rules.Accept(p.Batch); {
 	case err != nil:
 		return err
 	case p.Batch.Codec() == batch.Zstd && c.version < 7:
-		return refusal.New(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce")
+		return kafkaerr.New(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce")
 	}
 	return nil
 }

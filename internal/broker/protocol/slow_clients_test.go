@@ -1,4 +1,4 @@
-package broker_test
+package protocol_test
 
 import (
 	"crypto/ed25519"

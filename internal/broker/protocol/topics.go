@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -11,9 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/yarder-project/yarder/internal/catalog"
-	"github.com/yarder-project/yarder/internal/refusal"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // topics is the catalog's list of topics, in memory.
@@ -124,7 +124,7 @@ func (ts *topics) create(ctx context.Context, wanted []*catalog.NewTopic, maxPar
 // mayBeStale reports whether the outcome of a change suggests that the catalog's topics differ from those in memory.
 // The change may have been made, now or by an earlier try. Other refusals are not worth reading every topic again.
 func mayBeStale(err error) bool {
-	unknownOutcome := err != nil && refusal.CodeOf(err) == nil
+	unknownOutcome := err != nil && kafkaerr.CodeOf(err) == nil
 	return unknownOutcome || errors.Is(err, kerr.TopicAlreadyExists) || errors.Is(err, kerr.UnknownTopicOrPartition) ||
 		errors.Is(err, kerr.InvalidPartitions)
 }
@@ -135,7 +135,7 @@ func (ts *topics) partitionCount() int64 {
 	return ts.partitions
 }
 
-var errNoTopicID = refusal.New(kerr.UnknownTopicID, "there is no topic with this id")
+var errNoTopicID = kafkaerr.New(kerr.UnknownTopicID, "there is no topic with this id")
 
 // find returns the topic with this id, or if there is no id, with this name.
 func (ts *topics) find(name string, id topic.ID) (*topic.Topic, error) {

@@ -1,4 +1,4 @@
-package broker
+package protocol
 
 import (
 	"cmp"
@@ -7,9 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/access"
-	"github.com/yarder-project/yarder/internal/sequence"
-	"github.com/yarder-project/yarder/internal/topic"
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/sequence"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // DefaultMaxTransactionTimeout is Kafka's default of transaction.max.timeout.ms.
@@ -48,11 +48,11 @@ func (c *call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitPro
 
 func (c *call) mayProduceAs(transactionalID *string) error {
 	if transactionalID != nil {
-		return c.may(access.Write, access.Transaction(*transactionalID))
-	} else if c.guard.Load().rules.AllowSome(c.client, access.Write, kmsg.ACLResourceTypeTopic) {
+		return c.may(auth.Write, auth.Transaction(*transactionalID))
+	} else if c.guard.Load().rules.AllowSome(c.client, auth.Write, kmsg.ACLResourceTypeTopic) {
 		return nil
 	}
-	return c.may(access.IdempotentWrite, access.Cluster)
+	return c.may(auth.IdempotentWrite, auth.Cluster)
 }
 
 func (c *call) enlist(id string, who sequence.Identity, partitions []topic.Partition, groups ...string) error {
@@ -66,7 +66,7 @@ func (c *call) enlist(id string, who sequence.Identity, partitions []topic.Parti
 func (c *call) addPartitionsToTxn(request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	response := &kmsg.AddPartitionsToTxnResponse{}
 	if c.version >= 4 {
-		if response.ErrorCode = c.code(c.may(access.ClusterAction, access.Cluster)); response.ErrorCode != 0 {
+		if response.ErrorCode = c.code(c.may(auth.ClusterAction, auth.Cluster)); response.ErrorCode != 0 {
 			return response
 		}
 	}
@@ -96,7 +96,7 @@ func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) k
 	var refusals []error
 	for _, t := range wanted.Topics {
 		for _, index := range t.Partitions {
-			_, id, refused := c.partitionFor(access.Write, t.Topic, topic.ID{}, index)
+			_, id, refused := c.partitionFor(auth.Write, t.Topic, topic.ID{}, index)
 			if t.Topic == topic.GroupOffsets { // as in Kafka, no ACL lets a client write markers there
 				refused = kerr.TopicAuthorizationFailed
 			}
@@ -130,7 +130,7 @@ func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) k
 }
 
 func (c *call) addOffsetsToTxn(request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
-	err := cmp.Or(c.mayProduceAs(&request.TransactionalID), c.may(access.Read, access.Group(request.Group)))
+	err := cmp.Or(c.mayProduceAs(&request.TransactionalID), c.may(auth.Read, auth.Group(request.Group)))
 	if err == nil {
 		err = c.enlist(request.TransactionalID, sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}, nil, request.Group)
 	}

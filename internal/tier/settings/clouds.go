@@ -3,9 +3,9 @@ package settings
 import (
 	"math"
 
-	"github.com/yarder-project/yarder/internal/store/azure"
-	"github.com/yarder-project/yarder/internal/store/gcs"
-	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/storage/store/azure"
+	"github.com/yarder-project/yarder/internal/storage/store/gcs"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
 const (

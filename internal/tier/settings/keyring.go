@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 const maxKeyFile = 1 << 20

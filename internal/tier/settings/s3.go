@@ -7,9 +7,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/yarder-project/yarder/internal/store/s3"
-	"github.com/yarder-project/yarder/internal/store/web"
-	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/storage/store/s3"
+	"github.com/yarder-project/yarder/internal/storage/store/web"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
 const (

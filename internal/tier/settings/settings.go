@@ -14,10 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/retry"
-	"github.com/yarder-project/yarder/internal/segment"
-	"github.com/yarder-project/yarder/internal/store/location"
-	"github.com/yarder-project/yarder/internal/upload"
+	"github.com/yarder-project/yarder/internal/storage/retry"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
+	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
 // StateDirKey names the directory of the upload journal.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yarder-project/yarder/internal/store/dir"
-	"github.com/yarder-project/yarder/internal/store/web"
+	"github.com/yarder-project/yarder/internal/storage/store/dir"
+	"github.com/yarder-project/yarder/internal/storage/store/web"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yarder-project/yarder/internal/segment"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 // A Leader is a partition that this broker leads, as Kafka's MBeans describe it.

@@ -1,0 +1,125 @@
+package attach
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/storage/store"
+)
+
+var empty = &partition{timeline: &archive.Timeline{History: batch.OneEpoch}}
+
+func (l *Logs) partition(id topic.Partition) *partition {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p := l.served[id]; p != nil {
+		return p
+	}
+	return empty
+}
+
+func (p *partition) offsets(id topic.Partition) (catalog.Partition, error) {
+	if p.err != nil {
+		return catalog.Partition{}, p.err
+	}
+	return catalog.Partition{ID: id, Start: p.timeline.Start, Stable: p.timeline.Stable, End: p.timeline.End}, nil
+}
+
+// Offsets returns a partition's Start, Stable and End.
+func (l *Logs) Offsets(_ context.Context, id topic.Partition) (catalog.Partition, error) {
+	return l.partition(id).offsets(id)
+}
+
+// History returns the epochs of Kafka's own leaders, by which a consumer learns of an unclean election.
+func (l *Logs) History(id topic.Partition) batch.History {
+	if p := l.partition(id); p.err == nil {
+		return p.timeline.History
+	}
+	return batch.OneEpoch
+}
+
+// Plan lets a reader that is past the end wait, since its offset may only not have been tiered yet.
+func (l *Logs) Plan(_ context.Context, r *partitionlog.Read) (err error) {
+	p := l.partition(r.Partition)
+	r.Skip()
+	if r.State, err = p.offsets(r.Partition); err != nil {
+		return err
+	} else if r.Offset < r.State.Start {
+		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the bucket's first, %d", r.Offset, r.State.Start)
+	}
+	if r.More = r.Offset < p.timeline.Limit(r.Committed); r.More && (r.MaxBytes > 0 || r.Oversize) {
+		r.Size, r.Cold = max(r.MaxBytes, 1), true
+	}
+	return nil
+}
+
+// Load reads what Plan found.
+func (l *Logs) Load(ctx context.Context, r *partitionlog.Read) (err error) {
+	p := l.partition(r.Partition)
+	r.Skip()
+	if r.State, err = p.offsets(r.Partition); err != nil || r.Offset < r.State.Start {
+		return err
+	}
+	run, err := p.timeline.Read(ctx, r.Offset, r.MaxBytes, r.Committed)
+	if err != nil || run.Size > r.MaxBytes && !r.Oversize {
+		return l.excuse(ctx, p.timeline, run.Next, err)
+	}
+	for _, b := range run.Batches {
+		r.Data = append(r.Data, b)
+	}
+	r.Size, r.Aborts = run.Size, run.Aborts
+	return nil
+}
+
+// excuse tells damage from a segment that Kafka has deleted since the last listing.
+func (l *Logs) excuse(ctx context.Context, t *archive.Timeline, offset int64, err error) error {
+	if i := t.At(offset); store.ClassOf(err) == store.NotFound && i < len(t.Pieces) && t.Pieces[i].Segment != nil {
+		if there, _ := l.Archive.Exists(ctx, t.Pieces[i].Segment.Manifest()); !there {
+			signal(l.hurry)
+			return store.Errorf(store.Transient, "the segment has been deleted: %s", err.Error())
+		}
+	}
+	return err
+}
+
+// FirstSince finds the first record whose timestamp is at least millis.
+func (l *Logs) FirstSince(ctx context.Context, id topic.Partition, millis int64) (batch.Mark, error) {
+	return l.find(ctx, id, func(t *archive.Timeline) (batch.Mark, error) { return t.FirstSince(ctx, millis) })
+}
+
+// Latest finds the first record with the partition's greatest timestamp.
+func (l *Logs) Latest(ctx context.Context, id topic.Partition) (batch.Mark, error) {
+	return l.find(ctx, id, func(t *archive.Timeline) (batch.Mark, error) { return t.Latest(ctx) })
+}
+
+func (l *Logs) find(ctx context.Context, id topic.Partition, search func(*archive.Timeline) (batch.Mark, error)) (batch.Mark, error) {
+	p := l.partition(id)
+	if p.err != nil {
+		return batch.NoMark, p.err
+	}
+	mark, err := search(p.timeline)
+	return mark, l.excuse(ctx, p.timeline, p.timeline.Start, err)
+}
+
+// Watch is woken by each listing.
+func (l *Logs) Watch([]topic.Partition) (woken <-chan struct{}, stop func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w := make(chan struct{}, 1)
+	l.woken[w] = true
+	return w, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.woken, w)
+	}
+}
+
+// Sync has nothing to do: a bucket is as it was last listed.
+func (l *Logs) Sync(context.Context, []topic.Partition) error { return nil }

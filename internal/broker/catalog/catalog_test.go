@@ -1,0 +1,228 @@
+package catalog_test
+
+import (
+	"database/sql"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/sequence"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/test/workload"
+)
+
+func TestWritersSideBySideGetEachOffsetOnce(t *testing.T) {
+	onBoth(t, func(h harness) {
+		var writers sync.WaitGroup
+		offsets := make([][]int64, 4)
+		for w := range offsets {
+			writers.Go(func() {
+				name := fmt.Sprint(w)
+				who := must(h.InitTransactions(h.Context(), name, sequence.Nobody, 60_000))(h)
+				for i := range int32(15) {
+					mine := plain(h.topic.Partition(0), 1, 0)
+					h.commit(transactional(h.topic.Partition(1+i%2), name, who, 0), mine, transactional(h.topic.Partition(2-i%2), name, who, 0))
+					who, offsets[w] = must(h.EndTransaction(h.Context(), name, who, true, true))(h), append(offsets[w], mine.Offset)
+				}
+			})
+		}
+		writers.Wait()
+		assert.Len(h, slices.Compact(slices.Sorted(slices.Values(slices.Concat(offsets...)))), 60)
+		p := h.state(h.topic.Partition(2))
+		assert.Equal(h, []int64{120, 120}, []int64{p.Stable, p.End})
+	})
+}
+
+func TestAFrameThatIsCommittedAgainCountsOnce(t *testing.T) {
+	onBoth(t, func(h harness) {
+		id := h.topic.Partition(0)
+		frame := h.frame(plain(id, 2, 0), plain(id, 3, 0))
+		for range 2 {
+			must(h.Commit(h.Context(), frame))(h)
+			assert.EqualValues(h, 2, frame.Appends[1].Offset)
+		}
+		assert.EqualValues(h, 5, h.state(id).End)
+		assert.Len(h, must(h.Extents(h.Context(), id, 0, 5, 1<<20))(h), 1, "adjacent batches make one extent")
+	})
+}
+
+func TestWhatWasGivenUpCannotBePutToUse(t *testing.T) {
+	onBoth(t, func(h harness) {
+		id := h.topic.Partition(0)
+		h.commit(plain(id, 2, 0))
+		frame, segment, run := h.frame(plain(id, 1, 0)), h.reserve(catalog.Segment), h.runs()[0]
+		require.NoError(h, h.Abandon(h.Context(), -time.Second))
+		_, err := h.Commit(h.Context(), frame)
+		assert.ErrorContains(h, err, "given up")
+		assert.ErrorIs(h, h.Roll(h.Context(), run, segment), catalog.ErrStaleRun)
+		assert.ElementsMatch(h, []string{frame.File.Key, segment.Key}, h.deletable())
+
+		require.NoError(h, h.Roll(h.Context(), run, h.reserve(catalog.Segment)))
+		assert.ErrorIs(h, h.Roll(h.Context(), run, h.reserve(catalog.Segment)), catalog.ErrStaleRun, "a second janitor")
+	})
+}
+
+func TestGarbageOutlastsItsGraceAndEverySnapshotThatMayNameIt(t *testing.T) {
+	onBoth(t, func(h harness) {
+		frame := h.frame(plain(h.topic.Partition(0), 1, 0))
+		must(h.Commit(h.Context(), frame))(h)
+		before := h.reserve(catalog.Snapshot)
+		require.NoError(h, h.Saved(h.Context(), before, 1))
+		must(h.Trim(h.Context(), h.topic.Partition(0), -1))(h)
+		assert.Empty(h, h.deletable())
+
+		require.NoError(h, h.Saved(h.Context(), h.reserve(catalog.Snapshot), 2))
+		require.NoError(h, h.Discard(h.Context(), catalog.Stored, before))
+		assert.Equal(h, []string{before.Key}, h.deletable(), "the snapshot goes first")
+		require.NoError(h, h.Forget(h.Context(), before))
+		assert.Equal(h, []string{frame.File.Key}, h.deletable())
+		assert.Empty(h, must(h.Deletable(h.Context(), time.Hour, 10))(h))
+	})
+}
+
+func TestRetentionTakesWholeExtentsFromTheStart(t *testing.T) {
+	onBoth(t, func(h harness) {
+		id := h.topic.Partition(0)
+		for _, age := range []time.Duration{3 * time.Hour, 2 * time.Hour, -time.Hour, 5 * time.Hour} {
+			h.commit(plain(id, 10, age))
+		}
+		each := h.state(id).Size / 4
+		who := must(h.InitTransactions(h.Context(), "x", sequence.Nobody, 60_000))(h)
+		h.commit(transactional(id, "x", who, 0))
+		time.Sleep(5 * time.Millisecond)
+		for limit, want := range map[catalog.Retention]int64{
+			{Millis: -1, Bytes: -1}:                       0,
+			{Millis: 1, Bytes: -1}:                        20,
+			{Millis: time.Hour.Milliseconds(), Bytes: -1}: 0, // they have only just been written
+			{Millis: -1, Bytes: 3 * each}:                 10,
+			{Millis: -1, Bytes: 0}:                        40,
+		} {
+			assert.Equal(h, want, must(h.Expired(h.Context(), func(*topic.Topic) catalog.Retention { return limit }))(h)[id], "%+v", limit)
+		}
+		assert.EqualValues(h, 10, must(h.FirstSince(h.Context(), id, 0, time.Now().Add(-150*time.Minute).UnixMilli()))(h).Base)
+		assert.EqualValues(h, 20, must(h.Latest(h.Context(), id, 0))(h).Base)
+		must(h.Trim(h.Context(), id, 15))(h)
+		_, err := h.Extents(h.Context(), id, 14, 40, 1)
+		assert.ErrorIs(h, err, kerr.OffsetOutOfRange)
+	})
+}
+
+func TestTheLastStableOffsetIsNeverBelowTheStart(t *testing.T) {
+	onBoth(t, func(h harness) {
+		id := h.topic.Partition(0)
+		var observed catalog.Partition
+		h.Observe(func(moved []catalog.Partition) { observed = moved[0] })
+		first := must(h.InitTransactions(h.Context(), "first", sequence.Nobody, 60_000))(h)
+		second := must(h.InitTransactions(h.Context(), "second", sequence.Nobody, 60_000))(h)
+		h.commit(transactional(id, "first", first, 0), transactional(id, "second", second, 0), plain(id, 3, 0))
+		stable := func() []int64 {
+			return []int64{
+				observed.Stable,
+				h.state(id).Stable,
+				must(h.Partitions(h.Context()))(h)[0].Stable,
+				must(h.SomePartitions(h.Context(), []topic.Partition{id}))(h)[0].Stable,
+			}
+		}
+		must(h.Trim(h.Context(), id, -1))(h)
+		assert.Equal(h, []int64{5, 5, 5, 5}, stable())
+
+		h.commit(plain(id, 2, 0), transactional(id, "second", second, 1))
+		must(h.EndTransaction(h.Context(), "first", first, true, true))(h)
+		assert.Equal(h, []int64{5, 5, 5, 5}, stable(), "the second transaction is still open")
+
+		must(h.EndTransaction(h.Context(), "second", second, false, true))(h)
+		assert.Equal(h, []int64{10, 10, 10, 10}, stable())
+		assert.Len(h, must(h.Aborts(h.Context(), id, 5, 10))(h), 1)
+	})
+}
+
+func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
+	onBoth(t, func(h harness) {
+		const group = "g\x00\xff"
+		id := h.topic.Partition(1)
+		h.commit(plain(id, 10, 0))
+		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: group, ProtocolType: "consumer", Generation: 4}, catalog.Lease{}))
+		commit := catalog.OffsetCommit{Group: group, Generation: 3, Offsets: []catalog.Offset{{Partition: id, Next: 1}, {Partition: id, Next: 2}}}
+		assert.ErrorIs(h, h.CommitOffsets(h.Context(), commit), kerr.IllegalGeneration)
+		commit.Generation = 4
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
+
+		stored := func() string {
+			o := must(h.Offsets(h.Context(), group))(h)[0]
+			return fmt.Sprint(o.Next, o.Pending)
+		}
+		commit.Transactional, commit.TransactionalID, commit.Enlists, commit.Offsets[1].Next = true, "x", true, 7
+		commit.Producer = must(h.InitTransactions(h.Context(), "x", sequence.Nobody, -1))(h)
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
+		assert.Equal(h, "2 true", stored())
+		assert.Equal(h, []string{"x"}, must(h.AbortOverdue(h.Context()))(h))
+		assert.Equal(h, "2 false", stored())
+
+		commit.Producer = must(h.InitTransactions(h.Context(), "x", commit.Producer, 60_000))(h)
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
+		must(h.EndTransaction(h.Context(), "x", commit.Producer, true, true))(h)
+		assert.Equal(h, "7 false", stored())
+		assert.Equal(h, []catalog.Position{{Group: group, Topic: "orders", Partition: h.topic.Partition(1), Next: 7, End: 10}}, must(h.Positions(h.Context()))(h))
+	})
+}
+
+func TestWhatIsIdleExpires(t *testing.T) {
+	onBoth(t, func(h harness) {
+		id, other := h.topic.Partition(0), h.topic.Partition(1)
+		open := must(h.InitTransactions(h.Context(), "open", sequence.Nobody, 60_000))(h)
+		must(h.InitTransactions(h.Context(), "idle", sequence.Nobody, 60_000))(h)
+		h.commit(transactional(id, "open", open, 0),
+			&catalog.Append{Partition: id, Batch: workload.Batch{Producer: must(h.NewProducer(h.Context()))(h), Values: workload.Numbers(0, 1)}.Bytes()})
+		for _, c := range []struct {
+			age  time.Duration
+			left int
+		}{{time.Hour, 2}, {-time.Second, 1}} {
+			require.NoError(h, h.ExpireProducers(h.Context(), c.age, c.age))
+			assert.Len(h, must(h.Producers(h.Context(), id))(h), c.left)
+			assert.Len(h, must(h.Transactions(h.Context()))(h), c.left)
+		}
+
+		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: "g", ProtocolType: "consumer"}, catalog.Lease{}))
+		require.NoError(h, h.CommitOffsets(h.Context(), catalog.OffsetCommit{Group: "g", Offsets: []catalog.Offset{{Partition: id}, {Partition: other}}}))
+		left := func(retention time.Duration, inUse func(topic.Partition) bool) int {
+			require.NoError(h, h.ExpireOffsets(h.Context(), "g", catalog.Lease{}, retention, inUse))
+			return len(must(h.Offsets(h.Context(), "g"))(h))
+		}
+		assert.Equal(h, 1, left(-time.Second, func(p topic.Partition) bool { return p == id }))
+		assert.Equal(h, 1, left(time.Hour, nil))
+		assert.Equal(h, 0, left(-time.Second, nil))
+		assert.Empty(h, must(h.Groups(h.Context()))(h))
+	})
+}
+
+func TestOnlyAChangeCallsForASnapshot(t *testing.T) {
+	h := onSQLite(t)
+	commit := catalog.OffsetCommit{Group: "g", Generation: -1, Offsets: []catalog.Offset{{Partition: h.topic.Partition(0), Next: 1}}}
+	require.NoError(t, h.CommitOffsets(t.Context(), commit))
+	require.NoError(t, h.Saved(t.Context(), h.reserve(catalog.Snapshot), must(h.Unsaved(t.Context()))(t)))
+	require.NoError(t, h.CommitOffsets(t.Context(), commit))
+	require.NoError(t, h.ExpireOffsets(t.Context(), "g", catalog.Lease{}, time.Hour, nil))
+	h.deletable()
+	assert.Zero(t, must(h.Unsaved(t.Context()))(t))
+	commit.Offsets[0].Next++
+	require.NoError(t, h.CommitOffsets(t.Context(), commit))
+	assert.NotZero(t, must(h.Unsaved(t.Context()))(t))
+}
+
+func TestACatalogFromANewerReleaseIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "catalog")
+	require.NoError(t, must(catalog.OpenSQLite(t.Context(), path))(t).Close())
+	db := must(sql.Open("sqlite", path))(t)
+	defer db.Close()
+	must(db.ExecContext(t.Context(), "INSERT INTO schema_versions (version_id, is_applied) VALUES (99, 1)"))(t)
+	_, err := catalog.OpenSQLite(t.Context(), path)
+	assert.ErrorContains(t, err, "version 99")
+}

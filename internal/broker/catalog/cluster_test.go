@@ -1,0 +1,132 @@
+package catalog_test
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/test/faultproxy"
+	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/workload"
+)
+
+func onPostgres(t *testing.T, url string) (*catalog.Catalog, error) {
+	return catalog.OpenPostgres(t.Context(), must(catalog.ParseDatabase(url))(t))
+}
+
+func plainAppend(id topic.Partition) *catalog.Append {
+	return &catalog.Append{Partition: id, Batch: workload.Batch{Producer: -1, Values: workload.Numbers(0, 1)}.Bytes()}
+}
+
+func TestBrokersThatStartTogetherAgreeOnOneCluster(t *testing.T) {
+	url, identities, ids := rig.NewDatabase(t), sync.Map{}, sync.Map{}
+	var starting sync.WaitGroup
+	for port := range int32(4) {
+		starting.Go(func() {
+			c := must(onPostgres(t, url))(t)
+			defer c.Close()
+			identity := must(c.Identity(t.Context()))(t)
+			assert.NoError(t, c.SetMarked(t.Context(), identity))
+			first, _ := identities.LoadOrStore("", identity.Cluster)
+			assert.Equal(t, first, identity.Cluster)
+			self, _, err := c.Beat(t.Context(), catalog.Broker{Host: "h", Port: port}, false)
+			_, taken := ids.LoadOrStore(self.ID, nil)
+			assert.True(t, err == nil && !taken, err)
+		})
+	}
+	starting.Wait()
+}
+
+func TestABrokerWhoseConnectionHasClosedIsCut(t *testing.T) {
+	url, broker := rig.NewDatabase(t), catalog.Broker{Host: "h"}
+	first, second := must(onPostgres(t, url))(t), must(onPostgres(t, url))(t)
+	defer second.Close()
+	beat := func(c *catalog.Catalog) (wasCut bool) {
+		was, roster, err := c.Beat(t.Context(), broker, false)
+		require.NoError(t, err)
+		assert.False(t, roster.Brokers[0].Cut)
+		return was.Cut
+	}
+	assert.Equal(t, []bool{false, false}, []bool{beat(first), beat(first)})
+	assert.False(t, must(second.Roster(t.Context()))(t).Brokers[0].Cut)
+	require.NoError(t, first.Close())
+	rig.Eventually(t, func(c *assert.CollectT) { assert.True(c, must(second.Roster(t.Context()))(t).Brokers[0].Cut) })
+	assert.Equal(t, []bool{true, false}, []bool{beat(second), beat(second)})
+}
+
+func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
+	url := rig.NewDatabase(t)
+	proxy := faultproxy.StartSQL(url)
+	defer proxy.Close()
+	c, err := onPostgres(t, proxy.URL)
+	h := newHarness(t, c, err)
+	var frames []catalog.Frame
+	for range 6 {
+		frames = append(frames, h.frame(plainAppend(h.topic.Partition(0))))
+	}
+	proxy.LoseEvery.Store(2)
+	for i, frame := range frames {
+		must(h.Commit(t.Context(), frame))(t)
+		assert.EqualValues(t, i, frame.Appends[0].Offset)
+	}
+	proxy.LoseEvery.Store(0)
+	assert.Greater(t, proxy.Lost.Load(), int64(2))
+	assert.EqualValues(t, 6, must(h.Partition(t.Context(), h.topic.Partition(0)))(t).End)
+
+	other, heard := must(onPostgres(t, url))(t), sync.Map{}
+	var exchanges sync.WaitGroup
+	t.Cleanup(func() {
+		exchanges.Wait()
+		require.NoError(t, other.Close())
+	})
+	exchanges.Go(func() { c.Exchange(t.Context(), func(catalog.News) { t.Error("it hears itself") }) })
+	exchanges.Go(func() {
+		other.Exchange(t.Context(), func(news catalog.News) {
+			for _, id := range news.Partitions {
+				heard.Store(id, nil)
+			}
+		})
+	})
+	later := must(h.CreateTopic(t.Context(), topic.Topic{Name: "later", Partitions: 1}))(t).Partition(0)
+	rig.Eventually(t, func(c *assert.CollectT) {
+		heard.Clear()
+		h.commit(plainAppend(later))
+		h.commit(plainAppend(later))
+		_, ok := heard.Load(later)
+		assert.True(c, ok)
+	})
+}
+
+func TestAGroupThatHasBeenTakenRefusesItsOldCoordinator(t *testing.T) {
+	onBoth(t, func(h harness) {
+		old, next, g := catalog.Lease{Own: 1}, catalog.Lease{Own: 2}, catalog.Group{ID: "g", Generation: 3, Members: []byte("{}")}
+		require.NoError(h, h.SaveGroup(h.Context(), g, old))
+		assert.Equal(h, g, must(h.TakeGroup(h.Context(), "g", &next))(h))
+		commit := catalog.OffsetCommit{Group: "g", Generation: 3, Lease: old, Offsets: []catalog.Offset{{Partition: h.topic.Partition(0)}}}
+		for _, err := range []error{h.SaveGroup(h.Context(), g, old), h.CommitOffsets(h.Context(), commit), h.DeleteGroup(h.Context(), "g", old)} {
+			assert.ErrorIs(h, err, kerr.NotCoordinator)
+		}
+		commit.Lease = next
+		assert.NoError(h, h.CommitOffsets(h.Context(), commit))
+	})
+}
+
+func TestOfTwoJanitorsThatRollOneRunOnlyOneDoes(t *testing.T) {
+	onBoth(t, func(h harness) {
+		frame := h.frame(plainAppend(h.topic.Partition(0)))
+		must(h.Commit(h.Context(), frame))(h)
+		runs, _, err := h.Runs(h.Context(), map[int64]bool{frame.File.ID: true}, catalog.RunLimits{RunBytes: 1 << 20, Bytes: 1 << 20, Extents: 10})
+		require.NoError(h, err)
+		results := make(chan error)
+		for _, segment := range []catalog.Object{h.reserve(catalog.Segment), h.reserve(catalog.Segment)} {
+			go func() { results <- h.Roll(h.Context(), runs[0], segment) }()
+		}
+		assert.ElementsMatch(h, []error{nil, catalog.ErrStaleRun}, []error{<-results, <-results})
+		assert.Len(h, must(h.Objects(h.Context(), catalog.Segment, catalog.Stored, 10))(h), 1)
+	})
+}

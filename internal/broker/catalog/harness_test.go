@@ -1,0 +1,102 @@
+package catalog_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/sequence"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/workload"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+type harness struct {
+	*testing.T
+	*catalog.Catalog
+	topic *topic.Topic // of three partitions
+}
+
+// onBoth runs a test on SQLite and on PostgreSQL.
+func onBoth(t *testing.T, test func(h harness)) {
+	t.Run("SQLite", func(t *testing.T) { test(onSQLite(t)) })
+	t.Run("PostgreSQL", func(t *testing.T) {
+		c, err := onPostgres(t, rig.NewDatabase(t))
+		test(newHarness(t, c, err))
+	})
+}
+
+func onSQLite(t *testing.T) harness {
+	c, err := catalog.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "a catalog?#%.sqlite"))
+	return newHarness(t, c, err)
+}
+
+func newHarness(t *testing.T, c *catalog.Catalog, err error) harness {
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, c.Close()) })
+	h := harness{T: t, Catalog: c}
+	h.topic = must(c.CreateTopic(t.Context(), topic.Topic{Name: "orders", Partitions: 3}))(h)
+	return h
+}
+
+func must[T any](value T, err error) func(require.TestingT) T {
+	return func(t require.TestingT) T {
+		require.NoError(t, err)
+		return value
+	}
+}
+
+func (h harness) reserve(kind catalog.Kind) catalog.Object {
+	return must(h.Reserve(h.Context(), kind, catalog.Reserved, 1, func(_ int, id int64) string { return fmt.Sprint(kind, id) }))(h)[0]
+}
+
+// frame lays appends side by side in a new WAL file.
+func (h harness) frame(appends ...*catalog.Append) catalog.Frame {
+	frame := catalog.Frame{File: h.reserve(catalog.WAL), Appends: appends}
+	for _, a := range appends {
+		a.Position, frame.End = frame.End, frame.End+a.Batch.Size()
+	}
+	return frame
+}
+
+func (h harness) commit(appends ...*catalog.Append) {
+	must(h.Commit(h.Context(), h.frame(appends...)))(h)
+}
+
+func plain(id topic.Partition, records int, age time.Duration) *catalog.Append {
+	return &catalog.Append{Partition: id, Batch: workload.Batch{Producer: -1, Values: workload.Numbers(0, records), Timestamp: time.Now().Add(-age).UnixMilli()}.Bytes()}
+}
+
+func transactional(id topic.Partition, name string, who sequence.Identity, first int32) *catalog.Append {
+	b := workload.Batch{Producer: who.Producer, Epoch: who.Epoch, Sequence: first, Transactional: true, Values: workload.Numbers(0, 1)}
+	return &catalog.Append{Partition: id, Batch: b.Bytes(), TransactionalID: name, Enlists: true}
+}
+
+func (h harness) state(id topic.Partition) catalog.Partition {
+	return must(h.Partition(h.Context(), id))(h)
+}
+
+// runs returns all that can be rolled.
+func (h harness) runs() []*catalog.Run {
+	files := map[int64]bool{}
+	for _, o := range must(h.Inventory(h.Context()))(h) {
+		files[o.ID] = true
+	}
+	runs, _, err := h.Runs(h.Context(), files, catalog.RunLimits{RunBytes: 500, Bytes: 1 << 30, Extents: 1 << 30})
+	require.NoError(h, err)
+	return runs
+}
+
+func (h harness) deletable() (keys []string) {
+	require.NoError(h, h.ReleaseWAL(h.Context()))
+	for _, o := range must(h.Deletable(h.Context(), 0, 100_000))(h) {
+		keys = append(keys, o.Key)
+	}
+	return keys
+}

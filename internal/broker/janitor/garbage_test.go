@@ -1,0 +1,113 @@
+package janitor_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/storage/store"
+)
+
+// litter puts n objects into the bucket, which the catalog lists as garbage.
+func (h *harness) litter(prefix string, n int) {
+	objects, err := h.catalog.Reserve(h.Context(), catalog.WAL, catalog.Reserved, n, func(i int, _ int64) string { return fmt.Sprint(prefix, i) })
+	require.NoError(h, err)
+	for _, o := range objects {
+		h.bucket.Set(o.Key, []byte("garbage"))
+	}
+	require.NoError(h, h.catalog.Discard(h.Context(), catalog.Reserved, objects...))
+}
+
+func (h *harness) isEmpty(prefix string) func() bool {
+	return func() bool { return len(h.keys(prefix)) == 0 }
+}
+
+func TestObjectsThatCannotBeDeletedHoldBackNoOthers(t *testing.T) {
+	eachRefusal(t, func(h *harness, refuse refusal) {
+		h.litter("wal/locked", 20)
+		h.litter("wal/free", 600)
+		h.fail("Delete", refuse, "wal/locked")
+		h.start()
+		h.within(time.Minute, "the others are deleted", h.isEmpty("wal/free"))
+		time.Sleep(20 * time.Second)
+		assert.Contains(h, h.failures(), "wal/locked")
+
+		h.bucket.SetFault(nil)
+		h.within(2*time.Minute, "all is well", func() bool { return h.isEmpty("wal/")() && h.failures() == "" })
+	})
+}
+
+func TestGarbageIsDeletedWhileLookingForMoreFails(t *testing.T) {
+	alone(t, func(h *harness) {
+		h.litter("wal/free", 1)
+		id := h.create("orders", day)
+		h.produce(id)
+		_, err := h.catalog.Trim(h.Context(), id, -1)
+		require.NoError(h, err)
+		h.sql("CREATE TRIGGER broken BEFORE UPDATE ON objects WHEN NEW.state = 'garbage' BEGIN SELECT RAISE(FAIL, 'a bad page'); END")
+		h.start()
+		h.within(time.Minute, "the garbage is deleted", h.isEmpty("wal/free"))
+		assert.Contains(h, h.failures(), "a bad page")
+	})
+}
+
+func TestASnapshotThatCannotBeDeletedKeepsGarbageOnlyForAWhile(t *testing.T) {
+	alone(t, func(h *harness) {
+		id := h.create("orders", day)
+		file := h.produce(id)
+		h.start()
+		h.within(time.Minute, "there is a snapshot", func() bool { return len(h.keys(janitor.SnapshotPrefix)) > 0 })
+		locked := h.keys(janitor.SnapshotPrefix)[0]
+		h.fail("Delete", lockedObject, locked)
+
+		time.Sleep(2 * time.Minute)
+		h.requireRolled(id)
+		require.Len(h, h.keys(file), 1, "the old snapshot refers to it")
+		h.within(15*time.Minute, "the WAL file is deleted", h.isEmpty(file))
+		assert.Contains(h, h.failures(), locked)
+	})
+}
+
+func lockedObject(context.Context) error { return store.Errorf(store.Denied, "the object is locked") }
+
+func TestAFailedDeleteIsNotFinishedOnceTheBucketIsAnothers(t *testing.T) {
+	alone(t, func(h *harness) {
+		h.litter("wal/old", 1)
+		h.fail("Delete", lockedObject, "wal/")
+		h.start()
+		h.within(time.Minute, "the delete has failed", func() bool { return h.failures() != "" })
+
+		h.setNotOwned(errors.New("the cluster has been restored"))
+		time.Sleep(time.Second)
+		h.bucket.SetFault(nil)
+		time.Sleep(3 * time.Minute)
+		assert.Len(h, h.keys("wal/old"), 1)
+		assert.Contains(h, h.failures(), "has been restored")
+	})
+}
+
+func TestWaitingForOwnershipChangesNothingAndIsNoFailure(t *testing.T) {
+	alone(t, func(h *harness) {
+		h.create("orders", day)
+		h.litter("wal/old", 1)
+		h.setNotOwned(fmt.Errorf("a challenge is open: %w", janitor.ErrNotYet))
+		h.start()
+		time.Sleep(time.Minute)
+		assert.Equal(h, []string{"wal/old0"}, h.keys(""))
+		for name, status := range h.janitor.Status() {
+			assert.Zero(h, status.Failures, name)
+		}
+
+		h.setNotOwned(nil)
+		time.Sleep(20 * time.Second)
+		assert.Empty(h, h.keys("wal/"))
+		assert.Len(h, h.keys(janitor.SnapshotPrefix), 1)
+	})
+}

@@ -1,0 +1,128 @@
+package janitor_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/internal/storage/store/storetest"
+)
+
+func TestAMissingWALFileIsReportedByPartitionAndRolledOnceItIsBack(t *testing.T) {
+	alone(t, func(h *harness) {
+		orders, payments, other := h.create("orders", day), h.create("payments", day), h.create("other", day)
+		h.produce(orders)
+		lost := h.produce(orders, payments)
+		h.produce(orders, payments, other)
+		content := h.bucket.Objects()[lost]
+		require.NoError(h, h.bucket.Delete(h.Context(), lost))
+		h.start()
+
+		time.Sleep(rollAge + 20*time.Second)
+		h.requireRolled(other)
+		assert.EqualValues(h, 1, h.state(orders).Rolled)
+		found := h.damageFound()
+		require.Len(h, found, 2, "once for each partition")
+		assert.Contains(h, found[0], "offsets 1 to 1 of orders-0")
+		assert.Contains(h, found[0], lost)
+		assert.Contains(h, found[1], "offsets 0 to 0 of payments-0")
+		assert.Contains(h, h.failures(), lost)
+
+		h.bucket.Set(lost, content)
+		h.within(time.Minute, "no WAL file is left", func() bool { return len(h.keys("wal/")) == 0 })
+		h.requireRolled(orders)
+		h.requireRolled(payments)
+		assert.Empty(h, h.failures())
+	})
+}
+
+func TestAWALFileThatCannotBeReadHoldsUpOnlyItsOwnPartitions(t *testing.T) {
+	eachRefusal(t, func(h *harness, refuse refusal) {
+		unlucky, lucky := h.create("unlucky", day), h.create("lucky", day)
+		bad := h.produce(unlucky)
+		later := h.produce(unlucky, lucky)
+		h.fail("Get", refuse, bad)
+		h.start()
+		h.within(rollAge+70*time.Second, "the other partition is rolled", h.isRolled(lucky))
+		h.requireRolled(lucky)
+		time.Sleep(5 * time.Second)
+		assert.Contains(h, h.failures(), "unlucky-0")
+		assert.Empty(h, h.damageFound(), "the records are sound")
+
+		reads := len(h.bucket.Calls("Get"))
+		h.produce(unlucky, lucky)
+		h.within(rollAge+5*time.Second, "the next round is over", h.isRolled(lucky))
+		for _, call := range h.bucket.Calls("Get")[reads:] {
+			assert.NotEqual(h, later, call.Key, "what lies behind the bad file was read for nothing")
+		}
+
+		h.bucket.SetFault(nil)
+		h.within(2*time.Minute, "the partition is rolled", h.isRolled(unlucky))
+		h.requireRolled(unlucky)
+	})
+}
+
+func TestASegmentThatCannotBeWrittenHoldsUpOnlyItsOwnPartition(t *testing.T) {
+	eachRefusal(t, func(h *harness, refuse refusal) {
+		unlucky, lucky := h.create("unlucky", day), h.create("lucky", day)
+		h.fail("Put", refuse, "unlucky-")
+		h.start()
+		for range 2 {
+			h.produce(unlucky, lucky)
+			h.within(rollAge+70*time.Second, "the other partition is rolled", h.isRolled(lucky))
+			only := h.produce(lucky)
+			h.within(rollAge+3*time.Minute, "the other partition's WAL file is deleted", func() bool { return len(h.keys(only)) == 0 })
+		}
+		h.requireRolled(lucky)
+		assert.Contains(h, h.failures(), "unlucky-0")
+
+		h.bucket.SetFault(nil)
+		h.within(5*time.Minute, "no WAL file is left", func() bool { return len(h.keys("wal/")) == 0 })
+		h.requireRolled(unlucky)
+		assert.Empty(h, h.failures())
+	})
+}
+
+func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
+	for name, c := range map[string]struct {
+		trimTo   int64
+		segments int
+	}{"of some records": {2, 1}, "of all records": {3, 0}} {
+		t.Run(name, func(t *testing.T) {
+			alone(t, func(h *harness) {
+				trimmed, other := h.create("trimmed", day), h.create("other", day)
+				for range 3 {
+					h.produce(trimmed)
+				}
+				writing, resume := make(chan struct{}, 10), make(chan struct{})
+				h.bucket.SetFault(func(_ context.Context, call storetest.Call, do func() error) error {
+					if call.Op == "Put" && strings.HasSuffix(call.Key, ".log") {
+						writing <- struct{}{}
+						<-resume
+					}
+					return do()
+				})
+				h.start()
+				<-writing
+				_, err := h.catalog.Trim(h.Context(), trimmed, c.trimTo)
+				require.NoError(h, err)
+				h.produce(other)
+				close(resume)
+
+				time.Sleep(rollAge - 5*time.Second)
+				assert.Zero(h, h.state(other).Rolled, "a fresh WAL file was rolled before its time")
+				assert.Empty(h, writing, "more segments were written")
+				assert.Len(h, h.keys("trimmed-"), 3*c.segments)
+				assert.Equal(h, c.trimTo, h.state(trimmed).Start)
+				h.requireRolled(trimmed)
+
+				time.Sleep(10 * time.Second)
+				h.requireRolled(other)
+			})
+		})
+	}
+}

@@ -1,0 +1,114 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/ownership"
+	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/retry"
+	"github.com/yarder-project/yarder/internal/storage/store"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
+)
+
+// restorePatience is how long a restore bears with a failing store, for each request.
+const restorePatience = time.Minute
+
+// RestoreOptions say what to restore.
+type RestoreOptions struct {
+	Store location.Location
+	// Database holds a backup or a copy of a cluster's catalog. If it is nil, Data is made from a snapshot instead.
+	Database *catalog.Database
+	Data     string
+	Snapshot string // "" for the newest
+	// Force takes the bucket from an owner that is running.
+	Force bool
+	// DryRun only reports. It changes neither the bucket nor what the catalog holds.
+	DryRun bool
+}
+
+type restore struct {
+	RestoreOptions
+	log     *slog.Logger
+	bucket  store.Bucket
+	owned   *ownership.Bucket
+	retrier *retry.Retrier
+
+	// file is the cluster file as it was found, and next is the one that hands the bucket to the restored catalog.
+	file, next ownership.ClusterFile
+	listing    []store.Info
+}
+
+// Restore makes a catalog the owner of a bucket, and reports what has been lost.
+func Restore(ctx context.Context, opts RestoreOptions, log *slog.Logger) (*Report, error) {
+	bucket, err := opts.Store.Open(ctx, false)
+	if err != nil {
+		return nil, fmt.Errorf("--store: %w", err)
+	}
+	defer bucket.Close()
+	r := &restore{
+		RestoreOptions: opts,
+		log:            log,
+		bucket:         bucket,
+		owned:          ownership.NewBucket(bucket, log),
+		retrier:        retry.New(retry.Policy{Idle: restorePatience}),
+	}
+	if opts.Database != nil {
+		return r.intoPostgres(ctx)
+	}
+	return r.intoDataDir(ctx)
+}
+
+func (r *restore) readClusterFile(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, restorePatience)
+	defer cancel()
+	file, err := r.owned.ReadClusterFile(ctx)
+	if err != nil {
+		return err
+	}
+	if file == nil {
+		return fmt.Errorf("%s has no %s, so no broker has used it; check --store", r.bucket.Name(), ownership.ClusterFileKey)
+	}
+	r.file, r.next = *file, *file
+	r.next.Incarnation = topic.NewID().String()
+	return nil
+}
+
+// excludeOwner returns once no owner writes to the bucket or deletes from it, so that a listing is the last word.
+func (r *restore) excludeOwner(ctx context.Context) error {
+	if r.DryRun {
+		return nil
+	}
+	r.log.Info("asking whether a broker of the cluster is running", "waiting", ownership.Silence)
+	asking, cancel := context.WithTimeout(ctx, ownership.Silence+restorePatience)
+	defer cancel()
+	running, err := r.owned.OwnerIsRunning(asking, r.file)
+	if err != nil || !running {
+		return err
+	}
+	if !r.Force {
+		return fmt.Errorf("cluster %s is running on %s, and nothing was changed; stop its brokers first, "+
+			"or add --dry-run to rehearse, or --force to take the bucket from them", r.file.Cluster, r.bucket.Name())
+	}
+	if err := r.fence(ctx); err != nil {
+		return err
+	}
+	r.log.Warn("took the bucket from brokers that are running; their last writes must end first", "waiting", ownership.FenceWait)
+	return deadline.Sleep(ctx, ownership.FenceWait)
+}
+
+// fence hands the bucket to the restored catalog, so that every other is refused from now on.
+func (r *restore) fence(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, restorePatience)
+	defer cancel()
+	return r.owned.WriteClusterFile(ctx, r.next)
+}
+
+func (r *restore) list(ctx context.Context) (err error) {
+	r.listing, err = r.retrier.List(ctx, r.log, r.bucket, "")
+	return err
+}

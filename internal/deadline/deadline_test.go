@@ -1,0 +1,42 @@
+package deadline_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/yarder-project/yarder/internal/deadline"
+)
+
+func TestADeadlineStandsStillWhileItIsHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, cause := time.Now(), errors.New("late")
+		outer, timeLimit := deadline.WithDeadline(t.Context(), 10*time.Second, cause)
+		defer timeLimit.Stop()
+		inner, other := deadline.WithDeadline(outer, time.Hour, errors.New("the wrong one"))
+		defer other.Stop()
+
+		time.Sleep(4 * time.Second)
+		time.AfterFunc(time.Minute, deadline.HoldAll(inner))
+		time.AfterFunc(time.Second, timeLimit.Hold())
+		<-inner.Done()
+		assert.Equal(t, 70*time.Second, time.Since(start))
+		assert.Equal(t, time.Minute, timeLimit.Held())
+		assert.Equal(t, cause, context.Cause(inner))
+	})
+}
+
+func TestARenewedDeadlineHasItsWholeAllowanceAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, cause := time.Now(), errors.New("late")
+		ctx, timeLimit := deadline.WithDeadline(t.Context(), 10*time.Second, cause)
+		defer timeLimit.Stop()
+		time.AfterFunc(9*time.Second, timeLimit.Renew)
+		assert.Equal(t, cause, deadline.Sleep(ctx, time.Hour))
+		assert.Equal(t, 19*time.Second, time.Since(start))
+	})
+}

@@ -1,0 +1,165 @@
+package topic
+
+import (
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+)
+
+// The settings that take effect. The others are only kept and described.
+const (
+	RetentionMs          = "retention.ms"
+	RetentionBytes       = "retention.bytes"
+	MaxMessageBytes      = "max.message.bytes"
+	TimestampType        = "message.timestamp.type"
+	TimestampBeforeMaxMs = "message.timestamp.before.max.ms"
+	TimestampAfterMaxMs  = "message.timestamp.after.max.ms"
+	MinInSyncReplicas    = "min.insync.replicas"
+	cleanupPolicy        = "cleanup.policy"
+)
+
+// Settings holds values by name, each of which has passed Check.
+type Settings map[string]string
+
+// A Definition describes a setting as Kafka 4.2 does.
+type Definition struct {
+	Type    kmsg.ConfigType
+	Default string
+	valid   func(string) bool
+	wants   string
+}
+
+// Definitions has every topic setting that Kafka 4.2 describes.
+var Definitions = map[string]Definition{
+	cleanupPolicy:        list("delete", "compact|delete"),
+	MaxMessageBytes:      integer(1048588, 0, math.MaxInt32),
+	RetentionBytes:       long(-1, math.MinInt64),
+	RetentionMs:          long(604800000, -1),
+	TimestampType:        choice("CreateTime", "LogAppendTime"),
+	TimestampBeforeMaxMs: long(math.MaxInt64, 0),
+	TimestampAfterMaxMs:  long(3600000, 0),
+	MinInSyncReplicas:    integer(1, 1, math.MaxInt32),
+
+	"compression.gzip.level":                  integer(-1, -1, 9),
+	"compression.lz4.level":                   integer(9, 1, 17),
+	"compression.type":                        choice("producer", "uncompressed", "zstd", "lz4", "snappy", "gzip"),
+	"compression.zstd.level":                  integer(3, -131072, 22),
+	"delete.retention.ms":                     long(86400000, 0),
+	"file.delete.delay.ms":                    long(60000, 0),
+	"flush.messages":                          long(math.MaxInt64, 1),
+	"flush.ms":                                long(math.MaxInt64, 0),
+	"follower.replication.throttled.replicas": list("", `\*|\d+:\d+`),
+	"index.interval.bytes":                    integer(4096, 0, math.MaxInt32),
+	"leader.replication.throttled.replicas":   list("", `\*|\d+:\d+`),
+	"local.retention.bytes":                   long(-2, -2),
+	"local.retention.ms":                      long(-2, -2),
+	"max.compaction.lag.ms":                   long(math.MaxInt64, 1),
+	"min.cleanable.dirty.ratio":               {kmsg.ConfigTypeDouble, "0.5", isRatio, "a number from 0 to 1"},
+	"min.compaction.lag.ms":                   long(0, 0),
+	"preallocate":                             flag,
+	"remote.log.copy.disable":                 flag,
+	"remote.log.delete.on.disable":            flag,
+	"remote.storage.enable":                   flag,
+	"segment.bytes":                           integer(1<<30, 1<<20, math.MaxInt32),
+	"segment.index.bytes":                     integer(10<<20, 4, math.MaxInt32),
+	"segment.jitter.ms":                       long(0, 0),
+	"segment.ms":                              long(604800000, 1),
+	"unclean.leader.election.enable":          flag,
+}
+
+var flag = Definition{kmsg.ConfigTypeBoolean, "false", regexp.MustCompile(`^(?i:true|false)$`).MatchString, "true or false"}
+
+func integer(fallback, least, most int64) Definition {
+	return Definition{kmsg.ConfigTypeInt, strconv.FormatInt(fallback, 10), func(value string) bool {
+		n, err := strconv.ParseInt(value, 10, 64)
+		return err == nil && least <= n && n <= most
+	}, "a whole number from " + strconv.FormatInt(least, 10) + " to " + strconv.FormatInt(most, 10)}
+}
+
+func long(fallback, least int64) Definition {
+	d := integer(fallback, least, math.MaxInt64)
+	d.Type = kmsg.ConfigTypeLong
+	return d
+}
+
+func choice(choices ...string) Definition {
+	return Definition{kmsg.ConfigTypeString, choices[0], func(value string) bool { return slices.Contains(choices, value) }, "one of " + strings.Join(choices, ", ")}
+}
+
+func list(fallback, item string) Definition {
+	pattern := regexp.MustCompile(`^((` + item + `)(\s*,\s*(` + item + `))*)?$`)
+	return Definition{kmsg.ConfigTypeList, fallback, pattern.MatchString, "a list of " + item}
+}
+
+func isRatio(value string) bool {
+	ratio, err := strconv.ParseFloat(value, 64)
+	return err == nil && 0 <= ratio && ratio <= 1
+}
+
+// Items splits the value of a list.
+func Items(value string) []string {
+	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r <= ' ' })
+}
+
+// Set checks a value, and stores it in the form that Kafka describes it in.
+func (s Settings) Set(name string, value *string) error {
+	d, known := Definitions[name]
+	if !known {
+		return kafkaerr.New(kerr.InvalidConfig, "Unknown topic config name: %.200s", name)
+	}
+	if value == nil {
+		return kafkaerr.New(kerr.InvalidConfig, "%s must not be null", name)
+	}
+	text := strings.TrimSpace(*value)
+	if len(text) > math.MaxInt16 || !d.valid(text) {
+		return kafkaerr.New(kerr.InvalidConfig, "Invalid value %.200q for configuration %s: it must be %s", text, name, d.wants)
+	}
+	switch d.Type {
+	case kmsg.ConfigTypeBoolean:
+		text = strings.ToLower(text)
+	case kmsg.ConfigTypeList:
+		text = strings.Join(Items(text), ",")
+	}
+	s[name] = text
+	return nil
+}
+
+// Get returns a setting's value in s, or else in the broker's defaults, or else Kafka's.
+func (s Settings) Get(name string, defaults Settings) string {
+	if value, ok := s[name]; ok {
+		return value
+	}
+	if value, ok := defaults[name]; ok {
+		return value
+	}
+	return Definitions[name].Default
+}
+
+// Number returns a setting that is a whole number.
+func (s Settings) Number(name string, defaults Settings) int64 {
+	n, _ := strconv.ParseInt(s.Get(name, defaults), 10, 64) // Set has checked it
+	return n
+}
+
+// Expires reports whether retention applies. A topic that is only to be compacted keeps every record.
+func (s Settings) Expires() bool { return slices.Contains(Items(s.Get(cleanupPolicy, nil)), "delete") }
+
+// Compacted reports whether cleanup.policy includes compact, so that every record needs a key.
+func (s Settings) Compacted() bool {
+	return slices.Contains(Items(s.Get(cleanupPolicy, nil)), "compact")
+}
+
+// CheckTrim fails if records may not be deleted from the topic's start.
+func (s Settings) CheckTrim() error {
+	if policy := s.Get(cleanupPolicy, nil); policy != "" && !s.Expires() {
+		return kafkaerr.New(kerr.PolicyViolation, "records cannot be deleted from a topic whose %s is %s", cleanupPolicy, policy)
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+// Package topic says what a topic is: its name, its id and its settings.
+package topic
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"regexp"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+)
+
+// MaxPartitions is the most that one topic may have.
+const MaxPartitions = 100_000
+
+// An ID is a Kafka UUID.
+type ID [16]byte
+
+// NewID returns a random ID. Like Kafka's, its text never looks like a flag.
+func NewID() (id ID) {
+	for id == (ID{}) || id.String()[0] == '-' {
+		rand.Read(id[:])
+	}
+	return id
+}
+
+func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// ParseID reverses ID.String.
+func ParseID(text string) (id ID, ok bool) {
+	data, err := base64.RawURLEncoding.DecodeString(text)
+	copy(id[:], data)
+	return id, err == nil && id.String() == text && id != ID{}
+}
+
+// A Topic is never changed once it is shared.
+type Topic struct {
+	ID   ID
+	Name string
+	// Number stands for the ID in the catalog's keys. No other topic ever gets it.
+	Number     int64
+	Partitions int32
+	Settings   Settings
+}
+
+// GroupOffsets is where Kafka keeps groups' offsets. Here the catalog does, and the
+// topic is there only because clients look for it: it is always empty.
+const GroupOffsets = "__consumer_offsets"
+
+// Internal reports whether the topic is the broker's own.
+func (t *Topic) Internal() bool { return t.Name == GroupOffsets }
+
+// A Partition is a topic's Number and a partition's index, in one key.
+type Partition int64
+
+const indexBits = 20
+
+// Partition returns the key of one of t's partitions.
+func (t *Topic) Partition(index int32) Partition {
+	return Partition(t.Number<<indexBits | int64(index))
+}
+
+// Topic returns the topic's Number.
+func (p Partition) Topic() int64 { return int64(p) >> indexBits }
+
+// Index returns the number that clients know the partition by.
+func (p Partition) Index() int32 { return int32(p & (1<<indexBits - 1)) }
+
+var legalName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+// CheckName fails for a name that Kafka refuses.
+func CheckName(name string) error {
+	if !legalName.MatchString(name) || name == "." || name == ".." {
+		return kafkaerr.New(kerr.InvalidTopicException, "a topic's name has 1 to 249 letters, digits, '.', '_' or '-', and is not '.' or '..'; this one is %.300q", name)
+	}
+	return nil
+}

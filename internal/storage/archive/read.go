@@ -1,0 +1,132 @@
+package archive
+
+import (
+	"context"
+	"slices"
+
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store"
+)
+
+// ReadSize suits a reader that goes on to the end.
+const ReadSize = 1 << 20
+
+// A Run is batches that follow each other, and have passed their CRCs.
+type Run struct {
+	Batches []batch.Batch
+	Size    int64
+	Next    int64         // where to go on
+	Aborts  []batch.Abort // for a read of committed records
+}
+
+// Limit returns the offset that a reader stops before.
+func (t *Timeline) Limit(committed bool) int64 {
+	if committed {
+		return t.Stable
+	}
+	return t.End
+}
+
+// Read returns up to maxBytes from the batch that holds offset on, but at least one batch unless
+// the log has ended. What lies before a fault is returned, and the fault is left for the next Read.
+func (t *Timeline) Read(ctx context.Context, offset, maxBytes int64, committed bool) (run Run, err error) {
+	for run.Next = max(offset, t.Start); run.Size == 0 && run.Next < t.Limit(committed); {
+		i := t.At(run.Next)
+		p := t.Pieces[i]
+		if p.Segment == nil && t.SkipGaps {
+			run.Next = p.To
+			continue
+		} else if p.Segment == nil {
+			return run, p.Err
+		}
+		from, ended := run.Next, outcomes{known: p.To}
+		if committed {
+			if ended, err = t.outcomesOf(ctx, i); err != nil {
+				return run, err
+			} else if ended.known <= from {
+				return run, store.Errorf(store.Corrupt, "a transaction at offset %d of %s ends in offsets that cannot be read, so only read_uncommitted can go on", from, t.name)
+			}
+		}
+		if err := t.readPiece(ctx, p.Segment, &run, min(ended.known, t.Limit(committed)), maxBytes); err != nil && run.Size == 0 {
+			return run, err
+		}
+		run.Aborts = slices.DeleteFunc(slices.Clone(ended.aborts), func(a batch.Abort) bool { return a.Last < from || a.First >= run.Next })
+	}
+	return run, nil
+}
+
+func (t *Timeline) readPiece(ctx context.Context, s *Segment, run *Run, end, maxBytes int64) error {
+	c, err := t.archive.Reader.Seek(ctx, t.archive.Log, s.Name, run.Next-s.Start, maxBytes)
+	if err != nil {
+		return err
+	}
+	// A segment with no checksums is trusted no further than its batches bear out.
+	for sought, previous := c.Position() > 0, s.Start; ; sought = false {
+		header, err := c.Header(ctx)
+		switch {
+		case err != nil:
+			return err
+		case sought && (header == nil || header.BaseOffset() > run.Next):
+			return store.Errorf(store.Corrupt, "%s: damaged: its offset index leads past offset %d", s.Indexes(), run.Next)
+		case header != nil && (header.BaseOffset() < previous || header.EndOffset() > s.About.End):
+			return outOfPlace(s, header, c.Position())
+		case header == nil, header.BaseOffset() >= end:
+			run.Next = end
+			return nil
+		case run.Size > 0 && run.Size+header.Size() > maxBytes:
+			return nil
+		}
+		c.Ahead = maxBytes - run.Size
+		b, err := c.Checked(ctx, header)
+		if err != nil {
+			return err
+		} else if previous = b.EndOffset(); previous > run.Next {
+			run.Batches, run.Size, run.Next = append(run.Batches, b), run.Size+b.Size(), previous
+		}
+	}
+}
+
+func outOfPlace(s *Segment, header batch.Batch, position int64) error {
+	return store.Errorf(store.Corrupt, "%s: damaged: the batch at byte %d has the offsets %d to %d, which do not belong there", s.Log(), position, header.BaseOffset(), header.EndOffset()-1)
+}
+
+// Aborted reports whether one of the run's batches belongs to a transaction that was aborted.
+func (r Run) Aborted(b batch.Batch) bool {
+	return b.Transactional() && slices.ContainsFunc(r.Aborts, func(a batch.Abort) bool {
+		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() < a.Last
+	})
+}
+
+// FirstSince finds the first record whose timestamp is at least millis.
+func (t *Timeline) FirstSince(ctx context.Context, millis int64) (batch.Mark, error) {
+	for _, p := range t.Pieces {
+		if p.Segment == nil || p.Segment.About.MaxTimestamp < millis {
+			continue
+		}
+		index, err := t.archive.Reader.Index(ctx, t.archive.Log, p.Segment.Name, segment.TimeIndex)
+		for run := (Run{Next: max(p.From, p.Segment.Start+batch.OffsetBefore(index, millis))}); err == nil && run.Next < p.To; {
+			run, err = t.Read(ctx, run.Next, ReadSize/4, false)
+			for _, b := range run.Batches {
+				if mark, err := b.FirstSince(0, millis); mark != batch.NoMark || err != nil {
+					return mark, err
+				}
+			}
+		}
+		if err != nil {
+			return batch.NoMark, err
+		}
+	}
+	return batch.NoMark, nil
+}
+
+// Latest finds the first record with the greatest timestamp.
+func (t *Timeline) Latest(ctx context.Context) (batch.Mark, error) {
+	latest := int64(0)
+	for _, p := range t.Pieces {
+		if p.Segment != nil && p.To == p.Segment.About.End {
+			latest = max(latest, p.Segment.About.MaxTimestamp)
+		}
+	}
+	return t.FirstSince(ctx, latest)
+}

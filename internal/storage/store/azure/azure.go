@@ -1,0 +1,194 @@
+// Package azure is a store.Bucket on a container of Azure Blob Storage.
+package azure
+
+import (
+	"cmp"
+	"context"
+	"crypto/md5"
+	"errors"
+	"io"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/service"
+
+	"github.com/yarder-project/yarder/internal/storage/store"
+	"github.com/yarder-project/yarder/internal/storage/store/web"
+)
+
+// tokenKey is the metadata field that holds an upload's token. It must be an identifier.
+const tokenKey = "yardertoken"
+
+// Bucket is a store.Bucket on Azure Blob Storage.
+type Bucket struct {
+	name      string
+	transport *web.Transport
+	account   *service.Client
+	container *container.Client
+	uploads   web.Uploads[string] // their tokens
+}
+
+// Open checks cfg and returns its container. It sends no request.
+func Open(cfg Config) (_ *Bucket, err error) {
+	b := &Bucket{name: cfg.Container, transport: web.NewTransport(cfg.Network)}
+	b.account, err = cfg.client(b.transport)
+	if err != nil {
+		return nil, err
+	}
+	b.container = b.account.NewContainerClient(url.PathEscape(cfg.Container))
+	return b, nil
+}
+
+// Name implements store.Bucket.
+func (b *Bucket) Name() string { return "azblob://" + b.name }
+
+// Close implements store.Bucket.
+func (b *Bucket) Close() { b.transport.Close() }
+
+// checked returns a body, and the checksum that has the store verify it.
+func checked(ctx context.Context, body store.Body) (io.ReadSeekCloser, blob.TransferValidationTypeMD5, error) {
+	digest := md5.New()
+	err := body.CopyTo(ctx, digest)
+	return streaming.NopCloser(body.Open()), digest.Sum(nil), err
+}
+
+// Put implements store.Bucket.
+func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
+	content, sum, err := checked(ctx, body)
+	if err != nil {
+		return err
+	}
+	options := &blockblob.UploadOptions{TransactionalValidation: sum}
+	if body.Replaces != "" {
+		options.AccessConditions = &blob.AccessConditions{ModifiedAccessConditions: &blob.ModifiedAccessConditions{IfMatch: new(azcore.ETag(body.Replaces))}}
+	}
+	_, err = b.container.NewBlockBlobClient(key).Upload(ctx, content, options)
+	return classify(err)
+}
+
+// TestChecksums implements store.ChecksumTester.
+func (b *Bucket) TestChecksums(ctx context.Context, key string) (enforced, others []string, err error) {
+	return store.SortChecksums([]string{"MD5"}, func(string) error {
+		_, err := b.container.NewBlockBlobClient(key).Upload(ctx, streaming.NopCloser(strings.NewReader("these bytes")),
+			&blockblob.UploadOptions{TransactionalValidation: make(blob.TransferValidationTypeMD5, md5.Size)})
+		return classify(err)
+	})
+}
+
+// Get implements store.Bucket.
+func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*store.Object, error) {
+	reply, err := b.container.NewBlobClient(key).DownloadStream(ctx, &blob.DownloadStreamOptions{Range: blob.HTTPRange{Offset: offset, Count: max(length, 0)}})
+	if err != nil {
+		return nil, classify(err)
+	}
+	return web.Reply{
+		Body: reply.Body, ContentRange: *cmp.Or(reply.ContentRange, new("")), ContentLength: *cmp.Or(reply.ContentLength, new(int64(-1))),
+		Version: string(*cmp.Or(reply.ETag, new(azcore.ETag))),
+	}.Object(offset, length)
+}
+
+// Head implements store.Bucket.
+func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
+	reply, err := b.container.NewBlobClient(key).GetProperties(ctx, nil)
+	if err != nil {
+		return store.Info{}, classify(err)
+	}
+	info := store.Info{Key: key, Size: *cmp.Or(reply.ContentLength, new(int64)), Modified: *cmp.Or(reply.LastModified, new(time.Time))}
+	for name, value := range reply.Metadata {
+		if strings.EqualFold(name, tokenKey) && value != nil {
+			info.Token = *value
+		}
+	}
+	return info, nil
+}
+
+// Delete implements store.Bucket.
+func (b *Bucket) Delete(ctx context.Context, key string) error {
+	_, err := b.container.NewBlobClient(key).Delete(ctx, nil)
+	return web.IgnoreMissing(classify(err))
+}
+
+// ListPage implements store.Bucket.
+func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
+	options := &container.ListBlobsFlatOptions{Prefix: &prefix, MaxResults: new(int32(1000))}
+	if token != "" {
+		options.Marker = &token
+	}
+	listing, err := b.container.NewListBlobsFlatPager(options).NextPage(ctx)
+	if err != nil {
+		return store.Page{}, classify(err)
+	}
+	if listing.Segment == nil {
+		return store.Page{}, store.Errorf(store.Transient, "the reply holds no listing")
+	}
+	page := store.Page{Next: valueOf(listing.NextMarker)}
+	for _, item := range listing.Segment.BlobItems {
+		if item.Name == nil || item.Properties == nil {
+			continue
+		}
+		info := store.Info{Key: *item.Name, Size: valueOf(item.Properties.ContentLength), Modified: valueOf(item.Properties.LastModified)}
+		page.Objects = append(page.Objects, info)
+	}
+	return page, nil
+}
+
+// valueOf returns a field of a reply, or its zero value if the service left it out.
+func valueOf[T any](field *T) (value T) {
+	if field != nil {
+		value = *field
+	}
+	return value
+}
+
+// byCode holds the error codes that say more than their status does.
+var byCode = map[string]struct {
+	class store.Class
+	hint  string
+}{
+	"ContainerNotFound":               {store.Permanent, "create the container, or check its name"},
+	"InvalidBlockList":                {store.UploadGone, ""},
+	"InvalidBlobOrBlock":              {store.UploadGone, ""},
+	"Md5Mismatch":                     {store.Corrupt, ""},
+	"AuthenticationFailed":            {store.Denied, "check the account's key or the SAS token, and this machine's clock"},
+	"AuthorizationPermissionMismatch": {store.Denied, "the identity needs the role Storage Blob Data Contributor"},
+	"BlobArchived":                    {store.Permanent, "the blob is archived: rehydrate it, and keep lifecycle rules off live segments"},
+}
+
+// Azurite has no code of its own for a wrong checksum.
+var aboutChecksum = regexp.MustCompile(`(?i)contentMD5 doesn.{1,6}t match`)
+
+// aboutVersion matches Azure's and Azurite's words for an x-ms-version that they do not know.
+var aboutVersion = regexp.MustCompile(`(?i)HeaderName>x-ms-version|API version`)
+
+const hintVersion = "the store does not know this version of Azure's API; " +
+	"set an older one with api-version in the store's URL, or the plugin's yarder.azure.api.version"
+
+// classify turns an SDK error into a *store.Error. The SDK's own text is left out, since it holds the URL.
+func classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	if known, ok := errors.AsType[*store.Error](err); ok {
+		return known
+	}
+	answer, ok := errors.AsType[*azcore.ResponseError](err)
+	if !ok {
+		return web.Unanswered(err)
+	}
+	failure := web.Refused(answer.StatusCode, answer.ErrorCode, "")
+	if known, ok := byCode[answer.ErrorCode]; ok {
+		failure.Class, failure.Hint = known.class, known.hint
+	} else if aboutChecksum.MatchString(answer.Error()) {
+		failure.Class = store.Corrupt
+	} else if answer.ErrorCode == "InvalidHeaderValue" && aboutVersion.MatchString(answer.Error()) {
+		failure.Hint = hintVersion
+	}
+	return failure
+}

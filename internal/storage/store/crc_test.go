@@ -1,0 +1,22 @@
+package store_test
+
+import (
+	"hash/crc32"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yarder-project/yarder/internal/storage/store"
+)
+
+func TestJoinedChecksumsEqualThatOfTheWhole(t *testing.T) {
+	source, data := rand.NewChaCha8([32]byte{1}), make([]byte, 1<<20)
+	_, _ = source.Read(data)
+	sum := func(data []byte) uint32 { return crc32.Checksum(data, store.Castagnoli) }
+	for random, round := rand.New(source), 0; round < 500; round++ {
+		whole := data[:random.IntN(1<<(round%21))]
+		cut := random.IntN(len(whole) + 1)
+		require.Equal(t, sum(whole), store.JoinCRC(sum(whole[:cut]), sum(whole[cut:]), int64(len(whole)-cut)))
+	}
+}
