@@ -27,7 +27,7 @@ func (n *node) persist(ctx context.Context, step func(context.Context) error) er
 	for {
 		try, cancel := context.WithTimeout(ctx, startTry)
 		err := step(try)
-		if cancel(); err == nil || ctx.Err() != nil || catalog.Hopeless(err) {
+		if cancel(); err == nil || ctx.Err() != nil || catalog.IsPermanent(err) {
 			return err
 		}
 		n.log.Warn("waiting for the catalog", "cause", err)
@@ -53,15 +53,15 @@ func (n *node) join(ctx context.Context) error {
 
 func (n *node) followCluster(work context.Context, groups *group.Coordinator) {
 	n.inBackground(work, func(ctx context.Context) {
-		for n.member.AwaitBeat(ctx) {
-			groups.Shed()
-			_ = n.broker.Follow(ctx, n.member.View()) // it is tried again after the next
+		for n.member.AwaitHeartbeat(ctx) {
+			groups.UnloadForeignGroups()
+			_ = n.broker.Follow(ctx, n.member.Metadata()) // it is tried again after the next
 		}
 	})
 	n.inBackground(work, func(ctx context.Context) {
-		n.catalog.Exchange(ctx, func(news catalog.News) {
-			if n.stream.Hear(news); news.Roster {
-				n.member.Hurry()
+		n.catalog.ExchangeNotifications(ctx, func(news catalog.Notification) {
+			if n.stream.Notify(news); news.Membership {
+				n.member.HeartbeatNow()
 			}
 		})
 	})

@@ -26,7 +26,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	gauge("yarder_cluster_brokers", "Brokers that are alive, as this one sees it.", float64(len(s.Brokers)))
-	failing := c.member.Trouble() != nil || c.catalog.Damage() != nil
+	failing := c.member.HeartbeatError() != nil || c.catalog.Damage() != nil
 	gauge("yarder_catalog_failing", "1 while PostgreSQL does not answer, or a SQLite catalog is damaged.", monitor.Flag(failing))
 	lags, err := c.lags()
 	if err != nil && !failing {
@@ -34,7 +34,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	byTopic := map[[2]string]int64{}
 	for _, l := range lags {
-		if held, _ := c.member.Holds(l.Group); !held { // so that the brokers' figures add up
+		if held, _ := c.member.Coordinates(l.Group); !held { // so that the brokers' figures add up
 			continue
 		} else if !utf8.ValidString(l.Group) {
 			l.Group = strconv.Quote(l.Group)

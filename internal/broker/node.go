@@ -77,11 +77,11 @@ type node struct {
 	epochs   catalog.LeaderEpochs
 	wal      wal.Log
 	segments *segment.Reader
-	stream   *partitionlog.Stream
+	stream   *partitionlog.Logs
 	attached *attach.Logs // in place of the engine, the guard, the WAL, the stream and the janitor
 	cluster  string
 	janitor  *janitor.Janitor
-	broker   *protocol.Broker
+	broker   *protocol.Server
 	self     catalog.Broker
 	member   *cluster.Member
 	waiting  atomic.Pointer[error] // what keeps it from starting
@@ -141,10 +141,10 @@ func (n *node) start(ctx, work context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	groups := group.New(work, group.Options{Catalog: n.catalog, InitialDelay: n.GroupInitialDelay, Holds: n.member.Holds, Log: n.log})
+	groups := group.New(work, group.Options{Catalog: n.catalog, InitialDelay: n.GroupInitialDelay, Coordinates: n.member.Coordinates, Log: n.log})
 	if err := n.persist(ctx, func(context.Context) (err error) {
 		n.broker, err = protocol.Start(work, listener, protocol.Options{
-			Settings: n.Broker, Security: n.Security, Cluster: n.member, ClusterID: n.cluster, Catalog: n.catalog, Logs: logs, Stream: n.stream, Groups: groups,
+			Settings: n.Broker, Security: n.Security, Cluster: n.member, ClusterID: n.cluster, Catalog: n.catalog, Logs: logs, OwnLogs: n.stream, Groups: groups,
 			Log: n.log, Metrics: n.registry, Damaged: n.damage.report,
 		})
 		return err
@@ -169,7 +169,7 @@ func (n *node) start(ctx, work context.Context) (err error) {
 	return nil
 }
 
-func (n *node) startStream(work context.Context) *partitionlog.Stream {
+func (n *node) startStream(work context.Context) *partitionlog.Logs {
 	reads := store.Hedged(n.bucket)
 	files := wal.NewReader(n.dir.wal(), reads, readPolicy, n.CacheBytes/4, n.log)
 	n.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: n.CacheBytes / 2, Retry: readPolicy})
@@ -243,7 +243,7 @@ func (n *node) drain(ctx context.Context) {
 	n.finishGuard(ctx)
 	if err != nil {
 		n.log.Warn("stopped, and the bucket is behind; keep the data directory, and the next start sends the rest",
-			"walBytes", n.wal.Status().Bytes, "cause", errors.Join(n.health.Trouble(), err))
+			"walBytes", n.wal.Status().Bytes, "cause", errors.Join(n.health.LastError(), err))
 		return
 	}
 	n.log.Info("stopped; the bucket holds everything")

@@ -25,8 +25,8 @@ func (n *node) startGuard(ctx context.Context, identity catalog.Identity) error 
 		n.log.Warn("waiting for the store", "store", n.bucket.Name(), "cause", err)
 		_ = deadline.Sleep(ctx, 2*time.Second)
 	}
-	if !identity.Marked {
-		if err := n.persist(ctx, func(ctx context.Context) error { return n.catalog.SetMarked(ctx, identity) }); err != nil {
+	if !identity.Claimed {
+		if err := n.persist(ctx, func(ctx context.Context) error { return n.catalog.SetClaimed(ctx, identity) }); err != nil {
 			return err
 		}
 	}

@@ -56,9 +56,9 @@ func (n *node) lags() (lags []lag, err error) {
 	for _, p := range positions {
 		if n.attached != nil { // its catalog has no records
 			state, _ := n.attached.Offsets(ctx, p.Partition)
-			p.Start, p.End = state.Start, state.End
+			p.LogStartOffset, p.HighWatermark = state.LogStartOffset, state.HighWatermark
 		}
-		lags = append(lags, lag{p, max(0, p.End-max(p.Start, p.Next))})
+		lags = append(lags, lag{p, max(0, p.HighWatermark-max(p.LogStartOffset, p.Next))})
 	}
 	return lags, err
 }

@@ -123,7 +123,7 @@ func (r *Report) takeInventory(ctx context.Context, c *catalog.Catalog) (invento
 	}
 	r.Topics, r.Partitions, r.Groups = len(topics), len(partitions), len(groups)
 	for _, p := range partitions {
-		r.Offsets += p.End - p.Start
+		r.Offsets += p.HighWatermark - p.LogStartOffset
 	}
 	for _, x := range transactions {
 		if x.State == sequence.Ongoing {

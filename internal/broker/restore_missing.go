@@ -121,8 +121,8 @@ func (s *search) addCandidate(key string) {
 
 func (s *search) isMissing(e catalog.Extent) bool { return s.missing[e.Object] != "" }
 
-func (s *search) searchPartition(ctx context.Context, p catalog.Partition, folder string, epochs batch.History) (found finding, err error) {
-	rest, err := s.catalog.ExtentsFrom(ctx, p.ID, p.Start)
+func (s *search) searchPartition(ctx context.Context, p catalog.Partition, folder string, epochs batch.EpochHistory) (found finding, err error) {
+	rest, err := s.catalog.ExtentsFrom(ctx, p.ID, p.LogStartOffset)
 	if err != nil || !slices.ContainsFunc(rest, s.isMissing) {
 		return found, err
 	}
@@ -130,7 +130,7 @@ func (s *search) searchPartition(ctx context.Context, p catalog.Partition, folde
 	for _, key := range s.candidates[folder] {
 		digits, _, _ := strings.Cut(path.Base(key), "-")
 		base, _ := strconv.ParseInt(digits, 10, 64) // The manifest is checked against it below.
-		from := slices.IndexFunc(rest, func(e catalog.Extent) bool { return e.Base == base && e.Base >= p.Rolled })
+		from := slices.IndexFunc(rest, func(e catalog.Extent) bool { return e.Base == base && e.Base >= p.SegmentsEnd })
 		if from < 0 {
 			continue
 		}
@@ -153,7 +153,7 @@ func (s *search) searchPartition(ctx context.Context, p catalog.Partition, folde
 }
 
 // covered returns how many of the extents a segment begins with.
-func (s *search) covered(ctx context.Context, key string, extents []catalog.Extent, epochs batch.History) (count int, err error) {
+func (s *search) covered(ctx context.Context, key string, extents []catalog.Extent, epochs batch.EpochHistory) (count int, err error) {
 	name := segment.Name{Key: key}
 	manifest, err := s.readManifest(ctx, name)
 	if err != nil {

@@ -43,7 +43,7 @@ func (r *restore) intoPostgres(ctx context.Context) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	use, err := c.LastUse(ctx, cluster.Lapse)
+	use, err := c.LastUse(ctx, cluster.SessionTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (r *restore) intoPostgres(ctx context.Context) (*Report, error) {
 	if report.NothingLost {
 		return report, c.Relocate(ctx, r.next.Identity())
 	}
-	return report, c.Revive(ctx, restoration)
+	return report, c.Restore(ctx, restoration)
 }
 
 func (r *restore) checkCluster(ctx context.Context, c *catalog.Catalog) error {
@@ -77,7 +77,7 @@ func (r *restore) checkCluster(ctx context.Context, c *catalog.Catalog) error {
 		return err
 	case identity.Cluster == r.file.Cluster:
 		return nil
-	case identity.Marked:
+	case identity.Claimed:
 		return fmt.Errorf("%s is the catalog of cluster %s, and %s belongs to cluster %s; check --store and --catalog",
 			r.Database, identity.Cluster, r.bucket.Name(), r.file.Cluster)
 	default:

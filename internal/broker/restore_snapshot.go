@@ -84,7 +84,7 @@ func checkUnused(ctx context.Context, dir *dataDir) error {
 		return fmt.Errorf("%w; restore into a new directory", err)
 	}
 	defer c.Close()
-	if id, err := c.Identity(ctx); err != nil || id.Marked {
+	if id, err := c.Identity(ctx); err != nil || id.Claimed {
 		return errors.Join(fmt.Errorf("%s already holds a catalog, which may be newer than any snapshot; restore into a new directory", dir.path), err)
 	}
 	return nil
@@ -132,7 +132,7 @@ func (r *restore) build(ctx context.Context, path, snapshot string) (_ *Report, 
 	}
 	restoration.From = from
 	r.next.LeaderEpoch = restoration.LeaderEpoch
-	return report, c.Revive(ctx, restoration)
+	return report, c.Restore(ctx, restoration)
 }
 
 // download unpacks a snapshot into a new file.

@@ -46,7 +46,7 @@ func (n *node) unready() error {
 	case n.Attach != nil:
 		return nil
 	}
-	if err := n.member.Trouble(); err != nil {
+	if err := n.member.HeartbeatError(); err != nil {
 		return fmt.Errorf("%w: %w", catalog.ErrUnreachable, err)
 	}
 	return n.wal.Status().Refusing
@@ -116,7 +116,7 @@ func (n *node) status() status {
 	} else {
 		s.Ready = true
 	}
-	if err := n.health.Trouble(); err != nil {
+	if err := n.health.LastError(); err != nil {
 		s.StoreError = err.Error()
 	}
 	if !n.serving.Load() {
@@ -124,7 +124,7 @@ func (n *node) status() status {
 	}
 	s.Cluster, s.Advertised, s.Store, s.Connections = n.cluster, n.advertised(), n.bucket.Name(), n.broker.Connections()
 	s.Broker = n.member.Self.ID
-	for _, b := range n.member.View().Brokers {
+	for _, b := range n.member.Metadata().Brokers {
 		s.Brokers = append(s.Brokers, brokerStatus(b))
 	}
 	if s.Caches = []monitor.Cache{monitor.NewCache("segments", n.segments.Cached)}; n.Attach != nil {

@@ -56,7 +56,7 @@ func (n *node) openStorage(ctx context.Context) (err error) {
 	}); err != nil {
 		return err
 	}
-	bucket, err := n.Store.Open(ctx, !identity.Marked)
+	bucket, err := n.Store.Open(ctx, !identity.Claimed)
 	if err != nil {
 		return fmt.Errorf("--store: %w", err)
 	}

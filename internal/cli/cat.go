@@ -99,8 +99,8 @@ func (f *catFlags) bounds(ctx context.Context, t *archive.Log) (from, to int64, 
 		if at.IsZero() || err != nil {
 			return otherwise
 		}
-		var mark batch.Mark
-		if mark, err = t.FirstSince(ctx, at.UnixMilli()); mark == batch.NoMark {
+		var mark batch.TimestampOffset
+		if mark, err = t.FirstSince(ctx, at.UnixMilli()); mark == batch.NoTimestampOffset {
 			return t.Limit(false)
 		}
 		return mark.Offset
@@ -120,12 +120,12 @@ func (f *catFlags) partitionOf(ctx context.Context, i *inspection, p *archive.Pa
 	committed := *f.isolation == "read_committed"
 	t.SkipGaps = f.skipGaps
 	from, to, err := f.bounds(ctx, t)
-	if f.offset > 0 && (f.offset < t.Start || f.offset >= t.Limit(false)) {
-		i.remark("the bucket holds offsets %d to %d of %s", t.Start, t.Limit(false)-1, p.String())
+	if f.offset > 0 && (f.offset < t.LogStartOffset || f.offset >= t.Limit(false)) {
+		i.remark("the bucket holds offsets %d to %d of %s", t.LogStartOffset, t.Limit(false)-1, p.String())
 	}
-	if p.Tail != nil && p.Tail.Bytes > 0 && p.Tail.FirstOffset < t.End {
+	if p.Tail != nil && p.Tail.Bytes > 0 && p.Tail.FirstOffset < t.HighWatermark {
 		i.remark("offsets %d to %d of %s come from segments that the catalog has given up, as a restore does; "+
-			"the broker may have other records at those offsets, in WAL files", p.Tail.FirstOffset, t.End-1, p.String())
+			"the broker may have other records at those offsets, in WAL files", p.Tail.FirstOffset, t.HighWatermark-1, p.String())
 	}
 	for _, piece := range t.Pieces {
 		if f.skipGaps && piece.Err != nil && piece.To > from && piece.From < to {

@@ -26,9 +26,9 @@ type Deadline struct {
 
 type deadlineKey struct{}
 
-// WithDeadline returns a context that is cancelled with cause when allowance is
+// With returns a context that is cancelled with cause when allowance is
 // used up. An allowance of zero sets no limit. The caller must call Stop.
-func WithDeadline(ctx context.Context, allowance time.Duration, cause error) (context.Context, *Deadline) {
+func With(ctx context.Context, allowance time.Duration, cause error) (context.Context, *Deadline) {
 	if allowance <= 0 {
 		return ctx, nil
 	}

@@ -15,9 +15,9 @@ import (
 func TestADeadlineStandsStillWhileItIsHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, cause := time.Now(), errors.New("late")
-		outer, timeLimit := deadline.WithDeadline(t.Context(), 10*time.Second, cause)
+		outer, timeLimit := deadline.With(t.Context(), 10*time.Second, cause)
 		defer timeLimit.Stop()
-		inner, other := deadline.WithDeadline(outer, time.Hour, errors.New("the wrong one"))
+		inner, other := deadline.With(outer, time.Hour, errors.New("the wrong one"))
 		defer other.Stop()
 
 		time.Sleep(4 * time.Second)
@@ -33,7 +33,7 @@ func TestADeadlineStandsStillWhileItIsHeld(t *testing.T) {
 func TestARenewedDeadlineHasItsWholeAllowanceAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, cause := time.Now(), errors.New("late")
-		ctx, timeLimit := deadline.WithDeadline(t.Context(), 10*time.Second, cause)
+		ctx, timeLimit := deadline.With(t.Context(), 10*time.Second, cause)
 		defer timeLimit.Stop()
 		time.AfterFunc(9*time.Second, timeLimit.Renew)
 		assert.Equal(t, cause, deadline.Sleep(ctx, time.Hour))

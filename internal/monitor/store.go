@@ -48,7 +48,7 @@ func NewStore(registry prometheus.Registerer) *Store {
 		bytes:    with.NewCounterVec(prometheus.CounterOpts{Name: "yarder_store_bytes_total", Help: "Bytes sent to and asked of the store."}, []string{"op"}),
 	}
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "yarder_store_failing", Help: "Whether the store's last answer to a read or a write was a failure."},
-		func() float64 { return Flag(s.Trouble() != nil) })
+		func() float64 { return Flag(s.LastError() != nil) })
 	return s
 }
 
@@ -105,8 +105,8 @@ func (t *trouble) current() error {
 	return fmt.Errorf("the store has been failing for %s: %w", time.Since(t.since).Round(time.Second), t.err)
 }
 
-// Trouble returns nil unless the store's last answer to a write or to a read was a failure.
-func (s *Store) Trouble() error {
+// LastError returns nil unless the store's last answer to a write or to a read was a failure.
+func (s *Store) LastError() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return cmp.Or(s.writes.current(), s.reads.current())

@@ -41,7 +41,7 @@ func (c *call) copy(ctx context.Context) (result []byte, err error) {
 
 func (c *call) writeSegment(ctx context.Context) ([]byte, error) {
 	limit := c.settings.CopyTimeout
-	ctx, timeLimit := deadline.WithDeadline(ctx, limit, deadlineOf("not finished", limit, "yarder.copy.timeout.ms"))
+	ctx, timeLimit := deadline.With(ctx, limit, deadlineOf("not finished", limit, "yarder.copy.timeout.ms"))
 	defer timeLimit.Stop()
 	var phase atomic.Value
 	sendStatus := func() {

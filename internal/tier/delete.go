@@ -14,7 +14,7 @@ var errDeleted = errors.New("the segment is being deleted")
 
 func (c *call) delete(ctx context.Context) error {
 	limit := c.settings.DeleteTimeout
-	ctx, timeLimit := deadline.WithDeadline(ctx, limit, deadlineOf("not finished", limit, "yarder.delete.timeout.ms"))
+	ctx, timeLimit := deadline.With(ctx, limit, deadlineOf("not finished", limit, "yarder.delete.timeout.ms"))
 	defer timeLimit.Stop()
 	// Without the lock ctx has ended, and Delete only journals the work.
 	_, unlock, lockErr := c.segments.lock(ctx, c.name, true)

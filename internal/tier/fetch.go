@@ -13,7 +13,7 @@ import (
 // fetchDeadline limits the wait for the next byte. It is held while the plugin is slow to read.
 func (c *call) fetchDeadline(ctx context.Context) (context.Context, *deadline.Deadline) {
 	limit := c.settings.FetchTimeout
-	return deadline.WithDeadline(ctx, limit, deadlineOf("no byte", limit, "yarder.fetch.timeout.ms"))
+	return deadline.With(ctx, limit, deadlineOf("no byte", limit, "yarder.fetch.timeout.ms"))
 }
 
 func (c *call) fetch(ctx context.Context) error {

@@ -97,7 +97,7 @@ func (d *daemon) status() status {
 	if s.Caches = []monitor.Cache{monitor.NewCache("logs in memory", d.reader.Cached)}; d.settings.Reader.Disk != nil {
 		s.Caches = append(s.Caches, monitor.NewCache("logs on disk", d.settings.Reader.Disk.Cached))
 	}
-	if err := d.ledger.store.Trouble(); err != nil {
+	if err := d.ledger.store.LastError(); err != nil {
 		s.StoreError = d.lines.censor.clean(err.Error())
 	}
 	d.ledger.mu.Lock()

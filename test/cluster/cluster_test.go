@@ -139,7 +139,7 @@ func TestAPausedBrokerDoesNotEndALaterTransactionWhenItWakes(t *testing.T) {
 	commit := &kmsg.EndTxnRequest{Version: 3, TransactionalID: "x", ProducerID: id, Commit: true}
 	begin()
 	c.Brokers[0].Signal(syscall.SIGSTOP)
-	time.Sleep(cluster.Lapse)
+	time.Sleep(cluster.SessionTimeout)
 	require.NoError(t, paused.Send(commit))
 	rig.Eventually(t, func(c *assert.CollectT) { assert.Len(c, metadata(c, other, "orders").Brokers, 1) })
 	require.Zero(t, rig.Ask[*kmsg.EndTxnResponse](t, other, commit).ErrorCode)

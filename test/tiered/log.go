@@ -32,7 +32,7 @@ type Log struct {
 	Topic, TopicID string
 	Partition      int32
 	Entries        []Entry
-	History        batch.History
+	History        batch.EpochHistory
 }
 
 // Epoch is the timestamp of offset 0.
@@ -46,7 +46,9 @@ func NewID() string {
 }
 
 // NewLog returns an empty partition of a new topic.
-func NewLog(name string) *Log { return &Log{Topic: name, TopicID: NewID(), History: batch.History{{}}} }
+func NewLog(name string) *Log {
+	return &Log{Topic: name, TopicID: NewID(), History: batch.EpochHistory{{}}}
+}
 
 // End returns the next offset.
 func (l *Log) End() int64 { return int64(len(l.Entries)) }
@@ -63,17 +65,17 @@ func (l *Log) Elect(end int64) {
 }
 
 // Transactions returns those that were aborted before an offset, and those that are open there.
-func (l *Log) Transactions(end int64) (aborted, open []batch.Abort) {
-	first := map[int64]batch.Abort{}
+func (l *Log) Transactions(end int64) (aborted, open []batch.AbortedTransaction) {
+	first := map[int64]batch.AbortedTransaction{}
 	for offset, e := range l.Entries[:end] {
 		begun, ok := first[e.Producer]
 		if e.Value == "" && ok && !e.Commit {
-			aborted = append(aborted, batch.Abort{Producer: e.Producer, First: begun.First, Last: int64(offset)})
+			aborted = append(aborted, batch.AbortedTransaction{Producer: e.Producer, First: begun.First, Last: int64(offset)})
 		}
 		if e.Value == "" {
 			delete(first, e.Producer)
 		} else if !ok && e.Producer != None {
-			first[e.Producer] = batch.Abort{Producer: e.Producer, First: int64(offset)}
+			first[e.Producer] = batch.AbortedTransaction{Producer: e.Producer, First: int64(offset)}
 		}
 	}
 	return aborted, slices.Collect(maps.Values(first))
@@ -93,11 +95,11 @@ func (l *Log) Tier(ctx context.Context, w *segment.Writer, prefix string, from, 
 	indexer := batch.NewIndexer(from)
 	for offset := from; offset < to; offset++ {
 		e := l.Entries[offset]
-		b := batch.Marker(e.Producer, 0, e.Commit, Epoch+offset)
+		b := batch.ControlBatch(e.Producer, 0, e.Commit, Epoch+offset)
 		if e.Value != "" {
 			b = workload.Batch{Values: [][]byte{[]byte(e.Value)}, Producer: e.Producer, Transactional: e.Producer != None, Timestamp: Epoch + offset}.Bytes()
 		}
-		b.Place(offset)
+		b.SetBaseOffset(offset)
 		indexer.Add(b)
 		if log = append(log, b...); offset == from || l.History.At(offset) != l.History.At(offset-1) {
 			meta.LeaderEpochs[l.History.At(offset)] = offset
@@ -111,7 +113,7 @@ func (l *Log) Tier(ctx context.Context, w *segment.Writer, prefix string, from, 
 	offsets, times := indexer.Finish()
 	_, err := w.Write(ctx, slog.New(slog.DiscardHandler), segment.Input{Name: meta.Name(prefix), Meta: meta, Log: section(log), Indexes: [...]*io.SectionReader{
 		section(offsets), section(times), section(batch.ProducerSnapshot(open)), section(fmt.Appendf(nil, "0\n%d\n%s", len(epochs), history)),
-		section(batch.TransactionIndex(slices.DeleteFunc(aborted, func(a batch.Abort) bool { return a.Last < from }))),
+		section(batch.TransactionIndex(slices.DeleteFunc(aborted, func(a batch.AbortedTransaction) bool { return a.Last < from }))),
 	}})
 	return meta, err
 }

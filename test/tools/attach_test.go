@@ -88,7 +88,7 @@ func TestAttachGivesWhatKafkaGaveBeforeItWasDestroyed(t *testing.T) {
 	rig.Lead(t, admin, "orders", 1, 2)
 	transact(7)
 	awaitTiered(first)
-	onlyAivens, early := map[string][]string{}, reported[archive.Verdict](t, 0, "verify", config)
+	onlyAivens, early := map[string][]string{}, reported[archive.Verification](t, 0, "verify", config)
 	require.Empty(t, rig.Closings(second.Process, "copy"))
 	for _, level := range isolationLevels {
 		onlyAivens[level] = printed(level)
@@ -114,7 +114,7 @@ func TestAttachGivesWhatKafkaGaveBeforeItWasDestroyed(t *testing.T) {
 		same(kafkaKcat[level], kcat, "kcat")
 		same(kafkaJava[level], java, "Java")
 	}
-	verdict := reported[archive.Verdict](t, 0, "verify", config)
+	verdict := reported[archive.Verification](t, 0, "verify", config)
 	assert.Greater(t, verdict.Segments, early.Segments)
 	assert.GreaterOrEqual(t, verdict.Records, int64(len(printed("read_uncommitted"))))
 	assert.Contains(t, yarder(t, 1, "cat orders --store", root), `"k1"`)

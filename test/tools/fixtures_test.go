@@ -118,7 +118,7 @@ func TestVerifyNamesEachDamagedObjectAndCatStopsThere(t *testing.T) {
 				require.NoError(t, err)
 				require.NoError(t, spoil(path, data))
 				var named []string
-				for _, p := range reported[archive.Verdict](t, 1, "verify --store", root).Problems {
+				for _, p := range reported[archive.Verification](t, 1, "verify --store", root).Problems {
 					if p.Kind != "gap" {
 						named = append(named, filepath.Join(root, p.Object))
 					}

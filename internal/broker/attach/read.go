@@ -29,7 +29,7 @@ func (p *partition) offsets(id topic.Partition) (catalog.Partition, error) {
 	if p.err != nil {
 		return catalog.Partition{}, p.err
 	}
-	return catalog.Partition{ID: id, Start: p.timeline.Start, Stable: p.timeline.Stable, End: p.timeline.End}, nil
+	return catalog.Partition{ID: id, LogStartOffset: p.timeline.LogStartOffset, LastStableOffset: p.timeline.LastStableOffset, HighWatermark: p.timeline.HighWatermark}, nil
 }
 
 // Offsets returns a partition's Start, Stable and End.
@@ -38,7 +38,7 @@ func (l *Logs) Offsets(_ context.Context, id topic.Partition) (catalog.Partition
 }
 
 // History returns the epochs of Kafka's own leaders, by which a consumer learns of an unclean election.
-func (l *Logs) History(id topic.Partition) batch.History {
+func (l *Logs) History(id topic.Partition) batch.EpochHistory {
 	if p := l.partition(id); p.err == nil {
 		return p.timeline.History
 	}
@@ -51,8 +51,8 @@ func (l *Logs) Plan(_ context.Context, r *partitionlog.Read) (err error) {
 	r.Skip()
 	if r.State, err = p.offsets(r.Partition); err != nil {
 		return err
-	} else if r.Offset < r.State.Start {
-		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the bucket's first, %d", r.Offset, r.State.Start)
+	} else if r.Offset < r.State.LogStartOffset {
+		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the bucket's first, %d", r.Offset, r.State.LogStartOffset)
 	}
 	if r.More = r.Offset < p.timeline.Limit(r.Committed); r.More && (r.MaxBytes > 0 || r.Oversize) {
 		r.Size, r.Cold = max(r.MaxBytes, 1), true
@@ -64,7 +64,7 @@ func (l *Logs) Plan(_ context.Context, r *partitionlog.Read) (err error) {
 func (l *Logs) Load(ctx context.Context, r *partitionlog.Read) (err error) {
 	p := l.partition(r.Partition)
 	r.Skip()
-	if r.State, err = p.offsets(r.Partition); err != nil || r.Offset < r.State.Start {
+	if r.State, err = p.offsets(r.Partition); err != nil || r.Offset < r.State.LogStartOffset {
 		return err
 	}
 	run, err := p.timeline.Read(ctx, r.Offset, r.MaxBytes, r.Committed)
@@ -90,22 +90,22 @@ func (l *Logs) excuse(ctx context.Context, t *archive.Timeline, offset int64, er
 }
 
 // FirstSince finds the first record whose timestamp is at least millis.
-func (l *Logs) FirstSince(ctx context.Context, id topic.Partition, millis int64) (batch.Mark, error) {
-	return l.find(ctx, id, func(t *archive.Timeline) (batch.Mark, error) { return t.FirstSince(ctx, millis) })
+func (l *Logs) FirstSince(ctx context.Context, id topic.Partition, millis int64) (batch.TimestampOffset, error) {
+	return l.find(ctx, id, func(t *archive.Timeline) (batch.TimestampOffset, error) { return t.FirstSince(ctx, millis) })
 }
 
 // Latest finds the first record with the partition's greatest timestamp.
-func (l *Logs) Latest(ctx context.Context, id topic.Partition) (batch.Mark, error) {
-	return l.find(ctx, id, func(t *archive.Timeline) (batch.Mark, error) { return t.Latest(ctx) })
+func (l *Logs) Latest(ctx context.Context, id topic.Partition) (batch.TimestampOffset, error) {
+	return l.find(ctx, id, func(t *archive.Timeline) (batch.TimestampOffset, error) { return t.Latest(ctx) })
 }
 
-func (l *Logs) find(ctx context.Context, id topic.Partition, search func(*archive.Timeline) (batch.Mark, error)) (batch.Mark, error) {
+func (l *Logs) find(ctx context.Context, id topic.Partition, search func(*archive.Timeline) (batch.TimestampOffset, error)) (batch.TimestampOffset, error) {
 	p := l.partition(id)
 	if p.err != nil {
-		return batch.NoMark, p.err
+		return batch.NoTimestampOffset, p.err
 	}
 	mark, err := search(p.timeline)
-	return mark, l.excuse(ctx, p.timeline, p.timeline.Start, err)
+	return mark, l.excuse(ctx, p.timeline, p.timeline.LogStartOffset, err)
 }
 
 // Watch is woken by each listing.
@@ -121,5 +121,5 @@ func (l *Logs) Watch([]topic.Partition) (woken <-chan struct{}, stop func()) {
 	}
 }
 
-// Sync has nothing to do: a bucket is as it was last listed.
-func (l *Logs) Sync(context.Context, []topic.Partition) error { return nil }
+// RefreshOffsets has nothing to do: a bucket is as it was last listed.
+func (l *Logs) RefreshOffsets(context.Context, []topic.Partition) error { return nil }

@@ -14,34 +14,36 @@ type Broker struct {
 	Rack string
 }
 
-// A Roster is a cluster at one time.
-type Roster struct {
-	Brokers []Presence // by id, without those that have left
+// A Membership is a cluster at one time.
+type Membership struct {
+	Brokers []Registration // by id, without those that have left
 	// Settings rises with each change of topics, ACLs or users.
 	Settings int64
 }
 
-// A Presence is a broker, and how long ago it was last heard of.
-type Presence struct {
+// A Registration is a broker, and how long ago it was last heard of.
+type Registration struct {
 	Broker
 	Silence time.Duration
-	// Cut says that the connection of its last beat has closed, as it does at once when a process is killed.
-	Cut bool
+	// Disconnected says that the connection of its last beat has closed, as it does at once when a process is killed.
+	Disconnected bool
 }
 
 // idLife is how long an address keeps its id after its broker has gone.
 const idLife = 7 * 24 * time.Hour
 
-func (t *tx) roster() (r Roster) {
-	r.Brokers = all(t, func(p *Presence) []any { return []any{&p.ID, &p.Host, &p.Port, &p.Rack, &p.Silence, &p.Cut} },
+func (t *tx) roster() (r Membership) {
+	r.Brokers = all(t, func(p *Registration) []any {
+		return []any{&p.ID, &p.Host, &p.Port, &p.Rack, &p.Silence, &p.Disconnected}
+	},
 		"SELECT id, host, port, rack, ("+databaseNow+" - seen_at) * 1000000, NOT EXISTS (SELECT FROM pg_stat_get_activity(CAST(backend AS INT)))"+
 			" FROM brokers WHERE has_left = 0 ORDER BY id")
 	t.row("SELECT value FROM counters WHERE name = 'settings'", nil, &r.Settings)
 	return r
 }
 
-// Roster returns the cluster as it is now.
-func (c *Catalog) Roster(ctx context.Context) (r Roster, err error) {
+// Membership returns the cluster as it is now.
+func (c *Catalog) Membership(ctx context.Context) (r Membership, err error) {
 	err = c.read(ctx, func(t *tx) error {
 		r = t.roster()
 		return nil
@@ -49,13 +51,13 @@ func (c *Catalog) Roster(ctx context.Context) (r Roster, err error) {
 	return r, err
 }
 
-// Beat records that a broker is there, or has left. It returns the broker with its id and the silence that this ends.
-func (c *Catalog) Beat(ctx context.Context, b Broker, left bool) (self Presence, r Roster, err error) {
+// Heartbeat records that a broker is there, or has left. It returns the broker with its id and the silence that this ends.
+func (c *Catalog) Heartbeat(ctx context.Context, b Broker, left bool) (self Registration, r Membership, err error) {
 	err = c.transact(ctx, c.heartbeat, "BEGIN", func(t *tx) error {
 		var hadLeft bool
-		self, t.repeatable = Presence{Broker: b, Silence: idLife}, true
+		self, t.repeatable = Registration{Broker: b, Silence: idLife}, true
 		if !t.row("SELECT id, ("+databaseNow+" - seen_at) * 1000000, backend <> pg_backend_pid(), has_left FROM brokers WHERE host = ? AND port = ?"+forUpdate,
-			[]any{b.Host, b.Port}, &self.ID, &self.Silence, &self.Cut, &hadLeft) {
+			[]any{b.Host, b.Port}, &self.ID, &self.Silence, &self.Disconnected, &hadLeft) {
 			self.ID = cmp.Or(b.ID, int32(t.count("broker", 1)))
 			t.exec("DELETE FROM brokers WHERE seen_at < "+databaseNow+" - ?", idLife.Milliseconds())
 		}

@@ -79,14 +79,14 @@ type Identity struct {
 	Cluster string
 	// Incarnation changes with each restore, which tells an earlier broker to let go.
 	Incarnation string
-	Marked      bool // the bucket has been given these
+	Claimed     bool // the bucket has been given these
 }
 
 // Identity returns the catalog's identity, which the first call makes.
 func (c *Catalog) Identity(ctx context.Context) (id Identity, err error) {
 	err = c.tidy(ctx, func(t *tx) error {
 		t.count("topic", 0) // a lock against another first call
-		if !t.row("SELECT cluster, incarnation, marked FROM identity", nil, &id.Cluster, &id.Incarnation, &id.Marked) {
+		if !t.row("SELECT cluster, incarnation, marked FROM identity", nil, &id.Cluster, &id.Incarnation, &id.Claimed) {
 			id = Identity{Cluster: topic.NewID().String(), Incarnation: topic.NewID().String()}
 			t.exec("INSERT INTO identity VALUES (?, ?, 0)", id.Cluster, id.Incarnation)
 		}
@@ -95,8 +95,8 @@ func (c *Catalog) Identity(ctx context.Context) (id Identity, err error) {
 	return id, err
 }
 
-// SetMarked records that the bucket bears id.
-func (c *Catalog) SetMarked(ctx context.Context, id Identity) error {
+// SetClaimed records that the bucket bears id.
+func (c *Catalog) SetClaimed(ctx context.Context, id Identity) error {
 	return c.tidy(ctx, func(t *tx) error {
 		t.count("topic", 0) // a lock against another call
 		t.exec("DELETE FROM identity")

@@ -37,7 +37,7 @@ func TestWritersSideBySideGetEachOffsetOnce(t *testing.T) {
 		writers.Wait()
 		assert.Len(h, slices.Compact(slices.Sorted(slices.Values(slices.Concat(offsets...)))), 60)
 		p := h.state(h.topic.Partition(2))
-		assert.Equal(h, []int64{120, 120}, []int64{p.Stable, p.End})
+		assert.Equal(h, []int64{120, 120}, []int64{p.LastStableOffset, p.HighWatermark})
 	})
 }
 
@@ -49,7 +49,7 @@ func TestAFrameThatIsCommittedAgainCountsOnce(t *testing.T) {
 			must(h.Commit(h.Context(), frame))(h)
 			assert.EqualValues(h, 2, frame.Appends[1].Offset)
 		}
-		assert.EqualValues(h, 5, h.state(id).End)
+		assert.EqualValues(h, 5, h.state(id).HighWatermark)
 		assert.Len(h, must(h.Extents(h.Context(), id, 0, 5, 1<<20))(h), 1, "adjacent batches make one extent")
 	})
 }
@@ -62,11 +62,11 @@ func TestWhatWasGivenUpCannotBePutToUse(t *testing.T) {
 		require.NoError(h, h.Abandon(h.Context(), -time.Second))
 		_, err := h.Commit(h.Context(), frame)
 		assert.ErrorContains(h, err, "given up")
-		assert.ErrorIs(h, h.Roll(h.Context(), run, segment), catalog.ErrStaleRun)
+		assert.ErrorIs(h, h.ReplaceWithSegment(h.Context(), run, segment), catalog.ErrStaleRun)
 		assert.ElementsMatch(h, []string{frame.File.Key, segment.Key}, h.deletable())
 
-		require.NoError(h, h.Roll(h.Context(), run, h.reserve(catalog.Segment)))
-		assert.ErrorIs(h, h.Roll(h.Context(), run, h.reserve(catalog.Segment)), catalog.ErrStaleRun, "a second janitor")
+		require.NoError(h, h.ReplaceWithSegment(h.Context(), run, h.reserve(catalog.Segment)))
+		assert.ErrorIs(h, h.ReplaceWithSegment(h.Context(), run, h.reserve(catalog.Segment)), catalog.ErrStaleRun, "a second janitor")
 	})
 }
 
@@ -76,13 +76,13 @@ func TestGarbageOutlastsItsGraceAndEverySnapshotThatMayNameIt(t *testing.T) {
 		must(h.Commit(h.Context(), frame))(h)
 		before := h.reserve(catalog.Snapshot)
 		require.NoError(h, h.Saved(h.Context(), before, 1))
-		must(h.Trim(h.Context(), h.topic.Partition(0), -1))(h)
+		must(h.AdvanceLogStartOffset(h.Context(), h.topic.Partition(0), -1))(h)
 		assert.Empty(h, h.deletable())
 
 		require.NoError(h, h.Saved(h.Context(), h.reserve(catalog.Snapshot), 2))
 		require.NoError(h, h.Discard(h.Context(), catalog.Stored, before))
 		assert.Equal(h, []string{before.Key}, h.deletable(), "the snapshot goes first")
-		require.NoError(h, h.Forget(h.Context(), before))
+		require.NoError(h, h.ForgetDeleted(h.Context(), before))
 		assert.Equal(h, []string{frame.File.Key}, h.deletable())
 		assert.Empty(h, must(h.Deletable(h.Context(), time.Hour, 10))(h))
 	})
@@ -109,7 +109,7 @@ func TestRetentionTakesWholeExtentsFromTheStart(t *testing.T) {
 		}
 		assert.EqualValues(h, 10, must(h.FirstSince(h.Context(), id, 0, time.Now().Add(-150*time.Minute).UnixMilli()))(h).Base)
 		assert.EqualValues(h, 20, must(h.Latest(h.Context(), id, 0))(h).Base)
-		must(h.Trim(h.Context(), id, 15))(h)
+		must(h.AdvanceLogStartOffset(h.Context(), id, 15))(h)
 		_, err := h.Extents(h.Context(), id, 14, 40, 1)
 		assert.ErrorIs(h, err, kerr.OffsetOutOfRange)
 	})
@@ -125,13 +125,13 @@ func TestTheLastStableOffsetIsNeverBelowTheStart(t *testing.T) {
 		h.commit(transactional(id, "first", first, 0), transactional(id, "second", second, 0), plain(id, 3, 0))
 		stable := func() []int64 {
 			return []int64{
-				observed.Stable,
-				h.state(id).Stable,
-				must(h.Partitions(h.Context()))(h)[0].Stable,
-				must(h.SomePartitions(h.Context(), []topic.Partition{id}))(h)[0].Stable,
+				observed.LastStableOffset,
+				h.state(id).LastStableOffset,
+				must(h.Partitions(h.Context()))(h)[0].LastStableOffset,
+				must(h.SomePartitions(h.Context(), []topic.Partition{id}))(h)[0].LastStableOffset,
 			}
 		}
-		must(h.Trim(h.Context(), id, -1))(h)
+		must(h.AdvanceLogStartOffset(h.Context(), id, -1))(h)
 		assert.Equal(h, []int64{5, 5, 5, 5}, stable())
 
 		h.commit(plain(id, 2, 0), transactional(id, "second", second, 1))
@@ -170,7 +170,7 @@ func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
 		require.NoError(h, h.CommitOffsets(h.Context(), commit))
 		must(h.EndTransaction(h.Context(), "x", commit.Producer, true, true))(h)
 		assert.Equal(h, "7 false", stored())
-		assert.Equal(h, []catalog.Position{{Group: group, Topic: "orders", Partition: h.topic.Partition(1), Next: 7, End: 10}}, must(h.Positions(h.Context()))(h))
+		assert.Equal(h, []catalog.Position{{Group: group, Topic: "orders", Partition: h.topic.Partition(1), Next: 7, HighWatermark: 10}}, must(h.Positions(h.Context()))(h))
 	})
 }
 

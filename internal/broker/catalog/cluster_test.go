@@ -31,10 +31,10 @@ func TestBrokersThatStartTogetherAgreeOnOneCluster(t *testing.T) {
 			c := must(onPostgres(t, url))(t)
 			defer c.Close()
 			identity := must(c.Identity(t.Context()))(t)
-			assert.NoError(t, c.SetMarked(t.Context(), identity))
+			assert.NoError(t, c.SetClaimed(t.Context(), identity))
 			first, _ := identities.LoadOrStore("", identity.Cluster)
 			assert.Equal(t, first, identity.Cluster)
-			self, _, err := c.Beat(t.Context(), catalog.Broker{Host: "h", Port: port}, false)
+			self, _, err := c.Heartbeat(t.Context(), catalog.Broker{Host: "h", Port: port}, false)
 			_, taken := ids.LoadOrStore(self.ID, nil)
 			assert.True(t, err == nil && !taken, err)
 		})
@@ -47,15 +47,17 @@ func TestABrokerWhoseConnectionHasClosedIsCut(t *testing.T) {
 	first, second := must(onPostgres(t, url))(t), must(onPostgres(t, url))(t)
 	defer second.Close()
 	beat := func(c *catalog.Catalog) (wasCut bool) {
-		was, roster, err := c.Beat(t.Context(), broker, false)
+		was, roster, err := c.Heartbeat(t.Context(), broker, false)
 		require.NoError(t, err)
-		assert.False(t, roster.Brokers[0].Cut)
-		return was.Cut
+		assert.False(t, roster.Brokers[0].Disconnected)
+		return was.Disconnected
 	}
 	assert.Equal(t, []bool{false, false}, []bool{beat(first), beat(first)})
-	assert.False(t, must(second.Roster(t.Context()))(t).Brokers[0].Cut)
+	assert.False(t, must(second.Membership(t.Context()))(t).Brokers[0].Disconnected)
 	require.NoError(t, first.Close())
-	rig.Eventually(t, func(c *assert.CollectT) { assert.True(c, must(second.Roster(t.Context()))(t).Brokers[0].Cut) })
+	rig.Eventually(t, func(c *assert.CollectT) {
+		assert.True(c, must(second.Membership(t.Context()))(t).Brokers[0].Disconnected)
+	})
 	assert.Equal(t, []bool{true, false}, []bool{beat(second), beat(second)})
 }
 
@@ -76,7 +78,7 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 	}
 	proxy.LoseEvery.Store(0)
 	assert.Greater(t, proxy.Lost.Load(), int64(2))
-	assert.EqualValues(t, 6, must(h.Partition(t.Context(), h.topic.Partition(0)))(t).End)
+	assert.EqualValues(t, 6, must(h.Partition(t.Context(), h.topic.Partition(0)))(t).HighWatermark)
 
 	other, heard := must(onPostgres(t, url))(t), sync.Map{}
 	var exchanges sync.WaitGroup
@@ -84,9 +86,11 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 		exchanges.Wait()
 		require.NoError(t, other.Close())
 	})
-	exchanges.Go(func() { c.Exchange(t.Context(), func(catalog.News) { t.Error("it hears itself") }) })
 	exchanges.Go(func() {
-		other.Exchange(t.Context(), func(news catalog.News) {
+		c.ExchangeNotifications(t.Context(), func(catalog.Notification) { t.Error("it hears itself") })
+	})
+	exchanges.Go(func() {
+		other.ExchangeNotifications(t.Context(), func(news catalog.Notification) {
 			for _, id := range news.Partitions {
 				heard.Store(id, nil)
 			}
@@ -124,7 +128,7 @@ func TestOfTwoJanitorsThatRollOneRunOnlyOneDoes(t *testing.T) {
 		require.NoError(h, err)
 		results := make(chan error)
 		for _, segment := range []catalog.Object{h.reserve(catalog.Segment), h.reserve(catalog.Segment)} {
-			go func() { results <- h.Roll(h.Context(), runs[0], segment) }()
+			go func() { results <- h.ReplaceWithSegment(h.Context(), runs[0], segment) }()
 		}
 		assert.ElementsMatch(h, []error{nil, catalog.ErrStaleRun}, []error{<-results, <-results})
 		assert.Len(h, must(h.Objects(h.Context(), catalog.Segment, catalog.Stored, 10))(h), 1)

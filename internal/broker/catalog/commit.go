@@ -28,19 +28,19 @@ type Append struct {
 	Enlists bool
 	// MustStart says that the producer is known not to have written to the partition yet.
 	MustStart bool
-	// KnownEnd is an end that the partition is known to have reached.
-	KnownEnd int64
+	// KnownHighWatermark is an end that the partition is known to have reached.
+	KnownHighWatermark int64
 
 	Outcome
 }
 
 // An Outcome is what became of an Append.
 type Outcome struct {
-	Err       error
-	Offset    int64
-	Timestamp int64 // the batch's maximum
-	Start     int64 // of the partition
-	Repeat    bool  // it had been appended before
+	Err            error
+	Offset         int64
+	Timestamp      int64 // the batch's maximum
+	LogStartOffset int64 // of the partition
+	Duplicate      bool  // it had been appended before
 }
 
 // A Frame is the appends of one flush, which are durable in a WAL file.
@@ -165,7 +165,7 @@ func (s *sequencer) loadProducer(producer int64, ids []topic.Partition) {
 // isAheadOfCatalog reports whether the append would get an offset that has been given out before.
 func (s *sequencer) isAheadOfCatalog(a *Append) bool {
 	p := s.partitions[a.Partition]
-	return p != nil && p.End < a.KnownEnd
+	return p != nil && p.HighWatermark < a.KnownHighWatermark
 }
 
 func (s *sequencer) admit(a *Append, file int64) Outcome {
@@ -184,20 +184,20 @@ func (s *sequencer) admit(a *Append, file int64) Outcome {
 		if earlier, err := state.Admit(write); err != nil {
 			return Outcome{Err: err}
 		} else if earlier != nil {
-			return Outcome{Offset: earlier.Offset, Timestamp: earlier.Timestamp, Start: p.Start, Repeat: true}
+			return Outcome{Offset: earlier.Offset, Timestamp: earlier.Timestamp, LogStartOffset: p.LogStartOffset, Duplicate: true}
 		}
-		state.Record(write, p.End, b.MaxTimestamp())
+		state.Record(write, p.HighWatermark, b.MaxTimestamp())
 		state.changed = true
 		if b.Transactional() && state.firstOffset < 0 {
 			s.begin(s.transactions[a.TransactionalID])
-			state.enlisted, state.opened, state.firstOffset = true, true, p.End
+			state.enlisted, state.opened, state.firstOffset = true, true, p.HighWatermark
 		}
 	}
-	outcome := Outcome{Offset: p.End, Timestamp: b.MaxTimestamp(), Start: p.Start}
-	settled := p.Stable == p.End && !b.Transactional()
+	outcome := Outcome{Offset: p.HighWatermark, Timestamp: b.MaxTimestamp(), LogStartOffset: p.LogStartOffset}
+	settled := p.LastStableOffset == p.HighWatermark && !b.Transactional()
 	s.extend(p, b, Extent{Object: file, Position: a.Position})
 	if settled {
-		p.Stable = p.End
+		p.LastStableOffset = p.HighWatermark
 	}
 	return outcome
 }
@@ -214,10 +214,10 @@ func (s *sequencer) checkTransaction(a *Append, state *producerState) error {
 
 // extend puts b at the end of p. where says where its bytes are.
 func (s *sequencer) extend(p *Partition, b batch.Batch, where Extent) {
-	where.Partition, where.Base, where.End = p.ID, p.End, p.End+b.Offsets()
+	where.Partition, where.Base, where.End = p.ID, p.HighWatermark, p.HighWatermark+b.Offsets()
 	where.Size, where.MaxTimestamp = b.Size(), b.MaxTimestamp()
-	p.End, p.Size = where.End, p.Size+where.Size
-	if n := len(s.extents); n > 0 && where.Marker == nil {
+	p.HighWatermark, p.Size = where.End, p.Size+where.Size
+	if n := len(s.extents); n > 0 && where.ControlBatch == nil {
 		if last := &s.extents[n-1]; last.Partition == p.ID && last.Position+last.Size == where.Position && last.Size+where.Size <= joinLimit {
 			last.End, last.Size, last.MaxTimestamp = where.End, last.Size+where.Size, max(last.MaxTimestamp, where.MaxTimestamp)
 			return
@@ -246,7 +246,7 @@ func (s *sequencer) save() {
 	grown := make([]*Partition, 0, len(s.partitions))
 	for i := range s.extents {
 		e := &s.extents[i]
-		if e.WrittenAt = s.now; e.End == s.partitions[e.Partition].End {
+		if e.WrittenAt = s.now; e.End == s.partitions[e.Partition].HighWatermark {
 			grown = append(grown, s.partitions[e.Partition])
 		}
 	}

@@ -109,7 +109,7 @@ func (d *Database) connect(ctx context.Context) (*link, error) {
 	}
 	causes = append(causes, more...)
 	// One host's rejection settles nothing while another, which may be the primary, is only down.
-	mayHeal := slices.ContainsFunc(causes, func(err error) bool { return !Hopeless(err) })
+	mayHeal := slices.ContainsFunc(causes, func(err error) bool { return !IsPermanent(err) })
 	return nil, &connectError{causes: causes, permanent: !mayHeal}
 }
 
@@ -130,7 +130,7 @@ func (d *Database) connectToHost(ctx context.Context, h host) (*link, error) {
 	})
 	if l == nil {
 		// A name such as localhost has addresses at which nothing ever listens, so one rejection settles it.
-		return nil, &connectError{causes: causes, permanent: slices.ContainsFunc(causes, Hopeless)}
+		return nil, &connectError{causes: causes, permanent: slices.ContainsFunc(causes, IsPermanent)}
 	}
 	l.host = h
 	return l, nil

@@ -86,7 +86,7 @@ func TestLogins(t *testing.T) {
 			for _, mode := range []string{"prefer", "allow"} {
 				_, err := onPostgres(t, g.url("trusted", "sslmode="+mode))
 				assert.ErrorContains(t, err, cause)
-				assert.False(t, catalog.Hopeless(err), "%s: %v", mode, err)
+				assert.False(t, catalog.IsPermanent(err), "%s: %v", mode, err)
 			}
 			g.exec("ALTER ROLE trusted RESET ALL")
 			g.exec("ALTER ROLE trusted CONNECTION LIMIT -1")
@@ -105,7 +105,7 @@ func TestLogins(t *testing.T) {
 		} {
 			_, err := onPostgres(t, url)
 			require.Error(t, err, url)
-			assert.True(t, catalog.Hopeless(err), "%s: %v", url, err)
+			assert.True(t, catalog.IsPermanent(err), "%s: %v", url, err)
 			assert.NotContains(t, err.Error(), "hunter2")
 		}
 	})
@@ -114,7 +114,7 @@ func TestLogins(t *testing.T) {
 		down := fmt.Sprint("postgres://127.0.0.1:", servers.FreePort())
 		_, err := onPostgres(t, servers.WithHosts(g.url("stranger", "sslmode=require"), down))
 		require.ErrorContains(t, err, "pg_hba.conf")
-		assert.False(t, catalog.Hopeless(err))
+		assert.False(t, catalog.IsPermanent(err))
 	})
 
 	run("the password file is read again, and for each host", func(t *testing.T, g guarded) {

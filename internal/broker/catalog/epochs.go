@@ -12,11 +12,11 @@ import (
 // The zero value is that of a cluster that has never been restored.
 type LeaderEpochs struct {
 	Current  int32
-	restored map[topic.Partition]batch.History
+	restored map[topic.Partition]batch.EpochHistory
 }
 
 // Of returns one partition's history. The caller must not change it.
-func (e LeaderEpochs) Of(id topic.Partition) batch.History {
+func (e LeaderEpochs) Of(id topic.Partition) batch.EpochHistory {
 	if history, ok := e.restored[id]; ok {
 		return history
 	}
@@ -24,13 +24,13 @@ func (e LeaderEpochs) Of(id topic.Partition) batch.History {
 		return batch.OneEpoch
 	}
 	// A consumer may remember an earlier partition of this name, which the restore lost. Its epoch ends at offset 0.
-	return batch.History{{Number: e.Current, Start: 0}}
+	return batch.EpochHistory{{Number: e.Current, Start: 0}}
 }
 
 // LeaderEpochs returns the epochs of every partition.
 func (c *Catalog) LeaderEpochs(ctx context.Context) (epochs LeaderEpochs, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		epochs = LeaderEpochs{restored: map[topic.Partition]batch.History{}}
+		epochs = LeaderEpochs{restored: map[topic.Partition]batch.EpochHistory{}}
 		t.row("SELECT value FROM counters WHERE name = 'leader_epoch'", nil, &epochs.Current)
 		var id topic.Partition
 		var epoch batch.Epoch

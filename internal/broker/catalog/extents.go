@@ -23,13 +23,13 @@ type Extent struct {
 	Position, Size int64
 	MaxTimestamp   int64
 	WrittenAt      int64
-	Marker         []byte
+	ControlBatch   []byte
 }
 
 func (e *Extent) fields() []any {
 	return []any{
 		(*int64)(&e.Partition), &e.Base, &e.End, &e.Object, (*string)(&e.Kind), (*string)(&e.State), &e.Key,
-		&e.Position, &e.Size, &e.MaxTimestamp, &e.WrittenAt, &e.Marker,
+		&e.Position, &e.Size, &e.MaxTimestamp, &e.WrittenAt, &e.ControlBatch,
 	}
 }
 
@@ -41,8 +41,8 @@ func (t *tx) saveExtents(extents ...Extent) {
 	values := make([]any, 0, 9*len(extents))
 	for _, e := range extents {
 		var marker any
-		if e.Marker != nil {
-			marker = e.Marker
+		if e.ControlBatch != nil {
+			marker = e.ControlBatch
 		}
 		values = append(values, int64(e.Partition), e.End, e.Base, e.Object, e.Position, e.Size, e.MaxTimestamp, e.WrittenAt, marker)
 	}
@@ -106,23 +106,23 @@ func (c *Catalog) ExtentsIn(ctx context.Context, o Object) (extents []Extent, er
 }
 
 // Aborts returns the aborted transactions that have records or markers from offset up to end.
-func (c *Catalog) Aborts(ctx context.Context, id topic.Partition, offset, end int64) (aborts []batch.Abort, err error) {
+func (c *Catalog) Aborts(ctx context.Context, id topic.Partition, offset, end int64) (aborts []batch.AbortedTransaction, err error) {
 	err = c.readFrom(ctx, id, offset, func(t *tx) { aborts = t.aborts(id, offset, end) })
 	return aborts, err
 }
 
-func (t *tx) aborts(id topic.Partition, offset, end int64) (aborts []batch.Abort) {
+func (t *tx) aborts(id topic.Partition, offset, end int64) (aborts []batch.AbortedTransaction) {
 	const page = 64
-	var a batch.Abort
+	var a batch.AbortedTransaction
 	for more := true; more; {
 		rows := 0
 		t.while("SELECT producer, first_offset, last_offset, stable_offset FROM aborts WHERE partition_id = ? AND last_offset >= ? ORDER BY last_offset LIMIT ?",
-			[]any{int64(id), offset, page}, []any{&a.Producer, &a.First, &a.Last, &a.Stable}, func() bool {
+			[]any{int64(id), offset, page}, []any{&a.Producer, &a.First, &a.Last, &a.LastStableOffset}, func() bool {
 				if a.First < end {
 					aborts = append(aborts, a)
 				}
 				// Whatever ended later began at or after the stable offset of this one.
-				rows, offset, more = rows+1, a.Last+1, a.Stable < end
+				rows, offset, more = rows+1, a.Last+1, a.LastStableOffset < end
 				return more
 			})
 		more = more && rows == page

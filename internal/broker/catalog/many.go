@@ -65,8 +65,8 @@ func (c *Catalog) ExtentsOfMany(ctx context.Context, queries []ExtentQuery, room
 			switch p := partitions[q.Partition]; {
 			case p == nil:
 				found[i].Err = ErrNoTopic
-			case q.Offset < p.Start:
-				found[i].Err = kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the partition's start at %d", q.Offset, p.Start)
+			case q.Offset < p.LogStartOffset:
+				found[i].Err = kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the partition's start at %d", q.Offset, p.LogStartOffset)
 			default:
 				searches = append(searches, &extentSearch{ExtentQuery: q, FoundExtents: &found[i]})
 			}

@@ -26,7 +26,7 @@ type model struct {
 		next  int32
 		first int64 // -1 with no open transaction
 	}
-	aborts []batch.Abort
+	aborts []batch.AbortedTransaction
 	chosen []*catalog.Run // by a janitor that has yet to roll them
 }
 
@@ -69,20 +69,20 @@ func (m *model) End(t *rapid.T) {
 		m.end++
 	}
 	if first >= 0 && !commit {
-		m.aborts = append(m.aborts, batch.Abort{Producer: p.Producer, First: first, Last: m.end - 1, Stable: m.stable()})
+		m.aborts = append(m.aborts, batch.AbortedTransaction{Producer: p.Producer, First: first, Last: m.end - 1, LastStableOffset: m.stable()})
 	}
 }
 
 func (m *model) Trim(t *rapid.T) {
 	to := rapid.Int64Range(0, m.end).Draw(t, "offset")
 	m.start = max(m.start, to)
-	require.Equal(t, m.start, must(m.Catalog.Trim(t.Context(), m.id, to))(t))
+	require.Equal(t, m.start, must(m.Catalog.AdvanceLogStartOffset(t.Context(), m.id, to))(t))
 }
 
 func (m *model) Roll(t *rapid.T) {
 	for _, run := range m.runs() {
 		require.LessOrEqual(t, run.End(), m.stable())
-		require.NoError(t, m.Catalog.Roll(t.Context(), run, m.reserve(catalog.Segment)))
+		require.NoError(t, m.Catalog.ReplaceWithSegment(t.Context(), run, m.reserve(catalog.Segment)))
 	}
 }
 
@@ -92,7 +92,7 @@ func (m *model) Choose(*rapid.T) { m.chosen = m.runs() }
 func (m *model) RollLate(t *rapid.T) {
 	for _, run := range m.chosen {
 		segment := m.reserve(catalog.Segment)
-		if err := m.Catalog.Roll(t.Context(), run, segment); err != nil {
+		if err := m.Catalog.ReplaceWithSegment(t.Context(), run, segment); err != nil {
 			require.ErrorIs(t, err, catalog.ErrStaleRun)
 			require.NoError(t, m.Discard(t.Context(), catalog.Reserved, segment))
 		}
@@ -102,7 +102,7 @@ func (m *model) RollLate(t *rapid.T) {
 
 func (m *model) Check(t *rapid.T) {
 	p := m.state(m.id)
-	require.Equal(t, []int64{m.start, max(m.start, m.stable()), m.end}, []int64{p.Start, p.Stable, p.End})
+	require.Equal(t, []int64{m.start, max(m.start, m.stable()), m.end}, []int64{p.LogStartOffset, p.LastStableOffset, p.HighWatermark})
 	garbage, size := m.deletable(), int64(0)
 	for offset := m.start; offset < m.end; {
 		for _, e := range must(m.Extents(t.Context(), m.id, offset, m.end, 1<<20))(t) {
@@ -115,7 +115,7 @@ func (m *model) Check(t *rapid.T) {
 	if m.start < m.stable() {
 		from := rapid.Int64Range(m.start, m.stable()-1).Draw(t, "from")
 		to := rapid.Int64Range(from+1, m.stable()).Draw(t, "to")
-		want := slices.DeleteFunc(slices.Clone(m.aborts), func(a batch.Abort) bool { return a.Last < from || a.First >= to })
+		want := slices.DeleteFunc(slices.Clone(m.aborts), func(a batch.AbortedTransaction) bool { return a.Last < from || a.First >= to })
 		require.ElementsMatch(t, want, must(m.Aborts(t.Context(), m.id, from, to))(t))
 	}
 }

@@ -17,9 +17,9 @@ import (
 // maxNews is well under PostgreSQL's limit on a notification.
 const maxNews = 7000
 
-// News is a hint that another broker has changed something. Any may be lost.
-type News struct {
-	Roster     bool
+// Notification is a hint that another broker has changed something. Any may be lost.
+type Notification struct {
+	Membership bool
 	Partitions []topic.Partition
 	Any        bool // partition may have changed
 }
@@ -64,18 +64,18 @@ func (n *news) take() string {
 	return n.sender + string(n.words)
 }
 
-func parseNews(words string) (n News) {
+func parseNews(words string) (n Notification) {
 	for word := range strings.FieldsSeq(words) {
 		if id, err := strconv.ParseInt(word, 10, 64); err == nil {
 			n.Partitions = append(n.Partitions, topic.Partition(id))
 		}
-		n.Roster, n.Any = n.Roster || word == "roster", n.Any || word == "any"
+		n.Membership, n.Any = n.Membership || word == "roster", n.Any || word == "any"
 	}
 	return n
 }
 
-// Exchange sends this broker's news and passes on that of the others, until ctx ends.
-func (c *Catalog) Exchange(ctx context.Context, hear func(News)) {
+// ExchangeNotifications sends this broker's news and passes on that of the others, until ctx ends.
+func (c *Catalog) ExchangeNotifications(ctx context.Context, hear func(Notification)) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	sending.Go(func() {
@@ -98,7 +98,7 @@ func (c *Catalog) Exchange(ctx context.Context, hear func(News)) {
 	}
 }
 
-func (c *Catalog) listen(ctx context.Context, hear func(News)) error {
+func (c *Catalog) listen(ctx context.Context, hear func(Notification)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.breaker.current(), cancel)()

@@ -94,8 +94,8 @@ func (c *Catalog) Inventory(ctx context.Context) (objects []Object, err error) {
 	return objects, err
 }
 
-// Advance moves those of the objects that are in one state to another.
-func (c *Catalog) Advance(ctx context.Context, from, to State, objects ...Object) error {
+// SetState moves those of the objects that are in one state to another.
+func (c *Catalog) SetState(ctx context.Context, from, to State, objects ...Object) error {
 	return c.tidy(ctx, func(t *tx) error {
 		for _, o := range objects {
 			t.exec("UPDATE objects SET state = ? WHERE id = ? AND state = ?", string(to), o.ID, string(from))
@@ -193,8 +193,8 @@ func (c *Catalog) Unpin(ctx context.Context, snapshot Object) error {
 	})
 }
 
-// Forget drops the record of garbage that has been deleted.
-func (c *Catalog) Forget(ctx context.Context, objects ...Object) error {
+// ForgetDeleted drops the record of garbage that has been deleted.
+func (c *Catalog) ForgetDeleted(ctx context.Context, objects ...Object) error {
 	return c.tidy(ctx, func(t *tx) error {
 		for _, o := range objects {
 			t.exec("DELETE FROM objects WHERE id = ? AND state = 'garbage'", o.ID)

@@ -144,16 +144,16 @@ func (c *Catalog) DeleteOffsets(ctx context.Context, group string, partitions []
 
 // A Position is a group's committed offset, beside its partition's first and next.
 type Position struct {
-	Group, Topic     string
-	Partition        topic.Partition
-	Next, Start, End int64
+	Group, Topic                        string
+	Partition                           topic.Partition
+	Next, LogStartOffset, HighWatermark int64
 }
 
 // Positions returns every committed offset, by group and partition.
 func (c *Catalog) Positions(ctx context.Context) (positions []Position, err error) {
 	err = c.read(ctx, func(t *tx) error {
 		positions = all(t, func(p *Position) []any {
-			return []any{&p.Group, &p.Topic, (*int64)(&p.Partition), &p.Next, &p.Start, &p.End}
+			return []any{&p.Group, &p.Topic, (*int64)(&p.Partition), &p.Next, &p.LogStartOffset, &p.HighWatermark}
 		},
 			`SELECT group_id, name, partition_id, next_offset, start_offset, end_offset
 			FROM offsets JOIN partitions p ON p.id = partition_id JOIN topics ON number = partition_id >> 20

@@ -9,19 +9,19 @@ import (
 
 // A Partition has offsets that only ever rise.
 type Partition struct {
-	ID        topic.Partition
-	Start     int64 // the first offset that is served
-	Rolled    int64 // the first that is in no segment
-	Stable    int64 // the first of any open transaction, or End; see served
-	End       int64 // the next to be given
-	LastAbort int64 // of the newest abort marker, or -1
-	Size      int64 // of its extents
+	ID               topic.Partition
+	LogStartOffset   int64 // the first offset that is served
+	SegmentsEnd      int64 // the first that is in no segment
+	LastStableOffset int64 // the first of any open transaction, or End; see served
+	HighWatermark    int64 // the next to be given
+	LastAbort        int64 // of the newest abort marker, or -1
+	Size             int64 // of its extents
 }
 
 const selectPartitions = "SELECT id, start_offset, rolled_offset, stable_offset, end_offset, last_abort, size FROM partitions "
 
 func (p *Partition) fields() []any {
-	return []any{(*int64)(&p.ID), &p.Start, &p.Rolled, &p.Stable, &p.End, &p.LastAbort, &p.Size}
+	return []any{(*int64)(&p.ID), &p.LogStartOffset, &p.SegmentsEnd, &p.LastStableOffset, &p.HighWatermark, &p.LastAbort, &p.Size}
 }
 
 // served returns p as it leaves the catalog. Records can be deleted past the first offset of an open transaction,
@@ -29,7 +29,7 @@ func (p *Partition) fields() []any {
 // because a commit takes a stable offset that equals the end to mean that no transaction is open.
 func (p *Partition) served() Partition {
 	served := *p
-	served.Stable = max(p.Stable, p.Start)
+	served.LastStableOffset = max(p.LastStableOffset, p.LogStartOffset)
 	return served
 }
 
@@ -68,7 +68,7 @@ var replacePartition = replacing("id", "start_offset", "rolled_offset", "stable_
 func (t *tx) savePartitions(partitions ...*Partition) {
 	values := make([]any, 0, 7*len(partitions))
 	for _, p := range partitions {
-		values = append(values, int64(p.ID), p.Start, p.Rolled, p.Stable, p.End, p.LastAbort, p.Size)
+		values = append(values, int64(p.ID), p.LogStartOffset, p.SegmentsEnd, p.LastStableOffset, p.HighWatermark, p.LastAbort, p.Size)
 		t.moved = append(t.moved, p.served())
 	}
 	t.insert("partitions", 7, values, replacePartition)

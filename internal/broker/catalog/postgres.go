@@ -50,8 +50,8 @@ func OpenPostgres(ctx context.Context, d *Database) (*Catalog, error) {
 	return c, nil
 }
 
-// Hopeless reports whether waiting will not help after OpenPostgres has failed.
-func Hopeless(err error) bool {
+// IsPermanent reports whether waiting will not help after OpenPostgres has failed.
+func IsPermanent(err error) bool {
 	if failure, ok := errors.AsType[*connectError](err); ok {
 		return failure.permanent
 	}

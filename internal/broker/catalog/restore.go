@@ -36,13 +36,13 @@ type Replacement struct {
 	Extents []Extent // of one partition, in WAL files or markers
 }
 
-// Revive makes a snapshot or a backup the owner of its bucket, and fit to be served. Commits may have been lost,
+// Restore makes a snapshot or a backup the owner of its bucket, and fit to be served. Commits may have been lost,
 // so it also makes sure that clients find out:
 //
 //   - A new leader epoch begins at each partition's end, so a consumer that is past it sees the truncation (KIP-320).
 //   - Open transactions are aborted, and every transactional producer is fenced, since any may have lost part of one.
 //   - Every counter skips ahead, so no id is given out twice.
-func (c *Catalog) Revive(ctx context.Context, r Restoration) error {
+func (c *Catalog) Restore(ctx context.Context, r Restoration) error {
 	return c.write(ctx, func(t *tx) error {
 		if !t.postgres {
 			var result string

@@ -11,22 +11,22 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// Trim moves a partition's start up to offset, or to its end if that is -1, and returns the start.
-func (c *Catalog) Trim(ctx context.Context, id topic.Partition, offset int64) (start int64, err error) {
+// AdvanceLogStartOffset moves a partition's start up to offset, or to its end if that is -1, and returns the start.
+func (c *Catalog) AdvanceLogStartOffset(ctx context.Context, id topic.Partition, offset int64) (start int64, err error) {
 	err = c.write(ctx, func(t *tx) error {
 		p := t.partitions(forUpdate, id)[id]
 		switch {
 		case p == nil:
 			return ErrNoTopic
 		case offset == -1:
-			offset = p.End
-		case offset < 0 || offset > p.End:
-			return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is not between 0 and the partition's end at %d", offset, p.End)
+			offset = p.HighWatermark
+		case offset < 0 || offset > p.HighWatermark:
+			return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is not between 0 and the partition's end at %d", offset, p.HighWatermark)
 		}
-		if t.idle = offset <= p.Start; !t.idle {
+		if t.idle = offset <= p.LogStartOffset; !t.idle {
 			t.trim(p, offset)
 		}
-		start = p.Start
+		start = p.LogStartOffset
 		return nil
 	})
 	return start, err
@@ -39,7 +39,7 @@ func (t *tx) trim(p *Partition, offset int64) {
 	t.releaseSegments(doomed, int64(p.ID), offset)
 	t.exec("DELETE FROM extents WHERE "+doomed, int64(p.ID), offset)
 	t.exec("DELETE FROM aborts WHERE partition_id = ? AND last_offset < ?", int64(p.ID), end)
-	p.Start, p.Rolled, p.Size = offset, max(p.Rolled, end), p.Size-size
+	p.LogStartOffset, p.SegmentsEnd, p.Size = offset, max(p.SegmentsEnd, end), p.Size-size
 	t.savePartitions(p)
 }
 
@@ -84,10 +84,10 @@ func (c *Catalog) Expired(ctx context.Context, retention func(*topic.Topic) Rete
 		}
 		for _, p := range all(t, (*Partition).fields, selectPartitions+"WHERE size > 0") {
 			limit, count := limits[p.ID.Topic()], 0
-			t.walk(p.ID, p.Start, func(e Extent) bool {
+			t.walk(p.ID, p.LogStartOffset, func(e Extent) bool {
 				p.Size -= e.Size
 				tooLarge := limit.Bytes >= 0 && p.Size >= limit.Bytes
-				if e.End > p.Stable || !tooLarge && !limit.tooOld(e, t.now) {
+				if e.End > p.LastStableOffset || !tooLarge && !limit.tooOld(e, t.now) {
 					return false
 				}
 				offsets[p.ID], count = e.End, count+1

@@ -14,8 +14,8 @@ type Run struct {
 	Topic   *topic.Topic
 	Extents []Extent
 	Size    int64
-	Aborts  []batch.Abort // whose markers it holds
-	Open    []batch.Abort // that begin in or before it, and whose markers follow it
+	Aborts  []batch.AbortedTransaction // whose markers it holds
+	Open    []batch.AbortedTransaction // that begin in or before it, and whose markers follow it
 }
 
 // Partition returns whose the run is.
@@ -52,10 +52,10 @@ func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimi
 				continue
 			}
 			var run *Run
-			t.walk(p.ID, p.Rolled, func(e Extent) bool {
+			t.walk(p.ID, p.SegmentsEnd, func(e Extent) bool {
 				stop, stopped := limits.Stops[p.ID]
-				available := e.Marker != nil || e.State == Swept || files[e.Object]
-				if stopped && stop == e.Base || e.End > p.Stable || !available {
+				available := e.ControlBatch != nil || e.State == Swept || files[e.Object]
+				if stopped && stop == e.Base || e.End > p.LastStableOffset || !available {
 					return false
 				}
 				if left.Bytes <= 0 || left.Extents <= 0 {
@@ -63,7 +63,7 @@ func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimi
 					return false
 				}
 				// An index holds offsets in 31 bits, counted from the segment's first.
-				if run == nil || e.Marker == nil && (run.Size+e.Size > limits.RunBytes || e.End-run.Base() > math.MaxInt32/2) {
+				if run == nil || e.ControlBatch == nil && (run.Size+e.Size > limits.RunBytes || e.End-run.Base() > math.MaxInt32/2) {
 					run = &Run{Topic: topics[p.ID.Topic()]}
 					runs = append(runs, run)
 				}
@@ -71,12 +71,14 @@ func (c *Catalog) Runs(ctx context.Context, files map[int64]bool, limits RunLimi
 				left.Bytes, left.Extents = left.Bytes-e.Size, left.Extents-1
 				return true
 			})
-			if run != nil && len(run.Extents) == 1 && run.Extents[0].Marker != nil { // not worth three objects
+			if run != nil && len(run.Extents) == 1 && run.Extents[0].ControlBatch != nil { // not worth three objects
 				runs = runs[:len(runs)-1]
 			}
 		}
 		for _, run := range runs {
-			run.Aborts = all(t, func(a *batch.Abort) []any { return []any{&a.Producer, &a.First, &a.Last, &a.Stable} },
+			run.Aborts = all(t, func(a *batch.AbortedTransaction) []any {
+				return []any{&a.Producer, &a.First, &a.Last, &a.LastStableOffset}
+			},
 				"SELECT producer, first_offset, last_offset, stable_offset FROM aborts WHERE partition_id = ? AND last_offset >= ? AND last_offset < ? ORDER BY last_offset",
 				int64(run.Partition()), run.Base(), run.End())
 			run.Open = t.aborts(run.Partition(), run.End(), run.End())
@@ -93,15 +95,15 @@ var ErrStaleRun = errors.New("the partition has changed since the run was chosen
 // The start may have risen into the run meanwhile, since a segment may begin before its partition's
 // start. Otherwise a partition that retention trims all the time could never be rolled.
 func (r *Run) follows(p *Partition) bool {
-	if p.Rolled == r.Base() {
+	if p.SegmentsEnd == r.Base() {
 		return true
 	}
-	hasSegments := p.Rolled > p.Start
-	return !hasSegments && r.Base() < p.Rolled && p.Start < r.End()
+	hasSegments := p.SegmentsEnd > p.LogStartOffset
+	return !hasSegments && r.Base() < p.SegmentsEnd && p.LogStartOffset < r.End()
 }
 
-// Roll puts a segment, which is in the bucket, in the place of a run's extents.
-func (c *Catalog) Roll(ctx context.Context, run *Run, segment Object) error {
+// ReplaceWithSegment puts a segment, which is in the bucket, in the place of a run's extents.
+func (c *Catalog) ReplaceWithSegment(ctx context.Context, run *Run, segment Object) error {
 	return c.write(ctx, func(t *tx) error {
 		reserved := t.exec("UPDATE objects SET state = 'stored', size = ? WHERE id = ? AND state = 'reserved'", run.Size, segment.ID) == 1
 		p := t.partitions(forUpdate, run.Partition())[run.Partition()]
@@ -111,13 +113,13 @@ func (c *Catalog) Roll(ctx context.Context, run *Run, segment Object) error {
 		whole := Extent{Partition: p.ID, Base: run.Base(), End: run.End(), Object: segment.ID, Size: run.Size, MaxTimestamp: -1}
 		for _, e := range run.Extents {
 			whole.MaxTimestamp, whole.WrittenAt = max(whole.MaxTimestamp, e.MaxTimestamp), e.WrittenAt
-			if e.End <= p.Rolled {
+			if e.End <= p.SegmentsEnd {
 				p.Size += e.Size // it has been trimmed, and comes back as part of the segment
 			}
 		}
 		t.exec("DELETE FROM extents WHERE partition_id = ? AND end_offset > ? AND end_offset <= ?", int64(p.ID), whole.Base, whole.End)
 		t.saveExtents(whole)
-		p.Rolled = whole.End
+		p.SegmentsEnd = whole.End
 		t.savePartitions(p)
 		return nil
 	})

@@ -153,7 +153,7 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 	t.ctx = context.WithoutCancel(ctx)
 	if c.postgres {
 		var timeLimit *deadline.Deadline
-		t.ctx, timeLimit = deadline.WithDeadline(ctx, statementTimeout, errSlow)
+		t.ctx, timeLimit = deadline.With(ctx, statementTimeout, errSlow)
 		t.renew = timeLimit.Renew
 		defer timeLimit.Stop()
 		defer func() {

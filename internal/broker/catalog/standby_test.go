@@ -57,7 +57,7 @@ func (r replicated) commitWithoutStandby(ctx context.Context) <-chan error {
 func (r replicated) awaitAppended() {
 	require.NoError(r, r.standby.Reconnect(r.Context()))
 	rig.Eventually(r.T, func(c *assert.CollectT) {
-		assert.Equal(c, r.end+1, must(r.Partition(r.Context(), r.topic.Partition(0)))(c).End)
+		assert.Equal(c, r.end+1, must(r.Partition(r.Context(), r.topic.Partition(0)))(c).HighWatermark)
 	})
 }
 
@@ -78,7 +78,7 @@ func TestACommitThatItsCallerLeavesStaysHiddenUntilTheStandbyHasIt(t *testing.T)
 	var backends int
 	require.NoError(t, servers.SQL(t.Context(), r.url, "SELECT COUNT(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'", &backends))
 	assert.LessOrEqual(t, backends, 6)
-	assert.Equal(t, r.end, r.state(r.topic.Partition(0)).End)
+	assert.Equal(t, r.end, r.state(r.topic.Partition(0)).HighWatermark)
 	assert.NotContains(t, r.primary.Log(), "canceling wait for synchronous replication")
 
 	r.awaitAppended()
@@ -103,7 +103,7 @@ func TestACommitStaysHiddenWhenItsConnectionBreaksOrItsCatalogCloses(t *testing.
 	require.Error(t, rig.Await(t, result))
 	require.NoError(t, other.Close())
 	time.Sleep(moment)
-	assert.Equal(t, r.end, r.state(r.topic.Partition(0)).End)
+	assert.Equal(t, r.end, r.state(r.topic.Partition(0)).HighWatermark)
 	r.awaitAppended()
 }
 
@@ -147,7 +147,7 @@ func TestConnectionsWhoseCommitsAreNeverAnsweredAreFreedByAHeartbeat(t *testing.
 		return other.SaveGroup(ctx, catalog.Group{ID: time.Now().String()}, catalog.Lease{})
 	}
 	beat := func(ctx context.Context) error {
-		_, _, err := other.Beat(ctx, catalog.Broker{Host: "h"}, false)
+		_, _, err := other.Heartbeat(ctx, catalog.Broker{Host: "h"}, false)
 		return err
 	}
 	require.NoError(t, save(t.Context()))

@@ -90,8 +90,8 @@ func (c *Catalog) InitTransactions(ctx context.Context, id string, was sequence.
 	return now, err
 }
 
-// Enlist adds partitions and groups to a producer's transaction, and so begins it.
-func (c *Catalog) Enlist(ctx context.Context, id string, who sequence.Identity, partitions []topic.Partition, groups ...string) error {
+// AddToTransaction adds partitions and groups to a producer's transaction, and so begins it.
+func (c *Catalog) AddToTransaction(ctx context.Context, id string, who sequence.Identity, partitions []topic.Partition, groups ...string) error {
 	return c.write(ctx, func(t *tx) error {
 		x := t.lockTransaction(id)
 		if err := x.Check(who); err != nil {
@@ -147,16 +147,16 @@ func (t *tx) end(x *Transaction, ending *sequence.Ending) {
 		}
 		state.Raise(ending.Epoch)
 		state.changed = true
-		marker := batch.Marker(ending.Producer, ending.Epoch, ending.Commit, t.now)
-		marker.Place(p.End)
-		s.extend(p, marker, Extent{Marker: marker})
-		p.Stable = p.End
+		marker := batch.ControlBatch(ending.Producer, ending.Epoch, ending.Commit, t.now)
+		marker.SetBaseOffset(p.HighWatermark)
+		s.extend(p, marker, Extent{ControlBatch: marker})
+		p.LastStableOffset = p.HighWatermark
 		if first, ok := stillOpen[p.ID]; ok {
-			p.Stable = first
+			p.LastStableOffset = first
 		}
 		if !ending.Commit && state.firstOffset >= 0 {
 			p.LastAbort = marker.BaseOffset()
-			aborts = append(aborts, int64(p.ID), p.LastAbort, state.firstOffset, p.Stable, ending.Producer)
+			aborts = append(aborts, int64(p.ID), p.LastAbort, state.firstOffset, p.LastStableOffset, ending.Producer)
 		}
 	}
 	t.insert("aborts", 5, aborts, "")

@@ -92,7 +92,7 @@ func TestAnAppendGoesAheadOfTheWritesThatWaitForSQLite(t *testing.T) {
 		synctest.Wait()
 		releaseFirst()
 		synctest.Wait()
-		assert.EqualValues(t, 1, h.state(h.topic.Partition(0)).End)
+		assert.EqualValues(t, 1, h.state(h.topic.Partition(0)).HighWatermark)
 		assert.LessOrEqual(t, offsets.Load(), int64(1))
 	})
 }

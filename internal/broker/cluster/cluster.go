@@ -20,8 +20,8 @@ import (
 
 const (
 	beatEvery = 400 * time.Millisecond
-	// Lapse is the silence after which a broker counts as gone, unless the database has seen it go.
-	Lapse = 2 * time.Second
+	// SessionTimeout is the silence after which a broker counts as gone, unless the database has seen it go.
+	SessionTimeout = 2 * time.Second
 	// beatTimeout is how long the database may take over a beat before it counts as unreachable.
 	beatTimeout = 3 * time.Second
 	lookTimeout = time.Second
@@ -32,7 +32,7 @@ type Member struct {
 	Self          catalog.Broker
 	catalog       *catalog.Catalog // nil if it is alone
 	log           *slog.Logger
-	view          atomic.Pointer[View]
+	view          atomic.Pointer[Metadata]
 	hurry, beaten chan struct{}
 	left          atomic.Bool
 
@@ -57,12 +57,12 @@ func Alone(self catalog.Broker) *Member {
 // Join gives a broker its id, and sends clients to it. The caller must call Run.
 func Join(ctx context.Context, c *catalog.Catalog, self catalog.Broker, log *slog.Logger) (*Member, error) {
 	asked := time.Now()
-	was, roster, err := c.Beat(ctx, self, false)
+	was, roster, err := c.Heartbeat(ctx, self, false)
 	if err != nil {
 		return nil, err
 	}
 	m := &Member{Self: was.Broker, catalog: c, log: log, hurry: make(chan struct{}, 1), beaten: make(chan struct{}, 1), heard: asked}
-	m.view.Store(&View{})
+	m.view.Store(&Metadata{})
 	m.woke.Store(&asked)
 	m.ticked.Store(new(time.Now()))
 	m.adopt(roster, asked)
@@ -85,8 +85,8 @@ func (m *Member) Run(ctx context.Context) {
 	}
 }
 
-// AwaitBeat is for one caller, who acts on each new view. It returns false once ctx has ended.
-func (m *Member) AwaitBeat(ctx context.Context) bool {
+// AwaitHeartbeat is for one caller, who acts on each new view. It returns false once ctx has ended.
+func (m *Member) AwaitHeartbeat(ctx context.Context) bool {
 	select {
 	case <-m.beaten:
 	case <-ctx.Done():
@@ -101,8 +101,8 @@ func signal(to chan struct{}) {
 	}
 }
 
-// Hurry has the view brought up to date soon.
-func (m *Member) Hurry() { signal(m.hurry) }
+// HeartbeatNow has the view brought up to date soon.
+func (m *Member) HeartbeatNow() { signal(m.hurry) }
 
 // Leave sends clients elsewhere, and reports whether there is anywhere else.
 func (m *Member) Leave(ctx context.Context) bool {
@@ -111,14 +111,14 @@ func (m *Member) Leave(ctx context.Context) bool {
 	}
 	m.left.Store(true)
 	m.beat(ctx)
-	return !slices.Contains(m.View().Brokers, m.Self)
+	return !slices.Contains(m.Metadata().Brokers, m.Self)
 }
 
 func (m *Member) beat(running context.Context) {
 	ctx, cancel := context.WithTimeoutCause(running, beatTimeout, errors.New("no answer within "+beatTimeout.String()))
 	defer cancel()
 	asked := time.Now()
-	was, roster, err := m.catalog.Beat(ctx, m.Self, m.left.Load())
+	was, roster, err := m.catalog.Heartbeat(ctx, m.Self, m.left.Load())
 	if running.Err() != nil {
 		return
 	}
@@ -129,8 +129,8 @@ func (m *Member) beat(running context.Context) {
 		m.log.Info("the catalog answers again")
 	}
 	if m.trouble = err; err == nil {
-		if was.Cut || max(was.Silence, time.Since(m.heard)) >= Lapse {
-			m.term, m.doubt = m.term+1, time.Now().Add(Lapse)
+		if was.Disconnected || max(was.Silence, time.Since(m.heard)) >= SessionTimeout {
+			m.term, m.doubt = m.term+1, time.Now().Add(SessionTimeout)
 		}
 		m.heard = asked
 	}
@@ -140,17 +140,17 @@ func (m *Member) beat(running context.Context) {
 	}
 }
 
-func (m *Member) adopt(roster catalog.Roster, asked time.Time) {
+func (m *Member) adopt(roster catalog.Membership, asked time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if asked.Before(m.asked) {
 		return
 	}
-	old, doubting := m.View(), time.Now().Before(m.doubt) || time.Since(m.heard) >= Lapse ||
-		slices.ContainsFunc(roster.Brokers, func(b catalog.Presence) bool { return b.ID == m.Self.ID && b.Cut })
+	old, doubting := m.Metadata(), time.Now().Before(m.doubt) || time.Since(m.heard) >= SessionTimeout ||
+		slices.ContainsFunc(roster.Brokers, func(b catalog.Registration) bool { return b.ID == m.Self.ID && b.Disconnected })
 	var alive []catalog.Broker
 	for _, b := range roster.Brokers {
-		if b.Silence < Lapse && !b.Cut || doubting && slices.Contains(old.Brokers, b.Broker) {
+		if b.Silence < SessionTimeout && !b.Disconnected || doubting && slices.Contains(old.Brokers, b.Broker) {
 			alive = append(alive, b.Broker)
 		}
 	}
@@ -166,44 +166,44 @@ func (m *Member) adopt(roster catalog.Roster, asked time.Time) {
 	m.view.Store(v)
 }
 
-// View returns the cluster as it was a moment ago.
-func (m *Member) View() *View { return m.view.Load() }
+// Metadata returns the cluster as it was a moment ago.
+func (m *Member) Metadata() *Metadata { return m.view.Load() }
 
-// Look returns the cluster as it is now, if the catalog says so soon.
-func (m *Member) Look(ctx context.Context) *View {
+// FreshMetadata returns the cluster as it is now, if the catalog says so soon.
+func (m *Member) FreshMetadata(ctx context.Context) *Metadata {
 	if m.catalog != nil {
 		ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 		defer cancel()
 		asked := time.Now()
-		if roster, err := m.catalog.Roster(ctx); err == nil {
+		if roster, err := m.catalog.Membership(ctx); err == nil {
 			m.adopt(roster, asked)
 		}
 	}
-	return m.View()
+	return m.Metadata()
 }
 
-// Trouble returns why the last beat failed, or nil.
-func (m *Member) Trouble() error {
+// HeartbeatError returns why the last beat failed, or nil.
+func (m *Member) HeartbeatError() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.trouble
 }
 
-// Holds reports whether a group or a job is this broker's. The term changes whenever it may have been another's meanwhile.
-func (m *Member) Holds(name string) (held bool, term int64) {
+// Coordinates reports whether a group or a job is this broker's. The term changes whenever it may have been another's meanwhile.
+func (m *Member) Coordinates(name string) (held bool, term int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.catalog == nil || time.Since(m.heard) < Lapse && m.View().Holder(name, "").ID == m.Self.ID, m.term
+	return m.catalog == nil || time.Since(m.heard) < SessionTimeout && m.Metadata().Coordinator(name, "").ID == m.Self.ID, m.term
 }
 
 // Leads reports whether a partition is this broker's to put into segments.
-func (m *Member) Leads(id topic.Partition) bool { return m.View().Leader(id, "").ID == m.Self.ID }
+func (m *Member) Leads(id topic.Partition) bool { return m.Metadata().Leader(id, "").ID == m.Self.ID }
 
 // tick notices when the process has stood still.
 func (m *Member) tick(ctx context.Context) {
 	for deadline.Sleep(ctx, beatEvery/2) == nil {
 		now := time.Now()
-		if still := now.Sub(*m.ticked.Load()); still >= Lapse {
+		if still := now.Sub(*m.ticked.Load()); still >= SessionTimeout {
 			m.woke.Store(&now)
 			m.log.Warn("this process stood still, so it drops its connections and their stale requests", "for", still.Round(time.Millisecond))
 		}
@@ -211,7 +211,7 @@ func (m *Member) tick(ctx context.Context) {
 	}
 }
 
-// StoodStillSince reports whether the process has been frozen for long enough that clients may have gone elsewhere.
-func (m *Member) StoodStillSince(t time.Time) bool {
-	return m.catalog != nil && (time.Since(*m.ticked.Load()) >= Lapse || m.woke.Load().After(t))
+// PausedSince reports whether the process has been frozen for long enough that clients may have gone elsewhere.
+func (m *Member) PausedSince(t time.Time) bool {
+	return m.catalog != nil && (time.Since(*m.ticked.Load()) >= SessionTimeout || m.woke.Load().After(t))
 }

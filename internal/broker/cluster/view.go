@@ -9,8 +9,8 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// A View is the brokers that are alive, as one of them sees it. It is never changed once it is shared.
-type View struct {
+// A Metadata is the brokers that are alive, as one of them sees it. It is never changed once it is shared.
+type Metadata struct {
 	Brokers []catalog.Broker // by id, and never none
 	// Changed is when Brokers last did.
 	Changed time.Time
@@ -20,8 +20,8 @@ type View struct {
 	racks []string
 }
 
-func newView(brokers []catalog.Broker) *View {
-	v := &View{Brokers: brokers, Changed: time.Now()}
+func newView(brokers []catalog.Broker) *Metadata {
+	v := &Metadata{Brokers: brokers, Changed: time.Now()}
 	for _, b := range brokers {
 		if b.Rack != "" && !slices.Contains(v.racks, b.Rack) {
 			v.racks = append(v.racks, b.Rack)
@@ -31,7 +31,7 @@ func newView(brokers []catalog.Broker) *View {
 }
 
 // HasRack reports whether a broker is in a rack.
-func (v *View) HasRack(rack string) bool { return slices.Contains(v.racks, rack) }
+func (v *Metadata) HasRack(rack string) bool { return slices.Contains(v.racks, rack) }
 
 // mix is SplitMix64's last step. Brokers of every release must agree on it.
 func mix(x uint64) uint64 {
@@ -41,7 +41,7 @@ func mix(x uint64) uint64 {
 }
 
 // pick is rendezvous hashing: a broker that comes or goes moves only its own share.
-func (v *View) pick(key uint64, rack string) (best catalog.Broker) {
+func (v *Metadata) pick(key uint64, rack string) (best catalog.Broker) {
 	anywhere, most := !v.HasRack(rack), uint64(0)
 	for _, b := range v.Brokers {
 		if score := mix(mix(key) + uint64(b.ID)); (anywhere || b.Rack == rack) && score >= most {
@@ -52,12 +52,12 @@ func (v *View) pick(key uint64, rack string) (best catalog.Broker) {
 }
 
 // Leader returns the broker that a partition's clients are sent to: one in their rack, if there is any.
-func (v *View) Leader(id topic.Partition, rack string) catalog.Broker {
+func (v *Metadata) Leader(id topic.Partition, rack string) catalog.Broker {
 	return v.pick(uint64(id), rack)
 }
 
 // Replicas returns a partition's leader for a rack, and then those for the other racks.
-func (v *View) Replicas(id topic.Partition, rack string) []int32 {
+func (v *Metadata) Replicas(id topic.Partition, rack string) []int32 {
 	ids := []int32{v.Leader(id, rack).ID}
 	for _, other := range v.racks {
 		if leader := v.Leader(id, other).ID; leader != ids[0] {
@@ -67,8 +67,8 @@ func (v *View) Replicas(id topic.Partition, rack string) []int32 {
 	return ids
 }
 
-// Holder returns the broker that sees to a group, a transactional id or a job.
-func (v *View) Holder(name, rack string) catalog.Broker {
+// Coordinator returns the broker that sees to a group, a transactional id or a job.
+func (v *Metadata) Coordinator(name, rack string) catalog.Broker {
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
 	return v.pick(hash.Sum64(), rack)

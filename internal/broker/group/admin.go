@@ -55,7 +55,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Description, error) {
 	}
 	byID := map[string]Description{}
 	for _, g := range stored {
-		if held, _ := c.Holds(g.ID); held {
+		if held, _ := c.Coordinates(g.ID); held {
 			byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, State: map[bool]State{true: Stable, false: Empty}[g.EmptySince == 0]}
 		}
 	}

@@ -32,9 +32,9 @@ type Options struct {
 	Catalog *catalog.Catalog
 	// InitialDelay is how long the first rebalance of an empty group waits for one more member.
 	InitialDelay time.Duration
-	// Holds says whether a group is this broker's, as cluster.Member's does.
-	Holds func(id string) (held bool, term int64)
-	Log   *slog.Logger
+	// Coordinates says whether a group is this broker's, as cluster.Member's does.
+	Coordinates func(id string) (held bool, term int64)
+	Log         *slog.Logger
 }
 
 // A Coordinator holds the groups that have members. It is safe for concurrent use.
@@ -57,7 +57,7 @@ func New(ctx context.Context, opts Options) *Coordinator {
 // with runs work on a group, under its lock. A group with no members is loaded for the occasion.
 func (c *Coordinator) with(ctx context.Context, id string, work func(*group) error) error {
 	for {
-		held, term := c.Holds(id)
+		held, term := c.Coordinates(id)
 		if !held {
 			return kerr.NotCoordinator
 		}

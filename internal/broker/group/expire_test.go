@@ -31,7 +31,7 @@ func TestAGroupThatCannotBeExpiredDoesNotHoldBackTheOthers(t *testing.T) {
 	require.NoError(t, err)
 
 	alone := cluster.Alone(catalog.Broker{})
-	groups := group.New(t.Context(), group.Options{Catalog: c, Holds: alone.Holds, Log: slog.New(slog.DiscardHandler)})
+	groups := group.New(t.Context(), group.Options{Catalog: c, Coordinates: alone.Coordinates, Log: slog.New(slog.DiscardHandler)})
 	assert.ErrorContains(t, groups.Expire(t.Context(), time.Hour), `group "a"`)
 	left, err := c.Groups(t.Context())
 	require.NoError(t, err)

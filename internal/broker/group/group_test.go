@@ -83,7 +83,7 @@ func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
 			var believes [2]atomic.Bool
 			var coordinators [2]*group.Coordinator
 			for i := range coordinators {
-				coordinators[i] = group.New(ctx, group.Options{Catalog: c, InitialDelay: time.Second, Log: slog.New(slog.DiscardHandler), Holds: func(string) (bool, int64) {
+				coordinators[i] = group.New(ctx, group.Options{Catalog: c, InitialDelay: time.Second, Log: slog.New(slog.DiscardHandler), Coordinates: func(string) (bool, int64) {
 					return believes[i].Load(), 0
 				}})
 			}
@@ -91,7 +91,7 @@ func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
 			move := func(to int, overlap bool) {
 				believes[to].Store(true)
 				believes[1-to].Store(overlap)
-				coordinators[1-to].Shed()
+				coordinators[1-to].UnloadForeignGroups()
 				w.groups = coordinators[to]
 			}
 			move(0, false)

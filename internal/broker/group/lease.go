@@ -134,7 +134,7 @@ func (g *group) abandon() {
 
 // held is given the group's id, since g.ID needs its lock.
 func (g *group) held(id string) bool {
-	held, term := g.Holds(id)
+	held, term := g.Coordinates(id)
 	return held && term == g.term
 }
 
@@ -144,8 +144,8 @@ func (c *Coordinator) live() map[string]*group {
 	return maps.Clone(c.groups)
 }
 
-// Shed gives up the groups that are no longer this broker's, so that members who wait hear of it.
-func (c *Coordinator) Shed() {
+// UnloadForeignGroups gives up the groups that are no longer this broker's, so that members who wait hear of it.
+func (c *Coordinator) UnloadForeignGroups() {
 	for id, g := range c.live() {
 		if !g.held(id) {
 			_, _ = g.locked(func() error { return nil })

@@ -28,7 +28,7 @@ func openCatalog(t *testing.T) *catalog.Catalog {
 
 func newCoordinator(ctx context.Context, c *catalog.Catalog) *group.Coordinator {
 	holds := func(string) (bool, int64) { return true, 0 }
-	return group.New(ctx, group.Options{Catalog: c, Holds: holds, Log: slog.New(slog.DiscardHandler)})
+	return group.New(ctx, group.Options{Catalog: c, Coordinates: holds, Log: slog.New(slog.DiscardHandler)})
 }
 
 func joinRequest(id, member string, metadataBytes int) *kmsg.JoinGroupRequest {

@@ -60,8 +60,8 @@ func TestABrokerWhoseClockIsEightDaysAheadExpiresNothing(t *testing.T) {
 		time.Sleep(h.policy.ProducerExpiry + time.Second) // until every job has run
 
 		assert.Empty(h, h.failures())
-		assert.Zero(h, h.state(orders).Start, "retention")
-		assert.Zero(h, h.state(pending).Stable, "the open transaction")
+		assert.Zero(h, h.state(orders).LogStartOffset, "retention")
+		assert.Zero(h, h.state(pending).LastStableOffset, "the open transaction")
 		assert.Equal(h, keys, h.keys(""), "nothing is rolled or deleted")
 		objectsAfter, err := h.catalog.Inventory(h.Context())
 		require.NoError(h, err)

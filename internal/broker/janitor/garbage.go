@@ -58,7 +58,7 @@ func (j *Janitor) deleteGarbage(ctx context.Context) error {
 		deleted, err := j.deleteAll(ctx, page, &failed)
 		if len(deleted) > 0 {
 			j.Log.Debug("deleted garbage", "objects", len(deleted))
-			err = cmp.Or(j.Catalog.Forget(ctx, deleted...), err)
+			err = cmp.Or(j.Catalog.ForgetDeleted(ctx, deleted...), err)
 		}
 		if err != nil {
 			return err

@@ -49,7 +49,7 @@ func TestGarbageIsDeletedWhileLookingForMoreFails(t *testing.T) {
 		h.litter("wal/free", 1)
 		id := h.create("orders", day)
 		h.produce(id)
-		_, err := h.catalog.Trim(h.Context(), id, -1)
+		_, err := h.catalog.AdvanceLogStartOffset(h.Context(), id, -1)
 		require.NoError(h, err)
 		h.sql("CREATE TRIGGER broken BEFORE UPDATE ON objects WHEN NEW.state = 'garbage' BEGIN SELECT RAISE(FAIL, 'a bad page'); END")
 		h.start()

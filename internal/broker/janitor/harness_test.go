@@ -54,7 +54,7 @@ type harness struct {
 	engine  *upload.Engine
 	wal     wal.Log
 	files   *wal.Reader
-	stream  *partitionlog.Stream
+	stream  *partitionlog.Logs
 	janitor *janitor.Janitor
 
 	mu       sync.Mutex
@@ -158,7 +158,7 @@ func (h *harness) produce(ids ...topic.Partition) string {
 func (h *harness) produceAt(timestamp int64, ids ...topic.Partition) string {
 	var appends []*catalog.Append
 	for _, id := range ids {
-		b := workload.Batch{Producer: -1, Values: workload.Numbers(int(h.state(id).End), 1), Timestamp: timestamp}
+		b := workload.Batch{Producer: -1, Values: workload.Numbers(int(h.state(id).HighWatermark), 1), Timestamp: timestamp}
 		appends = append(appends, &catalog.Append{Partition: id, Batch: b.Bytes()})
 	}
 	return h.commit(appends...)
@@ -179,9 +179,9 @@ func (h *harness) commit(appends ...*catalog.Append) string {
 func (h *harness) requireRolled(id topic.Partition) {
 	h.Helper()
 	p := h.state(id)
-	require.Equal(h, p.End, p.Rolled, "the offset that it is rolled to")
-	h.stream.Doubt() // produce goes round the stream
-	for offset := p.Start; offset < p.End; {
+	require.Equal(h, p.HighWatermark, p.SegmentsEnd, "the offset that it is rolled to")
+	h.stream.InvalidateOffsets() // produce goes round the stream
+	for offset := p.LogStartOffset; offset < p.HighWatermark; {
 		r := &partitionlog.Read{Partition: id, Offset: offset, MaxBytes: 1 << 20}
 		require.NoError(h, h.stream.Plan(h.Context(), r))
 		require.NoError(h, h.stream.Load(h.Context(), r))
@@ -257,6 +257,6 @@ func (h *harness) within(limit time.Duration, what string, done func() bool) {
 func (h *harness) isRolled(id topic.Partition) func() bool {
 	return func() bool {
 		p := h.state(id)
-		return p.Rolled == p.End
+		return p.SegmentsEnd == p.HighWatermark
 	}
 }

@@ -113,7 +113,7 @@ func Start(ctx context.Context, opts Options) *Janitor {
 // share is Every for a job that one broker does for all.
 func (j *Janitor) share(name string, pause time.Duration, job func(context.Context) error) {
 	j.Every(name, pause, func(ctx context.Context) error {
-		if held, _ := j.Cluster.Holds(name); !held {
+		if held, _ := j.Cluster.Coordinates(name); !held {
 			return nil
 		}
 		return job(ctx)

@@ -28,7 +28,7 @@ func (j *Janitor) applyRetention(ctx context.Context) error {
 		if j.untrimmed.waiting(id) {
 			continue
 		}
-		_, err := j.Catalog.Trim(ctx, id, offset)
+		_, err := j.Catalog.AdvanceLogStartOffset(ctx, id, offset)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}

@@ -14,7 +14,7 @@ import (
 func (h *harness) isExpired(id topic.Partition) func() bool {
 	return func() bool {
 		p := h.state(id)
-		return p.Start == p.End
+		return p.LogStartOffset == p.HighWatermark
 	}
 }
 
@@ -25,11 +25,11 @@ func TestABackfillIsKeptForItsRetentionOrFiveMinutes(t *testing.T) {
 		h.start()
 
 		time.Sleep(55 * time.Second)
-		assert.Zero(h, h.state(minute).Start)
+		assert.Zero(h, h.state(minute).LogStartOffset)
 		h.within(10*time.Second, "a minute's retention is applied", h.isExpired(minute))
 
 		time.Sleep(230 * time.Second)
-		require.Zero(h, h.state(week).Start)
+		require.Zero(h, h.state(week).LogStartOffset)
 		h.requireRolled(week)
 		h.within(15*time.Second, "a week's retention is applied", h.isExpired(week))
 	})
@@ -44,10 +44,10 @@ func TestOnlyAnAbsurdTimestampIsTakenForTheTimeOfWriting(t *testing.T) {
 		h.start()
 
 		time.Sleep(55 * time.Second)
-		assert.Zero(h, h.state(absurd).Start)
+		assert.Zero(h, h.state(absurd).LogStartOffset)
 		h.within(10*time.Second, "retention is applied", h.isExpired(absurd))
 		time.Sleep(10 * time.Second)
-		assert.Zero(h, h.state(planned).Start, "Kafka keeps it until its own time has passed")
+		assert.Zero(h, h.state(planned).LogStartOffset, "Kafka keeps it until its own time has passed")
 	})
 }
 
@@ -60,7 +60,7 @@ func TestRecordsWrittenUnderAWrongClockExpireByTheirTimestamps(t *testing.T) {
 				h.sql(fmt.Sprintf("UPDATE extents SET written_at = written_at + %d", wrongBy.Milliseconds()))
 				h.start()
 				time.Sleep(55 * time.Second)
-				assert.Zero(h, h.state(id).Start)
+				assert.Zero(h, h.state(id).LogStartOffset)
 				h.within(10*time.Second, "retention is applied", h.isExpired(id))
 			})
 		})

@@ -75,7 +75,7 @@ func (j *Janitor) roll(ctx context.Context) error {
 	}
 	j.unwritten.finishPass(started)
 	j.lastRound, j.seen = time.Now(), files
-	if err := errors.Join(j.Catalog.Advance(ctx, catalog.Stored, catalog.Swept, fresh...), j.Catalog.ReleaseWAL(ctx)); err != nil {
+	if err := errors.Join(j.Catalog.SetState(ctx, catalog.Stored, catalog.Swept, fresh...), j.Catalog.ReleaseWAL(ctx)); err != nil {
 		return err
 	}
 	if full && failed.count == 0 {
@@ -208,7 +208,7 @@ func (j *Janitor) writeSegments(ctx context.Context, s *spool, runs []*catalog.R
 				if i > 0 && runs[i-1].Partition() == run.Partition() {
 					<-before
 				}
-				return j.Catalog.Roll(ctx, run, objects[i])
+				return j.Catalog.ReplaceWithSegment(ctx, run, objects[i])
 			})
 			return nil
 		})
@@ -238,11 +238,11 @@ func (j *Janitor) settleRuns(runs []*catalog.Run, results []error, failed *itemF
 }
 
 // epochsOf returns the leader epochs that gave a run's offsets.
-func (j *Janitor) epochsOf(run *catalog.Run) batch.History {
+func (j *Janitor) epochsOf(run *catalog.Run) batch.EpochHistory {
 	return j.Epochs.Of(run.Partition()).Between(run.Base(), run.End())
 }
 
-func metaOf(run *catalog.Run, epochs batch.History, now time.Time) segment.Meta {
+func metaOf(run *catalog.Run, epochs batch.EpochHistory, now time.Time) segment.Meta {
 	meta := segment.Meta{
 		Topic: run.Topic.Name, TopicID: run.Topic.ID.String(), Partition: run.Partition().Index(), ID: topic.NewID().String(),
 		StartOffset: run.Base(), EndOffset: run.End() - 1, MaxTimestampMs: -1, EventTimestampMs: now.UnixMilli(),
@@ -259,7 +259,7 @@ func metaOf(run *catalog.Run, epochs batch.History, now time.Time) segment.Meta 
 
 func (j *Janitor) writeSegment(ctx context.Context, meta segment.Meta, run *catalog.Run, log *io.SectionReader) error {
 	timeout := storePatience + time.Duration(run.Size/slowestUpload)*time.Second
-	ctx, timeLimit := deadline.WithDeadline(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
+	ctx, timeLimit := deadline.With(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
 	defer timeLimit.Stop()
 	offsets, times, err := index(log, run.Base())
 	if err != nil {

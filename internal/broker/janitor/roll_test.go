@@ -24,7 +24,7 @@ func TestAMissingWALFileIsReportedByPartitionAndRolledOnceItIsBack(t *testing.T)
 
 		time.Sleep(rollAge + 20*time.Second)
 		h.requireRolled(other)
-		assert.EqualValues(h, 1, h.state(orders).Rolled)
+		assert.EqualValues(h, 1, h.state(orders).SegmentsEnd)
 		found := h.damageFound()
 		require.Len(h, found, 2, "once for each partition")
 		assert.Contains(h, found[0], "offsets 1 to 1 of orders-0")
@@ -108,16 +108,16 @@ func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
 				})
 				h.start()
 				<-writing
-				_, err := h.catalog.Trim(h.Context(), trimmed, c.trimTo)
+				_, err := h.catalog.AdvanceLogStartOffset(h.Context(), trimmed, c.trimTo)
 				require.NoError(h, err)
 				h.produce(other)
 				close(resume)
 
 				time.Sleep(rollAge - 5*time.Second)
-				assert.Zero(h, h.state(other).Rolled, "a fresh WAL file was rolled before its time")
+				assert.Zero(h, h.state(other).SegmentsEnd, "a fresh WAL file was rolled before its time")
 				assert.Empty(h, writing, "more segments were written")
 				assert.Len(h, h.keys("trimmed-"), 3*c.segments)
-				assert.Equal(h, c.trimTo, h.state(trimmed).Start)
+				assert.Equal(h, c.trimTo, h.state(trimmed).LogStartOffset)
 				h.requireRolled(trimmed)
 
 				time.Sleep(10 * time.Second)

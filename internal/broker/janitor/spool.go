@@ -57,9 +57,9 @@ func (j *Janitor) fillSpool(ctx context.Context, s *spool, runs []*catalog.Run) 
 	for _, run := range runs {
 		s.logs = append(s.logs, io.NewSectionReader(s.file, s.size, run.Size))
 		for i := range run.Extents {
-			if e := &run.Extents[i]; e.Marker == nil {
+			if e := &run.Extents[i]; e.ControlBatch == nil {
 				byFile[e.Object] = append(byFile[e.Object], move{e, run.Topic.Name, s.size})
-			} else if err := j.spoolExtent(s, e, e.Marker, s.size); err != nil {
+			} else if err := j.spoolExtent(s, e, e.ControlBatch, s.size); err != nil {
 				return nil, err
 			}
 			s.size += run.Extents[i].Size

@@ -17,7 +17,7 @@ func TestATransactionThatCannotBeAbortedHoldsBackNoOthers(t *testing.T) {
 		for name, timeoutMillis := range map[string]int32{"a-broken": 1000, "b-sound": 60_000} {
 			who, err := h.catalog.InitTransactions(h.Context(), name, sequence.Nobody, timeoutMillis)
 			require.NoError(h, err)
-			require.NoError(h, h.catalog.Enlist(h.Context(), name, who, []topic.Partition{id}))
+			require.NoError(h, h.catalog.AddToTransaction(h.Context(), name, who, []topic.Partition{id}))
 		}
 		h.sql("CREATE TRIGGER broken BEFORE UPDATE ON transactions WHEN CAST(OLD.id AS TEXT) = 'a-broken' " +
 			"BEGIN SELECT RAISE(FAIL, 'a bad page'); END")

@@ -129,7 +129,7 @@ func (j *Janitor) stillUnrolled(ctx context.Context, faults []fault) (unrolled, 
 	}
 	rolled := map[topic.Partition]int64{}
 	for _, p := range partitions {
-		rolled[p.ID] = p.Rolled
+		rolled[p.ID] = p.SegmentsEnd
 	}
 	for _, f := range faults {
 		offset, exists := rolled[f.Partition]
@@ -243,7 +243,7 @@ func (j *Janitor) rereadFile(ctx context.Context, faults []fault, failed *itemFa
 // scan reads extents of one WAL file, and visits each with its bytes or with whatever
 // kept them from being read. It fails only when visit does, or when ctx ends.
 func (j *Janitor) scan(ctx context.Context, extents []catalog.Extent, visit wal.Visitor) error {
-	reading, timeLimit := deadline.WithDeadline(ctx, storePatience, fmt.Errorf("no progress within %s", storePatience))
+	reading, timeLimit := deadline.With(ctx, storePatience, fmt.Errorf("no progress within %s", storePatience))
 	defer timeLimit.Stop()
 	visited := 0
 	var visitErr error

@@ -39,7 +39,7 @@ type ClusterFile struct {
 
 // Identity returns the identity of the catalog that the file names.
 func (f ClusterFile) Identity() catalog.Identity {
-	return catalog.Identity{Cluster: f.Cluster, Incarnation: f.Incarnation, Marked: true}
+	return catalog.Identity{Cluster: f.Cluster, Incarnation: f.Incarnation, Claimed: true}
 }
 
 // A Bucket is a cluster's prefix in a store, as this package reads and writes it.

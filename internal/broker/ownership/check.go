@@ -114,7 +114,7 @@ func (g *Guard) checkClusterFile(file *ClusterFile) error {
 	case file.Cluster != own.Cluster && postgres:
 		return refuse("%s belongs to cluster %s, and this catalog is not that cluster's; check --store and --catalog, "+
 			"or load a backup of that cluster's catalog and run 'yarder restore'", bucket, file.Cluster)
-	case file.Cluster != own.Cluster && !own.Marked:
+	case file.Cluster != own.Cluster && !own.Claimed:
 		return refuse("%s belongs to cluster %s, and this data directory is new; run 'yarder restore' to take that cluster over, "+
 			"or choose another prefix", bucket, file.Cluster)
 	case file.Cluster != own.Cluster:

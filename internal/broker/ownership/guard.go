@@ -71,7 +71,7 @@ func NewGuard(opts Options) *Guard { return &Guard{Options: opts} }
 func (g *Guard) Start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	if !g.Identity.Marked {
+	if !g.Identity.Claimed {
 		file := ClusterFile{Cluster: g.Identity.Cluster, Incarnation: g.Identity.Incarnation, Postgres: g.Catalog.Shared()}
 		if err := g.Bucket.claim(ctx, file); err != nil {
 			return err
@@ -84,7 +84,7 @@ func (g *Guard) Start(ctx context.Context) error {
 	g.concluding.Lock()
 	defer g.concluding.Unlock()
 	g.started = true
-	g.Identity.Marked = true
+	g.Identity.Claimed = true
 	g.lastNumber = o.Token.Number
 	return nil
 }

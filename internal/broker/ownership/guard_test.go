@@ -273,7 +273,7 @@ func withoutTokens(t *testing.T, bucket *storetest.Memory) *broker {
 	b := newBroker(t, bucket)
 	identity, err := b.catalog.Identity(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, b.catalog.SetMarked(t.Context(), identity))
+	require.NoError(t, b.catalog.SetClaimed(t.Context(), identity))
 	file := ClusterFile{Cluster: identity.Cluster, Incarnation: identity.Incarnation}
 	require.NoError(t, NewBucket(bucket, quiet).WriteClusterFile(t.Context(), file))
 	return b

@@ -58,7 +58,7 @@ func (b *broker) start() error {
 	if err := b.guard.Start(b.t.Context()); err != nil {
 		return err
 	}
-	require.NoError(b.t, b.catalog.SetMarked(b.t.Context(), identity))
+	require.NoError(b.t, b.catalog.SetClaimed(b.t.Context(), identity))
 	ctx, cancel := context.WithCancel(b.t.Context())
 	var guarding sync.WaitGroup
 	guarding.Go(func() { b.guard.Run(ctx) })

@@ -63,7 +63,7 @@ type producerKey struct {
 	partition topic.Partition
 }
 
-func (s *Stream) start(ctx context.Context) {
+func (s *Logs) start(ctx context.Context) {
 	s.arrived, s.unstarted = make(chan struct{}, 1), map[producerKey]bool{}
 	depth, _ := s.WAL.Pace()
 	flushes := make(chan *flush, depth)
@@ -80,7 +80,7 @@ func (s *Stream) start(ctx context.Context) {
 }
 
 // Append queues a request behind all earlier ones. Its batches must have passed batch.Accept.
-func (s *Stream) Append(r *Request) {
+func (s *Logs) Append(r *Request) {
 	r.done = make(chan struct{})
 	s.queueMu.Lock()
 	s.queue, s.queued = append(s.queue, r), s.queued+r.Size
@@ -88,7 +88,7 @@ func (s *Stream) Append(r *Request) {
 	s.signal()
 }
 
-func (s *Stream) signal() {
+func (s *Logs) signal() {
 	select {
 	case s.arrived <- struct{}{}:
 	default:
@@ -96,7 +96,7 @@ func (s *Stream) signal() {
 }
 
 // Close settles what is queued. Append must not be called again.
-func (s *Stream) Close() {
+func (s *Logs) Close() {
 	s.queueMu.Lock()
 	s.closed = true
 	s.queueMu.Unlock()
@@ -104,7 +104,7 @@ func (s *Stream) Close() {
 	s.stages.Wait()
 }
 
-func (s *Stream) writeAll(ctx context.Context, depth int, flushes chan<- *flush) {
+func (s *Logs) writeAll(ctx context.Context, depth int, flushes chan<- *flush) {
 	slots := make(chan struct{}, depth)
 	for last := (time.Time{}); ; last = time.Now() {
 		slots <- struct{}{}
@@ -134,7 +134,7 @@ func (s *Stream) writeAll(ctx context.Context, depth int, flushes chan<- *flush)
 }
 
 // gather returns the next flush, or nil once the stream is closed and empty.
-func (s *Stream) gather(notBefore time.Time) *flush {
+func (s *Logs) gather(notBefore time.Time) *flush {
 	s.queueMu.Lock()
 	for len(s.queue) == 0 || s.queued < eagerFlush && time.Now().Before(notBefore) {
 		var due <-chan time.Time
@@ -164,12 +164,12 @@ func (s *Stream) gather(notBefore time.Time) *flush {
 }
 
 // settle commits a flush that has been written, or fails it.
-func (s *Stream) settle(ctx context.Context, f *flush) {
+func (s *Logs) settle(ctx context.Context, f *flush) {
 	err := f.err
 	if err != nil {
 		err = kafkaerr.New(kerr.KafkaStorageError, "%v", err)
 	} else if err = panics.Catch(func() error { return s.commit(ctx, f) }); err != nil {
-		s.Doubt()
+		s.InvalidateOffsets()
 	}
 	if err != nil {
 		s.fail(f, err)
@@ -182,7 +182,7 @@ func (s *Stream) settle(ctx context.Context, f *flush) {
 	}
 }
 
-func (s *Stream) fail(f *flush, err error) {
+func (s *Logs) fail(f *flush, err error) {
 	if !s.failing {
 		s.Log.Error("appends are failing, and producers are told to retry", "cause", err)
 	}
@@ -196,12 +196,12 @@ func (s *Stream) fail(f *flush, err error) {
 	}
 }
 
-func (s *Stream) commit(ctx context.Context, f *flush) error {
+func (s *Logs) commit(ctx context.Context, f *flush) error {
 	s.mu.Lock()
 	for _, a := range f.appends {
 		a.MustStart = s.unstarted[producerKey{a.Batch.Producer(), a.Partition}]
 		if v := s.views[a.Partition]; v != nil {
-			a.KnownEnd = v.state.End
+			a.KnownHighWatermark = v.state.HighWatermark
 		}
 	}
 	s.mu.Unlock()
@@ -214,14 +214,14 @@ func (s *Stream) commit(ctx context.Context, f *flush) error {
 	defer s.mu.Unlock()
 	for _, r := range f.requests {
 		rest := r.Size // the last batch to leave the cache pays for what is not a batch
-		kept := slices.DeleteFunc(slices.Clone(r.Appends), func(a *catalog.Append) bool { return a.Err != nil || a.Repeat })
+		kept := slices.DeleteFunc(slices.Clone(r.Appends), func(a *catalog.Append) bool { return a.Err != nil || a.Duplicate })
 		for i, a := range kept {
 			cost := a.Batch.Size()
 			if i == len(kept)-1 {
 				cost = max(cost, rest)
 			}
 			rest -= cost
-			a.Batch.Place(a.Offset)
+			a.Batch.SetBaseOffset(a.Offset)
 			s.History(a.Partition).Stamp(a.Batch)
 			s.tails.add(s.view(a.Partition), a.Batch, cost, s.TailBytes)
 			if a.MustStart {

@@ -120,7 +120,7 @@ type harness struct {
 	topic   *topic.Topic
 
 	wal    wal.Log
-	stream *partitionlog.Stream
+	stream *partitionlog.Logs
 	stop   func()
 
 	mu     sync.Mutex
@@ -214,7 +214,7 @@ func (h *harness) consume(partition int32, offset, maxBytes int64) (int64, error
 		if err == nil {
 			err = h.stream.Load(h.Context(), r)
 		}
-		if err != nil || offset == r.State.End {
+		if err != nil || offset == r.State.HighWatermark {
 			return offset, err
 		}
 		data, batches := bytes.Join(r.Data, nil), 0

@@ -17,7 +17,7 @@ type location struct {
 // Locate asks the catalog, for many reads together, what Plan would ask for each. It takes reads from
 // the front until limit of them need the catalog, and returns how many it took. Each of those must be
 // planned next, with no higher MaxBytes. room is what all of them together may hold.
-func (s *Stream) Locate(ctx context.Context, reads []*Read, room int64, limit int) (taken int) {
+func (s *Logs) Locate(ctx context.Context, reads []*Read, room int64, limit int) (taken int) {
 	var stale, uncached []*Read
 	for taken < len(reads) && len(stale)+len(uncached) < limit {
 		r := reads[taken]
@@ -40,7 +40,7 @@ func (s *Stream) Locate(ctx context.Context, reads []*Read, room int64, limit in
 }
 
 // setState gives r the offsets that are cached of its partition, and reports whether there are any.
-func (s *Stream) setState(r *Read) bool {
+func (s *Logs) setState(r *Read) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v := s.views[r.Partition]
@@ -51,7 +51,7 @@ func (s *Stream) setState(r *Read) bool {
 	return true
 }
 
-func (s *Stream) needsExtents(r *Read) bool {
+func (s *Logs) needsExtents(r *Read) bool {
 	if r.Offset >= r.end() {
 		return false
 	}
@@ -59,7 +59,7 @@ func (s *Stream) needsExtents(r *Read) bool {
 	return size == 0
 }
 
-func (s *Stream) refreshAll(ctx context.Context, reads []*Read) {
+func (s *Logs) refreshAll(ctx context.Context, reads []*Read) {
 	if len(reads) == 0 {
 		return
 	}
@@ -83,7 +83,7 @@ func (s *Stream) refreshAll(ctx context.Context, reads []*Read) {
 	}
 }
 
-func (s *Stream) findExtents(ctx context.Context, reads []*Read, room int64) {
+func (s *Logs) findExtents(ctx context.Context, reads []*Read, room int64) {
 	if len(reads) == 0 {
 		return
 	}

@@ -27,7 +27,7 @@ type follower struct {
 	due    chan struct{}
 }
 
-func (s *Stream) ask(ids []topic.Partition) *look {
+func (s *Logs) ask(ids []topic.Partition) *look {
 	s.lookMu.Lock()
 	defer s.lookMu.Unlock()
 	if s.next == nil {
@@ -40,8 +40,8 @@ func (s *Stream) ask(ids []topic.Partition) *look {
 	return s.next
 }
 
-// Sync returns once what other brokers had committed to the partitions before the call can be seen.
-func (s *Stream) Sync(ctx context.Context, ids []topic.Partition) error {
+// RefreshOffsets returns once what other brokers had committed to the partitions before the call can be seen.
+func (s *Logs) RefreshOffsets(ctx context.Context, ids []topic.Partition) error {
 	if !s.Catalog.Shared() || len(ids) == 0 {
 		return nil
 	}
@@ -54,8 +54,8 @@ func (s *Stream) Sync(ctx context.Context, ids []topic.Partition) error {
 	}
 }
 
-// Hear wakes the long polls that news concerns.
-func (s *Stream) Hear(news catalog.News) {
+// Notify wakes the long polls that news concerns.
+func (s *Logs) Notify(news catalog.Notification) {
 	s.mu.Lock()
 	if news.Any {
 		news.Partitions = slices.Collect(maps.Keys(s.views))
@@ -68,7 +68,7 @@ func (s *Stream) Hear(news catalog.News) {
 }
 
 // Follow does the work of Sync and Hear until ctx ends. A shared catalog needs it.
-func (s *Stream) Follow(ctx context.Context) {
+func (s *Logs) Follow(ctx context.Context) {
 	poll := time.NewTicker(pollEvery)
 	defer poll.Stop()
 	for {
@@ -76,7 +76,7 @@ func (s *Stream) Follow(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-poll.C:
-			s.Hear(catalog.News{Any: true})
+			s.Notify(catalog.Notification{Any: true})
 		case <-s.due:
 			s.lookMu.Lock()
 			l := s.next
@@ -88,7 +88,7 @@ func (s *Stream) Follow(ctx context.Context) {
 	}
 }
 
-func (s *Stream) look(ctx context.Context, wanted map[topic.Partition]bool) error {
+func (s *Logs) look(ctx context.Context, wanted map[topic.Partition]bool) error {
 	found, err := s.Catalog.SomePartitions(ctx, slices.Collect(maps.Keys(wanted)))
 	if err != nil {
 		return err

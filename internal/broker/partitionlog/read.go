@@ -34,7 +34,7 @@ type Read struct {
 
 	// Set by Load. The caller must not change the bytes.
 	Data   [][]byte
-	Aborts []batch.Abort
+	Aborts []batch.AbortedTransaction
 
 	next    int64 // the offset after Data
 	extents []catalog.Extent
@@ -44,13 +44,15 @@ type Read struct {
 // Waits reports whether Load has to ask a disk, the store or the catalog.
 func (r *Read) Waits() bool { return r.Cold || r.Committed && r.State.LastAbort >= r.Offset }
 
-func (r *Read) isInRange() bool { return r.State.Start <= r.Offset && r.Offset <= r.State.End }
+func (r *Read) isInRange() bool {
+	return r.State.LogStartOffset <= r.Offset && r.Offset <= r.State.HighWatermark
+}
 
 func (r *Read) end() int64 {
 	if r.Committed {
-		return r.State.Stable
+		return r.State.LastStableOffset
 	}
-	return r.State.End
+	return r.State.HighWatermark
 }
 
 // Skip drops what has been planned or loaded.
@@ -59,7 +61,7 @@ func (r *Read) Skip() {
 }
 
 // Plan finds where r's batches are.
-func (s *Stream) Plan(ctx context.Context, r *Read) (err error) {
+func (s *Logs) Plan(ctx context.Context, r *Read) (err error) {
 	r.Skip()
 	r.More = false
 	located := r.located
@@ -75,7 +77,7 @@ func (s *Stream) Plan(ctx context.Context, r *Read) (err error) {
 	case err != nil:
 		return err
 	case !r.isInRange():
-		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is not between %d and %d", r.Offset, r.State.Start, r.State.End)
+		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is not between %d and %d", r.Offset, r.State.LogStartOffset, r.State.HighWatermark)
 	case r.Offset >= r.end():
 		return nil
 	case r.MaxBytes <= 0 && !r.Oversize:
@@ -103,7 +105,7 @@ func (s *Stream) Plan(ctx context.Context, r *Read) (err error) {
 	return nil
 }
 
-func (s *Stream) cached(id topic.Partition, offset, end, room int64) (batches [][]byte, size, next int64) {
+func (s *Logs) cached(id topic.Partition, offset, end, room int64) (batches [][]byte, size, next int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if v := s.views[id]; v != nil {
@@ -113,7 +115,7 @@ func (s *Stream) cached(id topic.Partition, offset, end, room int64) (batches []
 }
 
 // Load reads what Plan found. What lies before a fault is returned, and the fault is left for the next Read.
-func (s *Stream) Load(ctx context.Context, r *Read) (err error) {
+func (s *Logs) Load(ctx context.Context, r *Read) (err error) {
 	if r.Cold && r.extents[0].Kind == catalog.Segment {
 		err = s.loadSegment(ctx, r)
 	} else if r.Cold {
@@ -142,7 +144,7 @@ func (r *Read) fits(header batch.Batch) bool {
 	return fits
 }
 
-func (s *Stream) loadExtents(ctx context.Context, r *Read) error {
+func (s *Logs) loadExtents(ctx context.Context, r *Read) error {
 	runs, err := s.extentBytes(ctx, r.extents)
 	r.Size = 0
 	for _, run := range runs {
@@ -168,7 +170,7 @@ func (s *Stream) loadExtents(ctx context.Context, r *Read) error {
 }
 
 // extentBytes returns the batches of extents that are not segments, as far as they can be read.
-func (s *Stream) extentBytes(ctx context.Context, extents []catalog.Extent) (runs [][]byte, err error) {
+func (s *Logs) extentBytes(ctx context.Context, extents []catalog.Extent) (runs [][]byte, err error) {
 	type part struct {
 		runs [][]byte
 		err  error
@@ -179,9 +181,9 @@ func (s *Stream) extentBytes(ctx context.Context, extents []catalog.Extent) (run
 	for len(extents) > 0 {
 		p, e := &part{}, extents[0]
 		parts = append(parts, p)
-		if batches, _, next := s.cached(e.Partition, e.Base, e.End, e.Size); next == e.End || e.Marker != nil {
-			if p.runs, extents = batches, extents[1:]; e.Marker != nil {
-				p.runs = [][]byte{e.Marker}
+		if batches, _, next := s.cached(e.Partition, e.Base, e.End, e.Size); next == e.End || e.ControlBatch != nil {
+			if p.runs, extents = batches, extents[1:]; e.ControlBatch != nil {
+				p.runs = [][]byte{e.ControlBatch}
 			}
 			continue
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
-func (s *Stream) loadSegment(ctx context.Context, r *Read) error {
+func (s *Logs) loadSegment(ctx context.Context, r *Read) error {
 	r.Size = 0
 	c, err := s.Segments.Seek(ctx, s.Log, segment.Name{Key: r.extents[0].Key}, r.Offset-r.extents[0].Base, r.MaxBytes)
 	for err == nil {

@@ -31,8 +31,8 @@ type Options struct {
 	Log    *slog.Logger
 }
 
-// A Stream is safe for concurrent use.
-type Stream struct {
+// A Logs is safe for concurrent use.
+type Logs struct {
 	Options
 	pipeline
 	follower
@@ -43,8 +43,8 @@ type Stream struct {
 }
 
 // New starts a Stream. The caller must call Close.
-func New(ctx context.Context, opts Options) *Stream {
-	s := &Stream{Options: opts, views: map[topic.Partition]*view{}, follower: follower{due: make(chan struct{}, 1)}}
+func New(ctx context.Context, opts Options) *Logs {
+	s := &Logs{Options: opts, views: map[topic.Partition]*view{}, follower: follower{due: make(chan struct{}, 1)}}
 	opts.Catalog.Observe(s.publish)
 	s.start(ctx)
 	return s
@@ -58,7 +58,7 @@ type view struct {
 	waiters map[chan struct{}]struct{}
 }
 
-func (s *Stream) view(id topic.Partition) *view {
+func (s *Logs) view(id topic.Partition) *view {
 	v := s.views[id]
 	if v == nil {
 		v = &view{state: catalog.Partition{ID: id, LastAbort: -1}}
@@ -68,14 +68,14 @@ func (s *Stream) view(id topic.Partition) *view {
 }
 
 // publish takes in partitions as the catalog had them. They may come in any order.
-func (s *Stream) publish(partitions []catalog.Partition) {
+func (s *Logs) publish(partitions []catalog.Partition) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range partitions {
 		v := s.view(p.ID)
 		old := v.state
 		v.current, v.state = true, catalog.Partition{
-			ID: p.ID, Start: max(old.Start, p.Start), Stable: max(old.Stable, p.Stable), End: max(old.End, p.End), LastAbort: max(old.LastAbort, p.LastAbort),
+			ID: p.ID, LogStartOffset: max(old.LogStartOffset, p.LogStartOffset), LastStableOffset: max(old.LastStableOffset, p.LastStableOffset), HighWatermark: max(old.HighWatermark, p.HighWatermark), LastAbort: max(old.LastAbort, p.LastAbort),
 		}
 		if v.state != old {
 			v.wake()
@@ -92,8 +92,8 @@ func (v *view) wake() {
 	}
 }
 
-// Doubt drops what is cached of every partition's offsets, after a change to the catalog whose outcome is unknown.
-func (s *Stream) Doubt() {
+// InvalidateOffsets drops what is cached of every partition's offsets, after a change to the catalog whose outcome is unknown.
+func (s *Logs) InvalidateOffsets() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, v := range s.views {
@@ -102,8 +102,8 @@ func (s *Stream) Doubt() {
 	}
 }
 
-// Forget drops a topic that has been deleted, and wakes those who wait on it.
-func (s *Stream) Forget(t *topic.Topic) {
+// ForgetTopic drops a topic that has been deleted, and wakes those who wait on it.
+func (s *Logs) ForgetTopic(t *topic.Topic) {
 	ids := make([]topic.Partition, t.Partitions)
 	for index := range t.Partitions {
 		ids[index] = t.Partition(index)
@@ -111,7 +111,7 @@ func (s *Stream) Forget(t *topic.Topic) {
 	s.forget(ids)
 }
 
-func (s *Stream) forget(ids []topic.Partition) {
+func (s *Logs) forget(ids []topic.Partition) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, id := range ids {
@@ -123,7 +123,7 @@ func (s *Stream) forget(ids []topic.Partition) {
 }
 
 // Offsets returns a partition's Start, Stable, End and LastAbort.
-func (s *Stream) Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
+func (s *Logs) Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
 	if err := s.Catalog.Suspended(); err != nil {
 		return catalog.Partition{}, err
 	}
@@ -137,7 +137,7 @@ func (s *Stream) Offsets(ctx context.Context, id topic.Partition) (catalog.Parti
 	return s.refresh(ctx, id)
 }
 
-func (s *Stream) refresh(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
+func (s *Logs) refresh(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
 	p, err := s.Catalog.Partition(ctx, id)
 	if err == nil {
 		s.publish([]catalog.Partition{p})
@@ -146,10 +146,10 @@ func (s *Stream) refresh(ctx context.Context, id topic.Partition) (catalog.Parti
 }
 
 // History returns a partition's leader epochs.
-func (s *Stream) History(id topic.Partition) batch.History { return s.Epochs.Of(id) }
+func (s *Logs) History(id topic.Partition) batch.EpochHistory { return s.Epochs.Of(id) }
 
 // Watch returns a channel that has a value once one of the partitions has changed since the last was taken.
-func (s *Stream) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func()) {
+func (s *Logs) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func()) {
 	w, views := make(chan struct{}, 1), make([]*view, len(ids))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -170,7 +170,7 @@ func (s *Stream) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func(
 }
 
 // Cached returns the bytes of partitions' newest batches in memory, and how many there is room for.
-func (s *Stream) Cached() (used, room int64) {
+func (s *Logs) Cached() (used, room int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.tails.size, s.TailBytes

@@ -175,7 +175,7 @@ func TestDamageInTheMiddleIsReportedAndNeverSkipped(t *testing.T) {
 		assert.Contains(t, h.damageFound()[0], filepath.Base(files[0]))
 		assert.Len(t, h.keys(".log"), 2)
 
-		_, err = h.catalog.Trim(t.Context(), h.topic.Partition(0), 5)
+		_, err = h.catalog.AdvanceLogStartOffset(t.Context(), h.topic.Partition(0), 5)
 		require.NoError(t, err)
 		time.Sleep(5 * time.Minute)
 		assert.Empty(t, h.keys("wal/"), "deleting the damaged records frees the rest")

@@ -37,7 +37,7 @@ func (c *call) trim(name string, index int32, offset int64) (int64, error) {
 	if err := cmp.Or(c.writable(), found.Settings.CheckTrim()); err != nil {
 		return -1, err
 	}
-	start, err := c.Catalog.Trim(c.ctx, id, offset)
+	start, err := c.Catalog.AdvanceLogStartOffset(c.ctx, id, offset)
 	if err != nil {
 		return -1, c.doubt(err)
 	}

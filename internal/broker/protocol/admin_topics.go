@@ -217,7 +217,7 @@ func (c *call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopic
 		if err == nil {
 			answer.Topic, answer.TopicID = &t.Name, t.ID
 			_, err = c.topics.change(c.ctx, t.Number, true, func() (*topic.Topic, error) {
-				defer c.Stream.Forget(t)
+				defer c.OwnLogs.ForgetTopic(t)
 				return t, c.Catalog.DeleteTopic(c.ctx, t)
 			})
 		}

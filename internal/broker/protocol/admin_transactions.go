@@ -99,7 +99,7 @@ func (c *call) listTransactions(request *kmsg.ListTransactionsRequest) *kmsg.Lis
 	}
 	for _, x := range all {
 		switch {
-		case c.Cluster.View().Holder(x.ID, "").ID != c.Cluster.Self.ID: // clients ask every broker
+		case c.Cluster.Metadata().Coordinator(x.ID, "").ID != c.Cluster.Self.ID: // clients ask every broker
 		case !c.can(auth.Describe, auth.Transaction(x.ID)):
 		case len(request.StateFilters) > 0 && !slices.Contains(request.StateFilters, string(x.State)):
 		case len(request.ProducerIDFilters) > 0 && !slices.Contains(request.ProducerIDFilters, x.Producer):

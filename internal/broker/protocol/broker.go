@@ -58,7 +58,7 @@ type Options struct {
 	ClusterID string
 	Catalog   *catalog.Catalog
 	Logs      Logs
-	Stream    *partitionlog.Stream // nil if Logs are an attached bucket
+	OwnLogs   *partitionlog.Logs // nil if Logs are an attached bucket
 	Groups    *group.Coordinator
 	Log       *slog.Logger
 	Metrics   prometheus.Registerer
@@ -66,8 +66,8 @@ type Options struct {
 	Damaged func(error)
 }
 
-// A Broker serves Kafka clients.
-type Broker struct {
+// A Server serves Kafka clients.
+type Server struct {
 	Options
 	topics  *topics
 	guard   atomic.Pointer[guard]
@@ -91,10 +91,10 @@ type Broker struct {
 }
 
 // Start serves clients of listener, until Close.
-func Start(ctx context.Context, listener net.Listener, opts Options) (*Broker, error) {
+func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, error) {
 	opts.MaxPartitions = cmp.Or(opts.MaxPartitions, DefaultMaxPartitions)
 	opts.MaxGroups = cmp.Or(opts.MaxGroups, DefaultMaxGroups)
-	b := &Broker{
+	b := &Server{
 		Options:  opts,
 		topics:   &topics{catalog: opts.Catalog},
 		memory:   newMemory(opts.BufferBytes),
@@ -105,7 +105,7 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Broker, e
 	groupBytes := max(minGroupBytes, opts.BufferBytes)
 	b.Groups.SetLimits(group.Limits{Groups: opts.MaxGroups, GroupBytes: groupBytes, Bytes: 8 * groupBytes})
 	b.loaded.Store(-1)
-	if err := b.Follow(ctx, b.Cluster.View()); err != nil {
+	if err := b.Follow(ctx, b.Cluster.Metadata()); err != nil {
 		return nil, err
 	}
 	b.metrics = newMetrics(b)
@@ -116,7 +116,7 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Broker, e
 	return b, nil
 }
 
-func (b *Broker) accept(listener net.Listener) {
+func (b *Server) accept(listener net.Listener) {
 	var lastComplaint time.Time
 	complain := func(message string, args ...any) {
 		if time.Since(lastComplaint) > 10*time.Second {
@@ -147,10 +147,10 @@ func (b *Broker) accept(listener net.Listener) {
 }
 
 // Connections returns how many are open.
-func (b *Broker) Connections() int64 { return b.open.Load() }
+func (b *Server) Connections() int64 { return b.open.Load() }
 
 // Close answers the requests that have been read, unless ctx ends first, and closes every connection.
-func (b *Broker) Close(ctx context.Context) {
+func (b *Server) Close(ctx context.Context) {
 	b.drain()
 	defer context.AfterFunc(ctx, b.abort)()
 	b.serving.Wait()

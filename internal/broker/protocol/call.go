@@ -90,7 +90,7 @@ func (c *call) begin(data []byte) error {
 	}
 	c.later(func() (net.Buffers, error) {
 		if !slices.Contains(frequent, c.key) {
-			_ = c.Follow(c.ctx, c.Cluster.Look(c.ctx)) // what is in memory is the best there is
+			_ = c.Follow(c.ctx, c.Cluster.FreshMetadata(c.ctx)) // what is in memory is the best there is
 		}
 		if err := c.checkAwake(); err != nil {
 			return nil, err
@@ -204,8 +204,8 @@ func (c *call) explain(err error) (int16, *string) {
 
 // doubt passes on the outcome of a change that may have moved partitions' offsets.
 func (c *call) doubt(err error) error {
-	if err != nil && kafkaerr.CodeOf(err) == nil && c.Stream != nil {
-		c.Stream.Doubt()
+	if err != nil && kafkaerr.CodeOf(err) == nil && c.OwnLogs != nil {
+		c.OwnLogs.InvalidateOffsets()
 	}
 	return err
 }

@@ -17,7 +17,7 @@ import (
 const referralTime = 5 * time.Second
 
 // Follow loads the topics, the ACLs and the users again if they have changed since the last time.
-func (b *Broker) Follow(ctx context.Context, v *cluster.View) error {
+func (b *Server) Follow(ctx context.Context, v *cluster.Metadata) error {
 	if v.Settings <= b.loaded.Load() {
 		return nil
 	}
@@ -34,7 +34,7 @@ func (b *Broker) Follow(ctx context.Context, v *cluster.View) error {
 }
 
 // changeAccess loads the ACLs and the users after a change, whatever its outcome, and passes that on.
-func (b *Broker) changeAccess(ctx context.Context, outcome error) error {
+func (b *Server) changeAccess(ctx context.Context, outcome error) error {
 	b.guarding.Lock()
 	defer b.guarding.Unlock()
 	acls, credentials, err := b.Catalog.Access(ctx)
@@ -57,7 +57,7 @@ func (c *call) rack() string {
 // refer sends a client that was here before the cluster changed to a partition's new leader.
 // It would not look again for minutes. Any broker can serve it, so that is only done for a while.
 func (c *call) refer(id topic.Partition, rack string) error {
-	if v := c.Cluster.View(); v.Changed.After(c.opened) && time.Since(v.Changed) < referralTime && v.Leader(id, rack).ID != c.Cluster.Self.ID {
+	if v := c.Cluster.Metadata(); v.Changed.After(c.opened) && time.Since(v.Changed) < referralTime && v.Leader(id, rack).ID != c.Cluster.Self.ID {
 		return kerr.NotLeaderForPartition
 	}
 	return nil
@@ -65,7 +65,7 @@ func (c *call) refer(id topic.Partition, rack string) error {
 
 // nearer returns the broker that a consumer in a rack should read a partition from, or -1 for this one.
 func (c *call) nearer(id topic.Partition, rack string) int32 {
-	if v := c.Cluster.View(); rack != c.Cluster.Self.Rack && v.HasRack(rack) {
+	if v := c.Cluster.Metadata(); rack != c.Cluster.Self.Rack && v.HasRack(rack) {
 		return v.Leader(id, rack).ID
 	}
 	return -1
@@ -73,7 +73,7 @@ func (c *call) nearer(id topic.Partition, rack string) int32 {
 
 // checkAwake drops a request whose client may have given it up and gone on through another broker.
 func (c *conn) checkAwake() error {
-	if c.Cluster.StoodStillSince(c.opened) {
+	if c.Cluster.PausedSince(c.opened) {
 		return errStale
 	}
 	return nil

@@ -29,7 +29,7 @@ const (
 
 // A conn is one client's connection. One goroutine reads its requests, and another answers them.
 type conn struct {
-	*Broker
+	*Server
 	signIn
 	socket net.Conn
 	opened time.Time
@@ -56,11 +56,11 @@ type conn struct {
 	stragglers map[topic.Partition]*loading
 }
 
-func (b *Broker) serve(socket net.Conn) {
+func (b *Server) serve(socket net.Conn) {
 	reading, stop := context.WithCancel(b.draining)
 	defer stop()
 	defer context.AfterFunc(b.ctx, func() { _ = socket.Close() })()
-	c := &conn{Broker: b, socket: socket, opened: time.Now(), left: reading.Done(), closeGently: resetOnClose(socket)}
+	c := &conn{Server: b, socket: socket, opened: time.Now(), left: reading.Done(), closeGently: resetOnClose(socket)}
 	c.holds = b.memory.newHolds()
 	c.evict = sync.OnceFunc(func() {
 		c.reportEviction()

@@ -95,7 +95,7 @@ func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
 
 	woken, stop := c.Logs.Watch(watched)
 	defer stop()
-	_ = c.Logs.Sync(c.ctx, watched) // what is cached is only behind
+	_ = c.Logs.RefreshOffsets(c.ctx, watched) // what is cached is only behind
 	size, ready := c.plan(inTurn, room, int64(request.MinBytes))
 	switch {
 	case ready, maxWait <= 0, len(all) == 0:
@@ -191,8 +191,8 @@ func (c *call) plan(partitions []*fetched, room, minBytes int64) (size int64, re
 			f.State, f.err = c.Logs.Offsets(ctx, f.Partition)
 			ready = ready || f.nearer >= 0
 		default:
-			if located == 0 && c.Stream != nil && len(partitions) > 1 {
-				located = c.Stream.Locate(ctx, reads, room-size, lookup)
+			if located == 0 && c.OwnLogs != nil && len(partitions) > 1 {
+				located = c.OwnLogs.Locate(ctx, reads, room-size, lookup)
 				lookup = min(4*lookup, maxLookup)
 			}
 			reads, located = reads[1:], max(0, located-1)

@@ -42,12 +42,12 @@ func (c *call) encodeFetch(code int16, topics []kmsg.FetchRequestTopic, partitio
 		for _, f := range partitions[:len(t.Partitions)] {
 			if f.err != nil {
 				f.Skip()
-				f.State.End, f.State.Stable, f.State.Start = -1, -1, -1
+				f.State.HighWatermark, f.State.LastStableOffset, f.State.LogStartOffset = -1, -1, -1
 			}
 			out = kbin.AppendInt16(kbin.AppendInt32(out, f.index), c.code(f.err))
-			out = kbin.AppendInt64(kbin.AppendInt64(out, f.State.End), f.State.Stable)
+			out = kbin.AppendInt64(kbin.AppendInt64(out, f.State.HighWatermark), f.State.LastStableOffset)
 			if c.version >= 5 {
-				out = kbin.AppendInt64(out, f.State.Start)
+				out = kbin.AppendInt64(out, f.State.LogStartOffset)
 			}
 			if f.Committed && f.err == nil {
 				length(len(f.Aborts))

@@ -42,7 +42,7 @@ func testBroker(t testing.TB) func(t *testing.T, request []byte) (answered bool)
 	alone := cluster.Alone(catalog.Broker{})
 	b, err := Start(ctx, listener, Options{
 		Settings: Settings{AutoCreateTopics: true, DefaultPartitions: 2, MaxRequestBytes: 1 << 20, MaxConnections: 100, BufferBytes: 1 << 20},
-		Cluster:  alone, Catalog: c, Logs: s, Stream: s, Groups: group.New(ctx, group.Options{Catalog: c, Holds: alone.Holds, Log: log}), Log: log, Metrics: prometheus.NewRegistry(),
+		Cluster:  alone, Catalog: c, Logs: s, OwnLogs: s, Groups: group.New(ctx, group.Options{Catalog: c, Coordinates: alone.Coordinates, Log: log}), Log: log, Metrics: prometheus.NewRegistry(),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() {

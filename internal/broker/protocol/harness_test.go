@@ -101,8 +101,8 @@ func (h *harness) start() *harness {
 	h.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	h.metrics = prometheus.NewRegistry()
 	b, err := protocol.Start(ctx, h.listener, protocol.Options{
-		Settings: h.settings, Security: protocol.Security{TLS: h.serverTLS}, Cluster: alone, Catalog: h.catalog, Logs: s, Stream: s,
-		Groups: group.New(ctx, group.Options{Catalog: h.catalog, Holds: alone.Holds, Log: log}),
+		Settings: h.settings, Security: protocol.Security{TLS: h.serverTLS}, Cluster: alone, Catalog: h.catalog, Logs: s, OwnLogs: s,
+		Groups: group.New(ctx, group.Options{Catalog: h.catalog, Coordinates: alone.Coordinates, Log: log}),
 		Log:    log, Metrics: h.metrics, Damaged: func(error) {},
 	})
 	require.NoError(h, err)

@@ -40,14 +40,14 @@ func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 			named = c.appendKnown(named, t.Topic, p.Partition)
 		}
 	}
-	behind := c.Logs.Sync(ctx, named)
+	behind := c.Logs.RefreshOffsets(ctx, named)
 	var searches []func()
 	for _, t := range request.Topics {
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
 		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
 		for i, p := range t.Partitions {
 			answer := func() {
-				mark, epoch := batch.NoMark, int32(-1)
+				mark, epoch := batch.NoTimestampOffset, int32(-1)
 				id, err := c.led(auth.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
 				if err = cmp.Or(err, behind); err == nil {
 					mark, err = c.findOffset(ctx, id, p.Timestamp, request.IsolationLevel == 1)
@@ -77,24 +77,24 @@ func (c *call) appendKnown(ids []topic.Partition, name string, index int32) []to
 	return ids
 }
 
-func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int64, committed bool) (mark batch.Mark, err error) {
+func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int64, committed bool) (mark batch.TimestampOffset, err error) {
 	if since, ok := firstVersion[timestamp]; timestamp < 0 && (!ok || c.version < since) {
-		return batch.NoMark, kerr.UnsupportedVersion
+		return batch.NoTimestampOffset, kerr.UnsupportedVersion
 	}
 	p, err := c.Logs.Offsets(ctx, id)
 	if committed {
-		p.End = p.Stable
+		p.HighWatermark = p.LastStableOffset
 	}
 	switch {
 	case err != nil, timestamp == latestTiered, timestamp == earliestPendingUpload: // to a client, nothing is tiered
-		return batch.NoMark, err
+		return batch.NoTimestampOffset, err
 	case timestamp == latest:
-		return batch.Mark{Offset: p.End, Timestamp: -1}, nil
+		return batch.TimestampOffset{Offset: p.HighWatermark, Timestamp: -1}, nil
 	case timestamp == earliest, timestamp == earliestLocal:
-		return batch.Mark{Offset: p.Start, Timestamp: -1}, nil
+		return batch.TimestampOffset{Offset: p.LogStartOffset, Timestamp: -1}, nil
 	}
 	if err := c.searches.Acquire(ctx, 1); err != nil {
-		return batch.NoMark, kafkaerr.New(kerr.KafkaStorageError, "%v", context.Cause(ctx))
+		return batch.NoTimestampOffset, kafkaerr.New(kerr.KafkaStorageError, "%v", context.Cause(ctx))
 	}
 	defer c.searches.Release(1)
 	ctx, cancel := context.WithTimeoutCause(ctx, loadTimeout, errLoadTimeout)
@@ -104,8 +104,8 @@ func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int
 	} else {
 		mark, err = c.Logs.FirstSince(ctx, id, timestamp)
 	}
-	if err != nil || mark.Offset >= p.End {
-		return batch.NoMark, c.readFailure(id, p.Start, err)
+	if err != nil || mark.Offset >= p.HighWatermark {
+		return batch.NoTimestampOffset, c.readFailure(id, p.LogStartOffset, err)
 	}
 	return mark, nil
 }
@@ -117,14 +117,14 @@ func (c *call) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *
 			named = c.appendKnown(named, t.Topic, p.Partition)
 		}
 	}
-	behind := c.Logs.Sync(c.ctx, named) // an end that is too low would be taken for a truncation
+	behind := c.Logs.RefreshOffsets(c.ctx, named) // an end that is too low would be taken for a truncation
 	for _, t := range request.Topics {
 		answers := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			answer := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
 			id, err := c.led(auth.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
 			if err = cmp.Or(err, behind); err == nil {
-				var end batch.Mark
+				var end batch.TimestampOffset
 				if end, err = c.findOffset(c.ctx, id, latest, false); err == nil {
 					answer.LeaderEpoch, answer.EndOffset = c.Logs.History(id).EndOf(p.LeaderEpoch, end.Offset)
 				}

@@ -15,13 +15,13 @@ import (
 
 // Logs is what consumers read: the broker's own stream, which documents the methods, or an attached bucket.
 type Logs interface {
-	Sync(ctx context.Context, ids []topic.Partition) error
+	RefreshOffsets(ctx context.Context, ids []topic.Partition) error
 	Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error)
-	History(id topic.Partition) batch.History
+	History(id topic.Partition) batch.EpochHistory
 	Plan(ctx context.Context, r *partitionlog.Read) error
 	Load(ctx context.Context, r *partitionlog.Read) error
-	FirstSince(ctx context.Context, id topic.Partition, millis int64) (batch.Mark, error)
-	Latest(ctx context.Context, id topic.Partition) (batch.Mark, error)
+	FirstSince(ctx context.Context, id topic.Partition, millis int64) (batch.TimestampOffset, error)
+	Latest(ctx context.Context, id topic.Partition) (batch.TimestampOffset, error)
 	Watch(ids []topic.Partition) (woken <-chan struct{}, stop func())
 }
 
@@ -29,8 +29,8 @@ type Logs interface {
 var errReadOnly = kafkaerr.New(kerr.TopicAuthorizationFailed, "this broker serves an attached bucket, which is read-only")
 
 // writable fails for a broker that has no stream of its own.
-func (b *Broker) writable() error {
-	if b.Stream == nil {
+func (b *Server) writable() error {
+	if b.OwnLogs == nil {
 		return errReadOnly
 	}
 	return nil

@@ -28,9 +28,9 @@ func (c *call) clusterOperations(asked bool) int32 {
 }
 
 func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-	view, rack := c.Cluster.View(), c.rack()
+	view, rack := c.Cluster.Metadata(), c.rack()
 	response := &kmsg.MetadataResponse{
-		ClusterID: &c.ClusterID, ControllerID: view.Holder("", rack).ID, AuthorizedOperations: c.clusterOperations(request.IncludeClusterAuthorizedOperations),
+		ClusterID: &c.ClusterID, ControllerID: view.Coordinator("", rack).ID, AuthorizedOperations: c.clusterOperations(request.IncludeClusterAuthorizedOperations),
 	}
 	for _, b := range view.Brokers {
 		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
@@ -139,7 +139,7 @@ func text(s *string) string {
 
 func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
 	const brokers, controllers = 1, 2
-	response, view := kmsg.NewPtrDescribeClusterResponse(), c.Cluster.View()
+	response, view := kmsg.NewPtrDescribeClusterResponse(), c.Cluster.Metadata()
 	if c.version > 0 && request.EndpointType != brokers {
 		code := kerr.UnsupportedEndpointType
 		if request.EndpointType == controllers {
@@ -148,7 +148,7 @@ func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.Descr
 		response.ErrorCode, response.ErrorMessage = c.explain(kafkaerr.New(code, "there are only brokers here"))
 		return response
 	}
-	response.ClusterID, response.ControllerID = c.ClusterID, view.Holder("", c.rack()).ID
+	response.ClusterID, response.ControllerID = c.ClusterID, view.Coordinator("", c.rack()).ID
 	for _, b := range view.Brokers {
 		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
 	}
@@ -182,7 +182,7 @@ func (c *call) coordinatorOf(kind int8, key string) (found kmsg.FindCoordinatorR
 	}
 	holder := catalog.Broker{ID: -1, Port: -1}
 	if found.ErrorCode, found.ErrorMessage = c.explain(err); err == nil {
-		holder = c.Cluster.View().Holder(key, rack)
+		holder = c.Cluster.Metadata().Coordinator(key, rack)
 	}
 	found.Key, found.NodeID, found.Host, found.Port = key, holder.ID, holder.Host, holder.Port
 	return found

@@ -12,7 +12,7 @@ type metrics struct {
 	unloaded, unwaited                  prometheus.Counter
 }
 
-func newMetrics(b *Broker) metrics {
+func newMetrics(b *Server) metrics {
 	with := promauto.With(b.Metrics)
 	counter := func(name, help string) prometheus.Counter {
 		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})

@@ -140,7 +140,7 @@ func (c *call) produce(body []byte, size int64) error {
 		}
 	}
 	if len(request.Appends) > 0 {
-		c.Stream.Append(request)
+		c.OwnLogs.Append(request)
 	}
 	c.finish = func() (net.Buffers, error) {
 		if len(request.Appends) > 0 {
@@ -192,7 +192,7 @@ func (c *call) rulesOf(t *topic.Topic, appendTime bool, now int64) batch.Rules {
 }
 
 // culpritsOf returns the records that a refusal blames, if it names any.
-func culpritsOf(err error) []batch.Culprit {
+func culpritsOf(err error) []batch.RecordError {
 	if refused, ok := errors.AsType[*batch.RecordsError](err); ok {
 		return refused.Culprits
 	}
@@ -233,10 +233,10 @@ func (c *call) produced(topics []producedTopic) (_ *kmsg.ProduceResponse, refuse
 				}
 				continue
 			}
-			if answer.BaseOffset, answer.LogStartOffset = p.Offset, p.Start; t.appendTime {
+			if answer.BaseOffset, answer.LogStartOffset = p.Offset, p.LogStartOffset; t.appendTime {
 				answer.LogAppendTime = p.Timestamp
 			}
-			if !p.Repeat {
+			if !p.Duplicate {
 				size, records = size+p.Batch.Size(), records+p.Batch.Offsets()
 			}
 		}

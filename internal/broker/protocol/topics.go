@@ -34,7 +34,7 @@ type topics struct {
 }
 
 // ReloadTopics takes in changes that others have made to the catalog's topics.
-func (b *Broker) ReloadTopics(ctx context.Context) error {
+func (b *Server) ReloadTopics(ctx context.Context) error {
 	b.topics.changing.Lock()
 	defer b.topics.changing.Unlock()
 	return b.topics.reload(ctx)

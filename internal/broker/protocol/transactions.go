@@ -15,7 +15,7 @@ import (
 // DefaultMaxTransactionTimeout is Kafka's default of transaction.max.timeout.ms.
 const DefaultMaxTransactionTimeout = 15 * time.Minute
 
-func (b *Broker) maxTransactionMillis() int64 {
+func (b *Server) maxTransactionMillis() int64 {
 	return cmp.Or(b.MaxTransactionTimeout, DefaultMaxTransactionTimeout).Milliseconds()
 }
 
@@ -59,7 +59,7 @@ func (c *call) enlist(id string, who sequence.Identity, partitions []topic.Parti
 	if id == "" {
 		return kerr.InvalidRequest
 	}
-	return c.Catalog.Enlist(c.ctx, id, who, partitions, groups...)
+	return c.Catalog.AddToTransaction(c.ctx, id, who, partitions, groups...)
 }
 
 // addPartitionsToTxn has two forms. From version 4 on, Kafka's brokers send it to each other.

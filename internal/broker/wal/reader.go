@@ -46,7 +46,7 @@ func damaged(e catalog.Extent, err error) error {
 }
 
 func place(e catalog.Extent, data []byte) error {
-	if err := batch.PlaceRun(data, e.Base, e.End); err != nil {
+	if err := batch.AssignOffsets(data, e.Base, e.End); err != nil {
 		return damaged(e, err)
 	}
 	return nil

@@ -121,7 +121,7 @@ func (d *Disk) tryUpload(ctx context.Context, f *localFile) {
 // catalog cannot be written until then. So a missing file has been uploaded.
 func (d *Disk) upload(ctx context.Context, f *localFile) error {
 	timeout := uploadTimeout << min(f.failures, 2) // on a slow link, the lanes' uploads may share the bandwidth
-	ctx, timeLimit := deadline.WithDeadline(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
+	ctx, timeLimit := deadline.With(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
 	defer timeLimit.Stop()
 	if f.Size == 0 {
 		if err := os.Remove(f.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -148,7 +148,7 @@ func (d *Disk) upload(ctx context.Context, f *localFile) error {
 	if err != nil {
 		return err
 	}
-	return d.Catalog.Advance(ctx, catalog.Local, catalog.Stored, f.Object)
+	return d.Catalog.SetState(ctx, catalog.Local, catalog.Stored, f.Object)
 }
 
 // send uploads even a damaged file, whose other frames may be sound. Every read checks what it takes.

@@ -28,14 +28,14 @@ type TimestampRange struct{ Now, MaxBefore, MaxAfter int64 }
 type RecordsError struct {
 	error
 	// Culprits lists all of those records, or none if they are too many: clients take the others for innocent.
-	Culprits []Culprit
+	Culprits []RecordError
 }
 
 // Unwrap returns the refusal.
 func (e *RecordsError) Unwrap() error { return e.error }
 
-// A Culprit is a record that breaks the Rules, by its place in the batch.
-type Culprit struct {
+// A RecordError is a record that breaks the Rules, by its place in the batch.
+type RecordError struct {
 	Index int32
 	Why   string
 }
@@ -107,13 +107,13 @@ type recordCheck struct {
 	latest int64
 
 	broken   int // how many records break the rules
-	culprits []Culprit
+	culprits []RecordError
 	// The refusal has this code and gives this reason. As in Kafka, a wrong timestamp outranks a missing key.
 	code   *kerr.Error
-	reason Culprit
+	reason RecordError
 }
 
-func (c *recordCheck) add(record Mark, hasKey bool) error {
+func (c *recordCheck) add(record TimestampOffset, hasKey bool) error {
 	if record.Offset != c.next {
 		return fmt.Errorf("record %d has the offset %d", c.next, record.Offset)
 	}
@@ -128,14 +128,14 @@ func (c *recordCheck) add(record Mark, hasKey bool) error {
 	return nil
 }
 
-func (c *recordCheck) blame(record Mark, code *kerr.Error) {
+func (c *recordCheck) blame(record TimestampOffset, code *kerr.Error) {
 	c.broken++
 	listed := c.broken <= c.MaxCulprits
 	decisive := c.code == nil || c.code != code && code == kerr.InvalidTimestamp
 	if !listed && !decisive {
 		return
 	}
-	culprit := Culprit{Index: int32(record.Offset), Why: "it has no key, and the topic's cleanup.policy includes compact"}
+	culprit := RecordError{Index: int32(record.Offset), Why: "it has no key, and the topic's cleanup.policy includes compact"}
 	if code == kerr.InvalidTimestamp {
 		culprit.Why = c.Timestamps.explain(record.Timestamp)
 	}

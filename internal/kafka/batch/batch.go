@@ -110,8 +110,8 @@ func (b Batch) Verify() error {
 
 func (b Batch) sum() uint32 { return crc32.Checksum(b[attributesAt:], store.Castagnoli) }
 
-// Place gives the batch its offsets.
-func (b Batch) Place(baseOffset int64) {
+// SetBaseOffset gives the batch its offsets.
+func (b Batch) SetBaseOffset(baseOffset int64) {
 	be.PutUint64(b, uint64(baseOffset))
 	be.PutUint32(b[leaderEpochAt:], LeaderEpoch)
 }
@@ -127,8 +127,8 @@ func (b Batch) setMaxTimestamp(millis int64) {
 	be.PutUint32(b[crcAt:], b.sum())
 }
 
-// PlaceRun verifies a run of batches as a WAL holds them, and gives them the offsets from base up to end.
-func PlaceRun(run []byte, base, end int64) error {
+// AssignOffsets verifies a run of batches as a WAL holds them, and gives them the offsets from base up to end.
+func AssignOffsets(run []byte, base, end int64) error {
 	for len(run) > 0 {
 		b, rest, err := Cut(run)
 		if err == nil {
@@ -137,7 +137,7 @@ func PlaceRun(run []byte, base, end int64) error {
 		if err != nil {
 			return fmt.Errorf("offset %d: %w", base, err)
 		}
-		b.Place(base)
+		b.SetBaseOffset(base)
 		base, run = b.EndOffset(), rest
 	}
 	if base != end {
@@ -146,8 +146,8 @@ func PlaceRun(run []byte, base, end int64) error {
 	return nil
 }
 
-// Marker returns the control batch that ends a producer's transaction in a partition.
-func Marker(producer int64, epoch int16, commit bool, millis int64) Batch {
+// ControlBatch returns the control batch that ends a producer's transaction in a partition.
+func ControlBatch(producer int64, epoch int16, commit bool, millis int64) Batch {
 	// One record: its key is a version and the outcome, its value a version and a coordinator epoch.
 	record := []byte{16 << 1, 0, 0, 0, 4 << 1, 0, 0, 0, 0, 6 << 1, 0, 0, 0, 0, 0, 0, 0}
 	if commit {

@@ -14,14 +14,14 @@ type Epoch struct {
 	Start  int64
 }
 
-// A History is a partition's epochs, oldest first. It is never empty.
-type History []Epoch
+// A EpochHistory is a partition's epochs, oldest first. It is never empty.
+type EpochHistory []Epoch
 
 // OneEpoch is the history of a partition that never changes hands.
-var OneEpoch = History{{LeaderEpoch, 0}}
+var OneEpoch = EpochHistory{{LeaderEpoch, 0}}
 
 // Checkpoint returns the history as a leader epoch file.
-func (h History) Checkpoint() []byte {
+func (h EpochHistory) Checkpoint() []byte {
 	file := fmt.Appendf(nil, "0\n%d\n", len(h))
 	for _, e := range h {
 		file = fmt.Appendf(file, "%d %d\n", e.Number, e.Start)
@@ -30,8 +30,8 @@ func (h History) Checkpoint() []byte {
 }
 
 // Between returns the epochs that gave the offsets from base up to end. The first of them starts at base.
-func (h History) Between(base, end int64) History {
-	between := History{{h.At(base), base}}
+func (h EpochHistory) Between(base, end int64) EpochHistory {
+	between := EpochHistory{{h.At(base), base}}
 	for _, e := range h {
 		gaveOffsets := h.At(e.Start) == e.Number
 		if gaveOffsets && base < e.Start && e.Start < end {
@@ -43,7 +43,7 @@ func (h History) Between(base, end int64) History {
 
 // Stamp gives each batch of a run, which has its offsets, the epoch that gave them.
 // It does not write to a batch that has its epoch already, so such a batch may be shared.
-func (h History) Stamp(run []byte) {
+func (h EpochHistory) Stamp(run []byte) {
 	for len(run) > 0 {
 		b := Batch(run)
 		if epoch := uint32(h.At(b.BaseOffset())); be.Uint32(b[leaderEpochAt:]) != epoch {
@@ -54,7 +54,7 @@ func (h History) Stamp(run []byte) {
 }
 
 // ParseHistory reads a leader epoch file.
-func ParseHistory(checkpoint []byte) (h History, err error) {
+func ParseHistory(checkpoint []byte) (h EpochHistory, err error) {
 	words := strings.Fields(string(checkpoint))
 	if len(words) < 4 || len(words)%2 != 0 || words[0] != "0" || words[1] != strconv.Itoa(len(words)/2-1) {
 		return nil, errors.New("it is not a list of leader epochs of version 0")
@@ -72,10 +72,10 @@ func ParseHistory(checkpoint []byte) (h History, err error) {
 }
 
 // Current returns the newest epoch.
-func (h History) Current() int32 { return h[len(h)-1].Number }
+func (h EpochHistory) Current() int32 { return h[len(h)-1].Number }
 
 // At returns the epoch that gave an offset, or -1 if that is older than the history.
-func (h History) At(offset int64) int32 {
+func (h EpochHistory) At(offset int64) int32 {
 	if after := sort.Search(len(h), func(i int) bool { return h[i].Start > offset }); after > 0 {
 		return h[after-1].Number
 	}
@@ -85,7 +85,7 @@ func (h History) At(offset int64) int32 {
 // EndOf returns the newest epoch that is no newer than the given one, and the offset
 // after its last. As in Kafka, one older than the history ends where the history
 // begins, and one newer than it gives -1 and -1. end is the partition's.
-func (h History) EndOf(epoch int32, end int64) (int32, int64) {
+func (h EpochHistory) EndOf(epoch int32, end int64) (int32, int64) {
 	switch after := sort.Search(len(h), func(i int) bool { return h[i].Number > epoch }); {
 	case epoch < 0, epoch > h.Current():
 		return -1, -1

@@ -10,10 +10,10 @@ import (
 )
 
 func TestASegmentListsOnlyTheEpochsThatGaveItsOffsets(t *testing.T) {
-	history := batch.History{{Number: 0, Start: 0}, {Number: 1, Start: 10}, {Number: 3, Start: 10}, {Number: 4, Start: 20}}
+	history := batch.EpochHistory{{Number: 0, Start: 0}, {Number: 1, Start: 10}, {Number: 3, Start: 10}, {Number: 4, Start: 20}}
 	between := history.Between(5, 20)
-	assert.Equal(t, batch.History{{Number: 0, Start: 5}, {Number: 3, Start: 10}}, between)
-	assert.Equal(t, batch.History{{Number: 3, Start: 10}, {Number: 4, Start: 20}}, history.Between(10, 21))
+	assert.Equal(t, batch.EpochHistory{{Number: 0, Start: 5}, {Number: 3, Start: 10}}, between)
+	assert.Equal(t, batch.EpochHistory{{Number: 3, Start: 10}, {Number: 4, Start: 20}}, history.Between(10, 21))
 
 	parsed, err := batch.ParseHistory(between.Checkpoint())
 	require.NoError(t, err)

@@ -22,10 +22,10 @@ func TestAHistorySaysWhereEachEpochEnds(t *testing.T) {
 }
 
 func FuzzIndexFiles(f *testing.F) {
-	aborts := []batch.Abort{{Producer: 1, First: 2, Last: 3, Stable: 4}}
+	aborts := []batch.AbortedTransaction{{Producer: 1, First: 2, Last: 3, LastStableOffset: 4}}
 	f.Add(batch.TransactionIndex(aborts))
 	f.Add(batch.ProducerSnapshot(aborts))
-	f.Add(batch.History{{Number: 0, Start: 7}}.Checkpoint())
+	f.Add(batch.EpochHistory{{Number: 0, Start: 7}}.Checkpoint())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if aborts, err := batch.ParseAborts(data); err == nil {
 			assert.Equal(t, string(data), string(batch.TransactionIndex(aborts)))
@@ -33,7 +33,7 @@ func FuzzIndexFiles(f *testing.F) {
 		if h, err := batch.ParseHistory(data); err == nil {
 			assert.Equal(t, h.Current(), h.At(h[len(h)-1].Start))
 		}
-		stable, _ := batch.StableOffset(data, 100)
+		stable, _ := batch.LastStableOffset(data, 100)
 		assert.True(t, 0 <= stable && stable <= 100)
 		_, _ = batch.CheckTimeIndex(data, 100, 100), batch.CheckOffsetIndex(data, 100, func(int64) (int64, bool) { return 0, true })
 	})

@@ -53,7 +53,7 @@ func TestSeventyMebibytesAreCheckedSearchedAndReadInEveryCodec(t *testing.T) {
 			require.NoError(t, err, name)
 			mark, err := b.FirstSince(0, 1002)
 			require.NoError(t, err, name)
-			assert.Equal(t, batch.Mark{Offset: 2, Timestamp: 1002}, mark, name)
+			assert.Equal(t, batch.TimestampOffset{Offset: 2, Timestamp: 1002}, mark, name)
 		})
 		t.Logf("%s: %d bytes compressed, %d KiB allocated", name, len(data), allocated>>10)
 		assert.Less(t, allocated, uint64(32<<20), name)
@@ -165,7 +165,7 @@ func TestARefusalListsEveryCulpritOrNone(t *testing.T) {
 	var refused *batch.RecordsError
 	require.ErrorAs(t, offer(998, 6), &refused)
 	assert.ErrorIs(t, refused, kerr.InvalidTimestamp)
-	assert.Equal(t, []batch.Culprit{
+	assert.Equal(t, []batch.RecordError{
 		{Index: 0, Why: "its timestamp 998 is more than 1 ms before the broker's time, 1000 (message.timestamp.before.max.ms)"},
 		{Index: 5, Why: "its timestamp 1003 is more than 2 ms after the broker's time, 1000 (message.timestamp.after.max.ms)"},
 	}, refused.Culprits)

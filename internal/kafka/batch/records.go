@@ -22,21 +22,21 @@ func (r Record) Headers(yield func(key, value []byte) bool) {
 	}
 }
 
-// A Mark is a record's offset and timestamp.
-type Mark struct{ Offset, Timestamp int64 }
+// A TimestampOffset is a record's offset and timestamp.
+type TimestampOffset struct{ Offset, Timestamp int64 }
 
-// NoMark is the answer when no record fits.
-var NoMark = Mark{-1, -1}
+// NoTimestampOffset is the answer when no record fits.
+var NoTimestampOffset = TimestampOffset{-1, -1}
 
 var errFound = errors.New("found")
 
 // FirstSince finds the first record from offset on whose timestamp is at least millis.
-func (b Batch) FirstSince(offset, millis int64) (Mark, error) {
-	found := NoMark
+func (b Batch) FirstSince(offset, millis int64) (TimestampOffset, error) {
+	found := NoTimestampOffset
 	if b.MaxTimestamp() < millis {
 		return found, nil
 	}
-	err := b.skim(func(mark Mark, _ bool) error {
+	err := b.skim(func(mark TimestampOffset, _ bool) error {
 		if mark.Offset < offset || mark.Timestamp < millis {
 			return nil
 		}
@@ -53,8 +53,8 @@ func (b Batch) FirstSince(offset, millis int64) (Mark, error) {
 func (b Batch) Records(visit func(Record) error) error { return b.walk(true, visit) }
 
 // skim is Records for those who need no contents. Its memory does not depend on the records' sizes.
-func (b Batch) skim(visit func(mark Mark, hasKey bool) error) error {
-	return b.walk(false, func(r Record) error { return visit(Mark{r.Offset, r.Timestamp}, r.Key != nil) })
+func (b Batch) skim(visit func(mark TimestampOffset, hasKey bool) error) error {
+	return b.walk(false, func(r Record) error { return visit(TimestampOffset{r.Offset, r.Timestamp}, r.Key != nil) })
 }
 
 func (b Batch) walk(whole bool, visit func(Record) error) error {

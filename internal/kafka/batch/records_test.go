@@ -33,7 +33,7 @@ func TestWhatAClientEncodesIsAcceptedAndReadBack(t *testing.T) {
 		}
 		b, err := batch.Accept(sent.Bytes(), 1<<20)
 		require.NoError(t, err)
-		require.NoError(t, batch.PlaceRun(b, 50, 50+int64(len(sent.Values))))
+		require.NoError(t, batch.AssignOffsets(b, 50, 50+int64(len(sent.Values))))
 		i := 0
 		require.NoError(t, b.Records(func(r batch.Record) error {
 			require.Equal(t, []int64{int64(50 + i), int64(1000 + i)}, []int64{r.Offset, r.Timestamp})
@@ -67,7 +67,7 @@ func TestAnIndexNeverPointsPastWhatIsSought(t *testing.T) {
 		var positions []int64
 		for _, size := range rapid.SliceOfN(rapid.IntRange(1, 3000), 1, 40).Draw(t, "sizes") {
 			b := batch.Batch(workload.Batch{Producer: -1, Values: [][]byte{nil, make([]byte, size)}, Timestamp: rapid.Int64Range(0, 50).Draw(t, "time")}.Bytes())
-			b.Place(offset)
+			b.SetBaseOffset(offset)
 			indexer.Add(b)
 			batches, positions, offset, position = append(batches, b), append(positions, position), b.EndOffset(), position+b.Size()
 		}
@@ -91,7 +91,7 @@ func FuzzAccept(f *testing.F) {
 			binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
 		}
 		if b, err := batch.Accept(data, 1<<20); err == nil {
-			require.NoError(t, batch.PlaceRun(b, 7, 7+b.Offsets()))
+			require.NoError(t, batch.AssignOffsets(b, 7, 7+b.Offsets()))
 		}
 	})
 }

@@ -115,7 +115,7 @@ func (w *WAL) tails(ctx context.Context, names []string) ([]*Tail, error) {
 	}
 	var tails []*Tail
 	for _, p := range partitions {
-		if t := wanted[p.ID.Topic()]; t != nil && p.Start < p.End {
+		if t := wanted[p.ID.Topic()]; t != nil && p.LogStartOffset < p.HighWatermark {
 			tails = append(tails, &Tail{Topic: t.Name, TopicID: t.ID.String(), Partition: p.ID.Index(), wal: w, state: p})
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // outcomes is what became of the transactions that have records in a piece.
 type outcomes struct {
-	aborts []batch.Abort
+	aborts []batch.AbortedTransaction
 	known  int64 // up to this offset, any other was committed
 }
 
@@ -52,7 +52,7 @@ func (t *Timeline) outcomesOf(ctx context.Context, piece int) (o outcomes, err e
 		if next.To < next.Segment.About.End { // its snapshot is of a log that was cut off
 			continue
 		}
-		o.known, err = parsed(ctx, a, next.Segment, segment.ProducerSnapshot, func(data []byte) (int64, error) { return batch.StableOffset(data, p.To) })
+		o.known, err = parsed(ctx, a, next.Segment, segment.ProducerSnapshot, func(data []byte) (int64, error) { return batch.LastStableOffset(data, p.To) })
 		if err != nil {
 			return o, err
 		} else if o.known == p.To {

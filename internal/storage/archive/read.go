@@ -16,22 +16,22 @@ const ReadSize = 1 << 20
 type Run struct {
 	Batches []batch.Batch
 	Size    int64
-	Next    int64         // where to go on
-	Aborts  []batch.Abort // for a read of committed records
+	Next    int64                      // where to go on
+	Aborts  []batch.AbortedTransaction // for a read of committed records
 }
 
 // Limit returns the offset that a reader stops before.
 func (t *Timeline) Limit(committed bool) int64 {
 	if committed {
-		return t.Stable
+		return t.LastStableOffset
 	}
-	return t.End
+	return t.HighWatermark
 }
 
 // Read returns up to maxBytes from the batch that holds offset on, but at least one batch unless
 // the log has ended. What lies before a fault is returned, and the fault is left for the next Read.
 func (t *Timeline) Read(ctx context.Context, offset, maxBytes int64, committed bool) (run Run, err error) {
-	for run.Next = max(offset, t.Start); run.Size == 0 && run.Next < t.Limit(committed); {
+	for run.Next = max(offset, t.LogStartOffset); run.Size == 0 && run.Next < t.Limit(committed); {
 		i := t.At(run.Next)
 		p := t.Pieces[i]
 		if p.Segment == nil && t.SkipGaps {
@@ -51,7 +51,7 @@ func (t *Timeline) Read(ctx context.Context, offset, maxBytes int64, committed b
 		if err := t.readPiece(ctx, p.Segment, &run, min(ended.known, t.Limit(committed)), maxBytes); err != nil && run.Size == 0 {
 			return run, err
 		}
-		run.Aborts = slices.DeleteFunc(slices.Clone(ended.aborts), func(a batch.Abort) bool { return a.Last < from || a.First >= run.Next })
+		run.Aborts = slices.DeleteFunc(slices.Clone(ended.aborts), func(a batch.AbortedTransaction) bool { return a.Last < from || a.First >= run.Next })
 	}
 	return run, nil
 }
@@ -93,13 +93,13 @@ func outOfPlace(s *Segment, header batch.Batch, position int64) error {
 
 // Aborted reports whether one of the run's batches belongs to a transaction that was aborted.
 func (r Run) Aborted(b batch.Batch) bool {
-	return b.Transactional() && slices.ContainsFunc(r.Aborts, func(a batch.Abort) bool {
+	return b.Transactional() && slices.ContainsFunc(r.Aborts, func(a batch.AbortedTransaction) bool {
 		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() < a.Last
 	})
 }
 
 // FirstSince finds the first record whose timestamp is at least millis.
-func (t *Timeline) FirstSince(ctx context.Context, millis int64) (batch.Mark, error) {
+func (t *Timeline) FirstSince(ctx context.Context, millis int64) (batch.TimestampOffset, error) {
 	for _, p := range t.Pieces {
 		if p.Segment == nil || p.Segment.About.MaxTimestamp < millis {
 			continue
@@ -108,20 +108,20 @@ func (t *Timeline) FirstSince(ctx context.Context, millis int64) (batch.Mark, er
 		for run := (Run{Next: max(p.From, p.Segment.Start+batch.OffsetBefore(index, millis))}); err == nil && run.Next < p.To; {
 			run, err = t.Read(ctx, run.Next, ReadSize/4, false)
 			for _, b := range run.Batches {
-				if mark, err := b.FirstSince(0, millis); mark != batch.NoMark || err != nil {
+				if mark, err := b.FirstSince(0, millis); mark != batch.NoTimestampOffset || err != nil {
 					return mark, err
 				}
 			}
 		}
 		if err != nil {
-			return batch.NoMark, err
+			return batch.NoTimestampOffset, err
 		}
 	}
-	return batch.NoMark, nil
+	return batch.NoTimestampOffset, nil
 }
 
 // Latest finds the first record with the greatest timestamp.
-func (t *Timeline) Latest(ctx context.Context) (batch.Mark, error) {
+func (t *Timeline) Latest(ctx context.Context) (batch.TimestampOffset, error) {
 	latest := int64(0)
 	for _, p := range t.Pieces {
 		if p.Segment != nil && p.To == p.Segment.About.End {

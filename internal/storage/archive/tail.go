@@ -35,16 +35,16 @@ func (t *Tail) load(ctx context.Context, p *Partition) error {
 		return nil
 	}
 	t.Topic = p.Topic.Name
-	t.FirstOffset = max(t.state.Start, t.state.Rolled)
-	t.LastOffset = t.state.End - 1
+	t.FirstOffset = max(t.state.LogStartOffset, t.state.SegmentsEnd)
+	t.LastOffset = t.state.HighWatermark - 1
 	for _, s := range p.Segments {
 		// A restore gives up the segments that were rolled after its snapshot, and their offsets go to other records.
 		if s.About != nil && t.wal.known[s.Key].State != catalog.Garbage {
 			t.FirstOffset = max(t.FirstOffset, s.About.End)
 		}
 	}
-	for next := t.FirstOffset; next < t.state.End; {
-		page, err := t.wal.catalog.Extents(ctx, t.state.ID, next, t.state.End, math.MaxInt64)
+	for next := t.FirstOffset; next < t.state.HighWatermark; {
+		page, err := t.wal.catalog.Extents(ctx, t.state.ID, next, t.state.HighWatermark, math.MaxInt64)
 		if err != nil {
 			return fmt.Errorf("read %s: %w", t.wal.Snapshot, err)
 		}
@@ -110,8 +110,8 @@ func (t *Tail) read(ctx context.Context, offset, end, maxBytes int64) (Run, erro
 }
 
 func (t *Tail) readExtent(ctx context.Context, e catalog.Extent) ([]batch.Batch, error) {
-	if e.Marker != nil {
-		return cutBatches(e.Marker)
+	if e.ControlBatch != nil {
+		return cutBatches(e.ControlBatch)
 	}
 	data := make([]byte, e.Size)
 	_, err := t.wal.reader.Read(ctx, []catalog.Extent{e}, data)
@@ -149,14 +149,14 @@ func (a *Archive) LogOf(ctx context.Context, p *Partition) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.Tail == nil || p.Tail.state.End <= t.End {
+	if p.Tail == nil || p.Tail.state.HighWatermark <= t.HighWatermark {
 		return &Log{Timeline: t}, nil
 	}
 	if len(t.Pieces) == 0 {
-		t.Start, t.Stable, t.End = p.Tail.state.Start, p.Tail.state.Start, p.Tail.state.Start
+		t.LogStartOffset, t.LastStableOffset, t.HighWatermark = p.Tail.state.LogStartOffset, p.Tail.state.LogStartOffset, p.Tail.state.LogStartOffset
 	}
 	// Offsets that retention has removed are no gap.
-	if from := max(t.End, p.Tail.state.Start); from < p.Tail.FirstOffset {
+	if from := max(t.HighWatermark, p.Tail.state.LogStartOffset); from < p.Tail.FirstOffset {
 		t.Pieces = append(t.Pieces, t.hole(from, p.Tail.FirstOffset, nil))
 	}
 	return &Log{Timeline: t, tail: p.Tail}, nil
@@ -168,27 +168,27 @@ func (l *Log) Limit(committed bool) int64 {
 	case l.tail == nil:
 		return l.Timeline.Limit(committed)
 	case committed:
-		return max(l.Stable, l.tail.state.Stable)
+		return max(l.LastStableOffset, l.tail.state.LastStableOffset)
 	}
-	return l.tail.state.End
+	return l.tail.state.HighWatermark
 }
 
 // Read is Timeline.Read, and goes on into the Tail.
 func (l *Log) Read(ctx context.Context, offset, maxBytes int64, committed bool) (Run, error) {
-	offset = max(offset, l.Start)
+	offset = max(offset, l.LogStartOffset)
 	if l.tail == nil || offset < l.Timeline.Limit(committed) {
 		return l.Timeline.Read(ctx, offset, maxBytes, committed)
 	}
 
 	// From here on, the outcomes of transactions are the snapshot's, even for records that are in segments.
-	offset = max(offset, l.tail.state.Start)
+	offset = max(offset, l.tail.state.LogStartOffset)
 	limit := l.Limit(committed)
 	var run Run
 	var err error
 	switch {
 	case offset >= limit:
 		return Run{Next: offset}, nil
-	case offset < l.End:
+	case offset < l.HighWatermark:
 		run, err = l.Timeline.Read(ctx, offset, maxBytes, false)
 		run.Batches = slices.DeleteFunc(run.Batches, func(b batch.Batch) bool { return b.BaseOffset() >= limit })
 		run.Next = min(run.Next, limit)
@@ -206,9 +206,9 @@ func (l *Log) Read(ctx context.Context, offset, maxBytes int64, committed bool) 
 }
 
 // FirstSince finds the first record whose timestamp is at least millis.
-func (l *Log) FirstSince(ctx context.Context, millis int64) (batch.Mark, error) {
+func (l *Log) FirstSince(ctx context.Context, millis int64) (batch.TimestampOffset, error) {
 	mark, err := l.Timeline.FirstSince(ctx, millis)
-	if mark != batch.NoMark || err != nil || l.tail == nil {
+	if mark != batch.NoTimestampOffset || err != nil || l.tail == nil {
 		return mark, err
 	}
 	for _, e := range l.tail.extents {
@@ -217,14 +217,14 @@ func (l *Log) FirstSince(ctx context.Context, millis int64) (batch.Mark, error) 
 		}
 		batches, err := l.tail.readExtent(ctx, e)
 		if err != nil {
-			return batch.NoMark, err
+			return batch.NoTimestampOffset, err
 		}
 		for _, b := range batches {
 			mark, err := b.FirstSince(l.tail.FirstOffset, millis)
-			if mark != batch.NoMark || err != nil {
+			if mark != batch.NoTimestampOffset || err != nil {
 				return mark, err
 			}
 		}
 	}
-	return batch.NoMark, nil
+	return batch.NoTimestampOffset, nil
 }

@@ -28,9 +28,9 @@ type Piece struct {
 // leaders overlap, and after an unclean election some hold records that were cut off.
 type Timeline struct {
 	Pieces  []Piece // with no offset between one and the next
-	History batch.History
-	// Stable is where the first transaction begins whose outcome is not in the bucket, or End.
-	Start, Stable, End int64
+	History batch.EpochHistory
+	// LastStableOffset is where the first transaction begins whose outcome is not in the bucket, or End.
+	LogStartOffset, LastStableOffset, HighWatermark int64
 	// SkipGaps makes reads pass over the pieces that have no segment.
 	SkipGaps bool
 
@@ -59,14 +59,14 @@ func (a *Archive) Timeline(ctx context.Context, p *Partition) (*Timeline, error)
 		return t, nil
 	}
 	last := len(t.Pieces) - 1
-	t.Start, t.End = t.Pieces[0].From, t.Pieces[last].To
+	t.LogStartOffset, t.HighWatermark = t.Pieces[0].From, t.Pieces[last].To
 	for last > 0 && t.Pieces[last].Segment == nil {
 		last--
 	}
 	ended, err := t.outcomesOf(ctx, last)
 	// A reader of committed records is to meet damage as any other does, and not to stop short of it.
-	if t.Stable = max(t.Start, ended.known); Damage(err) || last < len(t.Pieces)-1 {
-		t.Stable, err = t.End, nil
+	if t.LastStableOffset = max(t.LogStartOffset, ended.known); Damage(err) || last < len(t.Pieces)-1 {
+		t.LastStableOffset, err = t.HighWatermark, nil
 	}
 	return t, err
 }
@@ -88,7 +88,7 @@ func parsed[T any](ctx context.Context, a *Archive, s *Segment, index segment.In
 }
 
 // agreed returns the offset up to which a segment holds what the history's leaders wrote.
-func agreed(d *segment.Description, history batch.History) int64 {
+func agreed(d *segment.Description, history batch.EpochHistory) int64 {
 	for i, e := range d.Epochs {
 		to := d.End
 		if i+1 < len(d.Epochs) {

@@ -42,9 +42,11 @@ func expected(l *tiered.Log, from int64, committed bool) (values []string) {
 	aborted, open := l.Transactions(l.End())
 	for offset := from; offset < l.End(); offset++ {
 		e := l.Entries[offset]
-		if committed && slices.ContainsFunc(open, func(a batch.Abort) bool { return a.First <= offset }) {
+		if committed && slices.ContainsFunc(open, func(a batch.AbortedTransaction) bool { return a.First <= offset }) {
 			break
-		} else if e.Value != "" && (!committed || !slices.ContainsFunc(aborted, func(a batch.Abort) bool { return a.Producer == e.Producer && a.First <= offset && offset < a.Last })) {
+		} else if e.Value != "" && (!committed || !slices.ContainsFunc(aborted, func(a batch.AbortedTransaction) bool {
+			return a.Producer == e.Producer && a.First <= offset && offset < a.Last
+		})) {
 			values = append(values, e.Value)
 		}
 	}

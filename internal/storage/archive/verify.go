@@ -32,8 +32,8 @@ func (s *Segment) Problem(key string, err error) Problem {
 	return Problem{kind, s.PartitionName(), key, strings.NewReplacer("read "+key+": ", "", key+": ", "", key+", ", "", "damaged: ", "").Replace(err.Error())}
 }
 
-// A Verdict is the result of Verify.
-type Verdict struct {
+// A Verification is the result of Verify.
+type Verification struct {
 	Segments int   `json:"segments"`
 	Records  int64 `json:"records"` // with aborted ones, and once for each segment that holds them
 	Bytes    int64 `json:"bytes"`
@@ -47,20 +47,20 @@ type Verdict struct {
 type verifier struct {
 	*Archive
 	mu sync.Mutex
-	Verdict
+	Verification
 }
 
 // Verify reads every object of the topics, so many segments at once.
-func (a *Archive) Verify(ctx context.Context, topics []*Topic, atOnce int) (Verdict, error) {
+func (a *Archive) Verify(ctx context.Context, topics []*Topic, atOnce int) (Verification, error) {
 	return a.VerifyContents(ctx, &Contents{Topics: topics}, atOnce)
 }
 
 // VerifyContents is Verify, and also reads a broker's WAL files.
-func (a *Archive) VerifyContents(ctx context.Context, c *Contents, atOnce int) (Verdict, error) {
-	v := &verifier{Archive: a, Verdict: Verdict{Problems: []Problem{}, WAL: c.WAL}}
+func (a *Archive) VerifyContents(ctx context.Context, c *Contents, atOnce int) (Verification, error) {
+	v := &verifier{Archive: a, Verification: Verification{Problems: []Problem{}, WAL: c.WAL}}
 	if c.WAL != nil { // These come first, since a running broker soon deletes them.
 		if err := v.walFiles(ctx, c.WAL, atOnce); err != nil {
-			return v.Verdict, err
+			return v.Verification, err
 		}
 	}
 	var partitions []*Partition
@@ -77,7 +77,7 @@ func (a *Archive) VerifyContents(ctx context.Context, c *Contents, atOnce int) (
 	slices.SortStableFunc(v.Problems, func(a, b Problem) int {
 		return cmp.Or(strings.Compare(a.Partition, b.Partition), strings.Compare(a.Object, b.Object))
 	})
-	return v.Verdict, err
+	return v.Verification, err
 }
 
 func (v *verifier) report(p ...Problem) {
@@ -166,11 +166,13 @@ func (v *verifier) indexes(ctx context.Context, s *Segment, starts map[int64]int
 			return nil, batch.CheckOffsetIndex(data, offsets, func(position int64) (int64, bool) { return starts[position], starts[position] >= 0 })
 		},
 		segment.TimeIndex:        func(data []byte) (any, error) { return nil, batch.CheckTimeIndex(data, offsets, s.About.MaxTimestamp) },
-		segment.ProducerSnapshot: func(data []byte) (any, error) { return batch.StableOffset(data, 0) },
+		segment.ProducerSnapshot: func(data []byte) (any, error) { return batch.LastStableOffset(data, 0) },
 		segment.LeaderEpochIndex: func(data []byte) (any, error) { return batch.ParseHistory(data) },
 		segment.TransactionIndex: func(data []byte) (any, error) {
 			aborts, err := batch.ParseAborts(data)
-			if slices.ContainsFunc(aborts, func(a batch.Abort) bool { return a.Last < s.Start || a.Last >= s.About.End || a.First > a.Last }) {
+			if slices.ContainsFunc(aborts, func(a batch.AbortedTransaction) bool {
+				return a.Last < s.Start || a.Last >= s.About.End || a.First > a.Last
+			}) {
 				err = errors.New("it lists a transaction that does not end in this segment")
 			}
 			return nil, err
@@ -199,8 +201,8 @@ func (v *verifier) gaps(ctx context.Context, p *Partition) error {
 	}
 	for _, s := range p.Segments {
 		i := t.At(s.Start)
-		held := s.Start >= t.Start && i < len(t.Pieces) && t.Pieces[i].Segment != nil
-		if held || s.ManifestObject.Listed || !s.LogObject.Listed || !s.IndexesObject.Listed || s.Start >= t.End && time.Since(s.IndexesObject.Modified) < copyTime {
+		held := s.Start >= t.LogStartOffset && i < len(t.Pieces) && t.Pieces[i].Segment != nil
+		if held || s.ManifestObject.Listed || !s.LogObject.Listed || !s.IndexesObject.Listed || s.Start >= t.HighWatermark && time.Since(s.IndexesObject.Modified) < copyTime {
 			continue
 		}
 		hasManifest, manifestErr := v.Exists(ctx, s.Manifest())

@@ -116,8 +116,8 @@ func (v *verifier) lostEnds(p *Partition, t *Timeline) {
 	if p.Tail == nil || !p.Tail.wal.coversListing {
 		return
 	}
-	start, rolled := p.Tail.state.Start, p.Tail.state.Rolled
-	gaps := [][2]int64{{start, min(t.Start, rolled)}, {max(start, t.End), rolled}}
+	start, rolled := p.Tail.state.LogStartOffset, p.Tail.state.SegmentsEnd
+	gaps := [][2]int64{{start, min(t.LogStartOffset, rolled)}, {max(start, t.HighWatermark), rolled}}
 	for _, gap := range gaps {
 		if gap[0] < gap[1] {
 			v.report(Problem{Kind: "gap", Partition: p.String(), Cause: fmt.Sprintf("no segment holds offsets %d to %d", gap[0], gap[1]-1)})

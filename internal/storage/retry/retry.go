@@ -79,7 +79,7 @@ func (r *Retrier) Do(ctx context.Context, req Request) error {
 }
 
 func (r *Retrier) do(ctx context.Context, req Request) error {
-	ctx, total := deadline.WithDeadline(ctx, r.policy.Total, timeout{"no success with retries", r.policy.Total})
+	ctx, total := deadline.With(ctx, r.policy.Total, timeout{"no success with retries", r.policy.Total})
 	defer total.Stop()
 	var last error
 	doubtful, idle := 0, r.policy.FirstIdle
@@ -147,9 +147,9 @@ func (r *Retrier) Once(ctx context.Context, req Request) error {
 }
 
 func (r *Retrier) attempt(ctx context.Context, req Request, maxIdle time.Duration) error {
-	attemptCtx, whole := deadline.WithDeadline(ctx, r.policy.Attempt, timeout{"no reply", r.policy.Attempt})
+	attemptCtx, whole := deadline.With(ctx, r.policy.Attempt, timeout{"no reply", r.policy.Attempt})
 	defer whole.Stop()
-	attemptCtx, idle := deadline.WithDeadline(attemptCtx, maxIdle, timeout{"no byte moved", maxIdle})
+	attemptCtx, idle := deadline.With(attemptCtx, maxIdle, timeout{"no byte moved", maxIdle})
 	defer idle.Stop()
 
 	err := panics.Catch(func() error {

@@ -18,10 +18,10 @@ type Description struct {
 	Partition          int32
 	Start, End         int64 // End is the offset after its last
 	MaxTimestamp       int64
-	Copied             int64         // when, in Unix milliseconds
-	Epochs             batch.History // those of its own offsets
-	Size               int64         // of the log, as Kafka had it
-	KeyPair            string        // "" unless it is encrypted
+	Copied             int64              // when, in Unix milliseconds
+	Epochs             batch.EpochHistory // those of its own offsets
+	Size               int64              // of the log, as Kafka had it
+	KeyPair            string             // "" unless it is encrypted
 	HasAborts          bool
 	Checksummed        bool
 }

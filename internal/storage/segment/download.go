@@ -98,7 +98,7 @@ func (r *Reader) start(work func(*download) error, failed func(error)) {
 	r.downloads.Go(func() {
 		// It gives up just before the reader who began it, who then learns the cause.
 		limit := r.opts.Timeout - r.opts.Timeout/20
-		ctx, timeLimit := deadline.WithDeadline(r.ctx, limit, fmt.Errorf("the store sent nothing for %s", limit))
+		ctx, timeLimit := deadline.With(r.ctx, limit, fmt.Errorf("the store sent nothing for %s", limit))
 		defer timeLimit.Stop()
 		if err := panics.Catch(func() error { return work(&download{r, ctx, timeLimit}) }); err != nil {
 			failed(err)

@@ -44,7 +44,7 @@ func run(t *testing.T, opts upload.Options, test func(h harness)) {
 var errDeadline = context.DeadlineExceeded
 
 func (h harness) upload(limit time.Duration, key string, src upload.Source) error {
-	ctx, timeLimit := deadline.WithDeadline(h.Context(), limit, errDeadline)
+	ctx, timeLimit := deadline.With(h.Context(), limit, errDeadline)
 	defer timeLimit.Stop()
 	_, err := h.engine.Upload(ctx, quiet, key, src)
 	return err
