@@ -56,34 +56,48 @@ func (t *Timeline) Read(ctx context.Context, offset, maxBytes int64, committed b
 	return run, nil
 }
 
+// readPiece fills an empty run from one segment, beginning at run.Next and stopping before the offset end.
 func (t *Timeline) readPiece(ctx context.Context, s *Segment, run *Run, end, maxBytes int64) error {
-	c, err := t.archive.Reader.Seek(ctx, t.archive.Log, s.Name, run.Next-s.Start, maxBytes)
-	if err != nil {
-		return err
+	found, err := t.archive.Reader.ReadBatches(ctx, t.archive.Log, segment.BatchQuery{
+		Name:        s.Name,
+		BaseOffset:  s.Start,
+		Offset:      run.Next,
+		End:         end,
+		MaxBytes:    maxBytes,
+		AtLeastOne:  true,
+		VerifyCRC:   true,
+		CheckHeader: offsetChecker(s, run.Next),
+	})
+	for _, data := range found.Data {
+		run.Batches = append(run.Batches, data)
 	}
-	// A segment with no checksums is trusted no further than its batches bear out.
-	for sought, previous := c.Position() > 0, s.Start; ; sought = false {
-		header, err := c.Header(ctx)
+	run.Size = found.Size
+	run.Next = found.Next
+	if err == nil && !found.Full {
+		// No batch is left before end, though compaction may have left offsets unused.
+		run.Next = end
+	}
+	return err
+}
+
+// offsetChecker returns a check of the headers that a read from offset meets. Aiven's plugin writes no checksums,
+// and a batch's CRC does not cover its base offset, so the offset index and the batches must bear each other out.
+func offsetChecker(s *Segment, offset int64) func(header batch.Batch, position int64) error {
+	first := true
+	previousEnd := s.Start
+	return func(header batch.Batch, position int64) error {
+		foundByIndex := first && position > 0
+		first = false
 		switch {
-		case err != nil:
-			return err
-		case sought && (header == nil || header.BaseOffset() > run.Next):
-			return store.Errorf(store.Corrupt, "%s: damaged: its offset index leads past offset %d", s.Indexes(), run.Next)
-		case header != nil && (header.BaseOffset() < previous || header.EndOffset() > s.About.End):
-			return outOfPlace(s, header, c.Position())
-		case header == nil, header.BaseOffset() >= end:
-			run.Next = end
+		case foundByIndex && (header == nil || header.BaseOffset() > offset):
+			return store.Errorf(store.Corrupt, "%s: damaged: its offset index leads past offset %d", s.Indexes(), offset)
+		case header == nil:
 			return nil
-		case run.Size > 0 && run.Size+header.Size() > maxBytes:
-			return nil
+		case header.BaseOffset() < previousEnd, header.EndOffset() > s.About.End:
+			return outOfPlace(s, header, position)
 		}
-		c.Ahead = maxBytes - run.Size
-		b, err := c.Checked(ctx, header)
-		if err != nil {
-			return err
-		} else if previous = b.EndOffset(); previous > run.Next {
-			run.Batches, run.Size, run.Next = append(run.Batches, b), run.Size+b.Size(), previous
-		}
+		previousEnd = header.EndOffset()
+		return nil
 	}
 }
 
