@@ -27,7 +27,8 @@ type TimestampRange struct{ Now, MaxBefore, MaxAfter int64 }
 // A RecordsError refuses a batch because some of its records break the Rules.
 type RecordsError struct {
 	error
-	// Culprits lists all of those records, or none if they are too many: clients take the others for innocent.
+	// Culprits lists all of those records, or none if there are too many.
+	// A partial list would mislead clients, which take a record that is not listed for valid.
 	Culprits []RecordError
 }
 
@@ -44,24 +45,26 @@ type RecordError struct {
 func Accept(data []byte, maxSize int64) (Batch, error) { return Rules{MaxSize: maxSize}.Accept(data) }
 
 // Accept checks what a producer sent for one partition, and fails with the
-// refusal that Kafka gives. As Kafka does, it mends a wrong maximum timestamp.
+// refusal that Kafka gives. As Kafka does, it corrects a wrong maximum timestamp.
 func (r Rules) Accept(data []byte) (Batch, error) {
 	b, err := r.checkHeader(data)
 	if err != nil {
 		return nil, err
 	}
-	check := recordCheck{Rules: r, latest: noTimestamp}
-	err = b.skim(check.add)
+
+	check := recordCheck{Rules: r, maxTimestamp: noTimestamp}
+	err = b.scanRecords(check.add)
 	switch {
 	case errors.Is(err, ErrTooLarge):
 		return nil, kafkaerr.New(kerr.MessageTooLarge, "%v", err)
 	case err != nil:
 		return nil, kafkaerr.New(kerr.InvalidRecord, "%v", err)
-	case check.broken > 0:
+	case check.invalidRecords > 0:
 		return nil, check.refusal()
 	}
-	if check.latest != b.MaxTimestamp() {
-		b.setMaxTimestamp(check.latest)
+
+	if check.maxTimestamp != b.MaxTimestamp() {
+		b.setMaxTimestamp(check.maxTimestamp)
 	}
 	return b, nil
 }
@@ -70,7 +73,7 @@ func (r Rules) checkHeader(data []byte) (Batch, error) {
 	invalid := func(format string, args ...any) (Batch, error) {
 		return nil, kafkaerr.New(kerr.InvalidRecord, format, args...)
 	}
-	if len(data) > magicAt && data[magicAt] < 2 {
+	if len(data) > magicAt && data[magicAt] < currentMagic {
 		return invalid("record batches must have format 2, not %d", data[magicAt])
 	}
 	b, rest, err := Cut(data)
@@ -80,19 +83,22 @@ func (r Rules) checkHeader(data []byte) (Batch, error) {
 	case len(rest) > 0:
 		return invalid("a partition's records must be exactly one batch")
 	case b.Size() > r.MaxSize:
-		return nil, kafkaerr.New(kerr.MessageTooLarge, "the batch has %d bytes, and the topic's max.message.bytes is %d", b.Size(), r.MaxSize)
+		return nil, kafkaerr.New(kerr.MessageTooLarge,
+			"the batch has %d bytes, and the topic's max.message.bytes is %d", b.Size(), r.MaxSize)
 	}
 	if err := b.Verify(); err != nil {
 		return nil, kafkaerr.New(kerr.CorruptMessage, "%v", err)
 	}
-	switch count := b.Count(); {
+
+	count := b.Count()
+	switch {
 	case b.BaseOffset() != 0:
 		return invalid("the batch's base offset is %d, not 0", b.BaseOffset())
 	case count < 1 || count != b.Offsets():
 		return invalid("the batch claims %d records in %d offsets", count, b.Offsets())
 	case b.Control():
 		return invalid("only the broker writes control batches")
-	case b.Producer() >= 0 && (b.Sequence() < 0 || b.Epoch() < 0), b.Producer() < 0 && b.Transactional():
+	case !b.hasValidProducer():
 		return invalid("producer %d cannot have epoch %d and sequence %d here", b.Producer(), b.Epoch(), b.Sequence())
 	case b.hasAppendTime():
 		return nil, kafkaerr.New(kerr.InvalidTimestamp, "only the broker sets LogAppendTime")
@@ -100,41 +106,52 @@ func (r Rules) checkHeader(data []byte) (Batch, error) {
 	return b, nil
 }
 
+// hasValidProducer reports whether the producer's fields agree with each other.
+// An idempotent producer needs an epoch and a sequence number, and a transaction needs an idempotent producer.
+func (b Batch) hasValidProducer() bool {
+	if b.Producer() < 0 {
+		return !b.Transactional()
+	}
+	return b.Sequence() >= 0 && b.Epoch() >= 0
+}
+
 // A recordCheck applies Rules to a batch's records, one after another.
 type recordCheck struct {
 	Rules
-	next   int64
-	latest int64
+	nextOffset   int64
+	maxTimestamp int64
 
-	broken   int // how many records break the rules
-	culprits []RecordError
-	// The refusal has this code and gives this reason. As in Kafka, a wrong timestamp outranks a missing key.
+	invalidRecords int // how many records break the rules
+	culprits       []RecordError
+	// The refusal has this code and gives this reason.
 	code   *kerr.Error
 	reason RecordError
 }
 
 func (c *recordCheck) add(record TimestampOffset, hasKey bool) error {
-	if record.Offset != c.next {
-		return fmt.Errorf("record %d has the offset %d", c.next, record.Offset)
+	if record.Offset != c.nextOffset {
+		return fmt.Errorf("record %d has the offset %d", c.nextOffset, record.Offset)
 	}
-	c.next++
-	c.latest = max(c.latest, record.Timestamp)
+	c.nextOffset++
+	c.maxTimestamp = max(c.maxTimestamp, record.Timestamp)
 	switch {
 	case c.KeyRequired && !hasKey:
-		c.blame(record, kerr.InvalidRecord)
+		c.reject(record, kerr.InvalidRecord)
 	case c.Timestamps != nil && !c.Timestamps.contains(record.Timestamp):
-		c.blame(record, kerr.InvalidTimestamp)
+		c.reject(record, kerr.InvalidTimestamp)
 	}
 	return nil
 }
 
-func (c *recordCheck) blame(record TimestampOffset, code *kerr.Error) {
-	c.broken++
-	listed := c.broken <= c.MaxCulprits
-	decisive := c.code == nil || c.code != code && code == kerr.InvalidTimestamp
+// reject counts a record that breaks the rules. It builds the explanation only if that is going to be used.
+func (c *recordCheck) reject(record TimestampOffset, code *kerr.Error) {
+	c.invalidRecords++
+	listed := c.invalidRecords <= c.MaxCulprits
+	decisive := c.code == nil || outranks(code, c.code)
 	if !listed && !decisive {
 		return
 	}
+
 	culprit := RecordError{Index: int32(record.Offset), Why: "it has no key, and the topic's cleanup.policy includes compact"}
 	if code == kerr.InvalidTimestamp {
 		culprit.Why = c.Timestamps.explain(record.Timestamp)
@@ -147,17 +164,25 @@ func (c *recordCheck) blame(record TimestampOffset, code *kerr.Error) {
 	}
 }
 
+// outranks reports whether code is to replace the refusal's present one. As in Kafka, a wrong timestamp outranks a missing key.
+func outranks(code, present *kerr.Error) bool {
+	return code == kerr.InvalidTimestamp && present != kerr.InvalidTimestamp
+}
+
 func (c *recordCheck) refusal() error {
 	err := &RecordsError{error: kafkaerr.New(c.code, "record %d of the batch is refused: %s", c.reason.Index, c.reason.Why)}
-	if len(c.culprits) == c.broken {
+	if len(c.culprits) == c.invalidRecords {
 		err.Culprits = c.culprits
 	}
 	return err
 }
 
 func (t *TimestampRange) contains(timestamp int64) bool {
+	if timestamp == noTimestamp {
+		return true
+	}
 	age := t.Now - timestamp
-	return timestamp == noTimestamp || age <= t.MaxBefore && -age <= t.MaxAfter
+	return age <= t.MaxBefore && -age <= t.MaxAfter
 }
 
 func (t *TimestampRange) explain(timestamp int64) string {

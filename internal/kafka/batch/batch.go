@@ -1,4 +1,8 @@
-// Package batch knows the layout of Kafka's record batches and index files.
+// Package batch knows the layout of Kafka's record batches, and of the index files of a log segment.
+//
+// A batch is kept as the bytes that its producer sent, and is never decoded and encoded again: only
+// fields of its header are ever set. Its records are read as a stream, within bounds on memory and
+// time, so a batch that is huge or malformed is refused and does no harm.
 package batch
 
 import (
@@ -6,30 +10,35 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-
-	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 // Positions in a batch of format 2. The CRC covers everything from the attributes
 // on, so the offset and the leader epoch can be set without computing it again.
 const (
-	lengthAt        = 8
-	lengthEnd       = 12
-	leaderEpochAt   = 12
-	magicAt         = 16
-	crcAt           = 17
-	attributesAt    = 21
-	lastDeltaAt     = 23
-	baseTimestampAt = 27
-	maxTimestampAt  = 35
-	producerAt      = 43
-	epochAt         = 51
-	sequenceAt      = 53
-	countAt         = 57
+	lengthAt          = 8
+	lengthEnd         = 12
+	leaderEpochAt     = 12
+	magicAt           = 16
+	crcAt             = 17
+	attributesAt      = 21
+	flagsAt           = 22 // the low byte of the attributes, which has all the bits that are in use
+	lastOffsetDeltaAt = 23
+	baseTimestampAt   = 27
+	maxTimestampAt    = 35
+	producerIDAt      = 43
+	producerEpochAt   = 51
+	baseSequenceAt    = 53
+	recordCountAt     = 57
 
 	// HeaderSize is where the records begin.
 	HeaderSize = 61
 )
+
+// currentMagic is the magic byte of format 2, which is what Kafka has written since 0.11.
+const currentMagic = 2
+
+// noSequence is the sequence number -1, as its field holds it.
+const noSequence = 1<<32 - 1
 
 // Bits of the attributes.
 const (
@@ -39,10 +48,14 @@ const (
 	controlBit       = 1 << 5
 )
 
-// LeaderEpoch is the epoch of every batch that the broker writes until its cluster is restored: no partition ever changes hands.
+// LeaderEpoch is the epoch of every batch that the broker writes, until its cluster is restored.
+// Any broker can append to any partition, so there is no change of leader that would raise it.
 const LeaderEpoch = 0
 
-var be = binary.BigEndian
+var (
+	be         = binary.BigEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
 
 // A Batch is a record batch of format 2. Its fields can be read from its header alone.
 type Batch []byte
@@ -66,10 +79,10 @@ func (b Batch) Size() int64 { return lengthEnd + int64(int32(be.Uint32(b[lengthA
 func (b Batch) BaseOffset() int64 { return int64(be.Uint64(b)) }
 
 // Offsets returns how many offsets the batch takes.
-func (b Batch) Offsets() int64 { return int64(int32(be.Uint32(b[lastDeltaAt:]))) + 1 }
+func (b Batch) Offsets() int64 { return int64(int32(be.Uint32(b[lastOffsetDeltaAt:]))) + 1 }
 
 // Count returns how many records it holds, which is fewer than its offsets once it has been compacted.
-func (b Batch) Count() int64 { return int64(int32(be.Uint32(b[countAt:]))) }
+func (b Batch) Count() int64 { return int64(int32(be.Uint32(b[recordCountAt:]))) }
 
 // EndOffset returns the offset after the last record's.
 func (b Batch) EndOffset() int64 { return b.BaseOffset() + b.Offsets() }
@@ -78,39 +91,39 @@ func (b Batch) EndOffset() int64 { return b.BaseOffset() + b.Offsets() }
 func (b Batch) MaxTimestamp() int64 { return int64(be.Uint64(b[maxTimestampAt:])) }
 
 // Producer returns the producer's id, which is negative unless it is idempotent.
-func (b Batch) Producer() int64 { return int64(be.Uint64(b[producerAt:])) }
+func (b Batch) Producer() int64 { return int64(be.Uint64(b[producerIDAt:])) }
 
 // Epoch returns the producer's epoch.
-func (b Batch) Epoch() int16 { return int16(be.Uint16(b[epochAt:])) }
+func (b Batch) Epoch() int16 { return int16(be.Uint16(b[producerEpochAt:])) }
 
 // Sequence returns the first record's sequence number.
-func (b Batch) Sequence() int32 { return int32(be.Uint32(b[sequenceAt:])) }
+func (b Batch) Sequence() int32 { return int32(be.Uint32(b[baseSequenceAt:])) }
 
 // Codec returns how the records are compressed.
-func (b Batch) Codec() Codec { return Codec(b[attributesAt+1] & codecMask) }
+func (b Batch) Codec() Codec { return Codec(b[flagsAt] & codecMask) }
 
 // Transactional reports whether the batch belongs to a transaction.
-func (b Batch) Transactional() bool { return b[attributesAt+1]&transactionalBit != 0 }
+func (b Batch) Transactional() bool { return b[flagsAt]&transactionalBit != 0 }
 
-// Control reports whether the batch is a marker.
-func (b Batch) Control() bool { return b[attributesAt+1]&controlBit != 0 }
+// Control reports whether the batch is a control batch, which ends a transaction.
+func (b Batch) Control() bool { return b[flagsAt]&controlBit != 0 }
 
-func (b Batch) hasAppendTime() bool { return b[attributesAt+1]&appendTimeBit != 0 }
+func (b Batch) hasAppendTime() bool { return b[flagsAt]&appendTimeBit != 0 }
 
 // Verify checks the batch's format and CRC.
 func (b Batch) Verify() error {
-	if b[magicAt] != 2 {
+	if b[magicAt] != currentMagic {
 		return fmt.Errorf("a record batch has format %d, not 2", b[magicAt])
 	}
-	if be.Uint32(b[crcAt:]) != b.sum() {
+	if be.Uint32(b[crcAt:]) != b.computeCRC() {
 		return errors.New("a record batch does not match its CRC")
 	}
 	return nil
 }
 
-func (b Batch) sum() uint32 { return crc32.Checksum(b[attributesAt:], store.Castagnoli) }
+func (b Batch) computeCRC() uint32 { return crc32.Checksum(b[attributesAt:], castagnoli) }
 
-// SetBaseOffset gives the batch its offsets.
+// SetBaseOffset gives the batch its offsets, and sets its leader epoch to LeaderEpoch.
 func (b Batch) SetBaseOffset(baseOffset int64) {
 	be.PutUint64(b, uint64(baseOffset))
 	be.PutUint32(b[leaderEpochAt:], LeaderEpoch)
@@ -118,19 +131,19 @@ func (b Batch) SetBaseOffset(baseOffset int64) {
 
 // SetAppendTime makes millis the timestamp of every record.
 func (b Batch) SetAppendTime(millis int64) {
-	b[attributesAt+1] |= appendTimeBit
+	b[flagsAt] |= appendTimeBit
 	b.setMaxTimestamp(millis)
 }
 
 func (b Batch) setMaxTimestamp(millis int64) {
 	be.PutUint64(b[maxTimestampAt:], uint64(millis))
-	be.PutUint32(b[crcAt:], b.sum())
+	be.PutUint32(b[crcAt:], b.computeCRC())
 }
 
-// AssignOffsets verifies a run of batches as a WAL holds them, and gives them the offsets from base up to end.
-func AssignOffsets(run []byte, base, end int64) error {
-	for len(run) > 0 {
-		b, rest, err := Cut(run)
+// AssignOffsets verifies consecutive batches as a WAL file holds them, and gives them the offsets from base up to end.
+func AssignOffsets(batches []byte, base, end int64) error {
+	for len(batches) > 0 {
+		b, rest, err := Cut(batches)
 		if err == nil {
 			err = b.Verify()
 		}
@@ -138,7 +151,8 @@ func AssignOffsets(run []byte, base, end int64) error {
 			return fmt.Errorf("offset %d: %w", base, err)
 		}
 		b.SetBaseOffset(base)
-		base, run = b.EndOffset(), rest
+		base = b.EndOffset()
+		batches = rest
 	}
 	if base != end {
 		return fmt.Errorf("its records end at offset %d, not %d", base, end)
@@ -148,19 +162,28 @@ func AssignOffsets(run []byte, base, end int64) error {
 
 // ControlBatch returns the control batch that ends a producer's transaction in a partition.
 func ControlBatch(producer int64, epoch int16, commit bool, millis int64) Batch {
-	// One record: its key is a version and the outcome, its value a version and a coordinator epoch.
-	record := []byte{16 << 1, 0, 0, 0, 4 << 1, 0, 0, 0, 0, 6 << 1, 0, 0, 0, 0, 0, 0, 0}
+	// Lengths and deltas are zigzag varints, in which a small positive n is n << 1.
+	var controlType byte // 0 is ABORT, and 1 is COMMIT
 	if commit {
-		record[8] = 1
+		controlType = 1
 	}
+	record := []byte{
+		16 << 1, // the length of the record
+		0, 0, 0, // its attributes, timestamp delta and offset delta
+		4 << 1, 0, 0, 0, controlType, // the key: a version and the type
+		6 << 1, 0, 0, 0, 0, 0, 0, // the value: a version and the coordinator's epoch
+		0, // no headers
+	}
+
 	b := Batch(append(make([]byte, HeaderSize), record...))
 	be.PutUint32(b[lengthAt:], uint32(len(b)-lengthEnd))
-	b[magicAt], b[attributesAt+1] = 2, transactionalBit|controlBit
+	b[magicAt] = currentMagic
+	b[flagsAt] = transactionalBit | controlBit
 	be.PutUint64(b[baseTimestampAt:], uint64(millis))
-	be.PutUint64(b[producerAt:], uint64(producer))
-	be.PutUint16(b[epochAt:], uint16(epoch))
-	be.PutUint32(b[sequenceAt:], 1<<32-1)
-	be.PutUint32(b[countAt:], 1)
+	be.PutUint64(b[producerIDAt:], uint64(producer))
+	be.PutUint16(b[producerEpochAt:], uint16(epoch))
+	be.PutUint32(b[baseSequenceAt:], noSequence)
+	be.PutUint32(b[recordCountAt:], 1)
 	b.setMaxTimestamp(millis)
 	return b
 }

@@ -26,41 +26,43 @@ const (
 )
 
 const (
-	// MaxUnpacked is the most that a batch's records may decompress to. They are read as a stream, so it bounds time and not memory.
+	// MaxUnpacked is the most that a batch's records may decompress to.
+	// They are read as a stream, so this bounds time and not memory.
 	MaxUnpacked = 1 << 30
 	// maxWindow is how far back zstd and snappy may refer, which is what their decoders must keep in memory.
 	// It is also the most that libzstd, and so Kafka, accepts by default.
 	maxWindow = 128 << 20
-	// maxOrdinary is the most that an ordinary batch decompresses to.
-	maxOrdinary = 16 << 20
-	// streamBuffer is how much is decompressed at a time.
-	streamBuffer = 64 << 10
+	// maxOrdinarySize is the most that an ordinary batch decompresses to.
+	maxOrdinarySize = 16 << 20
+	// streamBufferSize is how much is decompressed at a time.
+	streamBufferSize = 64 << 10
 )
 
 // ErrTooLarge means that records decompress to more than MaxUnpacked.
 var ErrTooLarge = fmt.Errorf("the records decompress to more than %d bytes", MaxUnpacked)
 
-// A lane bounds how many batches are decompressed at once, and so the memory of their decoders.
+// A decoderPool bounds how many batches are decompressed at once, and so the memory of their decoders.
 //
-// A batch does not say how large it will be. Each begins in the ordinary lane. One that outgrows it gives up
-// its slot and begins again in the large lane, so that however many huge batches arrive, ordinary ones do not wait for them.
-type lane struct {
-	slots     chan struct{}
-	limit     int64
-	unpackers sync.Pool
+// A batch does not say how large it will be. Each begins in the ordinary pool. One that outgrows it gives up
+// its slot and begins again in the large pool, so that however many huge batches
+// arrive, ordinary ones do not wait for them.
+type decoderPool struct {
+	slots         chan struct{}
+	limit         int64
+	decompressors sync.Pool
 }
 
-func newLane(slots int, limit int64) *lane {
-	return &lane{
-		slots:     make(chan struct{}, slots),
-		limit:     limit,
-		unpackers: sync.Pool{New: func() any { return &unpacker{buffer: make([]byte, streamBuffer)} }},
+func newDecoderPool(slots int, limit int64) *decoderPool {
+	return &decoderPool{
+		slots:         make(chan struct{}, slots),
+		limit:         limit,
+		decompressors: sync.Pool{New: func() any { return &decompressor{buffer: make([]byte, streamBufferSize)} }},
 	}
 }
 
 var (
-	ordinaryLane = newLane(min(runtime.GOMAXPROCS(0), 8), maxOrdinary)
-	largeLane    = newLane(min(max(runtime.GOMAXPROCS(0)/4, 1), 2), MaxUnpacked)
+	ordinaryPool = newDecoderPool(min(runtime.GOMAXPROCS(0), 8), maxOrdinarySize)
+	largePool    = newDecoderPool(min(max(runtime.GOMAXPROCS(0)/4, 1), 2), MaxUnpacked)
 )
 
 // withRecords gives use a reader of the batch's records. It may call use a second time, with a reader that begins again.
@@ -68,34 +70,34 @@ func (b Batch) withRecords(use func(*recordReader) error) error {
 	if b.Codec() == None {
 		return use(&recordReader{window: b[HeaderSize:]})
 	}
-	err := ordinaryLane.unpack(b, use)
+	err := ordinaryPool.decompress(b, use)
 	if errors.Is(err, ErrTooLarge) {
-		err = largeLane.unpack(b, use)
+		err = largePool.decompress(b, use)
 	}
 	return err
 }
 
-func (l *lane) unpack(b Batch, use func(*recordReader) error) error {
-	l.slots <- struct{}{}
-	defer func() { <-l.slots }()
-	u := l.unpackers.Get().(*unpacker)
-	defer l.unpackers.Put(u)
-	source, err := u.open(b.Codec(), b[HeaderSize:], l.limit)
+func (p *decoderPool) decompress(b Batch, use func(*recordReader) error) error {
+	p.slots <- struct{}{}
+	defer func() { <-p.slots }()
+	d := p.decompressors.Get().(*decompressor)
+	defer p.decompressors.Put(d)
+	source, err := d.open(b.Codec(), b[HeaderSize:], p.limit)
 	if err != nil {
-		return unpackFailure(err)
+		return decompressError(err)
 	}
-	return use(&recordReader{source: source, buffer: u.buffer, allowance: l.limit})
+	return use(&recordReader{source: source, buffer: d.buffer, allowance: p.limit})
 }
 
-func unpackFailure(err error) error {
+func decompressError(err error) error {
 	if errors.Is(err, ErrTooLarge) {
 		return err
 	}
 	return fmt.Errorf("decompress the records: %w", err)
 }
 
-// An unpacker keeps its buffer and its decoders from one batch to the next.
-type unpacker struct {
+// A decompressor keeps its buffer and its decoders from one batch to the next.
+type decompressor struct {
 	buffer []byte
 	gzip   gzip.Reader
 	snappy snappyReader
@@ -103,30 +105,30 @@ type unpacker struct {
 	zstd   *zstd.Decoder
 }
 
-// open returns a stream of what packed decompresses to. Where a codec states its size, more than limit is refused at once.
-func (u *unpacker) open(codec Codec, packed []byte, limit int64) (io.Reader, error) {
-	source := bytes.NewReader(packed)
+// open returns a stream of what compressed decompresses to. Where a codec states its size, more than limit is refused at once.
+func (d *decompressor) open(codec Codec, compressed []byte, limit int64) (io.Reader, error) {
+	source := bytes.NewReader(compressed)
 	switch codec {
 	case Gzip:
-		return &u.gzip, u.gzip.Reset(source)
+		return &d.gzip, d.gzip.Reset(source)
 	case Snappy:
-		u.snappy.reset(packed, limit)
-		return &u.snappy, nil
+		d.snappy.reset(compressed, limit)
+		return &d.snappy, nil
 	case LZ4:
-		if u.lz4 == nil {
-			u.lz4 = lz4.NewReader(nil)
+		if d.lz4 == nil {
+			d.lz4 = lz4.NewReader(nil)
 		}
-		u.lz4.Reset(source)
-		return u.lz4, nil
+		d.lz4.Reset(source)
+		return d.lz4, nil
 	case Zstd:
-		if u.zstd == nil {
+		if d.zstd == nil {
 			decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 			if err != nil {
 				return nil, err
 			}
-			u.zstd = decoder
+			d.zstd = decoder
 		}
-		return u.zstd, u.zstd.Reset(source)
+		return d.zstd, d.zstd.Reset(source)
 	default:
 		return nil, fmt.Errorf("there is no codec %d", codec)
 	}

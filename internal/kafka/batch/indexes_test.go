@@ -35,6 +35,9 @@ func FuzzIndexFiles(f *testing.F) {
 		}
 		stable, _ := batch.LastStableOffset(data, 100)
 		assert.True(t, 0 <= stable && stable <= 100)
-		_, _ = batch.CheckTimeIndex(data, 100, 100), batch.CheckOffsetIndex(data, 100, func(int64) (int64, bool) { return 0, true })
+
+		// These only have to return without a panic.
+		_ = batch.CheckTimeIndex(data, 100, 100)
+		_ = batch.CheckOffsetIndex(data, 100, func(int64) (int64, bool) { return 0, true })
 	})
 }

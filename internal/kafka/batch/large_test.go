@@ -31,7 +31,8 @@ func compressions(b workload.Batch) map[string][]byte {
 		}
 	}
 	b.Spoil = func(b *kmsg.RecordBatch) {
-		b.Records, b.Attributes = xerial.Encode(nil, b.Records), int16(batch.Snappy)
+		b.Records = xerial.Encode(nil, b.Records)
+		b.Attributes = int16(batch.Snappy)
 	}
 	all["Java's snappy"] = b.Bytes()
 	return all
@@ -51,9 +52,9 @@ func TestSeventyMebibytesAreCheckedSearchedAndReadInEveryCodec(t *testing.T) {
 		allocated := allocatedBy(func() {
 			b, err := batch.Accept(data, 8<<20)
 			require.NoError(t, err, name)
-			mark, err := b.FirstSince(0, 1002)
+			found, err := b.FirstSince(0, 1002)
 			require.NoError(t, err, name)
-			assert.Equal(t, batch.TimestampOffset{Offset: 2, Timestamp: 1002}, mark, name)
+			assert.Equal(t, batch.TimestampOffset{Offset: 2, Timestamp: 1002}, found, name)
 		})
 		t.Logf("%s: %d bytes compressed, %d KiB allocated", name, len(data), allocated>>10)
 		assert.Less(t, allocated, uint64(32<<20), name)
@@ -83,7 +84,8 @@ func TestABombIsRefusedInEveryCodec(t *testing.T) {
 }
 
 func TestRecordsThatTogetherPassTheLimitAreRefused(t *testing.T) {
-	const size, count = 8 << 20, batch.MaxUnpacked/(8<<20) + 1
+	const size = 8 << 20
+	const count = batch.MaxUnpacked/size + 1
 	zstd := workload.Codecs["zstd"]
 	zeros := compressedAs(t, zstd, 1, make([]byte, size+1))[batch.HeaderSize:] // a value, and no headers
 	var frames []byte
@@ -97,17 +99,18 @@ func TestRecordsThatTogetherPassTheLimitAreRefused(t *testing.T) {
 	assert.ErrorIs(t, err, kerr.MessageTooLarge)
 }
 
-func withRecords(codec batch.Codec, count int, packed []byte) []byte {
+func withRecords(codec batch.Codec, count int, compressed []byte) []byte {
 	return workload.Batch{Producer: -1, Values: make([][]byte, count), Spoil: func(b *kmsg.RecordBatch) {
-		b.Records, b.Attributes = packed, int16(codec)
+		b.Records = compressed
+		b.Attributes = int16(codec)
 	}}.Bytes()
 }
 
 func compressedAs(t require.TestingT, codec kgo.CompressionCodec, count int, records []byte) []byte {
 	compressor, err := kgo.DefaultCompressor(codec)
 	require.NoError(t, err)
-	packed, used := compressor.Compress(new(bytes.Buffer), records)
-	return withRecords(batch.Codec(used), count, packed)
+	compressed, used := compressor.Compress(new(bytes.Buffer), records)
+	return withRecords(batch.Codec(used), count, compressed)
 }
 
 func TestKeysValuesAndHeadersSurviveTheEdgesOfTheStreamsBuffer(t *testing.T) {
@@ -121,7 +124,8 @@ func TestKeysValuesAndHeadersSurviveTheEdgesOfTheStreamsBuffer(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var sent [][]byte
 		var records []byte
-		count, keyless := rapid.IntRange(1, 4).Draw(t, "count"), false
+		count := rapid.IntRange(1, 4).Draw(t, "count")
+		keyless := false
 		for i := range count {
 			r := kmsg.Record{OffsetDelta: int32(i), Key: field.Draw(t, "key"), Value: field.Draw(t, "value")}
 			sent = append(sent, r.Key, r.Value)

@@ -16,7 +16,9 @@ type Record struct {
 func (r Record) Headers(yield func(key, value []byte) bool) {
 	headers := recordReader{window: r.headers, left: int64(len(r.headers))}
 	for headers.left > 0 {
-		if !yield(headers.nullable(), headers.nullable()) {
+		key := headers.nullable()
+		value := headers.nullable()
+		if !yield(key, value) {
 			return
 		}
 	}
@@ -26,8 +28,9 @@ func (r Record) Headers(yield func(key, value []byte) bool) {
 type TimestampOffset struct{ Offset, Timestamp int64 }
 
 // NoTimestampOffset is the answer when no record fits.
-var NoTimestampOffset = TimestampOffset{-1, -1}
+var NoTimestampOffset = TimestampOffset{Offset: -1, Timestamp: -1}
 
+// errFound ends a scan early.
 var errFound = errors.New("found")
 
 // FirstSince finds the first record from offset on whose timestamp is at least millis.
@@ -36,11 +39,11 @@ func (b Batch) FirstSince(offset, millis int64) (TimestampOffset, error) {
 	if b.MaxTimestamp() < millis {
 		return found, nil
 	}
-	err := b.skim(func(mark TimestampOffset, _ bool) error {
-		if mark.Offset < offset || mark.Timestamp < millis {
+	err := b.scanRecords(func(record TimestampOffset, _ bool) error {
+		if record.Offset < offset || record.Timestamp < millis {
 			return nil
 		}
-		found = mark
+		found = record
 		return errFound
 	})
 	if errors.Is(err, errFound) {
@@ -49,20 +52,24 @@ func (b Batch) FirstSince(offset, millis int64) (TimestampOffset, error) {
 	return found, err
 }
 
-// Records visits the batch's records in order, and fails unless they fill it exactly. It holds one record in memory at a time.
+// Records visits the batch's records in order, and fails unless they fill it exactly.
+// It holds one record in memory at a time.
 func (b Batch) Records(visit func(Record) error) error { return b.walk(true, visit) }
 
-// skim is Records for those who need no contents. Its memory does not depend on the records' sizes.
-func (b Batch) skim(visit func(mark TimestampOffset, hasKey bool) error) error {
-	return b.walk(false, func(r Record) error { return visit(TimestampOffset{r.Offset, r.Timestamp}, r.Key != nil) })
+// scanRecords is Records for callers that need no keys or values. Its memory does not depend on the records' sizes.
+func (b Batch) scanRecords(visit func(record TimestampOffset, hasKey bool) error) error {
+	return b.walk(false, func(r Record) error {
+		return visit(TimestampOffset{Offset: r.Offset, Timestamp: r.Timestamp}, r.Key != nil)
+	})
 }
 
-func (b Batch) walk(whole bool, visit func(Record) error) error {
+func (b Batch) walk(withContents bool, visit func(Record) error) error {
 	baseTimestamp := int64(be.Uint64(b[baseTimestampAt:]))
-	var visited int64 // a large batch is begun twice, and no record may be visited twice
+	// withRecords reads a large batch again from its beginning, and no record may be visited twice.
+	var visited int64
 	return b.withRecords(func(reader *recordReader) error {
 		for i := range b.Count() {
-			record := reader.record(whole)
+			record := reader.record(withContents)
 			if errors.Is(reader.err, errMalformed) {
 				return fmt.Errorf("record %d is %w", i, reader.err)
 			}
@@ -73,6 +80,7 @@ func (b Batch) walk(whole bool, visit func(Record) error) error {
 				continue
 			}
 			visited++
+
 			record.Offset += b.BaseOffset()
 			record.Timestamp += baseTimestamp
 			if b.hasAppendTime() {

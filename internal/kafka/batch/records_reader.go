@@ -6,13 +6,17 @@ import (
 	"io"
 )
 
-const maxVarint, maxVarlong = 5, 10
+// The most bytes that the varint of a 32-bit and of a 64-bit number may have.
+const (
+	maxVarint  = 5
+	maxVarlong = 10
+)
 
 var errMalformed = errors.New("missing or malformed")
 
 // A recordReader reads the fields of records, from memory or from a stream. After an error it returns zeros.
 type recordReader struct {
-	window []byte // at hand, and not yet read
+	window []byte // the bytes that are in memory, and have not been read
 	left   int64  // how much of the current record has not been read
 	err    error
 
@@ -22,11 +26,14 @@ type recordReader struct {
 	allowance int64     // how much more may be taken from source
 }
 
+// fail keeps the first error, and leaves nothing more to read.
 func (r *recordReader) fail(err error) {
 	if r.err == nil {
 		r.err = err
 	}
-	r.window, r.source, r.left = nil, nil, 0
+	r.window = nil
+	r.source = nil
+	r.left = 0
 }
 
 // fill reads until the window has n bytes or the stream ends. It overwrites what earlier reads returned.
@@ -52,23 +59,24 @@ func (r *recordReader) fill(n int64) {
 		case errors.Is(err, io.EOF):
 			r.source = nil
 		case err != nil:
-			r.fail(unpackFailure(err))
+			r.fail(decompressError(err))
 			return
 		}
 	}
 	r.window = r.buffer[:filled]
 }
 
-// beginRecord reads a record's length. With whole, it brings all of the record into the window.
-func (r *recordReader) beginRecord(whole bool) {
+// beginRecord reads a record's length. If withContents is set, it brings all of the record into the window.
+func (r *recordReader) beginRecord(withContents bool) {
+	// Until the length is known, only the length itself may be read.
 	r.left = maxVarint
-	length := r.number(maxVarint)
+	length := r.varint(maxVarint)
 	switch {
 	case length < 0:
 		r.fail(errMalformed)
 	case r.source != nil && length > int64(len(r.window))+r.allowance:
 		r.fail(ErrTooLarge)
-	case whole:
+	case withContents:
 		r.left = length
 		r.fill(length)
 	default:
@@ -81,7 +89,7 @@ func (r *recordReader) rest() []byte {
 	return r.window[:min(r.left, int64(len(r.window)))]
 }
 
-func (r *recordReader) number(maxBytes int) int64 {
+func (r *recordReader) varint(maxBytes int) int64 {
 	if len(r.window) < maxBytes {
 		r.fill(min(r.left, int64(maxBytes)))
 	}
@@ -118,7 +126,7 @@ func (r *recordReader) take(n int64) []byte {
 
 // nullable reads a length and takes that many bytes. It returns nil for null.
 func (r *recordReader) nullable() []byte {
-	n := r.number(maxVarint)
+	n := r.varint(maxVarint)
 	if n == -1 {
 		return nil
 	}
@@ -126,18 +134,19 @@ func (r *recordReader) nullable() []byte {
 }
 
 // record reads the next record, whose offset and timestamp are relative to the batch's.
-// Without whole, its key and its value only tell whether they are null, and memory does not depend on its size.
-func (r *recordReader) record(whole bool) (record Record) {
-	r.beginRecord(whole)
+// Unless withContents is set, its key and its value only tell whether they are null,
+// and memory does not depend on its size.
+func (r *recordReader) record(withContents bool) (record Record) {
+	r.beginRecord(withContents)
 	r.take(1) // attributes
-	record.Timestamp = r.number(maxVarlong)
-	record.Offset = r.number(maxVarint)
+	record.Timestamp = r.varint(maxVarlong)
+	record.Offset = r.varint(maxVarint)
 	record.Key = r.nullable()
 	record.Value = r.nullable()
-	headers := r.number(maxVarint)
+	headers := r.varint(maxVarint)
 	record.headers = r.rest()
 	for ; headers > 0 && r.err == nil; headers-- {
-		r.take(r.number(maxVarint)) // a key, which is never null
+		r.take(r.varint(maxVarint)) // a key, which is never null
 		r.nullable()
 	}
 	if headers < 0 || r.left > 0 {

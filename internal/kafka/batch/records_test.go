@@ -23,10 +23,14 @@ import (
 
 func TestWhatAClientEncodesIsAcceptedAndReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		sent := workload.Batch{Producer: -1, Timestamp: 1000, Values: rapid.SliceOfN(rapid.SliceOf(rapid.Byte()), 1, 20).Draw(t, "values")}
-		if name := rapid.SampledFrom(append(slices.Sorted(maps.Keys(workload.Codecs)), "Java's snappy")).Draw(t, "codec"); name == "Java's snappy" {
+		values := rapid.SliceOfN(rapid.SliceOf(rapid.Byte()), 1, 20).Draw(t, "values")
+		sent := workload.Batch{Producer: -1, Timestamp: 1000, Values: values}
+		codecs := append(slices.Sorted(maps.Keys(workload.Codecs)), "Java's snappy")
+		name := rapid.SampledFrom(codecs).Draw(t, "codec")
+		if name == "Java's snappy" {
 			sent.Spoil = func(b *kmsg.RecordBatch) {
-				b.Records, b.Attributes = xerial.Encode(nil, b.Records), int16(batch.Snappy)
+				b.Records = xerial.Encode(nil, b.Records)
+				b.Attributes = int16(batch.Snappy)
 			}
 		} else {
 			sent.Codec = workload.Codecs[name]
@@ -48,13 +52,15 @@ func TestWhatAClientEncodesIsAcceptedAndReadBack(t *testing.T) {
 func TestWhatNoConsumerCouldReadIsRefused(t *testing.T) {
 	for name, spoil := range map[string]func(*kmsg.RecordBatch){
 		"S2": func(b *kmsg.RecordBatch) {
-			b.Records, b.Attributes = s2.EncodeBest(nil, b.Records), int16(batch.Snappy)
+			b.Records = s2.EncodeBest(nil, b.Records)
+			b.Attributes = int16(batch.Snappy)
 		},
 		"not gzip":      func(b *kmsg.RecordBatch) { b.Attributes = int16(batch.Gzip) },
 		"no such codec": func(b *kmsg.RecordBatch) { b.Attributes = 7 },
 		"a byte over":   func(b *kmsg.RecordBatch) { b.Records = append(b.Records, 0) },
 	} {
-		_, err := batch.Accept(workload.Batch{Producer: -1, Values: [][]byte{workload.Value(1, 50_000), make([]byte, 5000)}, Spoil: spoil}.Bytes(), 1<<20)
+		spoiled := workload.Batch{Producer: -1, Values: [][]byte{workload.Value(1, 50_000), make([]byte, 5000)}, Spoil: spoil}
+		_, err := batch.Accept(spoiled.Bytes(), 1<<20)
 		assert.ErrorIs(t, err, kerr.InvalidRecord, name)
 	}
 }
@@ -62,14 +68,20 @@ func TestWhatNoConsumerCouldReadIsRefused(t *testing.T) {
 func TestAnIndexNeverPointsPastWhatIsSought(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const base = 1000
-		indexer, offset, position := batch.NewIndexer(base), int64(base), int64(0)
+		indexer := batch.NewIndexer(base)
+		offset := int64(base)
+		position := int64(0)
 		var batches []batch.Batch
 		var positions []int64
 		for _, size := range rapid.SliceOfN(rapid.IntRange(1, 3000), 1, 40).Draw(t, "sizes") {
-			b := batch.Batch(workload.Batch{Producer: -1, Values: [][]byte{nil, make([]byte, size)}, Timestamp: rapid.Int64Range(0, 50).Draw(t, "time")}.Bytes())
+			timestamp := rapid.Int64Range(0, 50).Draw(t, "time")
+			b := batch.Batch(workload.Batch{Producer: -1, Values: [][]byte{nil, make([]byte, size)}, Timestamp: timestamp}.Bytes())
 			b.SetBaseOffset(offset)
 			indexer.Add(b)
-			batches, positions, offset, position = append(batches, b), append(positions, position), b.EndOffset(), position+b.Size()
+			batches = append(batches, b)
+			positions = append(positions, position)
+			offset = b.EndOffset()
+			position += b.Size()
 		}
 		offsets, times := indexer.Finish()
 		for i, b := range batches {
@@ -86,7 +98,9 @@ func FuzzAccept(f *testing.F) {
 		f.Add(workload.Batch{Producer: -1, Values: workload.Numbers(0, 3), Codec: codec}.Bytes())
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if data = slices.Clone(data); len(data) >= batch.HeaderSize { // or the CRC would stop nearly everything
+		// The length and the CRC are corrected, or they would stop nearly every input.
+		data = slices.Clone(data)
+		if len(data) >= batch.HeaderSize {
 			binary.BigEndian.PutUint32(data[8:], uint32(len(data)-12))
 			binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
 		}

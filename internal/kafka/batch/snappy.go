@@ -13,6 +13,7 @@ const (
 	// Java frames its blocks: after a header of 16 bytes, each comes with its length. Other clients send one bare block.
 	javaSnappyMagic  = "\x82SNAPPY\x00"
 	javaSnappyHeader = 16
+	blockLengthSize  = 4
 
 	// snappyStep is how much of a block is decoded at a time.
 	snappyStep = 4 << 20
@@ -42,10 +43,10 @@ type snappyElement struct {
 	offset, length int64
 }
 
-func (s *snappyReader) reset(packed []byte, limit int64) {
-	*s = snappyReader{blocks: packed, limit: limit, decoded: s.decoded[:0]}
-	if len(packed) >= javaSnappyHeader && bytes.HasPrefix(packed, []byte(javaSnappyMagic)) {
-		s.blocks = packed[javaSnappyHeader:]
+func (s *snappyReader) reset(compressed []byte, limit int64) {
+	*s = snappyReader{blocks: compressed, limit: limit, decoded: s.decoded[:0]}
+	if len(compressed) >= javaSnappyHeader && bytes.HasPrefix(compressed, []byte(javaSnappyMagic)) {
+		s.blocks = compressed[javaSnappyHeader:]
 		s.framed = true
 	}
 }
@@ -54,7 +55,9 @@ func (s *snappyReader) Read(p []byte) (int, error) {
 	for s.served == len(s.decoded) {
 		if len(s.elements) > 0 || len(s.current.literal) > 0 {
 			s.decodeStep()
-		} else if err := s.beginBlock(); err != nil {
+			continue
+		}
+		if err := s.beginBlock(); err != nil {
 			return 0, err
 		}
 	}
@@ -71,12 +74,12 @@ func (s *snappyReader) nextBlock() ([]byte, error) {
 	case !s.framed:
 		s.blocks = nil
 		return block, nil
-	case len(block) < 4 || int64(be.Uint32(block)) > int64(len(block)-4):
+	case len(block) < blockLengthSize || int64(be.Uint32(block)) > int64(len(block)-blockLengthSize):
 		return nil, io.ErrUnexpectedEOF
 	}
-	end := 4 + be.Uint32(block)
+	end := blockLengthSize + be.Uint32(block)
 	s.blocks = block[end:]
-	return block[4:end], nil
+	return block[blockLengthSize:end], nil
 }
 
 func (s *snappyReader) beginBlock() error {
@@ -100,6 +103,7 @@ func (s *snappyReader) beginBlock() error {
 		}
 		return err
 	}
+
 	_, header := binary.Uvarint(block)
 	reach, err := checkElements(block[header:], int64(size))
 	if err != nil {
@@ -156,7 +160,11 @@ func (s *snappyReader) decodeStep() {
 			continue
 		}
 		e, rest, ok := cutElement(s.elements)
-		if !ok || e.literal == nil && int(e.length) > cap(out)-len(out) {
+		if !ok {
+			break
+		}
+		if e.literal == nil && int(e.length) > cap(out)-len(out) {
+			// A copy is never split, so this one is left for the next step.
 			break
 		}
 		s.current = e
@@ -164,8 +172,9 @@ func (s *snappyReader) decodeStep() {
 		if e.literal != nil {
 			continue
 		}
-		// A copy may overlap its own output, which repeats it. Each round can take twice as much as the last.
-		from, end := len(out)-int(e.offset), len(out)+int(e.length)
+		// A copy may overlap its own output, which repeats it. Each append can take twice as much as the last.
+		from := len(out) - int(e.offset)
+		end := len(out) + int(e.length)
 		for len(out) < end {
 			n := min(len(out)-from, end-len(out))
 			out = append(out, out[from:from+n]...)
@@ -180,10 +189,12 @@ func cutElement(data []byte) (e snappyElement, rest []byte, ok bool) {
 	if len(data) == 0 {
 		return e, nil, false
 	}
-	kind, high := data[0]&3, int64(data[0]>>2)
+	kind := data[0] & 3
+	high := int64(data[0] >> 2)
 	var width int // of the little-endian number that follows
 	switch kind {
 	case literal:
+		// A short literal has its length in high. The values 60 to 63 say that it is in the next 1 to 4 bytes.
 		width = max(0, int(high)-59)
 	case shortCopy:
 		width = 1
@@ -213,8 +224,9 @@ func cutElement(data []byte) (e snappyElement, rest []byte, ok bool) {
 		e.literal = rest[:e.length]
 		return e, rest[e.length:], true
 	case shortCopy:
-		e.length = 4 + high&7
-		e.offset = high>>3<<8 | number
+		// Three bits of high are the length, and the other three are the top of the offset.
+		e.length = 4 + (high & 7)
+		e.offset = (high>>3)<<8 | number
 	default:
 		e.length = high + 1
 		e.offset = number

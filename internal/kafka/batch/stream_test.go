@@ -64,25 +64,28 @@ func FuzzSnappy(f *testing.F) {
 
 func TestAnOrdinaryBatchDoesNotWaitForLargeOnes(t *testing.T) {
 	gzipped := func(size int) Batch {
-		var packed bytes.Buffer
-		writer, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+		var compressed bytes.Buffer
+		writer, err := gzip.NewWriterLevel(&compressed, gzip.BestSpeed)
 		require.NoError(t, err)
 		_, err = writer.Write(make([]byte, size))
 		require.NoError(t, err)
 		require.NoError(t, writer.Close())
-		b := append(make(Batch, HeaderSize), packed.Bytes()...)
-		b[attributesAt+1] = byte(Gzip)
+		b := append(make(Batch, HeaderSize), compressed.Bytes()...)
+		b[flagsAt] = byte(Gzip)
 		return b
 	}
-	large, small := gzipped(maxOrdinary+streamBuffer), gzipped(100)
+	large := gzipped(maxOrdinarySize + streamBufferSize)
+	small := gzipped(100)
 
 	// More large batches than there are slots stop when they are past the ordinary size.
-	count := cap(ordinaryLane.slots) + cap(largeLane.slots)
-	outgrown, resume, done := make(chan struct{}, count), make(chan struct{}), make(chan error, count)
+	count := cap(ordinaryPool.slots) + cap(largePool.slots)
+	outgrown := make(chan struct{}, count)
+	resume := make(chan struct{})
+	done := make(chan error, count)
 	for range count {
 		go func() {
 			done <- large.withRecords(func(r *recordReader) error {
-				r.left = maxOrdinary + streamBuffer
+				r.left = maxOrdinarySize + streamBufferSize
 				r.take(r.left)
 				if r.err != nil {
 					outgrown <- struct{}{}

@@ -4,18 +4,17 @@ import (
 	"errors"
 	"hash/crc32"
 	"slices"
-
-	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 // An AbortedTransaction is a transaction that was aborted in a partition.
 type AbortedTransaction struct {
 	Producer         int64
-	First, Last      int64 // the offsets of its first record and of its marker
+	First, Last      int64 // the offsets of its first record and of its control batch
 	LastStableOffset int64 // the partition's last stable offset once it had ended
 }
 
-const abortSize = 2 + 4*8
+// An entry of a transaction index is a version, and the four fields of an AbortedTransaction.
+const abortEntrySize = 2 + 4*8
 
 // TransactionIndex returns the index file that lists aborts.
 func TransactionIndex(aborts []AbortedTransaction) (index []byte) {
@@ -30,12 +29,12 @@ func TransactionIndex(aborts []AbortedTransaction) (index []byte) {
 
 // ParseAborts reverses TransactionIndex.
 func ParseAborts(index []byte) (aborts []AbortedTransaction, err error) {
-	for entry := range slices.Chunk(index, abortSize) {
-		if len(entry) < abortSize || be.Uint16(entry) != 0 {
+	for entry := range slices.Chunk(index, abortEntrySize) {
+		if len(entry) < abortEntrySize || be.Uint16(entry) != 0 {
 			return nil, errors.New("it is not a list of aborted transactions of version 0")
 		}
 		field := func(i int) int64 { return int64(be.Uint64(entry[2+8*i:])) }
-		aborts = append(aborts, AbortedTransaction{field(0), field(1), field(2), field(3)})
+		aborts = append(aborts, AbortedTransaction{Producer: field(0), First: field(1), Last: field(2), LastStableOffset: field(3)})
 	}
 	return aborts, nil
 }
@@ -43,32 +42,55 @@ func ParseAborts(index []byte) (aborts []AbortedTransaction, err error) {
 // A producer snapshot is a version, a CRC, a count, and for each producer its id, its
 // epoch, its last batch, its coordinator's epoch and its open transaction's first offset.
 const (
-	snapshotHeader = 2 + 4 + 4
-	snapshotEntry  = 8 + 2 + (4 + 8 + 4 + 8) + 4 + 8
+	snapshotVersion   = 1
+	snapshotCRCAt     = 2
+	snapshotCountAt   = 6 // The CRC covers everything from here on.
+	snapshotEntriesAt = 10
+
+	// unknownFieldsSize is that of an entry's last batch and coordinator's epoch, which are written as -1.
+	unknownFieldsSize = (4 + 8 + 4 + 8) + 4
+	firstOffsetAt     = 8 + 2 + unknownFieldsSize
+	snapshotEntrySize = firstOffsetAt + 8
 )
 
 // ProducerSnapshot returns a snapshot file that lists only transactions that are open, and will be aborted.
 func ProducerSnapshot(open []AbortedTransaction) []byte {
-	entries := be.AppendUint32(nil, uint32(len(open)))
+	body := be.AppendUint32(nil, uint32(len(open)))
 	for _, a := range open {
-		entries = be.AppendUint16(be.AppendUint64(entries, uint64(a.Producer)), 0)
-		entries = append(entries, slices.Repeat([]byte{0xff}, snapshotEntry-8-2-8)...) // unknown
-		entries = be.AppendUint64(entries, uint64(a.First))
+		body = be.AppendUint64(body, uint64(a.Producer))
+		body = be.AppendUint16(body, 0) // the producer's epoch
+		body = append(body, slices.Repeat([]byte{0xff}, unknownFieldsSize)...)
+		body = be.AppendUint64(body, uint64(a.First))
 	}
-	return append(be.AppendUint32([]byte{0, 1}, crc32.Checksum(entries, store.Castagnoli)), entries...)
+
+	snapshot := be.AppendUint16(nil, snapshotVersion)
+	snapshot = be.AppendUint32(snapshot, crc32.Checksum(body, castagnoli))
+	return append(snapshot, body...)
 }
 
 // LastStableOffset returns the first offset of any transaction that is open in a snapshot taken at end, or else end.
 func LastStableOffset(snapshot []byte, end int64) (int64, error) {
-	if len(snapshot) < snapshotHeader || be.Uint16(snapshot) != 1 || int64(be.Uint32(snapshot[6:]))*snapshotEntry != int64(len(snapshot)-snapshotHeader) {
+	if !isProducerSnapshot(snapshot) {
 		return 0, errors.New("it is not a producer snapshot of version 1")
-	} else if be.Uint32(snapshot[2:]) != crc32.Checksum(snapshot[6:], store.Castagnoli) {
+	}
+	if be.Uint32(snapshot[snapshotCRCAt:]) != crc32.Checksum(snapshot[snapshotCountAt:], castagnoli) {
 		return 0, errors.New("it does not match its CRC")
 	}
-	for entry := range slices.Chunk(snapshot[snapshotHeader:], snapshotEntry) {
-		if first := int64(be.Uint64(entry[snapshotEntry-8:])); first >= 0 {
-			end = min(end, first)
+
+	stable := end
+	for entry := range slices.Chunk(snapshot[snapshotEntriesAt:], snapshotEntrySize) {
+		if first := int64(be.Uint64(entry[firstOffsetAt:])); first >= 0 {
+			stable = min(stable, first)
 		}
 	}
-	return end, nil
+	return stable, nil
+}
+
+// isProducerSnapshot reports whether data has the version of a snapshot, and the size that its count calls for.
+func isProducerSnapshot(data []byte) bool {
+	if len(data) < snapshotEntriesAt || be.Uint16(data) != snapshotVersion {
+		return false
+	}
+	count := int64(be.Uint32(data[snapshotCountAt:]))
+	return count*snapshotEntrySize == int64(len(data)-snapshotEntriesAt)
 }
