@@ -14,153 +14,198 @@ import (
 )
 
 const (
-	putsInFlight = 8
+	maxConcurrentPuts = 8
 	// putTimeout is under the 30 s after which clients give a request up.
 	putTimeout = 20 * time.Second
-	// Keys are reserved some at a time, and used long before the janitor would abandon them.
-	keysAtOnce = 64
-	keyLife    = 10 * time.Minute
-	// One PUT in hedgeCost may be sent twice, and no sooner than minHedgeDelay.
-	hedgeCost     = 10
-	minHedgeDelay = 100 * time.Millisecond
+	// maxPutGap is the longest that a small frame waits in order to keep PUTs apart.
+	maxPutGap = 50 * time.Millisecond
+
+	// Keys are reserved several at a time, and are used long before the janitor would take them for abandoned.
+	keysPerReservation = 64
+	keyLifetime        = 10 * time.Minute
+
+	// A hedge costs hedgeCost credits, and each successful append earns one. So one PUT in hedgeCost may be sent twice.
+	hedgeCost          = 10
+	initialHedgeCredit = 3 * hedgeCost
+	maxHedgeCredit     = maxConcurrentPuts * hedgeCost
+	// A PUT is hedged once it has taken hedgeDelayFactor times the average, and no sooner than minHedgeDelay.
+	hedgeDelayFactor = 3
+	minHedgeDelay    = 100 * time.Millisecond
+	// firstHedgeDelay applies until there is an average.
+	firstHedgeDelay = time.Second
+
+	// Each PUT moves the average by 1/averageWeight of its distance from it.
+	// So that one stall cannot spoil the average, no PUT counts for more than outlierFactor times it.
+	averageWeight = 8
+	outlierFactor = 4
 )
 
-// Bucket is a Log that writes each frame as one object.
+// Bucket is a Log that writes each frame as one object, so the broker needs no durable disk.
+//
+// Each key is reserved in the catalog before its PUT is sent, so the catalog knows of every object that
+// may exist. The commit of the frame makes the object stored. If the broker dies first, the key stays
+// reserved and nothing refers to it, and in time the janitor deletes it as abandoned.
+//
+// A slow PUT is hedged: the same bytes are sent again under another key. The
+// first PUT to succeed is the one that is committed, and the other's key becomes garbage.
 type Bucket struct {
-	catalog *catalog.Catalog
+	catalog Catalog
 	engine  *upload.Engine
 	log     *slog.Logger
 	puts    sync.WaitGroup
 
-	reserving sync.Mutex
-	keys      []catalog.Object
+	keysMu sync.Mutex
+	keys   []catalog.Object // reserved, and not yet used
 
-	mu        sync.Mutex
-	usual     time.Duration // a moving average of the time of a PUT
-	credit    int           // for hedges
-	refusing  error
-	refusedAt time.Time
+	mu           sync.Mutex // guards the rest
+	averagePut   time.Duration
+	hedgeCredit  int
+	lastErr      error // of the last append
+	lastAppendAt time.Time
 }
 
 // NewBucket returns a Bucket.
-func NewBucket(c *catalog.Catalog, engine *upload.Engine, log *slog.Logger) *Bucket {
-	return &Bucket{catalog: c, engine: engine, log: log, credit: 3 * hedgeCost}
+func NewBucket(c Catalog, engine *upload.Engine, log *slog.Logger) *Bucket {
+	return &Bucket{catalog: c, engine: engine, log: log, hedgeCredit: initialHedgeCredit}
 }
 
-// Pace implements Log. It spreads the PUTs in flight over the time that one takes.
+// Pace implements Log. It spreads the PUTs in flight over the time that one takes, with two slots to spare.
 func (b *Bucket) Pace() (int, time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return putsInFlight, min(b.usual/(putsInFlight-2), 50*time.Millisecond)
+	return maxConcurrentPuts, min(b.averagePut/(maxConcurrentPuts-2), maxPutGap)
 }
 
-// Append implements Log. A slow PUT is raced by another, under another key.
+// A putResult is the outcome of one PUT. Its file is zero if no key could be reserved.
+type putResult struct {
+	file catalog.Object
+	err  error
+}
+
+// Append implements Log.
 func (b *Bucket) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
-	pieces, end := encode(appends, 0)
-	data := bytes.Join(pieces, nil) // the loser may still be reading when the batches get their offsets
+	pieces, end := encodeFrame(appends, 0)
+	// The PUTs get a copy, because the slower one may still be reading when offsets are written into the batches.
+	data := bytes.Join(pieces, nil)
 	ctx, cancel := context.WithTimeoutCause(ctx, putTimeout, fmt.Errorf("the store took no WAL file within %s", putTimeout))
 	defer cancel()
 
-	type result struct {
-		file catalog.Object
-		err  error
-	}
-	results, started := make(chan result), time.Now()
-	over := make(chan struct{})
-	defer close(over)
-	put := func() {
-		var r result
-		r.err = panics.Catch(func() (err error) {
-			if r.file, err = b.reserve(ctx); err == nil {
-				_, err = b.engine.Upload(ctx, b.log, r.file.Key, upload.Bytes(data))
-			}
-			return err
-		})
-		taken := false
-		select {
-		case results <- r:
-			taken = r.err == nil
-		case <-over:
-		}
-		if !taken && r.file.ID != 0 {
-			_ = b.catalog.Discard(context.WithoutCancel(ctx), catalog.Reserved, r.file) // or the janitor abandons it later
-		}
-	}
+	started := time.Now()
+	results := make(chan putResult)
+	returned := make(chan struct{})
+	defer close(returned)
+	put := func() { b.put(ctx, data, results, returned) }
+
 	b.puts.Go(put)
+	running := 1
 	hedge := time.NewTimer(b.hedgeDelay())
 	defer hedge.Stop()
-	for running := 1; ; {
+	for {
 		select {
 		case <-hedge.C:
-			if b.mayHedge() {
+			if b.takeHedgeCredit() {
 				running++
 				b.puts.Go(put)
 			}
-		case r := <-results:
-			if running--; r.err == nil || running == 0 {
-				b.note(time.Since(started), r.err)
-				return catalog.Frame{File: r.file, End: end, Appends: appends}, r.err
+		case result := <-results:
+			running--
+			if result.err == nil || running == 0 {
+				b.recordAppend(time.Since(started), result.err)
+				return catalog.Frame{File: result.file, End: end, Appends: appends}, result.err
 			}
 		}
 	}
 }
 
-func (b *Bucket) reserve(ctx context.Context) (file catalog.Object, err error) {
-	b.reserving.Lock()
-	defer b.reserving.Unlock()
-	if len(b.keys) == 0 || b.catalog.Now().Sub(time.UnixMilli(b.keys[0].Since)) > keyLife {
-		keys, err := b.catalog.Reserve(ctx, catalog.WAL, catalog.Reserved, keysAtOnce, newKey)
+// put uploads data under a new key, and offers the result to Append until that has returned.
+func (b *Bucket) put(ctx context.Context, data []byte, results chan<- putResult, returned <-chan struct{}) {
+	var result putResult
+	result.err = panics.Catch(func() (err error) {
+		result.file, err = b.nextKey(ctx)
 		if err != nil {
-			return file, err
+			return err
+		}
+		_, err = b.engine.Upload(ctx, b.log, result.file.Key, upload.Bytes(data))
+		return err
+	})
+
+	won := false
+	select {
+	case results <- result:
+		won = result.err == nil
+	case <-returned:
+	}
+	if !won && result.file.ID != 0 {
+		// If this fails, the janitor finds the key later, as an abandoned reservation.
+		_ = b.catalog.Discard(context.WithoutCancel(ctx), catalog.Reserved, result.file)
+	}
+}
+
+// nextKey returns a reserved WAL file that has not been used.
+func (b *Bucket) nextKey(ctx context.Context) (catalog.Object, error) {
+	b.keysMu.Lock()
+	defer b.keysMu.Unlock()
+	if len(b.keys) == 0 || b.catalog.Now().Sub(time.UnixMilli(b.keys[0].Since)) > keyLifetime {
+		keys, err := b.catalog.Reserve(ctx, catalog.WAL, catalog.Reserved, keysPerReservation, newKey)
+		if err != nil {
+			return catalog.Object{}, err
 		}
 		b.keys = keys
 	}
-	file, b.keys = b.keys[0], b.keys[1:]
+	file := b.keys[0]
+	b.keys = b.keys[1:]
 	return file, nil
 }
 
 func (b *Bucket) hedgeDelay() time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.usual == 0 {
-		return time.Second
+	if b.averagePut == 0 {
+		return firstHedgeDelay
 	}
-	return max(3*b.usual, minHedgeDelay)
+	return max(hedgeDelayFactor*b.averagePut, minHedgeDelay)
 }
 
-func (b *Bucket) mayHedge() bool {
+// takeHedgeCredit pays for a hedge, and reports whether there was enough credit.
+func (b *Bucket) takeHedgeCredit() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.credit < hedgeCost {
+	if b.hedgeCredit < hedgeCost {
 		return false
 	}
-	b.credit -= hedgeCost
+	b.hedgeCredit -= hedgeCost
 	return true
 }
 
-func (b *Bucket) note(took time.Duration, err error) {
+// recordAppend keeps the outcome of an append for Status, and its duration for pacing and hedging.
+func (b *Bucket) recordAppend(took time.Duration, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.refusing, b.refusedAt = err, time.Now(); err != nil {
+	b.lastErr = err
+	b.lastAppendAt = time.Now()
+	if err != nil {
 		return
 	}
-	if b.credit = min(b.credit+1, putsInFlight*hedgeCost); b.usual == 0 {
-		b.usual = min(took, time.Second)
+
+	b.hedgeCredit = min(b.hedgeCredit+1, maxHedgeCredit)
+	if b.averagePut == 0 {
+		b.averagePut = min(took, time.Second)
 	}
-	b.usual += (min(took, 4*b.usual) - b.usual) / 8
+	sample := min(took, outlierFactor*b.averagePut)
+	b.averagePut += (sample - b.averagePut) / averageWeight
 }
 
-// Drain implements Log. Nothing ever waits.
+// Drain implements Log. What has been appended is in the bucket already.
 func (b *Bucket) Drain(context.Context) error { return nil }
 
 // Status implements Log.
 func (b *Bucket) Status() Status {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if time.Since(b.refusedAt) > refusalMemory+putTimeout {
+	if time.Since(b.lastAppendAt) > failureMemory+putTimeout {
 		return Status{}
 	}
-	return Status{Refusing: b.refusing}
+	return Status{Refusing: b.lastErr}
 }
 
 // Close implements Log.

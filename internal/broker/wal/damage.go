@@ -10,31 +10,33 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 )
 
-// namedPartitions bounds a report, since one file may hold thousands of partitions.
-const namedPartitions = 10
+// maxNamedPartitions bounds a report, since one file may hold thousands of partitions.
+const maxNamedPartitions = 10
 
-// reportDamage tells Damaged what is wrong with a file, and whose records cannot be read. content is nil if the file is lost.
+// reportDamage tells Damaged what is wrong with a file, and whose records cannot be read.
+// content is nil if the file is lost.
 func (d *Disk) reportDamage(ctx context.Context, f *localFile, content io.ReaderAt, damage error) {
-	victims, err := d.victims(ctx, f, content)
+	affected, err := d.describeAffected(ctx, f, content)
 	if err != nil {
-		victims = fmt.Sprintf("the catalog did not say whose records it holds (%v)", err)
+		affected = fmt.Sprintf("the catalog did not say whose records it holds (%v)", err)
 	}
-	d.Damaged(fmt.Errorf("%w; %s", damage, victims))
+	d.Damaged(fmt.Errorf("%w; %s", damage, affected))
 }
 
-// victims names the partitions whose records in a file cannot be read, each with the first offset that is affected.
-func (d *Disk) victims(ctx context.Context, f *localFile, content io.ReaderAt) (string, error) {
+// describeAffected names the partitions whose records in a file cannot be read, each with its first such offset.
+func (d *Disk) describeAffected(ctx context.Context, f *localFile, content io.ReaderAt) (string, error) {
 	extents, err := d.Catalog.ExtentsIn(ctx, f.Object)
 	if err != nil {
 		return "", err
 	}
 	if content != nil {
-		extents = slices.DeleteFunc(extents, func(e catalog.Extent) bool { return isSound(content, e) })
+		extents = slices.DeleteFunc(extents, func(e catalog.Extent) bool { return isIntact(content, e) })
 	}
 	extents = slices.CompactFunc(extents, func(a, b catalog.Extent) bool { return a.Partition == b.Partition })
 	if len(extents) == 0 {
 		return "no partition's records are affected", nil
 	}
+
 	topics, err := d.Catalog.Topics(ctx)
 	if err != nil {
 		return "", err
@@ -43,8 +45,9 @@ func (d *Disk) victims(ctx context.Context, f *localFile, content io.ReaderAt) (
 	for _, t := range topics {
 		names[t.Number] = t.Name
 	}
+
 	var places []string
-	for _, e := range extents[:min(len(extents), namedPartitions)] {
+	for _, e := range extents[:min(len(extents), maxNamedPartitions)] {
 		places = append(places, fmt.Sprintf("%s-%d at offset %d", names[e.Partition.Topic()], e.Partition.Index(), e.Base))
 	}
 	if len(extents) > len(places) {
@@ -53,10 +56,10 @@ func (d *Disk) victims(ctx context.Context, f *localFile, content io.ReaderAt) (
 	return "records cannot be read in " + strings.Join(places, ", "), nil
 }
 
-func isSound(file io.ReaderAt, e catalog.Extent) bool {
+func isIntact(file io.ReaderAt, e catalog.Extent) bool {
 	data := make([]byte, e.Size)
 	if _, err := file.ReadAt(data, e.Position); err != nil {
 		return false
 	}
-	return place(e, data) == nil
+	return verifyAndSetOffsets(e, data) == nil
 }

@@ -27,6 +27,7 @@ import (
 type diskHarness struct {
 	*testing.T
 	options wal.DiskOptions
+	catalog *catalog.Catalog
 	bucket  *storetest.Memory
 	topic   *topic.Topic
 	disk    *wal.Disk
@@ -37,8 +38,10 @@ func newDiskHarness(t *testing.T) *diskHarness {
 	h := &diskHarness{T: t, bucket: storetest.NewMemory(), damage: make(chan error, 10)}
 	c, err := catalog.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "catalog"))
 	require.NoError(t, err)
+	h.catalog = c
 	h.topic, err = c.CreateTopic(t.Context(), topic.Topic{Name: "orders", Partitions: 2})
 	require.NoError(t, err)
+
 	engine := upload.New(h.bucket, upload.Options{})
 	h.options = wal.DiskOptions{
 		Dir: t.TempDir(), FileBytes: 1 << 20, FileAge: time.Second, MaxBytes: 1 << 30, Catalog: c, Bucket: h.bucket, Engine: engine,
@@ -68,7 +71,7 @@ func (h *diskHarness) produce() string {
 	}
 	frame, err := h.disk.Append(h.Context(), appends)
 	require.NoError(h, err)
-	_, err = h.options.Catalog.Commit(h.Context(), frame)
+	_, err = h.catalog.Commit(h.Context(), frame)
 	require.NoError(h, err)
 	return frame.File.Key
 }

@@ -28,20 +28,27 @@ func twoBatches() []*catalog.Append {
 func twoFrames() (file []byte, appends []*catalog.Append) {
 	for range 2 {
 		more := twoBatches()
-		pieces, _ := encode(more, int64(len(file)))
-		file, appends = append(file, bytes.Join(pieces, nil)...), append(appends, more...)
+		pieces, _ := encodeFrame(more, int64(len(file)))
+		file = append(file, bytes.Join(pieces, nil)...)
+		appends = append(appends, more...)
 	}
 	return file, appends
 }
 
 func verify(file []byte) error { return Verify(bytes.NewReader(file), int64(len(file))) }
 
+// isSetWhenRead reports whether a position in a batch belongs to its base offset or its leader epoch, which readers overwrite.
+func isSetWhenRead(position int64) bool {
+	inBaseOffset := 0 <= position && position < 8
+	inLeaderEpoch := 12 <= position && position < 16
+	return inBaseOffset || inLeaderEpoch
+}
+
 func TestEveryByteThatIsEverReadIsChecked(t *testing.T) {
 	file, appends := twoFrames()
 	require.NoError(t, verify(file))
 	for at := range int64(len(file)) {
-		// A batch's offset and leader epoch are set when it is read.
-		unread := slices.ContainsFunc(appends, func(a *catalog.Append) bool { in := at - a.Position; return 0 <= in && in < 8 || 12 <= in && in < 16 })
+		unread := slices.ContainsFunc(appends, func(a *catalog.Append) bool { return isSetWhenRead(at - a.Position) })
 		flipped := slices.Clone(file)
 		flipped[at] ^= 0x10
 		assert.Equal(t, unread, verify(flipped) == nil, "byte %d flipped", at)
@@ -78,6 +85,7 @@ func TestASlowPutIsHedgedAndItsKeyBecomesGarbage(t *testing.T) {
 			}
 			return do()
 		})
+
 		start := time.Now()
 		for range 10 {
 			frame, err := log.Append(t.Context(), twoBatches())
@@ -85,6 +93,7 @@ func TestASlowPutIsHedgedAndItsKeyBecomesGarbage(t *testing.T) {
 			require.NoError(t, verify(bucket.Objects()[frame.File.Key]))
 		}
 		assert.Equal(t, 650*time.Millisecond, time.Since(start))
+
 		log.Close()
 		garbage, err := c.Objects(t.Context(), catalog.WAL, catalog.Garbage, 10)
 		require.NoError(t, err)

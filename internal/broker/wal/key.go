@@ -12,8 +12,9 @@ import (
 // Prefix is what the key of every WAL file begins with.
 const Prefix = "wal/"
 
-// newKey names a file. The random part keeps a restored broker off its predecessor's keys. It comes
-// first because stores scale by splitting ranges of keys, and keys that rise all fall in the last range.
+// newKey names a file. The random part keeps a restored broker, which gives out the same ids again, from
+// overwriting its predecessor's files. It comes first because stores scale by splitting ranges of keys,
+// and ascending keys would all fall in the last range.
 func newKey(_ int, id int64) string {
 	return fmt.Sprintf("%s%s-%020d.wal", Prefix, strings.ToLower(rand.Text()[:8]), id)
 }

@@ -31,7 +31,9 @@ func TestKeysOfBothFormsGiveTheirID(t *testing.T) {
 		assert.True(t, ok, key)
 		assert.Equal(t, want, id, key)
 	}
-	for _, key := range []string{"", "wal/notes.wal", "wal/k3zq7m2a-99999999999999999999.wal", "t/" + newKey(0, 1), newKey(0, 1) + ".spare"} {
+
+	invalid := []string{"", "wal/notes.wal", "wal/k3zq7m2a-99999999999999999999.wal", "t/" + newKey(0, 1), newKey(0, 1) + ".spare"}
+	for _, key := range invalid {
 		_, ok := ParseKey(key)
 		assert.False(t, ok, key)
 	}

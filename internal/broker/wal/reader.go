@@ -18,14 +18,16 @@ import (
 )
 
 const (
-	// Small extents are read through a cache of blocks, which their neighbours in other partitions share.
+	// Extents of up to smallExtent are read through a cache of blocks. A block
+	// holds the extents of many partitions, so one GET serves all their consumers.
 	blockSize   = 1 << 20
 	smallExtent = 128 << 10
-	// maxGap is the most that a scan reads past rather than make another request.
+	// A download reads through a gap between two extents that is smaller than maxGap, rather than make another request.
 	maxGap = 4 << 20
 )
 
-// A Reader reads extents from WAL files, wherever they are, and gives their batches their offsets.
+// A Reader reads extents from WAL files, on the disk or in the bucket. The batches in a WAL file were
+// written before they had offsets, so the Reader verifies them and gives them those of their extent.
 type Reader struct {
 	dir     string
 	bucket  store.Bucket
@@ -38,49 +40,48 @@ type blockKey struct{ file, block int64 }
 
 // NewReader returns a Reader of the files in dir and in the bucket.
 func NewReader(dir string, bucket store.Bucket, policy retry.Policy, cacheBytes int64, log *slog.Logger) *Reader {
-	return &Reader{dir, bucket, retry.New(policy), cache.New[blockKey](cacheBytes, func(b []byte) int64 { return int64(cap(b)) }), log}
+	return &Reader{
+		dir:     dir,
+		bucket:  bucket,
+		retrier: retry.New(policy),
+		blocks:  cache.New[blockKey](cacheBytes, func(block []byte) int64 { return int64(cap(block)) }),
+		log:     log,
+	}
 }
 
-func damaged(e catalog.Extent, err error) error {
-	return store.Errorf(store.Corrupt, "WAL file %s is damaged in the %d bytes at %d: %w", e.Key, e.Size, e.Position, err)
+func damageError(e catalog.Extent, cause error) error {
+	return store.Errorf(store.Corrupt, "WAL file %s is damaged in the %d bytes at %d: %w", e.Key, e.Size, e.Position, cause)
 }
 
-func place(e catalog.Extent, data []byte) error {
+// errShort is the cause of a damageError for bytes that lie past the end of the file.
+var errShort = errors.New("the file ends before them")
+
+// verifyAndSetOffsets checks the bytes that were read for an extent, and gives its batches their offsets.
+func verifyAndSetOffsets(e catalog.Extent, data []byte) error {
 	if err := batch.AssignOffsets(data, e.Base, e.End); err != nil {
-		return damaged(e, err)
+		return damageError(e, err)
 	}
 	return nil
 }
 
-var errShort = errors.New("the file ends before them")
-
-// Read fills into with extents of one file, one after the other. It returns how
-// many bytes of whole extents are good, beside any error.
+// Read fills into with extents of one file, one after the other. Even beside
+// an error, it returns the size of the extents that it has read whole.
 func (r *Reader) Read(ctx context.Context, extents []catalog.Extent, into []byte) (good int64, err error) {
 	path := localPath(r.dir, extents[0].Key)
-	if local, err := os.Open(path); err == nil {
-		defer local.Close()
-		good, err = readEach(extents, into, func(e catalog.Extent, data []byte) error {
-			if _, err := local.ReadAt(data, e.Position); errors.Is(err, io.EOF) {
-				return damaged(e, errShort)
-			} else if err != nil {
-				return err
-			}
-			return place(e, data)
-		})
-		// A file loses its name before it is written over, and by then it is in the bucket.
-		if _, gone := os.Stat(path); gone == nil {
-			return good, err
-		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	local, err := os.Open(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return 0, err
 	}
-	return readEach(extents, into, func(e catalog.Extent, data []byte) error {
-		if e.Size <= smallExtent && r.fromBlocks(ctx, e, data) == nil {
-			return nil
+	if err == nil {
+		defer local.Close()
+		good, err = readEach(extents, into, func(e catalog.Extent, data []byte) error { return readLocal(local, e, data) })
+		// The file may have been recycled and overwritten during the read. It is renamed before that, so if it still
+		// has its name, the bytes were its own. If it does not, it has been uploaded, and is read from the bucket.
+		if _, statErr := os.Stat(path); statErr == nil {
+			return good, err
 		}
-		return r.download(ctx, []catalog.Extent{e}, func(int) []byte { return data }, func(_ int, _ []byte, damage error) error { return damage })
-	})
+	}
+	return readEach(extents, into, func(e catalog.Extent, data []byte) error { return r.readFromBucket(ctx, e, data) })
 }
 
 func readEach(extents []catalog.Extent, into []byte, read func(catalog.Extent, []byte) error) (good int64, err error) {
@@ -93,32 +94,60 @@ func readEach(extents []catalog.Extent, into []byte, read func(catalog.Extent, [
 	return good, nil
 }
 
-// fromBlocks makes one try. If that fails, the caller downloads the extent itself, with retries.
-func (r *Reader) fromBlocks(ctx context.Context, e catalog.Extent, into []byte) (err error) {
-	for done := int64(0); done < e.Size; {
-		at := e.Position + done
-		key := blockKey{e.Object, at / blockSize}
+func readLocal(file *os.File, e catalog.Extent, into []byte) error {
+	_, err := file.ReadAt(into, e.Position)
+	if errors.Is(err, io.EOF) {
+		return damageError(e, errShort)
+	}
+	if err != nil {
+		return err
+	}
+	return verifyAndSetOffsets(e, into)
+}
+
+// readFromBucket tries the block cache once for a small extent. Otherwise it downloads the extent itself, with retries.
+func (r *Reader) readFromBucket(ctx context.Context, e catalog.Extent, into []byte) error {
+	if e.Size <= smallExtent {
+		if err := r.readFromBlocks(ctx, e, into); err == nil {
+			return nil
+		}
+	}
+	buffer := func(int) []byte { return into }
+	failOnDamage := func(_ int, _ []byte, damage error) error { return damage }
+	return r.download(ctx, []catalog.Extent{e}, buffer, failOnDamage)
+}
+
+func (r *Reader) readFromBlocks(ctx context.Context, e catalog.Extent, into []byte) (err error) {
+	var copied int64
+	for copied < e.Size {
+		position := e.Position + copied
+		key := blockKey{file: e.Object, block: position / blockSize}
+		// If the extent turns out to be damaged, none of the blocks that it came from stays in the cache.
 		defer func() {
 			if store.ClassOf(err) == store.Corrupt {
 				r.blocks.Forget(key)
 			}
 		}()
+
 		entry, isNew := r.blocks.Claim(key)
 		if isNew {
-			entry.Fill(r.block(ctx, e.Key, key.block))
+			entry.Fill(r.downloadBlock(ctx, e.Key, key.block))
 		}
 		block, err := entry.Wait(ctx)
 		if err != nil {
 			return err
-		} else if at%blockSize >= int64(len(block)) {
-			return damaged(e, errShort)
 		}
-		done += int64(copy(into[done:], block[at%blockSize:]))
+
+		inBlock := position % blockSize
+		if inBlock >= int64(len(block)) {
+			return damageError(e, errShort)
+		}
+		copied += int64(copy(into[copied:], block[inBlock:]))
 	}
-	return place(e, into)
+	return verifyAndSetOffsets(e, into)
 }
 
-func (r *Reader) block(ctx context.Context, key string, block int64) (data []byte, err error) {
+func (r *Reader) downloadBlock(ctx context.Context, key string, block int64) (data []byte, err error) {
 	err = panics.Catch(func() error {
 		return r.retrier.Once(ctx, retry.Request{Send: func(ctx context.Context) error {
 			object, err := r.bucket.Get(ctx, key, block*blockSize, blockSize)
@@ -137,7 +166,7 @@ func (r *Reader) block(ctx context.Context, key string, block int64) (data []byt
 // A Visitor is given the ith extent's bytes, which it must not keep, or what is wrong with them.
 type Visitor func(i int, data []byte, damage error) error
 
-// Scan reads extents of one file in the bucket, which are in order, in one pass and past the cache.
+// Scan reads extents of one file in the bucket in one pass, without using the cache. They must be in order of position.
 func (r *Reader) Scan(ctx context.Context, extents []catalog.Extent, visit Visitor) error {
 	var buffer []byte
 	return r.download(ctx, extents, func(i int) []byte {
@@ -146,59 +175,86 @@ func (r *Reader) Scan(ctx context.Context, extents []catalog.Extent, visit Visit
 	}, visit)
 }
 
-func (r *Reader) download(ctx context.Context, extents []catalog.Extent, buffer func(int) []byte, visit Visitor) error {
-	key, next := extents[0].Key, 0
+// download visits each extent, which it reads into buffer(i). A retry goes on from the
+// first extent that has not been visited, and so does the download after a damaged extent.
+func (r *Reader) download(ctx context.Context, extents []catalog.Extent, buffer func(i int) []byte, visit Visitor) error {
+	key := extents[0].Key
+	next := 0 // the first extent that has not been visited
+
+	// send makes one GET, for as many extents as lie close together.
 	send := func(ctx context.Context) error {
-		last := next
-		for last+1 < len(extents) && extents[last+1].Position-extents[last].Position-extents[last].Size < maxGap {
-			last++
-		}
-		at := extents[next].Position
-		object, err := r.bucket.Get(ctx, key, at, extents[last].Position+extents[last].Size-at)
+		last := lastWithinGap(extents, next)
+		position := extents[next].Position
+		object, err := r.bucket.Get(ctx, key, position, endPosition(extents[last])-position)
 		if store.ClassOf(err) == store.OutOfRange {
-			return damaged(extents[next], errShort)
-		} else if err != nil {
+			return damageError(extents[next], errShort)
+		}
+		if err != nil {
 			return err
 		}
 		defer object.Close()
+
 		for ; next <= last; next++ {
-			e, data := extents[next], buffer(next)
-			if e.Position+e.Size > object.Size {
-				return damaged(e, errShort)
+			e := extents[next]
+			data := buffer(next)
+			if endPosition(e) > object.Size {
+				return damageError(e, errShort)
 			}
-			if _, err = io.CopyN(io.Discard, object, e.Position-at); err == nil {
-				_, err = io.ReadFull(object, data)
+			if err := readAfterGap(object, e.Position-position, e, data); err != nil {
+				return err
 			}
-			if at = e.Position + e.Size; err == nil {
-				err = place(e, data)
-			}
-			if err == nil {
-				err = visit(next, data, nil)
-			}
-			if err != nil {
+			position = endPosition(e)
+			if err := visit(next, data, nil); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
+
 	for next < len(extents) {
 		err := r.retrier.Do(ctx, retry.Request{What: "read " + key, Log: r.log, Send: send})
 		if err == nil {
 			continue
 		}
-		lost := next + 1
+
+		var unreadableEnd int
 		switch store.ClassOf(err) {
 		case store.Corrupt:
+			unreadableEnd = next + 1
 		case store.NotFound:
-			lost = len(extents) // there is no use in asking again for each
+			// The whole file is missing, so there is no use in asking again for each extent.
+			unreadableEnd = len(extents)
 		default:
 			return err
 		}
-		for ; next < lost; next++ {
+		for ; next < unreadableEnd; next++ {
 			if err := visit(next, nil, err); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// endPosition returns where an extent ends in its file.
+func endPosition(e catalog.Extent) int64 { return e.Position + e.Size }
+
+// lastWithinGap returns the index of the last extent that one GET should read together with extents[first].
+func lastWithinGap(extents []catalog.Extent, first int) int {
+	last := first
+	for last+1 < len(extents) && extents[last+1].Position-endPosition(extents[last]) < maxGap {
+		last++
+	}
+	return last
+}
+
+// readAfterGap skips gap bytes of a download, and reads the extent that follows them.
+func readAfterGap(body io.Reader, gap int64, e catalog.Extent, into []byte) error {
+	if _, err := io.CopyN(io.Discard, body, gap); err != nil {
+		return err
+	}
+	if _, err := io.ReadFull(body, into); err != nil {
+		return err
+	}
+	return verifyAndSetOffsets(e, into)
 }

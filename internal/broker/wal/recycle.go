@@ -6,49 +6,55 @@ import (
 )
 
 const (
-	spareSuffix = ".spare"
-	maxSpares   = 4
+	recycledSuffix = ".spare"
+	maxRecycled    = 4
 )
 
-// spares keeps a few files that have been uploaded, to be written over. That
-// spares a sync the allocation of blocks, and the disk the discarding of them,
-// which can stall it for a tenth of a second. What lies past the size that the
-// catalog has for a file is never read, so old bytes there do no harm.
-type spares struct {
+// A recycler keeps a few files that have been uploaded, to be overwritten as new WAL files, as PostgreSQL does.
+// A sync then has no blocks to allocate, and the disk has none to discard, which can stall it for a tenth of a
+// second. The old bytes do no harm, since nothing past the size that the catalog has for a file is ever read.
+type recycler struct {
 	mu    sync.Mutex
 	paths []string
 }
 
-// retire takes a file from its name.
-func (s *spares) retire(path string) error {
-	s.mu.Lock()
-	keep := len(s.paths) < maxSpares && os.Rename(path, path+spareSuffix) == nil
-	if keep {
-		s.paths = append(s.paths, path+spareSuffix)
-	}
-	s.mu.Unlock()
-	if keep {
+// recycle renames a file for later reuse, or removes it if enough are kept. Either way, path no longer exists.
+func (r *recycler) recycle(path string) error {
+	if r.keep(path) {
 		return nil
 	}
 	return os.Remove(path)
 }
 
-// reuse puts a spare at path, if there is one.
-func (s *spares) reuse(path string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.paths) > 0 {
-		_ = os.Rename(s.paths[0], path) // or a new file is made
-		s.paths = s.paths[1:]
+func (r *recycler) keep(path string) (kept bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.paths) >= maxRecycled {
+		return false
+	}
+	if err := os.Rename(path, path+recycledSuffix); err != nil {
+		return false
+	}
+	r.paths = append(r.paths, path+recycledSuffix)
+	return true
+}
+
+// reuse moves a recycled file to path. If there is none, or the move fails, the caller simply creates a new file there.
+func (r *recycler) reuse(path string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.paths) > 0 {
+		_ = os.Rename(r.paths[0], path)
+		r.paths = r.paths[1:]
 	}
 }
 
-// drop gives their room back to the disk.
-func (s *spares) drop() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, path := range s.paths {
-		_ = os.Remove(path) // or the next start finds it
+// removeAll frees the space of the recycled files. One that cannot be removed is found again by the next process.
+func (r *recycler) removeAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, path := range r.paths {
+		_ = os.Remove(path)
 	}
-	s.paths = nil
+	r.paths = nil
 }

@@ -19,32 +19,39 @@ import (
 )
 
 const (
-	// uploadTimeout ends a file's first call of the engine, so that a long outage is logged. Later calls get longer.
-	uploadTimeout = 10 * time.Minute
-	uploadPause   = time.Second
-	// A lane sends one file at a time. If that one is not up within slowUpload, the next starts beside it.
+	// uploadTimeout ends a file's first upload, so that a long outage is logged. It doubles with each failure,
+	// up to maxTimeoutDoublings times, because on a slow link several uploads may be sharing the bandwidth.
+	uploadTimeout       = 10 * time.Minute
+	maxTimeoutDoublings = 2
+	// The pause after a failed upload grows by retryPause with each failure, up to maxRetryPause.
+	retryPause    = time.Second
+	maxRetryPause = 5 * time.Second
+	// An upload loop sends one file at a time. If that takes longer than slowUpload, the next starts beside it.
 	slowUpload     = 10 * time.Second
-	uploadsPerLane = 2
+	uploadsPerLoop = 2
+
+	verifyBufferSize = 256 << 10
 )
 
-// uploadAll sends the files that next chooses to the bucket, until ctx ends. next runs under mu.
+// uploadLoop sends the files that next chooses to the bucket, until ctx ends. next runs under mu.
 //
-// There are two such lanes: one for files that have not been tried, and one for those that have
+// There are two such loops: one for files that have not been tried, and one for those that have
 // failed. So a file that the store refuses, or never answers for, does not hold up the others.
-func (d *Disk) uploadAll(ctx context.Context, next func() *localFile) {
-	slots := make(chan struct{}, uploadsPerLane)
+func (d *Disk) uploadLoop(ctx context.Context, next func() *localFile) {
+	slots := make(chan struct{}, uploadsPerLoop)
 	for {
 		select {
 		case slots <- struct{}{}:
 		case <-ctx.Done():
 			return
 		}
-		f := d.take(ctx, next)
+		f := d.claimFile(ctx, next)
 		if f == nil {
 			return
 		}
+
 		finished := make(chan struct{})
-		d.uploader.Go(func() {
+		d.uploads.Go(func() {
 			defer func() { <-slots }()
 			d.tryUpload(ctx, f)
 			close(finished)
@@ -56,10 +63,10 @@ func (d *Disk) uploadAll(ctx context.Context, next func() *localFile) {
 	}
 }
 
-// take waits until next chooses a file, and marks it as taken. It returns nil once ctx has ended.
-func (d *Disk) take(ctx context.Context, next func() *localFile) *localFile {
+// claimFile waits until next chooses a file, and marks it as uploading. It returns nil once ctx has ended.
+func (d *Disk) claimFile(ctx context.Context, next func() *localFile) *localFile {
 	var f *localFile
-	err := d.await(ctx, func() bool {
+	err := d.waitUntil(ctx, func() bool {
 		f = next()
 		if f != nil {
 			f.uploading = true
@@ -86,24 +93,31 @@ func (d *Disk) nextUntried() *localFile {
 func (d *Disk) nextFailed() *localFile {
 	var next *localFile
 	for _, f := range d.files {
-		if f.failures > 0 && !f.uploading && (next == nil || f.failedAt.Before(next.failedAt)) {
+		if f.failures == 0 || f.uploading {
+			continue
+		}
+		if next == nil || f.failedAt.Before(next.failedAt) {
 			next = f
 		}
 	}
 	return next
 }
 
-// tryUpload drops a file that has been uploaded, and leaves one that has failed to be tried again, after a pause.
+// tryUpload uploads a file and forgets it. If that fails, it leaves the file to be tried again after a pause.
 func (d *Disk) tryUpload(ctx context.Context, f *localFile) {
-	log, started := d.Log.With("file", f.Key), time.Now()
+	log := d.Log.With("file", f.Key)
+	started := time.Now()
 	err := panics.Catch(func() error { return d.upload(ctx, f) })
-	if err == nil {
+	switch {
+	case err == nil:
 		log.Debug("WAL upload finished", "bytes", f.Size, "took", time.Since(started))
-	} else if ctx.Err() == nil {
+	case ctx.Err() == nil:
 		log.Error("WAL upload failed; it will be tried again", "took", time.Since(started), "cause", err)
-		d.spares.drop() // the disk may be too full for the catalog
-		_ = deadline.Sleep(ctx, uploadPause*time.Duration(min(f.failures+1, 5)))
+		// The cause may be a disk that is too full for the catalog to be written.
+		d.recycler.removeAll()
+		_ = deadline.Sleep(ctx, min(retryPause*time.Duration(f.failures+1), maxRetryPause))
 	}
+
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err == nil {
@@ -114,15 +128,17 @@ func (d *Disk) tryUpload(ctx context.Context, f *localFile) {
 		f.failures++
 		f.failedAt = time.Now()
 	}
-	d.announce()
+	d.broadcastChange()
 }
 
-// upload deletes the file before it tells the catalog, since on a full disk the
-// catalog cannot be written until then. So a missing file has been uploaded.
+// upload moves a file from the disk to the bucket, and then tells the catalog. The file is removed
+// first because, on a full disk, the catalog cannot be written until that has freed some space.
+// A crash before the removal only makes the next process upload the same file again.
 func (d *Disk) upload(ctx context.Context, f *localFile) error {
-	timeout := uploadTimeout << min(f.failures, 2) // on a slow link, the lanes' uploads may share the bandwidth
+	timeout := uploadTimeout << min(f.failures, maxTimeoutDoublings)
 	ctx, timeLimit := deadline.With(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
 	defer timeLimit.Stop()
+
 	if f.Size == 0 {
 		if err := os.Remove(f.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -134,35 +150,55 @@ func (d *Disk) upload(ctx context.Context, f *localFile) error {
 			return err
 		}
 	}
-	file, err := os.Open(f.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err = d.Bucket.Head(ctx, f.Key); store.ClassOf(err) == store.NotFound {
-			d.reportDamage(ctx, f, nil, fmt.Errorf("WAL file %s is neither on the disk nor in the bucket, where a copy belongs as %s", f.path, f.Key))
-			err = nil
-		}
-	} else if err == nil {
-		if err = errors.Join(d.send(ctx, f, file), file.Close()); err == nil {
-			err = d.spares.retire(f.path)
-		}
-	}
-	if err != nil {
+	if err := d.moveToBucket(ctx, f); err != nil {
 		return err
 	}
 	return d.Catalog.SetState(ctx, catalog.Local, catalog.Stored, f.Object)
 }
 
-// send uploads even a damaged file, whose other frames may be sound. Every read checks what it takes.
+func (d *Disk) moveToBucket(ctx context.Context, f *localFile) error {
+	file, err := os.Open(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return d.checkUploaded(ctx, f)
+	}
+	if err != nil {
+		return err
+	}
+
+	sendErr := d.send(ctx, f, file)
+	if err := errors.Join(sendErr, file.Close()); err != nil {
+		return err
+	}
+	return d.recycler.recycle(f.path)
+}
+
+// checkUploaded handles a file that is missing from the disk. An earlier attempt should have uploaded it, and
+// failed only to tell the catalog. If the bucket lacks it too, it is lost: that is reported, and not tried again.
+func (d *Disk) checkUploaded(ctx context.Context, f *localFile) error {
+	_, err := d.Bucket.Head(ctx, f.Key)
+	if store.ClassOf(err) != store.NotFound {
+		return err
+	}
+	lost := fmt.Errorf("WAL file %s is neither on the disk nor in the bucket, where a copy belongs as %s", f.path, f.Key)
+	d.reportDamage(ctx, f, nil, lost)
+	return nil
+}
+
+// send uploads a file. It verifies one that an earlier process wrote, or that is shorter than it should be.
+// Even a damaged file is uploaded, since its other frames may be intact, and every read verifies the batches that it takes.
 func (d *Disk) send(ctx context.Context, f *localFile, file *os.File) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
 	if f.recovered || info.Size() < f.Size {
-		if err := Verify(bufio.NewReaderSize(io.NewSectionReader(file, 0, f.Size), 256<<10), f.Size); err != nil {
+		frames := bufio.NewReaderSize(io.NewSectionReader(file, 0, f.Size), verifyBufferSize)
+		if err := Verify(frames, f.Size); err != nil {
 			d.reportDamage(ctx, f, file, fmt.Errorf("WAL file %s is damaged: %w", f.path, err))
 		}
 		f.recovered = false
 	}
+
 	_, err = d.Engine.Upload(ctx, d.Log, f.Key, upload.File{Data: file, Size: min(f.Size, info.Size())})
 	return err
 }

@@ -1,8 +1,13 @@
-// Package wal makes batches durable before the catalog gives them offsets: on a
-// local disk, from where they go to the bucket, or in the bucket at once.
+// Package wal is the write-ahead log: it makes batches durable before the catalog gives them offsets.
+// The batches of all partitions share its files. There are two kinds of Log: Disk syncs to a local file
+// and uploads it later (disk.go), and Bucket writes to the bucket at once (bucket.go).
 //
-// Nothing is ever replayed. Bytes count only if the catalog has committed their
-// frame, and it records how far into each file that is.
+// Unlike a database's WAL, this one is never replayed. A frame counts only once the catalog has
+// committed it, and readers find its batches only through the catalog's extents. So whatever a crash
+// leaves half written or uncommitted is never served, and needs no repair. partitionlog/append.go
+// describes the whole path of an append.
+//
+// Records are read from their WAL file (reader.go) until the janitor has rewritten them as segments.
 package wal
 
 import (
@@ -12,12 +17,12 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 )
 
-// A Log takes frames. Their commits must be made in the order of the calls to Append.
+// A Log writes frames. The caller must commit them in the order of the calls to Append.
 type Log interface {
 	// Append makes appends durable as one frame, and sets their positions.
 	Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error)
-	// Pace says how many calls of Append may be under way, and how far apart small ones should begin.
-	Pace() (depth int, gap time.Duration)
+	// Pace says how many calls of Append may run at once, and how far apart small ones should begin.
+	Pace() (maxAppends int, gap time.Duration)
 	// Drain returns once all that has been appended is in the bucket.
 	Drain(ctx context.Context) error
 	// Status describes what is not in the bucket yet.
@@ -30,7 +35,11 @@ type Log interface {
 type Status struct {
 	Files  int
 	Bytes  int64
-	Oldest time.Time // zero if there is nothing
+	Oldest time.Time // when the oldest file was created; zero if there are no files
 	// Refusing is why appends fail, or nil.
 	Refusing error
 }
+
+// failureMemory is how long a failed append shows in Status when no other has been tried.
+// Without a limit, a broker that was taken out of service for it would never get another chance.
+const failureMemory = 15 * time.Second
