@@ -75,9 +75,10 @@ func (f *file) Sync() error {
 	if err := f.tearIf(f.disk.fault("sync")); err != nil {
 		return err
 	}
-	return f.land(f.unsynced)
+	return f.persist(f.unsynced)
 }
 
+// tearIf returns err. If that is an error, it first persists a random, possibly damaged, part of what was not synced.
 func (f *file) tearIf(err error) error {
 	if err == nil {
 		return nil
@@ -85,24 +86,25 @@ func (f *file) tearIf(err error) error {
 	f.disk.mu.Lock()
 	torn := f.unsynced[:f.disk.random.IntN(len(f.unsynced)+1)]
 	if len(torn) > 0 && f.disk.random.IntN(2) == 0 {
-		clear(torn[f.disk.random.IntN(len(torn)):][:1])
+		torn[f.disk.random.IntN(len(torn))] = 0
 		clear(torn[:len(torn)/3])
 	}
 	f.disk.mu.Unlock()
-	if err := f.land(torn); err != nil {
+	if err := f.persist(torn); err != nil {
 		panic(err)
 	}
 	return err
 }
 
-func (f *file) land(data []byte) error {
-	platter, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE, 0o600)
+func (f *file) persist(data []byte) error {
+	onDisk, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	defer platter.Close()
-	_, err = platter.WriteAt(data, f.size)
-	f.unsynced, f.size = nil, f.size+int64(len(data))
+	defer onDisk.Close()
+	_, err = onDisk.WriteAt(data, f.size)
+	f.unsynced = nil
+	f.size += int64(len(data))
 	return err
 }
 
@@ -119,9 +121,9 @@ type harness struct {
 	catalog *catalog.Catalog
 	topic   *topic.Topic
 
-	wal    wal.Log
-	stream *partitionlog.Logs
-	stop   func()
+	wal  wal.Log
+	logs *partitionlog.Logs
+	stop func()
 
 	mu     sync.Mutex
 	damage []string
@@ -157,7 +159,9 @@ func (h *harness) damageFound() []string {
 const walCap = 200_000
 
 func (h *harness) start() {
-	quiet, ctx, walDir := slog.New(slog.DiscardHandler), context.Background(), filepath.Join(h.dir, "wal")
+	ctx := context.Background()
+	quiet := slog.New(slog.DiscardHandler)
+	walDir := filepath.Join(h.dir, "wal")
 	engine := upload.New(h.bucket, upload.Options{PartSize: 10_000})
 	var err error
 	h.wal, err = wal.OpenDisk(ctx, wal.DiskOptions{
@@ -165,16 +169,24 @@ func (h *harness) start() {
 		Catalog: h.catalog, Bucket: h.bucket, Engine: engine, Create: h.disk.create, Log: quiet, Damaged: h.damaged,
 	})
 	require.NoError(h, err)
-	files, segments := wal.NewReader(walDir, h.bucket, retry.Policy{}, 4<<20, quiet), segment.NewReader(h.bucket, segment.ReaderOptions{})
-	h.stream = partitionlog.New(ctx, partitionlog.Options{Catalog: h.catalog, WAL: h.wal, Files: files, Segments: segments, TailBytes: 5000, Log: quiet})
+
+	files := wal.NewReader(walDir, h.bucket, retry.Policy{}, 4<<20, quiet)
+	segments := segment.NewReader(h.bucket, segment.ReaderOptions{})
+	h.logs = partitionlog.New(ctx, partitionlog.Options{
+		Catalog: h.catalog, WAL: h.wal, Files: files, Segments: segments, TailBytes: 5000, Log: quiet,
+	})
+
+	policy := janitor.Policy{
+		RollBytes: 1 << 20, RollAge: time.Minute, Grace: 20 * time.Second, SnapshotInterval: time.Minute,
+		ProducerExpiry: time.Hour, TransactionalIDExpiry: time.Hour,
+	}
 	j := janitor.Start(ctx, janitor.Options{
-		Cluster: cluster.Alone(catalog.Broker{}),
-		Policy:  janitor.Policy{RollBytes: 1 << 20, RollAge: time.Minute, Grace: 20 * time.Second, SnapshotInterval: time.Minute, ProducerExpiry: time.Hour, TransactionalIDExpiry: time.Hour},
+		Policy: policy, Cluster: cluster.Alone(catalog.Broker{}),
 		Catalog: h.catalog, Engine: engine, WAL: h.wal, Files: files, Scratch: h.TempDir(), Log: quiet, Damaged: h.damaged,
 		Owns: func(context.Context) error { return nil }, MayDelete: func(context.Context) error { return nil },
 	})
 	h.stop = func() {
-		h.stream.Close()
+		h.logs.Close()
 		j.Close()
 		h.wal.Close()
 		segments.Close()
@@ -196,7 +208,7 @@ func (h *harness) send(partition int32, from, n, padding int) (*catalog.Append, 
 	}
 	a := &catalog.Append{Partition: h.topic.Partition(partition), Batch: b.Bytes()}
 	request := &partitionlog.Request{Appends: []*catalog.Append{a}, Size: a.Batch.Size()}
-	h.stream.Append(request)
+	h.logs.Append(request)
 	return a, request.Done()
 }
 
@@ -210,21 +222,25 @@ func (h *harness) produce(partition int32, from, n, padding int) error {
 func (h *harness) consume(partition int32, offset, maxBytes int64) (int64, error) {
 	for {
 		r := &partitionlog.Read{Partition: h.topic.Partition(partition), Offset: offset, MaxBytes: maxBytes, Oversize: true}
-		err := h.stream.Plan(h.Context(), r)
+		err := h.logs.Plan(h.Context(), r)
 		if err == nil {
-			err = h.stream.Load(h.Context(), r)
+			err = h.logs.Load(h.Context(), r)
 		}
 		if err != nil || offset == r.State.HighWatermark {
 			return offset, err
 		}
-		data, batches := bytes.Join(r.Data, nil), 0
+
+		data := bytes.Join(r.Data, nil)
+		batches := 0
 		require.EqualValues(h, len(data), r.Size)
 		for ; len(data) > 0; batches++ {
 			var b batch.Batch
 			b, data, err = batch.Cut(data)
 			require.NoError(h, err)
 			require.NoError(h, b.Verify())
-			require.True(h, b.BaseOffset() == offset || batches == 0 && b.BaseOffset() < offset && offset < b.EndOffset(), "offset %d in %d", offset, b.BaseOffset())
+			// Only the first batch may begin before the offset that was asked for.
+			straddles := batches == 0 && b.BaseOffset() < offset && offset < b.EndOffset()
+			require.True(h, b.BaseOffset() == offset || straddles, "offset %d in %d", offset, b.BaseOffset())
 			require.NoError(h, b.Records(func(r batch.Record) error {
 				require.Equal(h, strconv.FormatInt(r.Offset, 10), string(bytes.TrimSpace(r.Value)))
 				return nil
@@ -235,7 +251,8 @@ func (h *harness) consume(partition int32, offset, maxBytes int64) (int64, error
 	}
 }
 
-func (h *harness) holds(partition int32, records int) {
+// requireRecords requires that a partition has exactly so many records, and that all of them can be read.
+func (h *harness) requireRecords(partition int32, records int) {
 	h.Helper()
 	end, err := h.consume(partition, 0, 1<<20)
 	require.NoError(h, err)

@@ -7,59 +7,65 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// A location is what the catalog has said of a Read, so that Plan need not ask.
+// A location is what the catalog has already said about a Read, so that Plan need not ask again.
 type location struct {
 	err       error
 	refreshed bool // the partition's offsets have just been read from the catalog
 	extents   []catalog.Extent
 }
 
-// Locate asks the catalog, for many reads together, what Plan would ask for each. It takes reads from
-// the front until limit of them need the catalog, and returns how many it took. Each of those must be
-// planned next, with no higher MaxBytes. room is what all of them together may hold.
-func (s *Logs) Locate(ctx context.Context, reads []*Read, room int64, limit int) (taken int) {
-	var stale, uncached []*Read
-	for taken < len(reads) && len(stale)+len(uncached) < limit {
+// Locate asks the catalog, for many reads together, what Plan would ask for each of them. So a fetch
+// of many partitions costs two calls of the catalog, and not two for each partition.
+//
+// It takes reads from the front until limit of them need the catalog, and returns how many it took.
+// Each of those must be planned next, with no higher MaxBytes. room is how many bytes they may hold together.
+func (l *Logs) Locate(ctx context.Context, reads []*Read, room int64, limit int) (taken int) {
+	var needOffsets, needExtents []*Read
+	for taken < len(reads) && len(needOffsets)+len(needExtents) < limit {
 		r := reads[taken]
 		taken++
+		offsets, ok := l.cachedOffsets(r.Partition)
+		if ok {
+			r.State = offsets
+		}
 		switch {
-		case !s.setState(r) || !r.isInRange():
-			stale = append(stale, r)
-		case room > 0 && s.needsExtents(r):
-			uncached = append(uncached, r)
+		case !ok, !r.isInRange():
+			needOffsets = append(needOffsets, r)
+		case room > 0 && l.missesTailCache(r):
+			needExtents = append(needExtents, r)
 		}
 	}
-	s.refreshAll(ctx, stale)
-	for _, r := range stale {
-		if room > 0 && r.located.err == nil && s.setState(r) && r.isInRange() && s.needsExtents(r) {
-			uncached = append(uncached, r)
+
+	l.locateOffsets(ctx, needOffsets)
+	for _, r := range needOffsets {
+		if room <= 0 || r.located.err != nil {
+			continue
+		}
+		offsets, ok := l.cachedOffsets(r.Partition)
+		if !ok {
+			continue
+		}
+		r.State = offsets
+		if r.isInRange() && l.missesTailCache(r) {
+			needExtents = append(needExtents, r)
 		}
 	}
-	s.findExtents(ctx, uncached, room)
+
+	l.locateExtents(ctx, needExtents, room)
 	return taken
 }
 
-// setState gives r the offsets that are cached of its partition, and reports whether there are any.
-func (s *Logs) setState(r *Read) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	v := s.views[r.Partition]
-	if v == nil || !v.current {
-		return false
-	}
-	r.State = v.state
-	return true
-}
-
-func (s *Logs) needsExtents(r *Read) bool {
+// missesTailCache reports whether there are batches for r to read, which the tail cache does not have.
+func (l *Logs) missesTailCache(r *Read) bool {
 	if r.Offset >= r.end() {
 		return false
 	}
-	_, size, _ := s.cached(r.Partition, r.Offset, r.end(), r.MaxBytes)
+	_, size, _ := l.readTail(r.Partition, r.Offset, r.end(), r.MaxBytes)
 	return size == 0
 }
 
-func (s *Logs) refreshAll(ctx context.Context, reads []*Read) {
+// locateOffsets refreshes the cached offsets of the reads' partitions, in one call of the catalog.
+func (l *Logs) locateOffsets(ctx context.Context, reads []*Read) {
 	if len(reads) == 0 {
 		return
 	}
@@ -67,23 +73,25 @@ func (s *Logs) refreshAll(ctx context.Context, reads []*Read) {
 	for i, r := range reads {
 		ids[i] = r.Partition
 	}
-	found, err := s.Catalog.SomePartitions(ctx, ids)
+	found, err := l.Catalog.SomePartitions(ctx, ids)
 	if err == nil {
-		s.publish(found)
+		l.updateOffsets(found)
 	}
-	exists := make(map[topic.Partition]struct{}, len(found))
+
+	exists := make(map[topic.Partition]bool, len(found))
 	for _, p := range found {
-		exists[p.ID] = struct{}{}
+		exists[p.ID] = true
 	}
 	for _, r := range reads {
 		r.located = location{err: err, refreshed: true}
-		if _, ok := exists[r.Partition]; !ok && err == nil {
+		if err == nil && !exists[r.Partition] {
 			r.located.err = catalog.ErrNoTopic
 		}
 	}
 }
 
-func (s *Logs) findExtents(ctx context.Context, reads []*Read, room int64) {
+// locateExtents finds the extents of the reads, in one call of the catalog.
+func (l *Logs) locateExtents(ctx context.Context, reads []*Read, room int64) {
 	if len(reads) == 0 {
 		return
 	}
@@ -91,21 +99,24 @@ func (s *Logs) findExtents(ctx context.Context, reads []*Read, room int64) {
 	for i, r := range reads {
 		queries[i] = catalog.ExtentQuery{Partition: r.Partition, Offset: r.Offset, End: r.end(), Size: min(r.MaxBytes, room)}
 	}
-	answers, err := s.Catalog.ExtentsOfMany(ctx, queries, room)
+
+	answers, err := l.Catalog.ExtentsOfMany(ctx, queries, room)
 	for i, r := range reads {
 		if err != nil {
 			r.located.err = err
 			continue
 		}
-		r.located.extents, r.located.err = answers[i].Extents, answers[i].Err
+		r.located.extents = answers[i].Extents
+		r.located.err = answers[i].Err
 	}
 }
 
-// leading returns the first extent, and after it those that fit in size bytes with it.
-func leading(extents []catalog.Extent, size int64) []catalog.Extent {
+// extentsWithin returns the first extent, and those after it that fit in maxBytes together with it.
+func extentsWithin(extents []catalog.Extent, maxBytes int64) []catalog.Extent {
+	var size int64
 	for i, e := range extents {
-		size -= e.Size
-		if i > 0 && size < 0 {
+		size += e.Size
+		if i > 0 && size > maxBytes {
 			return extents[:i]
 		}
 	}

@@ -1,8 +1,9 @@
-// Package partitionlog is the broker's data path: appends go through the WAL and then
-// the catalog, and reads come from the tail cache, the WAL or segments.
+// Package partitionlog is the broker's data path. An append goes through the WAL and then
+// the catalog (append.go). A read comes from the tail cache, a WAL file or a segment (read.go).
 //
-// What it caches of a partition is never ahead of the catalog, and is brought up
-// to date before an append is acknowledged. Sync does so for other brokers' appends.
+// The package caches each partition's offsets. They are never ahead of the catalog, and they are
+// brought up to date before an append is acknowledged. RefreshOffsets catches up with the appends
+// of other brokers (refresh.go).
 package partitionlog
 
 import (
@@ -18,160 +19,186 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
-// Options configure a Stream.
+// Options configure Logs.
 type Options struct {
-	Catalog   *catalog.Catalog
-	Epochs    catalog.LeaderEpochs
-	WAL       wal.Log
-	Files     *wal.Reader
-	Segments  *segment.Reader
+	Catalog  Catalog
+	Epochs   catalog.LeaderEpochs
+	WAL      wal.Log
+	Files    *wal.Reader
+	Segments *segment.Reader
+	// TailBytes bounds the tail cache, which keeps the newest batches of all partitions in memory.
 	TailBytes int64
 	// Linger is the least time between small flushes.
 	Linger time.Duration
 	Log    *slog.Logger
 }
 
-// A Logs is safe for concurrent use.
+// Logs appends to the logs of all partitions, and reads from them. It is safe for concurrent use.
 type Logs struct {
 	Options
 	pipeline
-	follower
+	refresher
 
-	mu    sync.Mutex // guards views, each view, and tails
-	views map[topic.Partition]*view
-	tails tails
+	mu         sync.Mutex // guards partitions, each cachedPartition, and tailCache
+	partitions map[topic.Partition]*cachedPartition
+	tailCache  tailCache
 }
 
-// New starts a Stream. The caller must call Close.
+// New starts the append pipeline. The caller must call Close.
 func New(ctx context.Context, opts Options) *Logs {
-	s := &Logs{Options: opts, views: map[topic.Partition]*view{}, follower: follower{due: make(chan struct{}, 1)}}
-	opts.Catalog.Observe(s.publish)
-	s.start(ctx)
-	return s
-}
-
-// A view is what is cached of a partition.
-type view struct {
-	state   catalog.Partition
-	current bool // state has been loaded, and no commit since is in doubt
-	tail    tail
-	waiters map[chan struct{}]struct{}
-}
-
-func (s *Logs) view(id topic.Partition) *view {
-	v := s.views[id]
-	if v == nil {
-		v = &view{state: catalog.Partition{ID: id, LastAbort: -1}}
-		s.views[id] = v
+	l := &Logs{
+		Options:    opts,
+		partitions: map[topic.Partition]*cachedPartition{},
+		refresher:  refresher{refreshDue: make(chan struct{}, 1)},
 	}
-	return v
+	opts.Catalog.Observe(l.updateOffsets)
+	l.startPipeline(ctx)
+	return l
 }
 
-// publish takes in partitions as the catalog had them. They may come in any order.
-func (s *Logs) publish(partitions []catalog.Partition) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// A cachedPartition is what the broker keeps in memory of one partition.
+type cachedPartition struct {
+	offsets catalog.Partition
+	// valid says that offsets has been loaded, and that no later commit has had an unknown outcome.
+	valid    bool
+	tail     tail
+	watchers map[chan struct{}]struct{}
+}
+
+// cacheEntry returns a partition's entry, and creates it if there is none. The caller holds mu.
+func (l *Logs) cacheEntry(id topic.Partition) *cachedPartition {
+	cached := l.partitions[id]
+	if cached == nil {
+		cached = &cachedPartition{offsets: catalog.Partition{ID: id, LastAbort: -1}}
+		l.partitions[id] = cached
+	}
+	return cached
+}
+
+// updateOffsets caches offsets that came from the catalog, and wakes the watchers of those that changed.
+// Updates may arrive out of order. Offsets only grow, so the greater value is the newer one.
+func (l *Logs) updateOffsets(partitions []catalog.Partition) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for _, p := range partitions {
-		v := s.view(p.ID)
-		old := v.state
-		v.current, v.state = true, catalog.Partition{
-			ID: p.ID, LogStartOffset: max(old.LogStartOffset, p.LogStartOffset), LastStableOffset: max(old.LastStableOffset, p.LastStableOffset), HighWatermark: max(old.HighWatermark, p.HighWatermark), LastAbort: max(old.LastAbort, p.LastAbort),
+		cached := l.cacheEntry(p.ID)
+		old := cached.offsets
+		cached.valid = true
+		cached.offsets = catalog.Partition{
+			ID:               p.ID,
+			LogStartOffset:   max(old.LogStartOffset, p.LogStartOffset),
+			LastStableOffset: max(old.LastStableOffset, p.LastStableOffset),
+			HighWatermark:    max(old.HighWatermark, p.HighWatermark),
+			LastAbort:        max(old.LastAbort, p.LastAbort),
 		}
-		if v.state != old {
-			v.wake()
+		if cached.offsets != old {
+			cached.wakeWatchers()
 		}
 	}
 }
 
-func (v *view) wake() {
-	for w := range v.waiters {
+func (p *cachedPartition) wakeWatchers() {
+	for watcher := range p.watchers {
 		select {
-		case w <- struct{}{}:
+		case watcher <- struct{}{}:
 		default:
 		}
 	}
 }
 
-// InvalidateOffsets drops what is cached of every partition's offsets, after a change to the catalog whose outcome is unknown.
-func (s *Logs) InvalidateOffsets() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, v := range s.views {
-		v.current = false
-		v.wake()
+// InvalidateOffsets makes the next use of each partition read its offsets from the catalog.
+// It is called after a change to the catalog whose outcome is unknown.
+func (l *Logs) InvalidateOffsets() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, cached := range l.partitions {
+		cached.valid = false
+		cached.wakeWatchers()
 	}
 }
 
-// ForgetTopic drops a topic that has been deleted, and wakes those who wait on it.
-func (s *Logs) ForgetTopic(t *topic.Topic) {
+// ForgetTopic drops a topic that has been deleted, and wakes those who watch it.
+func (l *Logs) ForgetTopic(t *topic.Topic) {
 	ids := make([]topic.Partition, t.Partitions)
 	for index := range t.Partitions {
 		ids[index] = t.Partition(index)
 	}
-	s.forget(ids)
+	l.forgetPartitions(ids)
 }
 
-func (s *Logs) forget(ids []topic.Partition) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (l *Logs) forgetPartitions(ids []topic.Partition) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for _, id := range ids {
-		if v := s.views[id]; v != nil {
-			v.wake()
-			delete(s.views, v.state.ID)
+		if cached := l.partitions[id]; cached != nil {
+			cached.wakeWatchers()
+			delete(l.partitions, id)
 		}
 	}
 }
 
-// Offsets returns a partition's Start, Stable, End and LastAbort.
-func (s *Logs) Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
-	if err := s.Catalog.Suspended(); err != nil {
+// Offsets returns a partition's LogStartOffset, LastStableOffset, HighWatermark and LastAbort.
+func (l *Logs) Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
+	if err := l.Catalog.Suspended(); err != nil {
 		return catalog.Partition{}, err
 	}
-	s.mu.Lock()
-	v := s.views[id]
-	if v != nil && v.current {
-		defer s.mu.Unlock()
-		return v.state, nil
+	if offsets, ok := l.cachedOffsets(id); ok {
+		return offsets, nil
 	}
-	s.mu.Unlock()
-	return s.refresh(ctx, id)
+	return l.loadOffsets(ctx, id)
 }
 
-func (s *Logs) refresh(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
-	p, err := s.Catalog.Partition(ctx, id)
-	if err == nil {
-		s.publish([]catalog.Partition{p})
+func (l *Logs) cachedOffsets(id topic.Partition) (offsets catalog.Partition, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	cached := l.partitions[id]
+	if cached == nil || !cached.valid {
+		return catalog.Partition{}, false
 	}
-	return p, err
+	return cached.offsets, true
+}
+
+// loadOffsets reads a partition's offsets from the catalog, and caches them.
+func (l *Logs) loadOffsets(ctx context.Context, id topic.Partition) (catalog.Partition, error) {
+	offsets, err := l.Catalog.Partition(ctx, id)
+	if err == nil {
+		l.updateOffsets([]catalog.Partition{offsets})
+	}
+	return offsets, err
 }
 
 // History returns a partition's leader epochs.
-func (s *Logs) History(id topic.Partition) batch.EpochHistory { return s.Epochs.Of(id) }
+func (l *Logs) History(id topic.Partition) batch.EpochHistory { return l.Epochs.Of(id) }
 
-// Watch returns a channel that has a value once one of the partitions has changed since the last was taken.
-func (s *Logs) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func()) {
-	w, views := make(chan struct{}, 1), make([]*view, len(ids))
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// Watch serves a long poll. The channel has a value whenever one of the partitions
+// has changed since the last value was received. The caller must call stop.
+func (l *Logs) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func()) {
+	watcher := make(chan struct{}, 1)
+	watched := make([]*cachedPartition, len(ids))
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for i, id := range ids {
-		v := s.view(id)
-		if v.waiters == nil {
-			v.waiters = map[chan struct{}]struct{}{}
+		cached := l.cacheEntry(id)
+		if cached.watchers == nil {
+			cached.watchers = map[chan struct{}]struct{}{}
 		}
-		views[i], v.waiters[w] = v, struct{}{}
+		cached.watchers[watcher] = struct{}{}
+		watched[i] = cached
 	}
-	return w, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, v := range views {
-			delete(v.waiters, w)
+
+	return watcher, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, cached := range watched {
+			delete(cached.watchers, watcher)
 		}
 	}
 }
 
-// Cached returns the bytes of partitions' newest batches in memory, and how many there is room for.
-func (s *Logs) Cached() (used, room int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.tails.size, s.TailBytes
+// Cached returns how many bytes the tail cache holds, and how many it may hold.
+func (l *Logs) Cached() (used, limit int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.tailCache.size, l.TailBytes
 }

@@ -11,92 +11,103 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// pollEvery is how late a long poll can be when news has been lost.
-const pollEvery = time.Second
+// pollInterval is how late a long poll can be woken when a change notification has been lost.
+const pollInterval = time.Second
 
-// A look is one reading of partitions from the catalog, for all who asked before it began.
-type look struct {
-	wanted map[topic.Partition]bool
-	done   chan struct{}
-	err    error
+// A refresh is one query for the offsets of partitions, which other brokers may have appended to.
+// Everyone who asks before it begins shares it, so the queries do not multiply with the consumers.
+type refresh struct {
+	partitions map[topic.Partition]bool
+	done       chan struct{} // closed once err is set
+	err        error
 }
 
-type follower struct {
-	lookMu sync.Mutex
-	next   *look
-	due    chan struct{}
+// refresher is the part of Logs that keeps the cached offsets up with a shared catalog.
+type refresher struct {
+	refreshMu   sync.Mutex
+	nextRefresh *refresh      // the one that has not begun, or nil
+	refreshDue  chan struct{} // tells Follow that nextRefresh has been set
 }
 
-func (s *Logs) ask(ids []topic.Partition) *look {
-	s.lookMu.Lock()
-	defer s.lookMu.Unlock()
-	if s.next == nil {
-		s.next = &look{wanted: map[topic.Partition]bool{}, done: make(chan struct{})}
-		s.due <- struct{}{}
+// requestRefresh adds partitions to the next refresh, and returns it.
+func (l *Logs) requestRefresh(ids []topic.Partition) *refresh {
+	l.refreshMu.Lock()
+	defer l.refreshMu.Unlock()
+	if l.nextRefresh == nil {
+		l.nextRefresh = &refresh{partitions: map[topic.Partition]bool{}, done: make(chan struct{})}
+		l.refreshDue <- struct{}{}
 	}
 	for _, id := range ids {
-		s.next.wanted[id] = true
+		l.nextRefresh.partitions[id] = true
 	}
-	return s.next
+	return l.nextRefresh
 }
 
-// RefreshOffsets returns once what other brokers had committed to the partitions before the call can be seen.
-func (s *Logs) RefreshOffsets(ctx context.Context, ids []topic.Partition) error {
-	if !s.Catalog.Shared() || len(ids) == 0 {
+// RefreshOffsets returns once the cached offsets include all that other brokers had committed to the partitions before the call.
+func (l *Logs) RefreshOffsets(ctx context.Context, ids []topic.Partition) error {
+	if !l.Catalog.Shared() || len(ids) == 0 {
 		return nil
 	}
-	l := s.ask(ids)
+	pending := l.requestRefresh(ids)
 	select {
-	case <-l.done:
-		return l.err
+	case <-pending.done:
+		return pending.err
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-// Notify wakes the long polls that news concerns.
-func (s *Logs) Notify(news catalog.Notification) {
-	s.mu.Lock()
-	if news.Any {
-		news.Partitions = slices.Collect(maps.Keys(s.views))
+// Notify refreshes those of the changed partitions that a long poll is watching, which wakes it.
+func (l *Logs) Notify(change catalog.Notification) {
+	l.mu.Lock()
+	changed := change.Partitions
+	if change.Any {
+		changed = slices.Collect(maps.Keys(l.partitions))
 	}
-	watched := slices.DeleteFunc(news.Partitions, func(id topic.Partition) bool { return s.views[id] == nil || len(s.views[id].waiters) == 0 })
-	s.mu.Unlock()
+	watched := slices.DeleteFunc(changed, func(id topic.Partition) bool {
+		cached := l.partitions[id]
+		return cached == nil || len(cached.watchers) == 0
+	})
+	l.mu.Unlock()
+
 	if len(watched) > 0 {
-		s.ask(watched)
+		l.requestRefresh(watched)
 	}
 }
 
-// Follow does the work of Sync and Hear until ctx ends. A shared catalog needs it.
-func (s *Logs) Follow(ctx context.Context) {
-	poll := time.NewTicker(pollEvery)
+// Follow runs the refreshes that RefreshOffsets and Notify request, until ctx ends. It must run if the catalog is shared.
+func (l *Logs) Follow(ctx context.Context) {
+	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-poll.C:
-			s.Notify(catalog.Notification{Any: true})
-		case <-s.due:
-			s.lookMu.Lock()
-			l := s.next
-			s.next = nil
-			s.lookMu.Unlock()
-			l.err = s.look(ctx, l.wanted)
-			close(l.done)
+			l.Notify(catalog.Notification{Any: true})
+		case <-l.refreshDue:
+			l.refreshMu.Lock()
+			pending := l.nextRefresh
+			l.nextRefresh = nil
+			l.refreshMu.Unlock()
+
+			pending.err = l.refreshPartitions(ctx, pending.partitions)
+			close(pending.done)
 		}
 	}
 }
 
-func (s *Logs) look(ctx context.Context, wanted map[topic.Partition]bool) error {
-	found, err := s.Catalog.SomePartitions(ctx, slices.Collect(maps.Keys(wanted)))
+// refreshPartitions caches the offsets of partitions, and forgets those that the catalog no longer has.
+func (l *Logs) refreshPartitions(ctx context.Context, wanted map[topic.Partition]bool) error {
+	found, err := l.Catalog.SomePartitions(ctx, slices.Collect(maps.Keys(wanted)))
 	if err != nil {
 		return err
 	}
-	s.publish(found)
+	l.updateOffsets(found)
+
 	for _, p := range found {
 		delete(wanted, p.ID)
 	}
-	s.forget(slices.Collect(maps.Keys(wanted)))
+	l.forgetPartitions(slices.Collect(maps.Keys(wanted)))
 	return nil
 }
