@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// An item that has failed is tried again after a pause that doubles between these.
+	// An item that has failed is tried again after a pause that doubles from minBackoff to maxBackoff.
 	minBackoff = 2 * time.Second
 	maxBackoff = 5 * time.Minute
 )
@@ -27,13 +27,14 @@ type failedItem struct {
 	retryAt     time.Time
 }
 
-// fail puts an item off, and returns for how long it has been failing.
+// fail delays the next try of an item, and returns for how long it has been failing.
 func (b *backoff[K]) fail(key K) time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.items == nil {
 		b.items = map[K]failedItem{}
 	}
+
 	item, known := b.items[key]
 	if !known {
 		item.firstFailed = time.Now()
@@ -96,9 +97,9 @@ func (b *backoff[K]) outcome(failed *itemFailures) error {
 	return nil
 }
 
-// itemFailures is the error of a run that did the rest of its work, so the next run is not delayed for it.
+// itemFailures is the error of a run in which only some items failed. The job's next run is not delayed for it.
 type itemFailures struct {
-	mu    sync.Mutex // for add alone; the fields are read once the run is over
+	mu    sync.Mutex // guards add alone, since the fields are read only once the run is over
 	first error
 	count int
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/yarder-project/yarder/test/workload"
 )
 
-// withClock runs a broker of a cluster whose clock starts at the given time. A synctest bubble is such a broker to PostgreSQL.
+// withClock runs a broker of a cluster whose clock starts at the given time.
+// A synctest bubble has a clock of its own, while PostgreSQL keeps the real time.
 func withClock(t *testing.T, now time.Time, url string, bucket *storetest.Memory, run func(h *harness)) {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(now))
@@ -30,10 +31,13 @@ func withClock(t *testing.T, now time.Time, url string, bucket *storetest.Memory
 
 func TestABrokerWhoseClockIsEightDaysAheadExpiresNothing(t *testing.T) {
 	t.Parallel()
-	url, bucket, now := rig.NewDatabase(t), storetest.NewMemory(), time.Now()
+	url := rig.NewDatabase(t)
+	bucket := storetest.NewMemory()
+	now := time.Now()
 	var orders, pending topic.Partition
 	withClock(t, now, url, bucket, func(h *harness) {
-		orders, pending = h.create("orders", 7*day), h.create("pending", 7*day)
+		orders = h.create("orders", 7*day)
+		pending = h.create("pending", 7*day)
 		idempotent, err := h.catalog.NewProducer(h.Context())
 		require.NoError(h, err)
 		_, err = h.catalog.InitTransactions(h.Context(), "idle", sequence.Nobody, 900_000)
@@ -46,7 +50,7 @@ func TestABrokerWhoseClockIsEightDaysAheadExpiresNothing(t *testing.T) {
 			&catalog.Append{Partition: orders, Batch: plain.Bytes()},
 			&catalog.Append{Partition: pending, Batch: open.Bytes(), TransactionalID: "open", Enlists: true},
 		)
-		h.litter("wal/garbage-in-its-grace", 1)
+		h.addGarbage("wal/garbage-in-its-grace", 1)
 	})
 
 	withClock(t, now.Add(8*day), url, bucket, func(h *harness) {
@@ -62,13 +66,13 @@ func TestABrokerWhoseClockIsEightDaysAheadExpiresNothing(t *testing.T) {
 		assert.Empty(h, h.failures())
 		assert.Zero(h, h.state(orders).LogStartOffset, "retention")
 		assert.Zero(h, h.state(pending).LastStableOffset, "the open transaction")
-		assert.Equal(h, keys, h.keys(""), "nothing is rolled or deleted")
+		assert.Equal(h, keys, h.keys(""), "nothing is rewritten or deleted")
 		objectsAfter, err := h.catalog.Inventory(h.Context())
 		require.NoError(h, err)
 		assert.Equal(h, objects, objectsAfter, "no reservation is given up")
-		producers, err := h.catalog.Producers(h.Context(), orders)
+		producers, err := h.catalog.ProducersOfMany(h.Context(), []topic.Partition{orders})
 		require.NoError(h, err)
-		assert.Len(h, producers, 1)
+		assert.Len(h, producers[orders], 1)
 		transactions, err := h.catalog.Transactions(h.Context())
 		require.NoError(h, err)
 		assert.Len(h, transactions, 2)

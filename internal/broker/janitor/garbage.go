@@ -1,5 +1,33 @@
 package janitor
 
+// What may delete an object
+//
+// deleteObject, in this file, is the only code that deletes a broker's WAL files, segments and snapshots
+// from the bucket. Retention, DeleteRecords and the deletion of a topic change only the catalog. The janitor
+// never lists the bucket to find garbage: each object's key is reserved in the catalog before it is
+// written, and only an object that the catalog has marked as garbage is deleted (catalog/objects.go).
+//
+// These become garbage:
+//
+//   - A WAL file that no extent refers to any more, because its records are in segments or have been deleted.
+//   - A segment whose records are all below the log start offset, or whose topic has been deleted.
+//   - A snapshot that newer ones have replaced (discardOldSnapshots).
+//   - An object that was reserved and never put to use. Its writer discards it if the upload fails or loses
+//     to a hedge. If the writer has died, the janitor does so after maxReservationAge.
+//   - After a restore, what the restored catalog does not refer to. It is kept for as long as the restore says.
+//
+// Three things guard the delete itself:
+//
+//   - Time. Garbage is kept for Policy.Grace, so that a read or an upload that was under way can finish.
+//     A replaced snapshot has neither, and does not wait.
+//   - Snapshots. Garbage is kept for as long as a snapshot that may refer to it exists,
+//     so that a restore finds its objects. recordDeleteFailure has the one exception.
+//   - Ownership. Options.MayDelete must have confirmed, within ownershipCheckInterval, that the bucket
+//     is still this catalog's. A copy of the catalog that has been restored may need what this one calls garbage.
+//
+// The catalog forgets an object only after it has been deleted. If the broker dies in between, the object
+// is deleted a second time, which does no harm: no key is ever used for another object.
+
 import (
 	"cmp"
 	"context"
@@ -15,38 +43,47 @@ import (
 )
 
 const (
-	garbageAtOnce = 512
-	deletesAtOnce = 8
+	// maxReservationAge is longer than any run of a job, so that no upload lands after its key has been deleted.
+	maxReservationAge = 2 * jobTimeout
+
+	garbagePageSize      = 512
+	maxConcurrentDeletes = 8
 	// deleteTimeout bounds the delete of one object, with its retries.
 	deleteTimeout = 15 * time.Second
-	// ownershipLife is how long deletes may begin on one answer of MayDelete.
-	ownershipLife = 2 * time.Second
-	// snapshotPatience is how long an old snapshot that cannot be deleted keeps the garbage that it refers to.
-	snapshotPatience = 10 * time.Minute
+	// ownershipCheckInterval is how long deletes may begin on one answer of MayDelete.
+	ownershipCheckInterval = 2 * time.Second
+	// unpinAfter is how long an old snapshot that cannot be deleted keeps the garbage that it refers to.
+	unpinAfter = 10 * time.Minute
 )
 
-// A collector is the state of a pass over the garbage. A run that is cut short leaves it
-// for the next, so that many objects that fail slowly cannot hide those that follow them.
+// A collector is the state of a pass over the garbage. If a run of the job is cut short, the next
+// goes on where it stopped, so that many objects that fail slowly cannot hide those that follow them.
 type collector struct {
 	passStarted time.Time
-	passedUpTo  catalog.Object // zero between passes
-	undeleted   backoff[int64] // by the object's id
+	cursor      catalog.Object // the last object that the pass has dealt with; zero between passes
+	backoff     backoff[int64] // the objects that could not be deleted, by id
 }
 
-// collect finds garbage, and deletes what has served its time. Either goes on when the other fails.
-func (j *Janitor) collect(ctx context.Context) error {
-	finding := errors.Join(j.Catalog.ReleaseWAL(ctx), j.Catalog.Abandon(ctx, reservationAge), j.retireSnapshots(ctx))
-	deleting := j.deleteGarbage(ctx)
-	return cmp.Or(finding, deleting)
+// collectGarbage marks what has become garbage, and deletes what may be deleted. Either goes on when the other fails.
+func (j *Janitor) collectGarbage(ctx context.Context) error {
+	markErr := errors.Join(
+		j.Catalog.ReleaseWAL(ctx),
+		j.Catalog.Abandon(ctx, maxReservationAge),
+		j.discardOldSnapshots(ctx),
+	)
+	deleteErr := j.deleteGarbage(ctx)
+	return cmp.Or(markErr, deleteErr)
 }
 
 func (j *Janitor) deleteGarbage(ctx context.Context) error {
-	if j.passedUpTo.ID == 0 {
-		j.passStarted = time.Now()
+	c := &j.collector
+	if c.cursor.ID == 0 {
+		c.passStarted = time.Now()
 	}
+
 	var failed itemFailures
 	for {
-		page, err := j.Catalog.DeletableAfter(ctx, j.passedUpTo, j.Grace, garbageAtOnce)
+		page, err := j.Catalog.DeletableAfter(ctx, c.cursor, j.Grace, garbagePageSize)
 		if err != nil {
 			return err
 		}
@@ -54,8 +91,9 @@ func (j *Janitor) deleteGarbage(ctx context.Context) error {
 			break
 		}
 		last := page[len(page)-1]
-		page = slices.DeleteFunc(page, func(o catalog.Object) bool { return j.undeleted.waiting(o.ID) })
-		deleted, err := j.deleteAll(ctx, page, &failed)
+		page = slices.DeleteFunc(page, func(o catalog.Object) bool { return c.backoff.waiting(o.ID) })
+
+		deleted, err := j.deleteObjects(ctx, page, &failed)
 		if len(deleted) > 0 {
 			j.Log.Debug("deleted garbage", "objects", len(deleted))
 			err = cmp.Or(j.Catalog.ForgetDeleted(ctx, deleted...), err)
@@ -63,65 +101,69 @@ func (j *Janitor) deleteGarbage(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		j.passedUpTo = last
+		c.cursor = last
 	}
-	j.passedUpTo = catalog.Object{}
-	j.undeleted.finishPass(j.passStarted)
-	return j.undeleted.outcome(&failed)
+
+	c.cursor = catalog.Object{}
+	c.backoff.finishPass(c.passStarted)
+	return c.backoff.outcome(&failed)
 }
 
-// deleteAll deletes objects side by side for as long as the bucket is this catalog's, and returns those that are gone.
-func (j *Janitor) deleteAll(ctx context.Context, objects []catalog.Object, failed *itemFailures) ([]catalog.Object, error) {
+// deleteObjects deletes several objects at a time, for as long as the bucket is this catalog's. It returns those that are gone.
+func (j *Janitor) deleteObjects(ctx context.Context, objects []catalog.Object, failed *itemFailures) ([]catalog.Object, error) {
 	var (
-		mu      sync.Mutex
-		deleted []catalog.Object
-		deletes sync.WaitGroup
-		owned   time.Time
-		err     error
+		deletedMu        sync.Mutex
+		deleted          []catalog.Object
+		deletes          sync.WaitGroup
+		ownershipChecked time.Time
+		stopErr          error
 	)
-	slots := make(chan struct{}, deletesAtOnce)
-	for _, o := range objects {
+	slots := make(chan struct{}, maxConcurrentDeletes)
+	for _, object := range objects {
 		slots <- struct{}{}
-		err = context.Cause(ctx)
-		if err == nil && time.Since(owned) > ownershipLife {
-			err = j.MayDelete(ctx)
-			owned = time.Now()
+		stopErr = context.Cause(ctx)
+		if stopErr == nil && time.Since(ownershipChecked) > ownershipCheckInterval {
+			stopErr = j.MayDelete(ctx)
+			ownershipChecked = time.Now()
 		}
-		if err != nil {
+		if stopErr != nil {
 			break
 		}
+
 		deletes.Go(func() {
 			defer func() { <-slots }()
-			if err := panics.Catch(func() error { return j.delete(ctx, o) }); err != nil {
-				failed.add(j.putOff(ctx, o, err))
+			if err := panics.Catch(func() error { return j.deleteObject(ctx, object) }); err != nil {
+				failed.add(j.recordDeleteFailure(ctx, object, err))
 				return
 			}
-			mu.Lock()
-			defer mu.Unlock()
-			deleted = append(deleted, o)
+			deletedMu.Lock()
+			defer deletedMu.Unlock()
+			deleted = append(deleted, object)
 		})
 	}
 	deletes.Wait()
-	return deleted, err
+	return deleted, stopErr
 }
 
-// delete leaves nothing in the engine's journal when it fails. The catalog still lists
-// the object, and the next try must ask again whether the bucket is this catalog's.
-func (j *Janitor) delete(ctx context.Context, o catalog.Object) error {
+// deleteObject uses TryDelete, which does not finish a failed delete in the background. The catalog
+// still lists the object, and the next try must ask again whether the bucket is this catalog's.
+func (j *Janitor) deleteObject(ctx context.Context, object catalog.Object) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, deleteTimeout, fmt.Errorf("not finished within %s", deleteTimeout))
 	defer cancel()
-	if o.Kind == catalog.Segment {
-		name := segment.Name{Key: o.Key}
+	if object.Kind == catalog.Segment {
+		// The manifest goes first, so that no reader finds half a segment.
+		name := segment.Name{Key: object.Key}
 		return j.Engine.TryDelete(ctx, j.Log, name.Manifest(), name.Log(), name.Indexes())
 	}
-	return j.Engine.TryDelete(ctx, j.Log, o.Key)
+	return j.Engine.TryDelete(ctx, j.Log, object.Key)
 }
 
-// putOff notes that an object could not be deleted, and returns the failure to report.
-func (j *Janitor) putOff(ctx context.Context, o catalog.Object, cause error) error {
-	failing := j.undeleted.fail(o.ID)
-	if o.Kind == catalog.Snapshot && failing > snapshotPatience {
-		return errors.Join(cause, j.Catalog.Unpin(ctx, o))
+// recordDeleteFailure delays the next try of an object, and returns the failure to report. An old snapshot
+// that can never be deleted would keep all later garbage for ever, so after a while it loses that protection.
+func (j *Janitor) recordDeleteFailure(ctx context.Context, object catalog.Object, cause error) error {
+	failingFor := j.collector.backoff.fail(object.ID)
+	if object.Kind == catalog.Snapshot && failingFor > unpinAfter {
+		return errors.Join(cause, j.Catalog.Unpin(ctx, object))
 	}
 	return cause
 }

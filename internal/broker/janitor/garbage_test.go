@@ -15,9 +15,10 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// litter puts n objects into the bucket, which the catalog lists as garbage.
-func (h *harness) litter(prefix string, n int) {
-	objects, err := h.catalog.Reserve(h.Context(), catalog.WAL, catalog.Reserved, n, func(i int, _ int64) string { return fmt.Sprint(prefix, i) })
+// addGarbage puts n objects into the bucket, which the catalog lists as garbage.
+func (h *harness) addGarbage(prefix string, n int) {
+	keyOf := func(i int, _ int64) string { return fmt.Sprint(prefix, i) }
+	objects, err := h.catalog.Reserve(h.Context(), catalog.WAL, catalog.Reserved, n, keyOf)
 	require.NoError(h, err)
 	for _, o := range objects {
 		h.bucket.Set(o.Key, []byte("garbage"))
@@ -31,46 +32,46 @@ func (h *harness) isEmpty(prefix string) func() bool {
 
 func TestObjectsThatCannotBeDeletedHoldBackNoOthers(t *testing.T) {
 	eachRefusal(t, func(h *harness, refuse refusal) {
-		h.litter("wal/locked", 20)
-		h.litter("wal/free", 600)
+		h.addGarbage("wal/locked", 20)
+		h.addGarbage("wal/free", 600)
 		h.fail("Delete", refuse, "wal/locked")
 		h.start()
-		h.within(time.Minute, "the others are deleted", h.isEmpty("wal/free"))
+		h.waitUntil(time.Minute, "the others are deleted", h.isEmpty("wal/free"))
 		time.Sleep(20 * time.Second)
 		assert.Contains(h, h.failures(), "wal/locked")
 
 		h.bucket.SetFault(nil)
-		h.within(2*time.Minute, "all is well", func() bool { return h.isEmpty("wal/")() && h.failures() == "" })
+		h.waitUntil(2*time.Minute, "all is well", func() bool { return h.isEmpty("wal/")() && h.failures() == "" })
 	})
 }
 
 func TestGarbageIsDeletedWhileLookingForMoreFails(t *testing.T) {
-	alone(t, func(h *harness) {
-		h.litter("wal/free", 1)
+	onLoneBroker(t, func(h *harness) {
+		h.addGarbage("wal/free", 1)
 		id := h.create("orders", day)
 		h.produce(id)
 		_, err := h.catalog.AdvanceLogStartOffset(h.Context(), id, -1)
 		require.NoError(h, err)
 		h.sql("CREATE TRIGGER broken BEFORE UPDATE ON objects WHEN NEW.state = 'garbage' BEGIN SELECT RAISE(FAIL, 'a bad page'); END")
 		h.start()
-		h.within(time.Minute, "the garbage is deleted", h.isEmpty("wal/free"))
+		h.waitUntil(time.Minute, "the garbage is deleted", h.isEmpty("wal/free"))
 		assert.Contains(h, h.failures(), "a bad page")
 	})
 }
 
 func TestASnapshotThatCannotBeDeletedKeepsGarbageOnlyForAWhile(t *testing.T) {
-	alone(t, func(h *harness) {
+	onLoneBroker(t, func(h *harness) {
 		id := h.create("orders", day)
 		file := h.produce(id)
 		h.start()
-		h.within(time.Minute, "there is a snapshot", func() bool { return len(h.keys(janitor.SnapshotPrefix)) > 0 })
+		h.waitUntil(time.Minute, "there is a snapshot", func() bool { return len(h.keys(janitor.SnapshotPrefix)) > 0 })
 		locked := h.keys(janitor.SnapshotPrefix)[0]
 		h.fail("Delete", lockedObject, locked)
 
 		time.Sleep(2 * time.Minute)
-		h.requireRolled(id)
+		h.requireRewritten(id)
 		require.Len(h, h.keys(file), 1, "the old snapshot refers to it")
-		h.within(15*time.Minute, "the WAL file is deleted", h.isEmpty(file))
+		h.waitUntil(15*time.Minute, "the WAL file is deleted", h.isEmpty(file))
 		assert.Contains(h, h.failures(), locked)
 	})
 }
@@ -78,11 +79,11 @@ func TestASnapshotThatCannotBeDeletedKeepsGarbageOnlyForAWhile(t *testing.T) {
 func lockedObject(context.Context) error { return store.Errorf(store.Denied, "the object is locked") }
 
 func TestAFailedDeleteIsNotFinishedOnceTheBucketIsAnothers(t *testing.T) {
-	alone(t, func(h *harness) {
-		h.litter("wal/old", 1)
+	onLoneBroker(t, func(h *harness) {
+		h.addGarbage("wal/old", 1)
 		h.fail("Delete", lockedObject, "wal/")
 		h.start()
-		h.within(time.Minute, "the delete has failed", func() bool { return h.failures() != "" })
+		h.waitUntil(time.Minute, "the delete has failed", func() bool { return h.failures() != "" })
 
 		h.setNotOwned(errors.New("the cluster has been restored"))
 		time.Sleep(time.Second)
@@ -94,9 +95,9 @@ func TestAFailedDeleteIsNotFinishedOnceTheBucketIsAnothers(t *testing.T) {
 }
 
 func TestWaitingForOwnershipChangesNothingAndIsNoFailure(t *testing.T) {
-	alone(t, func(h *harness) {
+	onLoneBroker(t, func(h *harness) {
 		h.create("orders", day)
-		h.litter("wal/old", 1)
+		h.addGarbage("wal/old", 1)
 		h.setNotOwned(fmt.Errorf("a challenge is open: %w", janitor.ErrNotYet))
 		h.start()
 		time.Sleep(time.Minute)

@@ -54,7 +54,7 @@ type harness struct {
 	engine  *upload.Engine
 	wal     wal.Log
 	files   *wal.Reader
-	stream  *partitionlog.Logs
+	logs    *partitionlog.Logs
 	janitor *janitor.Janitor
 
 	mu       sync.Mutex
@@ -62,8 +62,8 @@ type harness struct {
 	notOwned error
 }
 
-// alone runs a test on a lone broker, whose janitor the test starts.
-func alone(t *testing.T, test func(h *harness)) {
+// onLoneBroker runs a test on a lone broker, whose janitor the test starts.
+func onLoneBroker(t *testing.T, test func(h *harness)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
@@ -84,9 +84,11 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 	h.wal = wal.NewBucket(c, h.engine, quiet)
 	h.files = wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 4<<20, quiet)
 	segments := segment.NewReader(bucket, segment.ReaderOptions{})
-	h.stream = partitionlog.New(context.Background(), partitionlog.Options{Catalog: c, WAL: h.wal, Files: h.files, Segments: segments, Log: quiet})
+	h.logs = partitionlog.New(context.Background(), partitionlog.Options{
+		Catalog: c, WAL: h.wal, Files: h.files, Segments: segments, Log: quiet,
+	})
 	t.Cleanup(func() {
-		h.stream.Close()
+		h.logs.Close()
 		h.wal.Close()
 		segments.Close()
 		h.engine.Close()
@@ -175,16 +177,18 @@ func (h *harness) commit(appends ...*catalog.Append) string {
 	return frame.File.Key
 }
 
-// requireRolled requires that a partition is wholly in segments, and reads back as it was produced.
-func (h *harness) requireRolled(id topic.Partition) {
+// requireRewritten requires that a partition is wholly in segments, and reads back as it was produced.
+func (h *harness) requireRewritten(id topic.Partition) {
 	h.Helper()
 	p := h.state(id)
-	require.Equal(h, p.HighWatermark, p.SegmentsEnd, "the offset that it is rolled to")
-	h.stream.InvalidateOffsets() // produce goes round the stream
+	require.Equal(h, p.HighWatermark, p.SegmentsEnd, "the offset at which its segments end")
+
+	// produce commits to the catalog directly, so the cached offsets are behind.
+	h.logs.InvalidateOffsets()
 	for offset := p.LogStartOffset; offset < p.HighWatermark; {
 		r := &partitionlog.Read{Partition: id, Offset: offset, MaxBytes: 1 << 20}
-		require.NoError(h, h.stream.Plan(h.Context(), r))
-		require.NoError(h, h.stream.Load(h.Context(), r))
+		require.NoError(h, h.logs.Plan(h.Context(), r))
+		require.NoError(h, h.logs.Load(h.Context(), r))
 		require.NotEmpty(h, r.Data)
 		for data := bytes.Join(r.Data, nil); len(data) > 0; offset++ {
 			b, rest, err := batch.Cut(data)
@@ -228,7 +232,7 @@ func eachRefusal(t *testing.T, test func(h *harness, refuse refusal)) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			alone(t, func(h *harness) { test(h, refuse) })
+			onLoneBroker(t, func(h *harness) { test(h, refuse) })
 		})
 	}
 }
@@ -243,8 +247,8 @@ func (h *harness) fail(op string, refuse refusal, prefixes ...string) {
 	})
 }
 
-// within lets time pass until done, and requires that it takes no longer than limit.
-func (h *harness) within(limit time.Duration, what string, done func() bool) {
+// waitUntil lets time pass until done, and requires that it takes no longer than limit.
+func (h *harness) waitUntil(limit time.Duration, what string, done func() bool) {
 	h.Helper()
 	began := time.Now()
 	for !done() {
@@ -254,7 +258,7 @@ func (h *harness) within(limit time.Duration, what string, done func() bool) {
 	synctest.Wait() // for the job that did it to record its status
 }
 
-func (h *harness) isRolled(id topic.Partition) func() bool {
+func (h *harness) isRewritten(id topic.Partition) func() bool {
 	return func() bool {
 		p := h.state(id)
 		return p.SegmentsEnd == p.HighWatermark

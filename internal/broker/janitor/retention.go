@@ -11,21 +11,26 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// applyRetention moves the start of each partition past the records that its topic no longer keeps.
+// maxRetentionRest bounds the rest after a search for expired records.
+const maxRetentionRest = time.Minute
+
+// applyRetention moves each partition's log start offset past the records that its topic no longer keeps.
+// It changes only the catalog. The objects that this leaves unused are deleted as garbage.
 func (j *Janitor) applyRetention(ctx context.Context) error {
 	started := time.Now()
-	names := map[int64]string{}
+	topicNames := map[int64]string{}
 	expired, err := j.Catalog.Expired(ctx, func(t *topic.Topic) catalog.Retention {
-		names[t.Number] = t.Name
+		topicNames[t.Number] = t.Name
 		return j.retentionOf(t)
 	})
 	if err != nil {
 		return err
 	}
-	rest := restFactor * time.Since(started)
+	rest := min(restFactor*time.Since(started), maxRetentionRest)
+
 	var failed itemFailures
 	for id, offset := range expired {
-		if j.untrimmed.waiting(id) {
+		if j.retentionBackoff.waiting(id) {
 			continue
 		}
 		_, err := j.Catalog.AdvanceLogStartOffset(ctx, id, offset)
@@ -33,15 +38,17 @@ func (j *Janitor) applyRetention(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 		if err != nil && !errors.Is(err, catalog.ErrNoTopic) {
-			j.untrimmed.fail(id)
-			failed.add(fmt.Errorf("delete the records of %s-%d before offset %d: %w", names[id.Topic()], id.Index(), offset, err))
+			j.retentionBackoff.fail(id)
+			name := topicNames[id.Topic()]
+			failed.add(fmt.Errorf("delete the records of %s-%d before offset %d: %w", name, id.Index(), offset, err))
 		}
 	}
-	j.untrimmed.finishPass(started)
-	if err := deadline.Sleep(ctx, min(rest, time.Minute)); err != nil {
+	j.retentionBackoff.finishPass(started)
+
+	if err := deadline.Sleep(ctx, rest); err != nil {
 		return err
 	}
-	return j.untrimmed.outcome(&failed)
+	return j.retentionBackoff.outcome(&failed)
 }
 
 func (j *Janitor) retentionOf(t *topic.Topic) catalog.Retention {

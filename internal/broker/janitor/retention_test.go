@@ -19,25 +19,27 @@ func (h *harness) isExpired(id topic.Partition) func() bool {
 }
 
 func TestABackfillIsKeptForItsRetentionOrFiveMinutes(t *testing.T) {
-	alone(t, func(h *harness) {
-		minute, week := h.create("minute", time.Minute), h.create("week", 7*day)
+	onLoneBroker(t, func(h *harness) {
+		minute := h.create("minute", time.Minute)
+		week := h.create("week", 7*day)
 		h.produceAt(time.Now().Add(-8*day).UnixMilli(), minute, week)
 		h.start()
 
 		time.Sleep(55 * time.Second)
 		assert.Zero(h, h.state(minute).LogStartOffset)
-		h.within(10*time.Second, "a minute's retention is applied", h.isExpired(minute))
+		h.waitUntil(10*time.Second, "a minute's retention is applied", h.isExpired(minute))
 
 		time.Sleep(230 * time.Second)
 		require.Zero(h, h.state(week).LogStartOffset)
-		h.requireRolled(week)
-		h.within(15*time.Second, "a week's retention is applied", h.isExpired(week))
+		h.requireRewritten(week)
+		h.waitUntil(15*time.Second, "a week's retention is applied", h.isExpired(week))
 	})
 }
 
 func TestOnlyAnAbsurdTimestampIsTakenForTheTimeOfWriting(t *testing.T) {
-	alone(t, func(h *harness) {
-		absurd, planned := h.create("microseconds", time.Minute), h.create("next-month", time.Minute)
+	onLoneBroker(t, func(h *harness) {
+		absurd := h.create("microseconds", time.Minute)
+		planned := h.create("next-month", time.Minute)
 		h.produceAt(time.Now().UnixMicro(), absurd)
 		h.produceAt(time.Now().Add(30*day).UnixMilli(), planned)
 		h.produce(absurd, planned)
@@ -45,7 +47,7 @@ func TestOnlyAnAbsurdTimestampIsTakenForTheTimeOfWriting(t *testing.T) {
 
 		time.Sleep(55 * time.Second)
 		assert.Zero(h, h.state(absurd).LogStartOffset)
-		h.within(10*time.Second, "retention is applied", h.isExpired(absurd))
+		h.waitUntil(10*time.Second, "retention is applied", h.isExpired(absurd))
 		time.Sleep(10 * time.Second)
 		assert.Zero(h, h.state(planned).LogStartOffset, "Kafka keeps it until its own time has passed")
 	})
@@ -54,21 +56,21 @@ func TestOnlyAnAbsurdTimestampIsTakenForTheTimeOfWriting(t *testing.T) {
 func TestRecordsWrittenUnderAWrongClockExpireByTheirTimestamps(t *testing.T) {
 	for name, wrongBy := range map[string]time.Duration{"ahead": 3650 * day, "behind": -3650 * day} {
 		t.Run(name, func(t *testing.T) {
-			alone(t, func(h *harness) {
+			onLoneBroker(t, func(h *harness) {
 				id := h.create("orders", time.Minute)
 				h.produce(id)
 				h.sql(fmt.Sprintf("UPDATE extents SET written_at = written_at + %d", wrongBy.Milliseconds()))
 				h.start()
 				time.Sleep(55 * time.Second)
 				assert.Zero(h, h.state(id).LogStartOffset)
-				h.within(10*time.Second, "retention is applied", h.isExpired(id))
+				h.waitUntil(10*time.Second, "retention is applied", h.isExpired(id))
 			})
 		})
 	}
 }
 
 func TestPartitionsThatCannotBeTrimmedHoldBackNoOthers(t *testing.T) {
-	alone(t, func(h *harness) {
+	onLoneBroker(t, func(h *harness) {
 		var broken, sound []topic.Partition
 		for i := range 10 {
 			broken = append(broken, h.create(fmt.Sprint("broken", i), time.Second))

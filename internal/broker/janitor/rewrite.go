@@ -1,279 +1,219 @@
 package janitor
 
+// Rewriting WAL files as segments
+//
+// A WAL file mixes the batches of many partitions, so reading one partition's history from WAL files takes many
+// requests, and retention can free none of a file until it can free all. So the janitor rewrites the records as
+// segments in Kafka's format, each of one partition. The flags, the logs and the job's name call this "roll".
+//
+// One pass goes like this:
+//
+//  1. It takes the oldest WAL files in the bucket, once there are enough of them or they are old enough.
+//  2. The catalog groups their extents into runs. A run is consecutive extents of one partition, and makes one segment.
+//  3. Each file is read once, for all partitions, and the runs are laid out in a scratch file (scratch.go).
+//  4. Each segment's key is reserved and the segment is uploaded. Then one transaction puts it in the place of
+//     the run's extents (segments.go).
+//  5. The files are marked catalog.Swept, which says that a pass has visited them. Those that no extent
+//     refers to any more become garbage.
+//
+// The catalog never points to a segment that is not wholly in the bucket. Readers switch from the WAL file to
+// the segment with the transaction of step 4, which is refused if the run no longer follows the partition's last
+// segment. So if the broker dies before it, or another janitor gets there first, all that is left
+// is a reserved segment that nothing refers to, which is deleted as garbage.
+//
+// A visited file may have leftovers: records that an open transaction or a failure kept out of the pass, or those of
+// partitions that another broker leads. Every later pass takes them along. A pass that is made only for
+// leftovers takes no new files, so that it does not cut them into small segments before they are due.
+
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/deadline"
-	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
-	"github.com/yarder-project/yarder/internal/panics"
-	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 const (
-	// segmentBytes is the largest segment, and so the step in which retention frees space.
-	segmentBytes = 256 << 20
-	// A round also begins at so many extents or files, which keeps the catalog and its snapshots small.
-	rollExtents = 200_000
-	rollFiles   = 20_000
-
-	segmentsAtOnce = 4
-	// slowestUpload is in bytes a second. A segment that goes up more slowly than this is put off.
-	slowestUpload = 256 << 10
+	// maxSegmentBytes is the largest segment, and so the step in which retention frees space.
+	maxSegmentBytes = 256 << 20
+	// A pass also begins at so many extents or files, which keeps the catalog and its snapshots small.
+	extentsPerPass = 200_000
+	filesPerPass   = 20_000
+	// maxVisitedFiles bounds the files in which a pass looks for leftovers.
+	maxVisitedFiles = 10 * filesPerPass
+	// maxRewriteRest bounds the rest after finding that no pass is due.
+	maxRewriteRest = 10 * time.Second
 )
 
-type roller struct {
-	lastRound  time.Time
-	seen       map[int64]bool // the files of the last round
-	more       atomic.Bool    // swept files hold records that can be rolled now
-	unreadable unreadable
-	unwritten  backoff[topic.Partition] // the partitions whose segments could not be written
+// A rewriter is what one pass leaves for the next.
+type rewriter struct {
+	lastPassAt    time.Time
+	lastPassFiles map[int64]bool // by id
+	// passWanted says that visited files have leftovers that can be rewritten now.
+	passWanted atomic.Bool
+
+	unreadable   unreadableExtents
+	writeBackoff backoff[topic.Partition] // the partitions whose segments could not be written
 }
 
-// roll makes a round if one is due. A round reads the oldest WAL files
-// once, for all partitions, and writes each partition's share as segments.
-//
-// A file is fresh until it has been through a round, and is swept from then on. What a round leaves
-// in swept files is rolled by a later one, which takes fresh files only if those are due themselves.
-func (j *Janitor) roll(ctx context.Context) error {
+// dueFiles are WAL files that no pass has visited, and that are to be rewritten now.
+type dueFiles struct {
+	files []catalog.Object
+	bytes int64
+	// full says that they are all that one pass takes, so more may be due.
+	full bool
+}
+
+// rewriteIfDue makes a pass if one is due.
+func (j *Janitor) rewriteIfDue(ctx context.Context) error {
+	r := &j.rewriter
 	started := time.Now()
-	fresh, size, full, err := j.dueFiles(ctx)
+	due, err := j.findDueFiles(ctx)
 	if err != nil {
 		return err
 	}
-	// These hold records that a fault or an open transaction kept out of their own round, or that are another broker's to roll.
-	swept, err := j.Catalog.NewestObjects(ctx, catalog.WAL, catalog.Swept, 10*rollFiles)
+	visited, err := j.Catalog.NewestObjects(ctx, catalog.WAL, catalog.Swept, maxVisitedFiles)
 	if err != nil {
 		return err
 	}
+
 	var failed itemFailures
-	more := j.more.Swap(false)
-	if len(fresh) == 0 && !more && !j.leftoversDue(swept) {
-		if err := deadline.Sleep(ctx, min(restFactor*time.Since(started), 10*time.Second)); err != nil {
+	wanted := r.passWanted.Swap(false)
+	if len(due.files) == 0 && !wanted && !j.areLeftoversDue(visited) {
+		if err := deadline.Sleep(ctx, min(restFactor*time.Since(started), maxRewriteRest)); err != nil {
 			return err
 		}
-		return j.rollOutcome(&failed)
+		return r.outcome(&failed)
 	}
+
 	files := map[int64]bool{}
-	for _, file := range slices.Concat(swept, fresh) {
+	for _, file := range slices.Concat(visited, due.files) {
 		files[file.ID] = true
 	}
-	if err := j.round(ctx, files, size, &failed); err != nil {
-		j.more.Store(true)
+	if err := j.rewriteFiles(ctx, files, due.bytes, &failed); err != nil {
+		r.passWanted.Store(true)
 		return err
 	}
-	j.unwritten.finishPass(started)
-	j.lastRound, j.seen = time.Now(), files
-	if err := errors.Join(j.Catalog.SetState(ctx, catalog.Stored, catalog.Swept, fresh...), j.Catalog.ReleaseWAL(ctx)); err != nil {
+	r.writeBackoff.finishPass(started)
+	r.lastPassAt = time.Now()
+	r.lastPassFiles = files
+
+	markErr := j.Catalog.SetState(ctx, catalog.Stored, catalog.Swept, due.files...)
+	releaseErr := j.Catalog.ReleaseWAL(ctx)
+	if err := errors.Join(markErr, releaseErr); err != nil {
 		return err
 	}
-	if full && failed.count == 0 {
-		return errors.Join(errAgain, j.rollOutcome(&failed))
+	if due.full && failed.count == 0 {
+		return errors.Join(errAgain, r.outcome(&failed))
 	}
-	return j.rollOutcome(&failed)
+	return r.outcome(&failed)
 }
 
-// rollOutcome keeps the job's last failure in its status for as long as the store holds a partition up. Damage has its own report.
-func (j *Janitor) rollOutcome(failed *itemFailures) error {
-	if failed.count == 0 && j.unreadable.anyRefused() {
+// outcome returns what a run of the job ends with. The last failure stays in the job's status for as
+// long as the store holds a partition up. Damaged records do not keep it there: they have their own report.
+func (r *rewriter) outcome(failed *itemFailures) error {
+	if failed.count == 0 && r.unreadable.anyRefused() {
 		return errWaiting
 	}
-	return j.unwritten.outcome(failed)
+	return r.writeBackoff.outcome(failed)
 }
 
-// dueFiles returns the oldest fresh files and their size, if there are enough to fill a round or they have waited long enough.
-func (j *Janitor) dueFiles(ctx context.Context) (files []catalog.Object, size int64, full bool, err error) {
-	files, err = j.Catalog.Objects(ctx, catalog.WAL, catalog.Stored, rollFiles)
+// findDueFiles returns the oldest files that no pass has visited, if there are enough to fill a pass or they have waited long enough.
+func (j *Janitor) findDueFiles(ctx context.Context) (dueFiles, error) {
+	files, err := j.Catalog.Objects(ctx, catalog.WAL, catalog.Stored, filesPerPass)
 	if err != nil || len(files) == 0 {
-		return nil, 0, false, err
+		return dueFiles{}, err
 	}
-	slices.SortStableFunc(files, func(a, b catalog.Object) int { return cmp.Compare(a.Since, b.Since) }) // each broker reserves ids of its own
-	var extents int64
+	// The order of ids is not that of age, because each broker reserves its ids ahead of time.
+	slices.SortStableFunc(files, func(a, b catalog.Object) int { return cmp.Compare(a.Since, b.Since) })
+
+	var bytes, extents int64
 	for i, file := range files {
-		size += file.Size
+		bytes += file.Size
 		extents += file.Extents
-		if size >= j.RollBytes || extents >= rollExtents || i+1 == rollFiles {
-			return files[:i+1], size, true, nil
+		if bytes >= j.RollBytes || extents >= extentsPerPass || i+1 == filesPerPass {
+			return dueFiles{files: files[:i+1], bytes: bytes, full: true}, nil
 		}
 	}
 	if j.Catalog.Now().Sub(time.UnixMilli(files[0].Since)) < j.RollAge {
-		return nil, 0, false, nil
+		return dueFiles{}, nil
 	}
-	return files, size, false, nil
+	return dueFiles{files: files, bytes: bytes}, nil
 }
 
-// leftoversDue reports whether swept files call for a round of their own.
-func (j *Janitor) leftoversDue(swept []catalog.Object) bool {
+// areLeftoversDue reports whether the visited files call for a pass of their own.
+func (j *Janitor) areLeftoversDue(visited []catalog.Object) bool {
+	r := &j.rewriter
 	switch {
-	case len(j.unwritten.due()) > 0:
+	case len(r.writeBackoff.due()) > 0:
 		return true
-	case len(swept) > 0 && time.Since(j.lastRound) >= j.RollAge:
+	case len(visited) > 0 && time.Since(r.lastPassAt) >= j.RollAge:
 		return true
+	case j.Catalog.Shared():
+		// A file that another broker's pass has visited still holds the records of this broker's partitions.
+		return slices.ContainsFunc(visited, func(file catalog.Object) bool { return !r.lastPassFiles[file.ID] })
 	default:
-		// Another broker's round has rolled only that broker's partitions.
-		return j.Catalog.Shared() && slices.ContainsFunc(swept, func(file catalog.Object) bool { return !j.seen[file.ID] })
+		return false
 	}
 }
 
-// round rolls what it can. A partition that fails is added to failed, and is put off.
-func (j *Janitor) round(ctx context.Context, files map[int64]bool, size int64, failed *itemFailures) error {
+// rewriteFiles rewrites what it can of the files. A partition that fails is added to failed, and is tried again later.
+func (j *Janitor) rewriteFiles(ctx context.Context, files map[int64]bool, dueBytes int64, failed *itemFailures) error {
+	r := &j.rewriter
 	for {
+		// The limits are twice what makes a pass due, which leaves room for leftovers.
 		runs, more, err := j.Catalog.Runs(ctx, files, catalog.RunLimits{
-			RunBytes: segmentBytes,
-			Bytes:    2 * max(size, j.RollBytes),
-			Extents:  2 * rollExtents,
-			Stops:    j.unreadable.stops(),
-			Only:     func(id topic.Partition) bool { return j.Cluster.Leads(id) && !j.unwritten.waiting(id) },
+			RunBytes: maxSegmentBytes,
+			Bytes:    2 * max(dueBytes, j.RollBytes),
+			Extents:  2 * extentsPerPass,
+			Stops:    r.unreadable.stopOffsets(),
+			Only:     func(id topic.Partition) bool { return j.Cluster.Leads(id) && !r.writeBackoff.waiting(id) },
 		})
 		if err != nil || len(runs) == 0 {
 			return err
 		}
 		if more {
-			j.more.Store(true)
+			r.passWanted.Store(true)
 		}
-		faults, err := j.rollRuns(ctx, runs, failed)
-		j.unreadable.add(faults)
+
+		faults, err := j.rewriteRuns(ctx, runs, failed)
+		r.unreadable.add(faults)
 		if err != nil || len(faults) == 0 {
 			return err
 		}
-		// Nothing has been written. The runs are chosen again, short of what cannot be read.
+		// Nothing has been written. The runs are chosen again, and this time stop short of what cannot be read.
 		if err := j.reportFaults(ctx, faults, failed); err != nil {
 			return err
 		}
 	}
 }
 
-// rollRuns writes a segment for each run, unless some of their extents cannot be read. Then it returns those.
-func (j *Janitor) rollRuns(ctx context.Context, runs []*catalog.Run, failed *itemFailures) ([]fault, error) {
+// rewriteRuns writes a segment for each run. If some of their extents cannot be read, it writes none, and returns those extents.
+func (j *Janitor) rewriteRuns(ctx context.Context, runs []*catalog.Run, failed *itemFailures) ([]fault, error) {
 	started := time.Now()
-	s, err := newSpool(j.Scratch)
+	scratch, err := newScratchFile(j.Scratch)
 	if err != nil {
 		return nil, err
 	}
-	defer s.file.Close()
+	defer scratch.file.Close()
 	if err := j.Owns(ctx); err != nil {
 		return nil, err
 	}
-	faults, err := j.fillSpool(ctx, s, runs)
+
+	faults, err := j.copyRuns(ctx, scratch, runs)
 	if err != nil || len(faults) > 0 {
 		return faults, err
 	}
-	written, err := j.writeSegments(ctx, s, runs, failed)
+
+	written, err := j.writeSegments(ctx, scratch, runs, failed)
 	if written > 0 {
 		took := time.Since(started).Round(time.Millisecond)
-		j.Log.Info("rolled WAL files into segments", "files", s.walFiles, "segments", written, "bytes", s.size, "took", took)
+		j.Log.Info("rolled WAL files into segments", "files", scratch.walFiles, "segments", written, "bytes", scratch.size, "took", took)
 	}
 	return nil, err
-}
-
-// writeSegments uploads side by side, commits each partition's segments in order, and returns how many it committed.
-func (j *Janitor) writeSegments(ctx context.Context, s *spool, runs []*catalog.Run, failed *itemFailures) (int, error) {
-	metas := make([]segment.Meta, len(runs))
-	for i, run := range runs {
-		metas[i] = metaOf(run, j.epochsOf(run), j.Catalog.Now())
-	}
-	objects, err := j.Catalog.Reserve(ctx, catalog.Segment, catalog.Reserved, len(runs), func(i int, _ int64) string { return metas[i].Name("").Key })
-	if err != nil {
-		return 0, err
-	}
-	results := make([]error, len(runs))
-	var writes errgroup.Group
-	writes.SetLimit(segmentsAtOnce)
-	var previous chan struct{}
-	for i, run := range runs {
-		if ctx.Err() != nil {
-			results = results[:i:i]
-			break
-		}
-		before, done := previous, make(chan struct{})
-		previous = done
-		result := &results[i]
-		writes.Go(func() error {
-			defer close(done)
-			*result = panics.Catch(func() error {
-				if err := j.writeSegment(ctx, metas[i], run, s.logs[i]); err != nil {
-					return err
-				}
-				if i > 0 && runs[i-1].Partition() == run.Partition() {
-					<-before
-				}
-				return j.Catalog.ReplaceWithSegment(ctx, run, objects[i])
-			})
-			return nil
-		})
-	}
-	_ = writes.Wait() // the errors are in results
-	written := j.settleRuns(runs, results, failed)
-	return written, errors.Join(context.Cause(ctx), j.Catalog.Discard(context.WithoutCancel(ctx), catalog.Reserved, objects...))
-}
-
-// settleRuns takes the results of the runs that were tried, and returns how many succeeded.
-func (j *Janitor) settleRuns(runs []*catalog.Run, results []error, failed *itemFailures) (written int) {
-	for i, err := range results {
-		run := runs[i]
-		switch {
-		case err == nil:
-			written++
-		case j.unwritten.waiting(run.Partition()):
-			// An earlier run of the partition has just failed, and this one could not follow it.
-		case errors.Is(err, catalog.ErrStaleRun):
-			j.more.Store(true)
-		default:
-			j.unwritten.fail(run.Partition())
-			failed.add(fmt.Errorf("write the segment of %s-%d at offset %d: %w", run.Topic.Name, run.Partition().Index(), run.Base(), err))
-		}
-	}
-	return written
-}
-
-// epochsOf returns the leader epochs that gave a run's offsets.
-func (j *Janitor) epochsOf(run *catalog.Run) batch.EpochHistory {
-	return j.Epochs.Of(run.Partition()).Between(run.Base(), run.End())
-}
-
-func metaOf(run *catalog.Run, epochs batch.EpochHistory, now time.Time) segment.Meta {
-	meta := segment.Meta{
-		Topic: run.Topic.Name, TopicID: run.Topic.ID.String(), Partition: run.Partition().Index(), ID: topic.NewID().String(),
-		StartOffset: run.Base(), EndOffset: run.End() - 1, MaxTimestampMs: -1, EventTimestampMs: now.UnixMilli(),
-		LeaderEpochs: map[int32]int64{}, TxnIndexEmpty: new(len(run.Aborts) == 0),
-	}
-	for _, epoch := range epochs {
-		meta.LeaderEpochs[epoch.Number] = epoch.Start
-	}
-	for _, e := range run.Extents {
-		meta.MaxTimestampMs = max(meta.MaxTimestampMs, e.MaxTimestamp)
-	}
-	return meta
-}
-
-func (j *Janitor) writeSegment(ctx context.Context, meta segment.Meta, run *catalog.Run, log *io.SectionReader) error {
-	timeout := storePatience + time.Duration(run.Size/slowestUpload)*time.Second
-	ctx, timeLimit := deadline.With(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
-	defer timeLimit.Stop()
-	offsets, times, err := index(log, run.Base())
-	if err != nil {
-		return err
-	}
-	in := segment.Input{Name: meta.Name(""), Meta: meta, Log: log}
-	for index, data := range map[segment.Index][]byte{
-		segment.OffsetIndex: offsets, segment.TimeIndex: times, segment.ProducerSnapshot: batch.ProducerSnapshot(run.Open),
-		segment.LeaderEpochIndex: j.epochsOf(run).Checkpoint(), segment.TransactionIndex: batch.TransactionIndex(run.Aborts),
-	} {
-		if index != segment.TransactionIndex || len(data) > 0 {
-			in.Indexes[index] = io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
-		}
-	}
-	_, err = j.writer.Write(ctx, j.Log, in)
-	return err
 }

@@ -13,8 +13,10 @@ import (
 )
 
 func TestAMissingWALFileIsReportedByPartitionAndRolledOnceItIsBack(t *testing.T) {
-	alone(t, func(h *harness) {
-		orders, payments, other := h.create("orders", day), h.create("payments", day), h.create("other", day)
+	onLoneBroker(t, func(h *harness) {
+		orders := h.create("orders", day)
+		payments := h.create("payments", day)
+		other := h.create("other", day)
 		h.produce(orders)
 		lost := h.produce(orders, payments)
 		h.produce(orders, payments, other)
@@ -23,7 +25,7 @@ func TestAMissingWALFileIsReportedByPartitionAndRolledOnceItIsBack(t *testing.T)
 		h.start()
 
 		time.Sleep(rollAge + 20*time.Second)
-		h.requireRolled(other)
+		h.requireRewritten(other)
 		assert.EqualValues(h, 1, h.state(orders).SegmentsEnd)
 		found := h.damageFound()
 		require.Len(h, found, 2, "once for each partition")
@@ -33,72 +35,80 @@ func TestAMissingWALFileIsReportedByPartitionAndRolledOnceItIsBack(t *testing.T)
 		assert.Contains(h, h.failures(), lost)
 
 		h.bucket.Set(lost, content)
-		h.within(time.Minute, "no WAL file is left", func() bool { return len(h.keys("wal/")) == 0 })
-		h.requireRolled(orders)
-		h.requireRolled(payments)
+		h.waitUntil(time.Minute, "no WAL file is left", func() bool { return len(h.keys("wal/")) == 0 })
+		h.requireRewritten(orders)
+		h.requireRewritten(payments)
 		assert.Empty(h, h.failures())
 	})
 }
 
 func TestAWALFileThatCannotBeReadHoldsUpOnlyItsOwnPartitions(t *testing.T) {
 	eachRefusal(t, func(h *harness, refuse refusal) {
-		unlucky, lucky := h.create("unlucky", day), h.create("lucky", day)
+		unlucky := h.create("unlucky", day)
+		lucky := h.create("lucky", day)
 		bad := h.produce(unlucky)
 		later := h.produce(unlucky, lucky)
 		h.fail("Get", refuse, bad)
 		h.start()
-		h.within(rollAge+70*time.Second, "the other partition is rolled", h.isRolled(lucky))
-		h.requireRolled(lucky)
+		h.waitUntil(rollAge+70*time.Second, "the other partition is rewritten", h.isRewritten(lucky))
+		h.requireRewritten(lucky)
 		time.Sleep(5 * time.Second)
 		assert.Contains(h, h.failures(), "unlucky-0")
 		assert.Empty(h, h.damageFound(), "the records are sound")
 
 		reads := len(h.bucket.Calls("Get"))
 		h.produce(unlucky, lucky)
-		h.within(rollAge+5*time.Second, "the next round is over", h.isRolled(lucky))
+		h.waitUntil(rollAge+5*time.Second, "the next pass is over", h.isRewritten(lucky))
 		for _, call := range h.bucket.Calls("Get")[reads:] {
 			assert.NotEqual(h, later, call.Key, "what lies behind the bad file was read for nothing")
 		}
 
 		h.bucket.SetFault(nil)
-		h.within(2*time.Minute, "the partition is rolled", h.isRolled(unlucky))
-		h.requireRolled(unlucky)
+		h.waitUntil(2*time.Minute, "the partition is rewritten", h.isRewritten(unlucky))
+		h.requireRewritten(unlucky)
 	})
 }
 
 func TestASegmentThatCannotBeWrittenHoldsUpOnlyItsOwnPartition(t *testing.T) {
 	eachRefusal(t, func(h *harness, refuse refusal) {
-		unlucky, lucky := h.create("unlucky", day), h.create("lucky", day)
+		unlucky := h.create("unlucky", day)
+		lucky := h.create("lucky", day)
 		h.fail("Put", refuse, "unlucky-")
 		h.start()
 		for range 2 {
 			h.produce(unlucky, lucky)
-			h.within(rollAge+70*time.Second, "the other partition is rolled", h.isRolled(lucky))
+			h.waitUntil(rollAge+70*time.Second, "the other partition is rewritten", h.isRewritten(lucky))
 			only := h.produce(lucky)
-			h.within(rollAge+3*time.Minute, "the other partition's WAL file is deleted", func() bool { return len(h.keys(only)) == 0 })
+			h.waitUntil(rollAge+3*time.Minute, "the other partition's WAL file is deleted", func() bool { return len(h.keys(only)) == 0 })
 		}
-		h.requireRolled(lucky)
+		h.requireRewritten(lucky)
 		assert.Contains(h, h.failures(), "unlucky-0")
 
 		h.bucket.SetFault(nil)
-		h.within(5*time.Minute, "no WAL file is left", func() bool { return len(h.keys("wal/")) == 0 })
-		h.requireRolled(unlucky)
+		h.waitUntil(5*time.Minute, "no WAL file is left", func() bool { return len(h.keys("wal/")) == 0 })
+		h.requireRewritten(unlucky)
 		assert.Empty(h, h.failures())
 	})
 }
 
 func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
-	for name, c := range map[string]struct {
-		trimTo   int64
-		segments int
-	}{"of some records": {2, 1}, "of all records": {3, 0}} {
+	cases := map[string]struct {
+		logStartOffset int64
+		segments       int
+	}{
+		"of some records": {logStartOffset: 2, segments: 1},
+		"of all records":  {logStartOffset: 3, segments: 0},
+	}
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			alone(t, func(h *harness) {
-				trimmed, other := h.create("trimmed", day), h.create("other", day)
+			onLoneBroker(t, func(h *harness) {
+				trimmed := h.create("trimmed", day)
+				other := h.create("other", day)
 				for range 3 {
 					h.produce(trimmed)
 				}
-				writing, resume := make(chan struct{}, 10), make(chan struct{})
+				writing := make(chan struct{}, 10)
+				resume := make(chan struct{})
 				h.bucket.SetFault(func(_ context.Context, call storetest.Call, do func() error) error {
 					if call.Op == "Put" && strings.HasSuffix(call.Key, ".log") {
 						writing <- struct{}{}
@@ -108,20 +118,20 @@ func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
 				})
 				h.start()
 				<-writing
-				_, err := h.catalog.AdvanceLogStartOffset(h.Context(), trimmed, c.trimTo)
+				_, err := h.catalog.AdvanceLogStartOffset(h.Context(), trimmed, c.logStartOffset)
 				require.NoError(h, err)
 				h.produce(other)
 				close(resume)
 
 				time.Sleep(rollAge - 5*time.Second)
-				assert.Zero(h, h.state(other).SegmentsEnd, "a fresh WAL file was rolled before its time")
+				assert.Zero(h, h.state(other).SegmentsEnd, "a new WAL file was rewritten before its time")
 				assert.Empty(h, writing, "more segments were written")
 				assert.Len(h, h.keys("trimmed-"), 3*c.segments)
-				assert.Equal(h, c.trimTo, h.state(trimmed).LogStartOffset)
-				h.requireRolled(trimmed)
+				assert.Equal(h, c.logStartOffset, h.state(trimmed).LogStartOffset)
+				h.requireRewritten(trimmed)
 
 				time.Sleep(10 * time.Second)
-				h.requireRolled(other)
+				h.requireRewritten(other)
 			})
 		})
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -14,25 +13,25 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/panics"
 )
 
-const filesAtOnce = 8
+// maxConcurrentFiles bounds the WAL files that a job reads at the same time.
+const maxConcurrentFiles = 8
 
-// A spool is a scratch file that holds the segments of one round, one after the other.
-type spool struct {
+// A scratchFile holds the logs of one pass's segments, one after the other, so that they need not fit in memory.
+type scratchFile struct {
 	file     *os.File
 	size     int64
-	logs     []*io.SectionReader // of each run
-	walFiles int                 // that it was filled from
+	logs     []*io.SectionReader // one for each run
+	walFiles int                 // how many it was filled from
 
 	mu     sync.Mutex
 	faults []fault
 }
 
-// newSpool returns a spool whose file has no name. The caller must close the file.
-func newSpool(dir string) (*spool, error) {
+// newScratchFile unlinks the file at once, so that a crash does not leave it behind. The caller must close the file.
+func newScratchFile(dir string) (*scratchFile, error) {
 	file, err := os.CreateTemp(dir, "segments-")
 	if err != nil {
 		return nil, err
@@ -40,86 +39,75 @@ func newSpool(dir string) (*spool, error) {
 	if err := os.Remove(file.Name()); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &spool{file: file}, nil
+	return &scratchFile{file: file}, nil
 }
 
-// A move is an extent and its place in the spool.
-type move struct {
-	*catalog.Extent
-	topic string
-	to    int64
+// An extentCopy is an extent and the position in the scratch file that it is copied to.
+type extentCopy struct {
+	extent *catalog.Extent
+	topic  string
+	to     int64
 }
 
-// fillSpool reads each WAL file of runs once. It returns the extents that could not be read,
-// in order of partition and offset, even beside an error.
-func (j *Janitor) fillSpool(ctx context.Context, s *spool, runs []*catalog.Run) ([]fault, error) {
-	byFile := map[int64][]move{}
+// copyRuns copies runs into the scratch file, and reads each WAL file only once. Even beside
+// an error, it returns the extents that could not be read, in order of partition and offset.
+func (j *Janitor) copyRuns(ctx context.Context, scratch *scratchFile, runs []*catalog.Run) ([]fault, error) {
+	byFile := map[int64][]extentCopy{}
 	for _, run := range runs {
-		s.logs = append(s.logs, io.NewSectionReader(s.file, s.size, run.Size))
+		scratch.logs = append(scratch.logs, io.NewSectionReader(scratch.file, scratch.size, run.Size))
 		for i := range run.Extents {
-			if e := &run.Extents[i]; e.ControlBatch == nil {
-				byFile[e.Object] = append(byFile[e.Object], move{e, run.Topic.Name, s.size})
-			} else if err := j.spoolExtent(s, e, e.ControlBatch, s.size); err != nil {
+			c := extentCopy{extent: &run.Extents[i], topic: run.Topic.Name, to: scratch.size}
+			scratch.size += c.extent.Size
+			if c.extent.ControlBatch == nil {
+				byFile[c.extent.Object] = append(byFile[c.extent.Object], c)
+				continue
+			}
+			// A control batch is in no WAL file: it comes from the catalog.
+			if err := j.writeExtent(scratch, c, c.extent.ControlBatch); err != nil {
 				return nil, err
 			}
-			s.size += run.Extents[i].Size
 		}
 	}
-	s.walFiles = len(byFile)
+	scratch.walFiles = len(byFile)
+
 	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(filesAtOnce)
+	reads.SetLimit(maxConcurrentFiles)
 	for _, id := range slices.Sorted(maps.Keys(byFile)) {
-		reads.Go(func() error { return panics.Catch(func() error { return j.spoolFile(ctx, s, byFile[id]) }) })
+		reads.Go(func() error {
+			return panics.Catch(func() error { return j.copyFromFile(ctx, scratch, byFile[id]) })
+		})
 	}
 	err := reads.Wait()
-	slices.SortFunc(s.faults, func(a, b fault) int {
+
+	slices.SortFunc(scratch.faults, func(a, b fault) int {
 		return cmp.Or(cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Base, b.Base))
 	})
-	return s.faults, err
+	return scratch.faults, err
 }
 
-func (j *Janitor) spoolFile(ctx context.Context, s *spool, moves []move) error {
-	slices.SortFunc(moves, func(a, b move) int { return cmp.Compare(a.Position, b.Position) })
-	extents := make([]catalog.Extent, len(moves))
-	for i, m := range moves {
-		extents[i] = *m.Extent
+// copyFromFile copies extents of one WAL file.
+func (j *Janitor) copyFromFile(ctx context.Context, scratch *scratchFile, copies []extentCopy) error {
+	slices.SortFunc(copies, func(a, b extentCopy) int { return cmp.Compare(a.extent.Position, b.extent.Position) })
+	extents := make([]catalog.Extent, len(copies))
+	for i, c := range copies {
+		extents[i] = *c.extent
 	}
-	return j.scan(ctx, extents, func(i int, data []byte, cause error) error {
-		s.mu.Lock() // writers of one file wait for each other anyway, and the kernel would have them spin
-		defer s.mu.Unlock()
+
+	return j.scanFile(ctx, extents, func(i int, data []byte, cause error) error {
+		// The lock covers the write too. Writers of one file wait for each other anyway, and in the kernel they would spin.
+		scratch.mu.Lock()
+		defer scratch.mu.Unlock()
 		if cause != nil {
-			s.faults = append(s.faults, fault{Extent: extents[i], topic: moves[i].topic, cause: cause})
+			scratch.faults = append(scratch.faults, fault{Extent: extents[i], topic: copies[i].topic, cause: cause})
 			return nil
 		}
-		return j.spoolExtent(s, moves[i].Extent, data, moves[i].to)
+		return j.writeExtent(scratch, copies[i], data)
 	})
 }
 
-// spoolExtent writes an extent's batches as a segment holds them, with their leader epoch.
-func (j *Janitor) spoolExtent(s *spool, e *catalog.Extent, data []byte, position int64) error {
-	j.Epochs.Of(e.Partition).Stamp(data)
-	_, err := s.file.WriteAt(data, position)
+// writeExtent writes an extent's batches as a segment holds them, with their leader epoch.
+func (j *Janitor) writeExtent(scratch *scratchFile, c extentCopy, data []byte) error {
+	j.Epochs.Of(c.extent.Partition).Stamp(data)
+	_, err := scratch.file.WriteAt(data, c.to)
 	return err
-}
-
-// index builds a log's offset and time indexes from its batches' headers.
-func index(log *io.SectionReader, base int64) (offsets, times []byte, err error) {
-	indexer, buffer := batch.NewIndexer(base), make([]byte, 8<<10)
-	var window []byte // the log from position on
-	for position := int64(0); position < log.Size(); {
-		if len(window) < batch.HeaderSize {
-			n, err := log.ReadAt(buffer, position)
-			if window = buffer[:n]; n < batch.HeaderSize {
-				return nil, nil, errors.Join(errors.New("the spool ends inside a batch"), err)
-			}
-		}
-		header := batch.Batch(window)
-		if header.BaseOffset() != base || header.Size() < batch.HeaderSize {
-			return nil, nil, fmt.Errorf("the spool does not hold offset %d where it should", base)
-		}
-		indexer.Add(header)
-		base, position, window = header.EndOffset(), position+header.Size(), window[min(header.Size(), int64(len(window))):]
-	}
-	offsets, times = indexer.Finish()
-	return offsets, times, nil
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func TestATransactionThatCannotBeAbortedHoldsBackNoOthers(t *testing.T) {
-	alone(t, func(h *harness) {
+	onLoneBroker(t, func(h *harness) {
 		id := h.create("orders", day)
 		for name, timeoutMillis := range map[string]int32{"a-broken": 1000, "b-sound": 60_000} {
 			who, err := h.catalog.InitTransactions(h.Context(), name, sequence.Nobody, timeoutMillis)

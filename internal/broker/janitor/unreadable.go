@@ -18,8 +18,8 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// storePatience is how long the store may keep a round waiting for one object, before the round goes on without it.
-const storePatience = time.Minute
+// storeTimeout is how long the store may keep a pass waiting for one object, before the pass goes on without it.
+const storeTimeout = time.Minute
 
 // A fault is an extent that could not be read from its WAL file.
 type fault struct {
@@ -28,41 +28,44 @@ type fault struct {
 	cause error
 }
 
-// isDamage tells records that are missing or wrong from a store that does not hand them over.
+// isDamage reports whether the records are missing or corrupt. Otherwise the store has only failed to hand them over.
 func (f fault) isDamage() bool {
 	class := store.ClassOf(f.cause)
 	return class == store.Corrupt || class == store.NotFound
 }
 
 func (f fault) err() error {
-	return fmt.Errorf("offsets %d to %d of %s-%d cannot be put into a segment: %w", f.Base, f.End-1, f.topic, f.Partition.Index(), f.cause)
+	return fmt.Errorf("offsets %d to %d of %s-%d cannot be put into a segment: %w",
+		f.Base, f.End-1, f.topic, f.Partition.Index(), f.cause)
 }
 
-// unreadable has, for each partition that is held up, the first extent that cannot be read. Rounds stop short of
-// it. Another job, reread, tries that extent alone from time to time, so a file that stays bad costs the rounds nothing.
-type unreadable struct {
+// unreadableExtents has, for each partition that is held up, the first extent that cannot be read.
+// Passes stop short of that extent, so it is never skipped. Another job, retryUnreadable, tries
+// it alone from time to time, so a file that stays unreadable costs the passes nothing.
+type unreadableExtents struct {
 	mu      sync.Mutex
 	faults  map[topic.Partition]fault
 	retries backoff[topic.Partition]
 }
 
-// add takes the faults of one round, which are in order of partition and offset.
-func (u *unreadable) add(faults []fault) {
+// add takes the faults of one pass, which are in order of partition and offset.
+func (u *unreadableExtents) add(faults []fault) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.faults == nil {
 		u.faults = map[topic.Partition]fault{}
 	}
 	for i, f := range faults {
-		if i == 0 || faults[i-1].Partition != f.Partition {
+		isFirstOfPartition := i == 0 || faults[i-1].Partition != f.Partition
+		if isFirstOfPartition {
 			u.faults[f.Partition] = f
 			u.retries.fail(f.Partition)
 		}
 	}
 }
 
-// remove leaves a partition held up if a round has found another fault in it meanwhile.
-func (u *unreadable) remove(f fault) {
+// remove drops a fault. Its partition stays held up if a pass has found another fault in it meanwhile.
+func (u *unreadableExtents) remove(f fault) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.faults[f.Partition].Base == f.Base {
@@ -71,8 +74,8 @@ func (u *unreadable) remove(f fault) {
 	}
 }
 
-// failAgain keeps a fault's latest cause, and puts its next try off.
-func (u *unreadable) failAgain(f fault) {
+// failAgain keeps a fault's latest cause, and delays its next try.
+func (u *unreadableExtents) failAgain(f fault) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.faults[f.Partition].Base == f.Base {
@@ -82,7 +85,7 @@ func (u *unreadable) failAgain(f fault) {
 }
 
 // anyRefused reports whether a partition is held up by something other than damage.
-func (u *unreadable) anyRefused() bool {
+func (u *unreadableExtents) anyRefused() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, f := range u.faults {
@@ -93,8 +96,8 @@ func (u *unreadable) anyRefused() bool {
 	return false
 }
 
-// stops returns the offset at which each partition that is held up must stop.
-func (u *unreadable) stops() map[topic.Partition]int64 {
+// stopOffsets returns the offset at which each partition that is held up must stop.
+func (u *unreadableExtents) stopOffsets() map[topic.Partition]int64 {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	stops := make(map[topic.Partition]int64, len(u.faults))
@@ -105,7 +108,7 @@ func (u *unreadable) stops() map[topic.Partition]int64 {
 }
 
 // due returns the faults that are to be tried again.
-func (u *unreadable) due() []fault {
+func (u *unreadableExtents) due() []fault {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	var faults []fault
@@ -117,8 +120,8 @@ func (u *unreadable) due() []fault {
 	return faults
 }
 
-// stillUnrolled splits faults into those that matter, and those whose records have since been deleted or put into a segment.
-func (j *Janitor) stillUnrolled(ctx context.Context, faults []fault) (unrolled, gone []fault, err error) {
+// splitFaults separates the faults that still matter from those whose records have since been deleted or put into a segment.
+func (j *Janitor) splitFaults(ctx context.Context, faults []fault) (current, obsolete []fault, err error) {
 	ids := make([]topic.Partition, len(faults))
 	for i, f := range faults {
 		ids[i] = f.Partition
@@ -127,25 +130,26 @@ func (j *Janitor) stillUnrolled(ctx context.Context, faults []fault) (unrolled, 
 	if err != nil {
 		return nil, nil, err
 	}
-	rolled := map[topic.Partition]int64{}
+
+	segmentsEnd := map[topic.Partition]int64{}
 	for _, p := range partitions {
-		rolled[p.ID] = p.SegmentsEnd
+		segmentsEnd[p.ID] = p.SegmentsEnd
 	}
 	for _, f := range faults {
-		offset, exists := rolled[f.Partition]
+		offset, exists := segmentsEnd[f.Partition]
 		if exists && offset <= f.Base {
-			unrolled = append(unrolled, f)
+			current = append(current, f)
 		} else {
-			gone = append(gone, f)
+			obsolete = append(obsolete, f)
 		}
 	}
-	return unrolled, gone, nil
+	return current, obsolete, nil
 }
 
-// reportFaults reports the damage among a round's faults, and adds the others to its failures.
+// reportFaults reports the damage among a pass's faults, and adds the others to its failures.
 func (j *Janitor) reportFaults(ctx context.Context, faults []fault, failed *itemFailures) error {
 	// A file may simply have been deleted, after retention or another janitor was done with it.
-	faults, _, err := j.stillUnrolled(ctx, faults)
+	faults, _, err := j.splitFaults(ctx, faults)
 	if err != nil {
 		return err
 	}
@@ -159,7 +163,7 @@ func (j *Janitor) reportFaults(ctx context.Context, faults []fault, failed *item
 	return nil
 }
 
-// joinAdjacent makes one fault of each run of offsets in one file, so that a lost file is reported once for each partition.
+// joinAdjacent makes one fault of consecutive offsets in one file, so that a lost file is reported once for each partition.
 func joinAdjacent(faults []fault) []fault {
 	var joined []fault
 	for _, f := range faults {
@@ -175,28 +179,30 @@ func joinAdjacent(faults []fault) []fault {
 	return joined
 }
 
-// reread lets a partition roll again once the extent that held it up can be read, or has been deleted.
-func (j *Janitor) reread(ctx context.Context) error {
+// retryUnreadable lets the passes go on with a partition once the extent that held it up can be read, or has been deleted.
+func (j *Janitor) retryUnreadable(ctx context.Context) error {
 	var failed itemFailures
-	due := j.unreadable.due()
+	due := j.rewriter.unreadable.due()
 	if len(due) == 0 {
-		return j.unreadable.retries.outcome(&failed)
+		return j.rewriter.unreadable.retries.outcome(&failed)
 	}
-	unrolled, gone, err := j.stillUnrolled(ctx, due)
+	current, obsolete, err := j.splitFaults(ctx, due)
 	if err != nil {
 		return err
 	}
-	cleared := gone
+
+	cleared := obsolete
 	byFile := map[int64][]fault{}
-	for _, f := range unrolled {
+	for _, f := range current {
 		byFile[f.Object] = append(byFile[f.Object], f)
 	}
+
 	var mu sync.Mutex
 	var reads errgroup.Group
-	reads.SetLimit(filesAtOnce)
+	reads.SetLimit(maxConcurrentFiles)
 	for _, faults := range byFile {
 		reads.Go(func() error {
-			readable, err := j.rereadFile(ctx, faults, &failed)
+			readable, err := j.retryFile(ctx, faults, &failed)
 			mu.Lock()
 			defer mu.Unlock()
 			cleared = append(cleared, readable...)
@@ -204,51 +210,55 @@ func (j *Janitor) reread(ctx context.Context) error {
 		})
 	}
 	err = reads.Wait()
-	// They are cleared together, so that one round reads their files for all of them.
+
+	// They are cleared together, so that one pass reads their files for all of them.
 	for _, f := range cleared {
-		j.unreadable.remove(f)
+		j.rewriter.unreadable.remove(f)
 	}
 	if len(cleared) > 0 {
-		j.more.Store(true)
+		j.rewriter.passWanted.Store(true)
 		j.Log.Info("partitions that a WAL file held up are rolled again", "partitions", len(cleared))
 	}
-	return cmp.Or(err, j.unreadable.retries.outcome(&failed))
+	return cmp.Or(err, j.rewriter.unreadable.retries.outcome(&failed))
 }
 
-// rereadFile tries the faults of one file again, and returns those that can now be read.
-func (j *Janitor) rereadFile(ctx context.Context, faults []fault, failed *itemFailures) (readable []fault, err error) {
+// retryFile tries the faults of one file again, and returns those that can now be read.
+func (j *Janitor) retryFile(ctx context.Context, faults []fault, failed *itemFailures) (readable []fault, err error) {
 	slices.SortFunc(faults, func(a, b fault) int { return cmp.Compare(a.Position, b.Position) })
 	extents := make([]catalog.Extent, len(faults))
 	for i, f := range faults {
 		extents[i] = f.Extent
 	}
-	err = j.scan(ctx, extents, func(i int, _ []byte, cause error) error {
+
+	err = j.scanFile(ctx, extents, func(i int, _ []byte, cause error) error {
 		f := faults[i]
 		if cause == nil {
 			readable = append(readable, f)
 			return nil
 		}
+
 		wasDamage := f.isDamage()
 		f.cause = cause
 		if f.isDamage() && !wasDamage {
 			j.Damaged(f.err())
 		}
-		j.unreadable.failAgain(f)
+		j.rewriter.unreadable.failAgain(f)
 		failed.add(f.err())
 		return nil
 	})
 	return readable, err
 }
 
-// scan reads extents of one WAL file, and visits each with its bytes or with whatever
+// scanFile reads extents of one WAL file, and visits each with its bytes or with whatever
 // kept them from being read. It fails only when visit does, or when ctx ends.
-func (j *Janitor) scan(ctx context.Context, extents []catalog.Extent, visit wal.Visitor) error {
-	reading, timeLimit := deadline.With(ctx, storePatience, fmt.Errorf("no progress within %s", storePatience))
+func (j *Janitor) scanFile(ctx context.Context, extents []catalog.Extent, visit wal.Visitor) error {
+	scanCtx, timeLimit := deadline.With(ctx, storeTimeout, fmt.Errorf("no progress within %s", storeTimeout))
 	defer timeLimit.Stop()
+
 	visited := 0
 	var visitErr error
 	err := panics.Catch(func() error {
-		return j.Files.Scan(reading, extents, func(i int, data []byte, damage error) error {
+		return j.Files.Scan(scanCtx, extents, func(i int, data []byte, damage error) error {
 			timeLimit.Renew()
 			visited = i + 1
 			visitErr = visit(i, data, damage)
@@ -258,6 +268,8 @@ func (j *Janitor) scan(ctx context.Context, extents []catalog.Extent, visit wal.
 	if err == nil || visitErr != nil || ctx.Err() != nil {
 		return err
 	}
+
+	// The store has failed, so that is the cause for each extent that the scan did not reach.
 	for i := visited; i < len(extents); i++ {
 		if err := visit(i, nil, err); err != nil {
 			return err

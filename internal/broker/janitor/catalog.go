@@ -1,0 +1,53 @@
+package janitor
+
+import (
+	"context"
+	"time"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+)
+
+// Catalog is what the janitor needs from *catalog.Catalog, which documents the methods.
+type Catalog interface {
+	Now() time.Time
+	Shared() bool
+
+	// The states of objects.
+	Reserve(ctx context.Context, kind catalog.Kind, state catalog.State, n int, key func(i int, id int64) string) ([]catalog.Object, error)
+	Objects(ctx context.Context, kind catalog.Kind, state catalog.State, limit int) ([]catalog.Object, error)
+	NewestObjects(ctx context.Context, kind catalog.Kind, state catalog.State, limit int) ([]catalog.Object, error)
+	SetState(ctx context.Context, from, to catalog.State, objects ...catalog.Object) error
+	Discard(ctx context.Context, state catalog.State, objects ...catalog.Object) error
+
+	// Rewriting WAL files as segments.
+	Runs(ctx context.Context, files map[int64]bool, limits catalog.RunLimits) (runs []*catalog.Run, more bool, err error)
+	ReplaceWithSegment(ctx context.Context, run *catalog.Run, segment catalog.Object) error
+	SomePartitions(ctx context.Context, ids []topic.Partition) ([]catalog.Partition, error)
+
+	// Retention, and the expiry of transactions and producers.
+	Expired(ctx context.Context, retention func(*topic.Topic) catalog.Retention) (offsets map[topic.Partition]int64, err error)
+	AdvanceLogStartOffset(ctx context.Context, id topic.Partition, offset int64) (logStartOffset int64, err error)
+	AbortOverdue(ctx context.Context) (aborted []string, err error)
+	ExpireProducers(ctx context.Context, producers, transactionalIDs time.Duration) error
+
+	// Garbage.
+	ReleaseWAL(ctx context.Context) error
+	Abandon(ctx context.Context, age time.Duration) error
+	DeletableAfter(ctx context.Context, after catalog.Object, grace time.Duration, limit int) ([]catalog.Object, error)
+	ForgetDeleted(ctx context.Context, objects ...catalog.Object) error
+	Unpin(ctx context.Context, snapshot catalog.Object) error
+
+	// Snapshots.
+	Unsaved(ctx context.Context) (state int64, err error)
+	CopyTo(ctx context.Context, path string) error
+	Saved(ctx context.Context, snapshot catalog.Object, state int64) error
+}
+
+// Cluster is what the janitor needs from *cluster.Member: which of the work is this broker's.
+type Cluster interface {
+	// Coordinates reports whether this broker does a job for the whole cluster.
+	Coordinates(job string) (held bool, term int64)
+	// Leads reports whether this broker writes a partition's segments.
+	Leads(id topic.Partition) bool
+}
