@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/panics"
@@ -17,7 +16,7 @@ import (
 // A State is where a group stands, by Kafka's name for it.
 type State string
 
-// The states.
+// The states, which rebalance.go describes.
 const (
 	Empty      State = "Empty"
 	Preparing  State = "PreparingRebalance"  // waiting for members to join
@@ -26,61 +25,56 @@ const (
 	Dead       State = "Dead" // how a group that does not exist is described
 )
 
+// A group is a consumer group in its coordinator's memory.
 type group struct {
 	*Coordinator
-	term            int64
-	mu              sync.Mutex // guards all that follows, and the members
-	lease           catalog.Lease
-	loaded, dropped bool
-	exists          bool
-	catalog.Group
+	term int64 // what Coordinates returned when the group was added
 
-	state    State
-	protocol string
-	leader   *member
-	members  map[string]*member
-	static   map[string]*member     // by instance id
-	invited  map[string]*time.Timer // ids given out, and not yet joined with
-	arrivals int
+	mu            sync.Mutex // guards all that follows, and the members
+	catalog.Group            // as it was last loaded or saved
+	lease         catalog.Lease
+	loaded        bool // the catalog has been asked for it
+	inCatalog     bool
+	dropped       bool // it has left Coordinator.groups, and must not be used again
+
+	state         State
+	protocol      string
+	leader        *member
+	members       map[string]*member
+	staticMembers map[string]*member // those of members that have an instance id, by that id
+	// pendingMembers are the member ids that have been given out and not yet joined with, each with the timer that expires it.
+	pendingMembers map[string]*time.Timer
+	joins          int // how many members have ever been added
 
 	memberBytes int64 // the sum of the members' joinBytes and assignmentBytes
 	charged     int64 // its part of the broker's total
 	allowance   int64 // the size that it may have whatever the limits, if it was loaded with members
 
-	phase     *time.Timer // ends the present phase of a rebalance
-	gathering time.Time   // until when a first rebalance may be put off; zero for any other
+	// rebalanceTimer ends the wait for the members' JoinGroup requests, or for their SyncGroup requests.
+	rebalanceTimer *time.Timer
+	// initialDelayLimit is how far the first rebalance of an empty group may be delayed. It is zero for any other.
+	initialDelayLimit time.Time
 }
 
-type member struct {
-	id                 string
-	instance           *string
-	clientID, host     string
-	session, rebalance time.Duration
-	protocols          []kmsg.JoinGroupRequestProtocol
-	assignment         []byte
-	arrival            int
+// hasMembers counts pending members too.
+func (g *group) hasMembers() bool { return len(g.members)+len(g.pendingMembers) > 0 }
 
-	joinBytes, assignmentBytes int64 // as counted against the limits
+// exists reports whether the group is more than an id that a request has named.
+func (g *group) exists() bool { return g.inCatalog || g.hasMembers() }
 
-	joining chan<- Joined // set while its JoinGroup waits
-	syncing chan<- Synced // and its SyncGroup
-	synced  bool          // in this generation
-	expiry  *time.Timer
-}
-
-// after runs work under the group's lock once d has passed, if *slot still holds its timer.
-func (g *group) after(slot **time.Timer, d time.Duration, work func()) {
-	stop(slot)
+// schedule replaces the timer in *slot by one that runs work under the group's lock. A timer that
+// has been replaced or stopped while it was waiting for the lock does nothing.
+func (g *group) schedule(slot **time.Timer, delay time.Duration, work func()) {
+	stopTimer(slot)
 	var timer *time.Timer
-	timer = time.AfterFunc(d, func() {
-		_, err := g.locked(func() error {
-			return panics.Catch(func() error {
-				if *slot == timer && g.ctx.Err() == nil {
-					work()
-				}
-				return nil
-			})
-		})
+	fire := func() error {
+		if *slot == timer && g.ctx.Err() == nil {
+			work()
+		}
+		return nil
+	}
+	timer = time.AfterFunc(delay, func() {
+		_, err := g.runLocked(func() error { return panics.Catch(fire) })
 		if err != nil {
 			g.Log.Error("a group's timer failed", "group", g.ID, "cause", err)
 		}
@@ -88,20 +82,22 @@ func (g *group) after(slot **time.Timer, d time.Duration, work func()) {
 	*slot = timer
 }
 
-func stop(slot **time.Timer) {
+func stopTimer(slot **time.Timer) {
 	if *slot != nil {
 		(*slot).Stop()
 		*slot = nil
 	}
 }
 
-// find returns the member that a request comes from.
-func (g *group) find(id string, instance *string) (*member, error) {
+// findMember returns the member that a request comes from.
+func (g *group) findMember(id string, instanceID *string) (*member, error) {
 	m := g.members[id]
-	if instance != nil {
-		if holder := g.static[*instance]; holder == nil {
+	if instanceID != nil {
+		holder := g.staticMembers[*instanceID]
+		if holder == nil {
 			return nil, kerr.UnknownMemberID
-		} else if holder != m {
+		}
+		if holder != m {
 			return nil, kerr.FencedInstanceID
 		}
 	}
@@ -111,70 +107,44 @@ func (g *group) find(id string, instance *string) (*member, error) {
 	return m, nil
 }
 
-// current is find for a request that names a generation.
-func (g *group) current(id string, instance *string, generation int32) (*member, error) {
-	m, err := g.find(id, instance)
-	if err == nil && generation != g.Generation {
+// findCurrentMember is findMember for a request that must name the current generation.
+func (g *group) findCurrentMember(id string, instanceID *string, generation int32) (*member, error) {
+	m, err := g.findMember(id, instanceID)
+	if err != nil {
+		return nil, err
+	}
+	if generation != g.Generation {
 		return nil, kerr.IllegalGeneration
 	}
-	return m, err
+	return m, nil
 }
 
-// inOrder returns the members, the oldest first.
-func (g *group) inOrder() []*member {
-	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return cmp.Compare(a.arrival, b.arrival) })
+// membersInOrder returns the members, the oldest first.
+func (g *group) membersInOrder() []*member {
+	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return cmp.Compare(a.joinOrder, b.joinOrder) })
 }
 
-// heard renews m's session. It does not run out while m waits for the group.
-func (g *group) heard(m *member) {
-	g.after(&m.expiry, m.session, func() {
-		if m.joining != nil || m.syncing != nil {
-			g.heard(m)
+// renewSession starts m's session timeout again. A session does not expire while a request of m's waits for the group.
+func (g *group) renewSession(m *member) {
+	g.schedule(&m.sessionTimer, m.sessionTimeout, func() {
+		if m.awaitingJoin != nil || m.awaitingSync != nil {
+			g.renewSession(m)
 			return
 		}
-		g.remove(m)
-		g.departed("the session of " + m.id + " ran out")
+		g.removeMember(m)
+		g.rebalanceAfterRemoval("the session of " + m.id + " ran out")
 	})
 }
 
-func (g *group) remove(m *member) {
-	m.release(kerr.UnknownMemberID)
-	stop(&m.expiry)
+func (g *group) removeMember(m *member) {
+	m.failWaiting(kerr.UnknownMemberID)
+	stopTimer(&m.sessionTimer)
 	delete(g.members, m.id)
 	g.memberBytes -= m.joinBytes + m.assignmentBytes
-	if m.instance != nil {
-		delete(g.static, *m.instance)
+	if m.instanceID != nil {
+		delete(g.staticMembers, *m.instanceID)
 	}
 	if g.leader == m {
 		g.leader = nil
 	}
-}
-
-// release fails any request of m's that is waiting.
-func (m *member) release(err error) {
-	m.answerJoin(Joined{Err: err, MemberID: m.id})
-	m.answerSync(Synced{Err: err})
-}
-
-func (m *member) answerJoin(answer Joined) {
-	if m.joining != nil {
-		m.joining <- answer
-		m.joining = nil
-	}
-}
-
-func (m *member) answerSync(answer Synced) {
-	if m.syncing != nil {
-		m.syncing <- answer
-		m.syncing = nil
-	}
-}
-
-func (m *member) metadata(protocol string) ([]byte, bool) {
-	for _, p := range m.protocols {
-		if p.Name == protocol {
-			return p.Metadata, true
-		}
-	}
-	return nil, false
 }

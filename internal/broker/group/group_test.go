@@ -30,38 +30,30 @@ type client struct {
 	working    bool
 }
 
-type world struct {
+// A simulation is clients that talk to whichever coordinator has their group.
+type simulation struct {
 	*testing.T
 	groups *group.Coordinator
-	shares map[string]*client // by generation and assignment
+	// holders has the client that got each assignment. An assignment is a generation and a member's index.
+	holders map[string]*client
 }
 
-func (w world) step(c *client) {
-	ctx, err := w.Context(), error(nil)
+// step has a client take its next step, unless it is waiting for an answer.
+func (s simulation) step(c *client) {
+	var err error
 	switch {
 	case len(c.joining) > 0:
-		joined := <-c.joining
-		if c.joining, c.id, c.generation, err = nil, joined.MemberID, joined.Generation, joined.Err; err == nil {
-			request := &kmsg.SyncGroupRequest{Group: "g", MemberID: c.id, InstanceID: c.instance, Generation: c.generation}
-			for i, m := range joined.Members {
-				request.GroupAssignment = append(request.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID, MemberAssignment: fmt.Append(nil, c.generation, "/", i)})
-			}
-			c.syncing = w.groups.Sync(ctx, request)
-		}
+		err = s.finishJoin(c)
 	case len(c.syncing) > 0:
-		synced := <-c.syncing
-		if c.syncing, c.working, err = nil, synced.Err == nil, synced.Err; c.working {
-			share := string(synced.Assignment)
-			require.Regexp(w, fmt.Sprint("^", c.generation, "/"), share)
-			require.Contains(w, []*client{nil, c}, w.shares[share], "two members have one share")
-			w.shares[share] = c
-		}
+		err = s.finishSync(c)
 	case c.joining != nil, c.syncing != nil:
+		// Its answer has not come yet.
 	case c.working:
-		err = w.groups.Heartbeat(ctx, &kmsg.HeartbeatRequest{Group: "g", MemberID: c.id, InstanceID: c.instance, Generation: c.generation})
+		heartbeat := &kmsg.HeartbeatRequest{Group: "g", MemberID: c.id, InstanceID: c.instance, Generation: c.generation}
+		err = s.groups.Heartbeat(s.Context(), heartbeat)
 		c.working = err == nil
 	default:
-		c.joining = w.groups.Join(ctx, group.Client{}, &kmsg.JoinGroupRequest{
+		c.joining = s.groups.Join(s.Context(), group.Client{}, &kmsg.JoinGroupRequest{
 			Version: 9, Group: "g", MemberID: c.id, InstanceID: c.instance, SessionTimeoutMillis: 10_000, RebalanceTimeoutMillis: 20_000,
 			ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range"}},
 		})
@@ -69,6 +61,43 @@ func (w world) step(c *client) {
 	if errors.Is(err, kerr.UnknownMemberID) {
 		c.id = ""
 	}
+}
+
+// finishJoin takes the answer to a join, and sends SyncGroup.
+func (s simulation) finishJoin(c *client) error {
+	joined := <-c.joining
+	c.joining = nil
+	c.id = joined.MemberID
+	c.generation = joined.Generation
+	if joined.Err != nil {
+		return joined.Err
+	}
+
+	request := &kmsg.SyncGroupRequest{Group: "g", MemberID: c.id, InstanceID: c.instance, Generation: c.generation}
+	for i, m := range joined.Members {
+		request.GroupAssignment = append(request.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{
+			MemberID:         m.MemberID,
+			MemberAssignment: fmt.Append(nil, c.generation, "/", i),
+		})
+	}
+	c.syncing = s.groups.Sync(s.Context(), request)
+	return nil
+}
+
+// finishSync takes a client's assignment, and requires that it is of its generation and nobody else's.
+func (s simulation) finishSync(c *client) error {
+	synced := <-c.syncing
+	c.syncing = nil
+	c.working = synced.Err == nil
+	if synced.Err != nil {
+		return synced.Err
+	}
+
+	assignment := string(synced.Assignment)
+	require.Regexp(s, fmt.Sprint("^", c.generation, "/"), assignment)
+	require.Contains(s, []*client{nil, c}, s.holders[assignment], "two members have one assignment")
+	s.holders[assignment] = c
+	return nil
 }
 
 func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
@@ -79,32 +108,40 @@ func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
 			defer c.Close()
 			ctx, stop := context.WithCancel(t.Context())
 			defer stop()
+
 			// The group moves between two coordinators, and sometimes both believe that it is theirs.
 			var believes [2]atomic.Bool
 			var coordinators [2]*group.Coordinator
 			for i := range coordinators {
-				coordinators[i] = group.New(ctx, group.Options{Catalog: c, InitialDelay: time.Second, Log: slog.New(slog.DiscardHandler), Coordinates: func(string) (bool, int64) {
-					return believes[i].Load(), 0
-				}})
+				coordinators[i] = group.New(ctx, group.Options{
+					Catalog:      c,
+					InitialDelay: time.Second,
+					Log:          slog.New(slog.DiscardHandler),
+					Coordinates:  func(string) (bool, int64) { return believes[i].Load(), 0 },
+				})
 			}
-			w := world{T: t, shares: map[string]*client{}}
+			s := simulation{T: t, holders: map[string]*client{}}
 			move := func(to int, overlap bool) {
 				believes[to].Store(true)
 				believes[1-to].Store(overlap)
 				coordinators[1-to].UnloadForeignGroups()
-				w.groups = coordinators[to]
+				s.groups = coordinators[to]
 			}
 			move(0, false)
-			clients, random := []*client{{}, {}, {}, {instance: new("a")}, {instance: new("b")}}, rand.New(rand.NewPCG(seed, 0))
+
+			clients := []*client{{}, {}, {}, {instance: new("a")}, {instance: new("b")}}
+			random := rand.New(rand.NewPCG(seed, 0))
 			for range 500 {
-				switch c, dice := clients[random.IntN(len(clients))], random.IntN(100); {
-				case dice < 2:
-					_, err := w.groups.Leave(ctx, "g", []kmsg.LeaveGroupRequestMember{{MemberID: c.id}})
+				c := clients[random.IntN(len(clients))]
+				dice := random.IntN(100)
+				switch {
+				case dice < 2: // It leaves, and starts again.
+					_, err := s.groups.Leave(ctx, "g", []kmsg.LeaveGroupRequestMember{{MemberID: c.id}})
 					require.NoError(t, err)
-					fallthrough
-				case dice < 4:
 					*c = client{instance: c.instance}
-				case dice < 6: // its connection breaks
+				case dice < 4: // It crashes, and starts again.
+					*c = client{instance: c.instance}
+				case dice < 6: // Its connection breaks.
 					c.joining, c.syncing = nil, nil
 				case dice < 9:
 					move(random.IntN(2), random.IntN(2) == 0)
@@ -112,32 +149,34 @@ func TestAGroupSettlesAfterAnyHistoryAndNoShareIsGivenTwice(t *testing.T) {
 					time.Sleep(time.Duration(random.IntN(4000)) * time.Millisecond)
 					synctest.Wait()
 				default:
-					w.step(c)
+					s.step(c)
 				}
 			}
+
+			// Left in peace, the group settles.
 			move(0, false)
 			move(1, false)
 			for range 90 {
 				for _, c := range clients {
-					w.step(c)
+					s.step(c)
 				}
 				time.Sleep(time.Second)
 				synctest.Wait()
 			}
-			described, err := w.groups.Describe(ctx, "g")
+			described, err := s.groups.Describe(ctx, "g")
 			require.NoError(t, err)
 			require.Equal(t, group.Stable, described.State, "seed %d", seed)
 			require.Len(t, described.Members, len(clients), "seed %d", seed)
 			stored, err := c.Groups(ctx)
 			require.NoError(t, err)
 			for _, c := range clients {
-				move(0, false) // which costs no rebalance
-				w.step(c)
+				move(0, false) // A move costs no rebalance.
+				s.step(c)
 				require.True(t, c.working && c.generation == stored[0].Generation, "seed %d", seed)
 			}
 
 			time.Sleep(time.Minute)
-			described, err = w.groups.Describe(ctx, "g")
+			described, err = s.groups.Describe(ctx, "g")
 			require.NoError(t, err)
 			require.Equal(t, group.Empty, described.State, "seed %d", seed)
 		})

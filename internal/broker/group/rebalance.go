@@ -1,111 +1,157 @@
 package group
 
+// A group's states
+//
+//	Empty --a member joins--> Preparing --all have joined--> Completing --the leader assigns--> Stable
+//
+// In Preparing, the coordinator holds the members' JoinGroup requests until all have joined or the rebalance
+// timeout has passed. The others learn of the rebalance from their next heartbeat. completeJoin then saves
+// the next generation, and answers the requests. If no member is left, the group becomes Empty instead.
+//
+// In Completing, it holds their SyncGroup requests until the leader's arrives with the assignment. That is
+// saved too, before the requests are answered (session.go). A member that sends no SyncGroup within the
+// rebalance timeout is removed.
+//
+// From Completing or Stable, the group goes back to Preparing whenever a member is added or removed, or joins
+// again with other protocols. A stable group also does so when its leader joins again.
+//
+// Every change happens under the group's lock, in a request or a timer. lease.go says what a crash leaves.
+
 import (
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// departed follows the removal of members.
-func (g *group) departed(reason string) {
+// rebalanceAfterRemoval follows the removal of members.
+func (g *group) rebalanceAfterRemoval(reason string) {
 	if g.state == Stable || g.state == Completing {
-		g.prepare(reason)
+		g.prepareRebalance(reason)
 	}
-	g.tryToFinishJoins()
+	g.maybeCompleteJoin()
 }
 
-// prepare begins a rebalance. Members learn of it from their next heartbeat.
-func (g *group) prepare(reason string) {
+// prepareRebalance moves the group to Preparing.
+func (g *group) prepareRebalance(reason string) {
 	g.Log.Info("rebalancing", "group", g.ID, "generation", g.Generation, "reason", reason)
 	for _, m := range g.members {
-		if m.syncing != nil {
+		if m.awaitingSync != nil {
 			m.answerSync(Synced{Err: kerr.RebalanceInProgress})
-			g.heard(m)
+			g.renewSession(m)
 		}
 	}
-	first := g.state == Empty
+
+	wasEmpty := g.state == Empty
 	g.state = Preparing
-	if g.after(&g.phase, g.patience(), g.finishJoins); first && g.InitialDelay > 0 {
-		g.gathering = time.Now().Add(g.patience())
-		g.gather()
+	g.schedule(&g.rebalanceTimer, g.rebalanceTimeout(), g.completeJoin)
+	if wasEmpty && g.InitialDelay > 0 {
+		g.initialDelayLimit = time.Now().Add(g.rebalanceTimeout())
+		g.restartInitialDelay()
 	}
 }
 
-// gather puts a first rebalance off, since members tend to start together.
-func (g *group) gather() {
-	g.after(&g.phase, min(g.InitialDelay, time.Until(g.gathering)), g.finishJoins)
+func (g *group) isInInitialDelay() bool { return !g.initialDelayLimit.IsZero() }
+
+// restartInitialDelay makes a first rebalance wait for one more member, since members tend to start together.
+func (g *group) restartInitialDelay() {
+	g.schedule(&g.rebalanceTimer, min(g.InitialDelay, time.Until(g.initialDelayLimit)), g.completeJoin)
 }
 
-func (g *group) patience() (longest time.Duration) {
+// rebalanceTimeout returns the longest that any member has asked for.
+func (g *group) rebalanceTimeout() (longest time.Duration) {
 	for _, m := range g.members {
-		longest = max(longest, m.rebalance)
+		longest = max(longest, m.rebalanceTimeout)
 	}
 	return longest
 }
 
-func (g *group) tryToFinishJoins() {
-	if g.state != Preparing || len(g.members) > 0 && (!g.gathering.IsZero() || len(g.invited) > 0) {
-		return
+// maybeCompleteJoin ends Preparing early if there is nobody left to wait for.
+func (g *group) maybeCompleteJoin() {
+	if g.state == Preparing && !g.expectsMoreJoins() {
+		g.completeJoin()
 	}
-	for _, m := range g.members {
-		if m.joining == nil {
-			return
-		}
-	}
-	g.finishJoins()
 }
 
-// finishJoins begins the next generation. Of those who have not joined, only static members stay.
-func (g *group) finishJoins() {
-	g.gathering = time.Time{}
-	for _, m := range g.inOrder() {
-		if m.joining == nil && m.instance == nil {
-			g.remove(m)
-		} else if m.joining != nil && (g.leader == nil || g.leader.joining == nil) {
+func (g *group) expectsMoreJoins() bool {
+	if len(g.members) == 0 {
+		return false
+	}
+	if g.isInInitialDelay() || len(g.pendingMembers) > 0 {
+		return true
+	}
+	for _, m := range g.members {
+		if m.awaitingJoin == nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (g *group) hasLeaderJoined() bool { return g.leader != nil && g.leader.awaitingJoin != nil }
+
+// completeJoin ends Preparing, and begins the next generation. Of the members that have not joined,
+// only the static ones stay. The leader stays the same if it has joined, and otherwise the oldest member that has takes over.
+func (g *group) completeJoin() {
+	g.initialDelayLimit = time.Time{}
+	for _, m := range g.membersInOrder() {
+		hasJoined := m.awaitingJoin != nil
+		switch {
+		case !hasJoined && m.instanceID == nil:
+			g.removeMember(m)
+		case hasJoined && !g.hasLeaderJoined():
 			g.leader = m
 		}
 	}
-	if len(g.members) > 0 && (g.leader == nil || g.leader.joining == nil) {
-		g.after(&g.phase, max(g.patience(), time.Second), g.finishJoins)
+	if len(g.members) > 0 && !g.hasLeaderJoined() {
+		// Only absent static members are left, so nobody could make an assignment. Wait until they join or expire.
+		g.schedule(&g.rebalanceTimer, max(g.rebalanceTimeout(), time.Second), g.completeJoin)
 		return
 	}
+
 	next := g.Group
-	if next.Generation, next.EmptySince = next.Generation+1, 0; len(g.members) == 0 {
+	next.Generation++
+	next.EmptySince = 0
+	if len(g.members) == 0 {
 		next.EmptySince = g.Catalog.Now().UnixMilli()
 	}
-	if g.save(next, false) != nil {
+	if err := g.save(next, false); err != nil {
 		return
 	}
-	if stop(&g.phase); len(g.members) == 0 {
-		g.state, g.protocol = Empty, ""
+	stopTimer(&g.rebalanceTimer)
+
+	if len(g.members) == 0 {
+		g.state = Empty
+		g.protocol = ""
 		return
 	}
-	g.state, g.protocol = Completing, g.vote()
+	g.state = Completing
+	g.protocol = g.selectProtocol()
 	for _, m := range g.members {
-		if m.assignment, m.synced = nil, false; m.joining != nil {
-			m.answerJoin(g.joined(m))
-			g.heard(m)
+		m.assignment = nil
+		m.synced = false
+		if m.awaitingJoin != nil {
+			m.answerJoin(g.joinAnswer(m))
+			g.renewSession(m)
 		}
 	}
-	g.after(&g.phase, g.patience(), g.dropUnsynced)
+	g.schedule(&g.rebalanceTimer, g.rebalanceTimeout(), g.removeUnsyncedMembers)
 }
 
-func (g *group) dropUnsynced() {
+// removeUnsyncedMembers removes the members that have not sent SyncGroup in this generation.
+func (g *group) removeUnsyncedMembers() {
 	before := len(g.members)
 	for _, m := range g.members {
 		if !m.synced {
-			g.remove(m)
+			g.removeMember(m)
 		}
 	}
 	if len(g.members) < before {
-		g.departed("a member did not ask for its assignment")
+		g.rebalanceAfterRemoval("a member did not ask for its assignment")
 	}
 }
 
-// shared reports whether every member but one supports a protocol.
-func (g *group) shared(protocol string, except *member) bool {
+// allSupport reports whether every member supports a protocol. It leaves out except, which may be nil.
+func (g *group) allSupport(protocol string, except *member) bool {
 	for _, m := range g.members {
 		if _, ok := m.metadata(protocol); !ok && m != except {
 			return false
@@ -114,22 +160,32 @@ func (g *group) shared(protocol string, except *member) bool {
 	return true
 }
 
-// vote returns the shared protocol that most members like best. The leader breaks ties.
-func (g *group) vote() (winner string) {
-	candidates := slices.DeleteFunc(slices.Clone(g.leader.protocols), func(p kmsg.JoinGroupRequestProtocol) bool { return !g.shared(p.Name, nil) })
+// selectProtocol holds a vote among the protocols that all members support.
+// Each member votes for the one that it prefers, and the leader's preference breaks ties.
+func (g *group) selectProtocol() (winner string) {
+	var candidates []string
 	votes := map[string]int{}
-	for _, p := range candidates {
-		votes[p.Name] = 1
-	}
-	for _, m := range g.members {
-		if i := slices.IndexFunc(m.protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return votes[p.Name] > 0 }); i >= 0 {
-			votes[m.protocols[i].Name]++
+	for _, p := range g.leader.protocols {
+		if g.allSupport(p.Name, nil) {
+			candidates = append(candidates, p.Name)
+			votes[p.Name] = 0
 		}
 	}
-	most := 0
-	for _, p := range candidates {
-		if votes[p.Name] > most {
-			winner, most = p.Name, votes[p.Name]
+
+	for _, m := range g.members {
+		for _, p := range m.protocols {
+			if _, isCandidate := votes[p.Name]; isCandidate {
+				votes[p.Name]++
+				break
+			}
+		}
+	}
+
+	mostVotes := 0
+	for _, name := range candidates {
+		if votes[name] > mostVotes {
+			winner = name
+			mostVotes = votes[name]
 		}
 	}
 	return winner

@@ -1,0 +1,27 @@
+package group
+
+import (
+	"context"
+	"time"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+)
+
+// Catalog is what a Coordinator needs from *catalog.Catalog, which documents the methods.
+type Catalog interface {
+	Now() time.Time
+	Topics(ctx context.Context) ([]*topic.Topic, error)
+
+	// Groups.
+	Groups(ctx context.Context) ([]catalog.Group, error)
+	CountGroups(ctx context.Context) (int64, error)
+	TakeGroup(ctx context.Context, id string, lease *catalog.Lease) (catalog.Group, error)
+	SaveGroup(ctx context.Context, g catalog.Group, lease catalog.Lease) error
+	DeleteGroup(ctx context.Context, id string, lease catalog.Lease) error
+
+	// Committed offsets.
+	CommitOffsets(ctx context.Context, commit catalog.OffsetCommit) error
+	DeleteOffsets(ctx context.Context, id string, partitions []topic.Partition) error
+	ExpireOffsets(ctx context.Context, id string, lease catalog.Lease, retention time.Duration, inUse func(topic.Partition) bool) error
+}
