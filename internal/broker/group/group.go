@@ -67,14 +67,15 @@ func (g *group) exists() bool { return g.inCatalog || g.hasMembers() }
 func (g *group) schedule(slot **time.Timer, delay time.Duration, work func()) {
 	stopTimer(slot)
 	var timer *time.Timer
-	fire := func() error {
-		if *slot == timer && g.ctx.Err() == nil {
-			work()
-		}
-		return nil
-	}
 	timer = time.AfterFunc(delay, func() {
-		_, err := g.runLocked(func() error { return panics.Catch(fire) })
+		_, err := g.runLocked(func() error {
+			return panics.Catch(func() error {
+				if *slot == timer && g.ctx.Err() == nil {
+					work()
+				}
+				return nil
+			})
+		})
 		if err != nil {
 			g.Log.Error("a group's timer failed", "group", g.ID, "cause", err)
 		}
