@@ -7,9 +7,9 @@ package group
 //
 // Each time that a broker loads a group, it draws a random number as its lease. The catalog records that number
 // at once if the group has members, and otherwise with the first change. Saving a generation, committing offsets,
-// expiring them and deleting the group all carry the lease, and are refused once another has been recorded
-// (catalog/groups.go). The broker that lost then unloads the group and answers NOT_COORDINATOR, on which the
-// members look for their coordinator again. A lease has no expiry, so no clock is involved.
+// expiring them and deleting the group all carry the lease, and take no effect once another has been recorded
+// (catalog/groups.go). When a save or a commit is refused for that, the broker unloads the group and answers
+// NOT_COORDINATOR, on which the members find their coordinator again. A lease has no expiry, so no clock is involved.
 //
 // A generation is saved before any member is told of it, and so is its assignment. So after a crash or a move,
 // the next coordinator resumes a stable group with no rebalance, and starts one that was under way again
