@@ -1,12 +1,7 @@
-// Package cluster keeps a broker's place among those that share a catalog.
-//
-// Brokers never talk to each other, and may disagree for a moment on who is alive.
-// That only decides who is asked to do what; the catalog keeps it safe for anyone to.
 package cluster
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -14,204 +9,162 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/deadline"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 const (
-	beatEvery = 400 * time.Millisecond
-	// SessionTimeout is the silence after which a broker counts as gone, unless the database has seen it go.
+	// SessionTimeout is the silence after which a broker counts as gone, unless the database has seen it go earlier.
 	SessionTimeout = 2 * time.Second
-	// beatTimeout is how long the database may take over a beat before it counts as unreachable.
-	beatTimeout = 3 * time.Second
-	lookTimeout = time.Second
+	// freshMetadataTimeout is how long FreshMetadata waits for the catalog.
+	freshMetadataTimeout = time.Second
 )
 
-// A Member is this broker. It is safe for concurrent use.
+// A Member is this broker's place in its cluster. It is safe for concurrent use.
 type Member struct {
-	Self          catalog.Broker
-	catalog       *catalog.Catalog // nil if it is alone
-	log           *slog.Logger
-	view          atomic.Pointer[Metadata]
-	hurry, beaten chan struct{}
-	left          atomic.Bool
+	Self catalog.Broker
 
-	mu      sync.Mutex
-	asked   time.Time // when the view's roster was asked for
-	heard   time.Time // when the last beat that succeeded began
-	doubt   time.Time // until then, the others' silence may have had the same cause as its own
-	term    int64
-	trouble error
+	// alone says that the catalog is not shared. Such a Member sends no heartbeats, and its Metadata never changes.
+	alone    bool
+	catalog  Catalog
+	log      *slog.Logger
+	metadata atomic.Pointer[Metadata]
+	left     atomic.Bool
+	pauses   pauseDetector
 
-	ticked, woke atomic.Pointer[time.Time]
+	// Each of these channels holds at most one signal.
+	heartbeatWanted chan struct{}
+	heartbeatDone   chan struct{}
+
+	mu sync.Mutex // guards the fields below, and changes of metadata
+	// metadataAsOf is when the membership behind metadata was asked for.
+	metadataAsOf time.Time
+	// lastHeartbeat is when the last heartbeat that succeeded was sent.
+	lastHeartbeat time.Time
+	// heartbeatErr is the result of the last heartbeat.
+	heartbeatErr error
+	// term rises whenever the others may have counted this broker as gone.
+	term int64
+	// keepBrokersUntil ends the time after such a gap in which no broker is dropped.
+	keepBrokersUntil time.Time
 }
 
 // Alone returns the only broker of a catalog.
 func Alone(self catalog.Broker) *Member {
 	self.ID = 1
-	m := &Member{Self: self}
-	m.view.Store(newView([]catalog.Broker{self}))
+	m := &Member{Self: self, alone: true}
+	m.metadata.Store(newMetadata([]catalog.Broker{self}))
 	return m
 }
 
-// Join gives a broker its id, and sends clients to it. The caller must call Run.
-func Join(ctx context.Context, c *catalog.Catalog, self catalog.Broker, log *slog.Logger) (*Member, error) {
-	asked := time.Now()
-	was, roster, err := c.Heartbeat(ctx, self, false)
+// Join sends a first heartbeat, which gives the broker its id and has the others send clients to it.
+// The caller must then call Run.
+func Join(ctx context.Context, c Catalog, self catalog.Broker, log *slog.Logger) (*Member, error) {
+	sent := time.Now()
+	registration, membership, err := c.Heartbeat(ctx, self, false)
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{Self: was.Broker, catalog: c, log: log, hurry: make(chan struct{}, 1), beaten: make(chan struct{}, 1), heard: asked}
-	m.view.Store(&Metadata{})
-	m.woke.Store(&asked)
-	m.ticked.Store(new(time.Now()))
-	m.adopt(roster, asked)
+
+	m := &Member{
+		Self:            registration.Broker,
+		catalog:         c,
+		log:             log,
+		heartbeatWanted: make(chan struct{}, 1),
+		heartbeatDone:   make(chan struct{}, 1),
+		lastHeartbeat:   sent,
+	}
+	m.pauses.init(sent)
+	m.metadata.Store(&Metadata{})
+	m.updateMetadata(membership, sent)
 	return m, nil
 }
 
-// Run keeps the broker registered until ctx ends.
-func (m *Member) Run(ctx context.Context) {
-	var ticking sync.WaitGroup
-	defer ticking.Wait()
-	ticking.Go(func() { m.tick(ctx) })
-	for ctx.Err() == nil {
-		m.beat(ctx)
-		signal(m.beaten)
-		select {
-		case <-ctx.Done():
-		case <-m.hurry:
-		case <-time.After(beatEvery):
-		}
-	}
-}
-
-// AwaitHeartbeat is for one caller, who acts on each new view. It returns false once ctx has ended.
-func (m *Member) AwaitHeartbeat(ctx context.Context) bool {
-	select {
-	case <-m.beaten:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-func signal(to chan struct{}) {
-	select {
-	case to <- struct{}{}:
-	default:
-	}
-}
-
-// HeartbeatNow has the view brought up to date soon.
-func (m *Member) HeartbeatNow() { signal(m.hurry) }
-
-// Leave sends clients elsewhere, and reports whether there is anywhere else.
-func (m *Member) Leave(ctx context.Context) bool {
-	if m.catalog == nil {
-		return false
-	}
-	m.left.Store(true)
-	m.beat(ctx)
-	return !slices.Contains(m.Metadata().Brokers, m.Self)
-}
-
-func (m *Member) beat(running context.Context) {
-	ctx, cancel := context.WithTimeoutCause(running, beatTimeout, errors.New("no answer within "+beatTimeout.String()))
-	defer cancel()
-	asked := time.Now()
-	was, roster, err := m.catalog.Heartbeat(ctx, m.Self, m.left.Load())
-	if running.Err() != nil {
-		return
-	}
-	m.mu.Lock()
-	if err != nil && m.trouble == nil {
-		m.log.Error("the catalog does not answer, and clients are told to retry", "cause", err)
-	} else if err == nil && m.trouble != nil {
-		m.log.Info("the catalog answers again")
-	}
-	if m.trouble = err; err == nil {
-		if was.Disconnected || max(was.Silence, time.Since(m.heard)) >= SessionTimeout {
-			m.term, m.doubt = m.term+1, time.Now().Add(SessionTimeout)
-		}
-		m.heard = asked
-	}
-	m.mu.Unlock()
-	if err == nil {
-		m.adopt(roster, asked)
-	}
-}
-
-func (m *Member) adopt(roster catalog.Membership, asked time.Time) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if asked.Before(m.asked) {
-		return
-	}
-	old, doubting := m.Metadata(), time.Now().Before(m.doubt) || time.Since(m.heard) >= SessionTimeout ||
-		slices.ContainsFunc(roster.Brokers, func(b catalog.Registration) bool { return b.ID == m.Self.ID && b.Disconnected })
-	var alive []catalog.Broker
-	for _, b := range roster.Brokers {
-		if b.Silence < SessionTimeout && !b.Disconnected || doubting && slices.Contains(old.Brokers, b.Broker) {
-			alive = append(alive, b.Broker)
-		}
-	}
-	if len(alive) == 0 {
-		alive = append(alive, m.Self)
-	}
-	v := newView(alive)
-	if m.asked, v.Settings = asked, roster.Settings; slices.Equal(alive, old.Brokers) {
-		v.Changed = old.Changed
-	} else {
-		m.log.Info("the cluster has changed", "brokers", alive)
-	}
-	m.view.Store(v)
-}
-
 // Metadata returns the cluster as it was a moment ago.
-func (m *Member) Metadata() *Metadata { return m.view.Load() }
+func (m *Member) Metadata() *Metadata { return m.metadata.Load() }
 
-// FreshMetadata returns the cluster as it is now, if the catalog says so soon.
+// FreshMetadata returns the cluster as it is now. If the catalog does not answer soon, it is the same as Metadata.
 func (m *Member) FreshMetadata(ctx context.Context) *Metadata {
-	if m.catalog != nil {
-		ctx, cancel := context.WithTimeout(ctx, lookTimeout)
-		defer cancel()
-		asked := time.Now()
-		if roster, err := m.catalog.Membership(ctx); err == nil {
-			m.adopt(roster, asked)
-		}
+	if m.alone {
+		return m.Metadata()
+	}
+	ctx, cancel := context.WithTimeout(ctx, freshMetadataTimeout)
+	defer cancel()
+
+	asked := time.Now()
+	if membership, err := m.catalog.Membership(ctx); err == nil {
+		m.updateMetadata(membership, asked)
 	}
 	return m.Metadata()
 }
 
-// HeartbeatError returns why the last beat failed, or nil.
-func (m *Member) HeartbeatError() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.trouble
-}
-
-// Coordinates reports whether a group or a job is this broker's. The term changes whenever it may have been another's meanwhile.
+// Coordinates reports whether a group or a job is this broker's.
+// The term changes whenever it may have been another broker's in the meantime.
 func (m *Member) Coordinates(name string) (held bool, term int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.catalog == nil || time.Since(m.heard) < SessionTimeout && m.Metadata().Coordinator(name, "").ID == m.Self.ID, m.term
-}
-
-// Leads reports whether a partition is this broker's to put into segments.
-func (m *Member) Leads(id topic.Partition) bool { return m.Metadata().Leader(id, "").ID == m.Self.ID }
-
-// tick notices when the process has stood still.
-func (m *Member) tick(ctx context.Context) {
-	for deadline.Sleep(ctx, beatEvery/2) == nil {
-		now := time.Now()
-		if still := now.Sub(*m.ticked.Load()); still >= SessionTimeout {
-			m.woke.Store(&now)
-			m.log.Warn("this process stood still, so it drops its connections and their stale requests", "for", still.Round(time.Millisecond))
-		}
-		m.ticked.Store(&now)
+	switch {
+	case m.alone:
+		return true, m.term
+	case m.sessionExpired():
+		return false, m.term
+	default:
+		return m.Metadata().Coordinator(name, "").ID == m.Self.ID, m.term
 	}
 }
 
-// PausedSince reports whether the process has been frozen for long enough that clients may have gone elsewhere.
-func (m *Member) PausedSince(t time.Time) bool {
-	return m.catalog != nil && (time.Since(*m.ticked.Load()) >= SessionTimeout || m.woke.Load().After(t))
+// Leads reports whether this broker is the one to rewrite a partition's records as segments.
+func (m *Member) Leads(id topic.Partition) bool {
+	return m.Metadata().Leader(id, "").ID == m.Self.ID
+}
+
+// sessionExpired reports whether the others may count this broker as gone by now. The caller holds m.mu.
+func (m *Member) sessionExpired() bool { return time.Since(m.lastHeartbeat) >= SessionTimeout }
+
+// updateMetadata takes in a membership that was asked for at asOf, unless one that was asked for later has overtaken it.
+func (m *Member) updateMetadata(membership catalog.Membership, asOf time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if asOf.Before(m.metadataAsOf) {
+		return
+	}
+	m.metadataAsOf = asOf
+
+	old := m.Metadata()
+	next := newMetadata(m.aliveBrokers(membership, old.Brokers))
+	next.Settings = membership.Settings
+	if slices.Equal(next.Brokers, old.Brokers) {
+		next.Changed = old.Changed
+	} else {
+		m.log.Info("the cluster has changed", "brokers", next.Brokers)
+	}
+	m.metadata.Store(next)
+}
+
+// aliveBrokers returns the brokers that clients may be sent to, given those that were before. The caller holds m.mu.
+func (m *Member) aliveBrokers(membership catalog.Membership, before []catalog.Broker) []catalog.Broker {
+	dropNone := m.wasCutOff(membership)
+	var alive []catalog.Broker
+	for _, b := range membership.Brokers {
+		inSession := b.Silence < SessionTimeout && !b.Disconnected
+		kept := dropNone && slices.Contains(before, b.Broker)
+		if inSession || kept {
+			alive = append(alive, b.Broker)
+		}
+	}
+	if len(alive) == 0 {
+		// Clients must be told of some broker, even by the last one while it leaves.
+		return []catalog.Broker{m.Self}
+	}
+	return alive
+}
+
+// wasCutOff reports whether this broker is or has just been out of touch with the catalog itself,
+// so that the others' silence may have the same cause. The caller holds m.mu.
+func (m *Member) wasCutOff(membership catalog.Membership) bool {
+	if time.Now().Before(m.keepBrokersUntil) || m.sessionExpired() {
+		return true
+	}
+	return slices.ContainsFunc(membership.Brokers, func(b catalog.Registration) bool {
+		return b.ID == m.Self.ID && b.Disconnected
+	})
 }

@@ -9,10 +9,11 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// A Metadata is the brokers that are alive, as one of them sees it. It is never changed once it is shared.
+// Metadata lists the brokers that are alive, as one of them sees it. It is never changed once it is shared.
 type Metadata struct {
-	Brokers []catalog.Broker // by id, and never none
-	// Changed is when Brokers last did.
+	// Brokers is sorted by id, and is never empty.
+	Brokers []catalog.Broker
+	// Changed is when Brokers last changed.
 	Changed time.Time
 	// Settings rises with each change of topics, ACLs or users.
 	Settings int64
@@ -20,18 +21,18 @@ type Metadata struct {
 	racks []string
 }
 
-func newView(brokers []catalog.Broker) *Metadata {
-	v := &Metadata{Brokers: brokers, Changed: time.Now()}
+func newMetadata(brokers []catalog.Broker) *Metadata {
+	m := &Metadata{Brokers: brokers, Changed: time.Now()}
 	for _, b := range brokers {
-		if b.Rack != "" && !slices.Contains(v.racks, b.Rack) {
-			v.racks = append(v.racks, b.Rack)
+		if b.Rack != "" && !slices.Contains(m.racks, b.Rack) {
+			m.racks = append(m.racks, b.Rack)
 		}
 	}
-	return v
+	return m
 }
 
-// HasRack reports whether a broker is in a rack.
-func (v *Metadata) HasRack(rack string) bool { return slices.Contains(v.racks, rack) }
+// HasRack reports whether any broker is in the rack.
+func (m *Metadata) HasRack(rack string) bool { return slices.Contains(m.racks, rack) }
 
 // mix is SplitMix64's last step. Brokers of every release must agree on it.
 func mix(x uint64) uint64 {
@@ -40,36 +41,43 @@ func mix(x uint64) uint64 {
 	return x ^ x>>31
 }
 
-// pick is rendezvous hashing: a broker that comes or goes moves only its own share.
-func (v *Metadata) pick(key uint64, rack string) (best catalog.Broker) {
-	anywhere, most := !v.HasRack(rack), uint64(0)
-	for _, b := range v.Brokers {
-		if score := mix(mix(key) + uint64(b.ID)); (anywhere || b.Rack == rack) && score >= most {
-			best, most = b, score
+// pick chooses a broker for a key by rendezvous hashing, so a broker that comes or goes moves only its own share of
+// the keys. It chooses among the brokers of the rack if there are any, and otherwise among all.
+func (m *Metadata) pick(key uint64, rack string) (best catalog.Broker) {
+	inRackOnly := m.HasRack(rack)
+	var bestScore uint64
+	for _, b := range m.Brokers {
+		if inRackOnly && b.Rack != rack {
+			continue
+		}
+		score := mix(mix(key) + uint64(b.ID))
+		if score >= bestScore {
+			best = b
+			bestScore = score
 		}
 	}
 	return best
 }
 
 // Leader returns the broker that a partition's clients are sent to: one in their rack, if there is any.
-func (v *Metadata) Leader(id topic.Partition, rack string) catalog.Broker {
-	return v.pick(uint64(id), rack)
+func (m *Metadata) Leader(id topic.Partition, rack string) catalog.Broker {
+	return m.pick(uint64(id), rack)
 }
 
 // Replicas returns a partition's leader for a rack, and then those for the other racks.
-func (v *Metadata) Replicas(id topic.Partition, rack string) []int32 {
-	ids := []int32{v.Leader(id, rack).ID}
-	for _, other := range v.racks {
-		if leader := v.Leader(id, other).ID; leader != ids[0] {
+func (m *Metadata) Replicas(id topic.Partition, rack string) []int32 {
+	ids := []int32{m.Leader(id, rack).ID}
+	for _, other := range m.racks {
+		if leader := m.Leader(id, other).ID; leader != ids[0] {
 			ids = append(ids, leader)
 		}
 	}
 	return ids
 }
 
-// Coordinator returns the broker that sees to a group, a transactional id or a job.
-func (v *Metadata) Coordinator(name, rack string) catalog.Broker {
+// Coordinator returns the broker that is responsible for a group, a transactional id or a job.
+func (m *Metadata) Coordinator(name, rack string) catalog.Broker {
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
-	return v.pick(hash.Sum64(), rack)
+	return m.pick(hash.Sum64(), rack)
 }

@@ -19,8 +19,13 @@ func TestALostBrokerMovesOnlyItsShareAndRacksAreKept(t *testing.T) {
 		for i, rack := range rapid.SliceOfN(racks, 2, 8).Draw(t, "racks") {
 			brokers = append(brokers, catalog.Broker{ID: int32(i + 1), Rack: rack})
 		}
-		lost, rack, id := rapid.SampledFrom(brokers).Draw(t, "lost"), racks.Draw(t, "rack"), topic.Partition(rapid.Int64().Draw(t, "partition"))
-		before, after := newView(brokers), newView(slices.DeleteFunc(slices.Clone(brokers), func(b catalog.Broker) bool { return b == lost }))
+		lost := rapid.SampledFrom(brokers).Draw(t, "lost")
+		rack := racks.Draw(t, "rack")
+		id := topic.Partition(rapid.Int64().Draw(t, "partition"))
+
+		survivors := slices.DeleteFunc(slices.Clone(brokers), func(b catalog.Broker) bool { return b == lost })
+		before := newMetadata(brokers)
+		after := newMetadata(survivors)
 		leader := before.Leader(id, rack)
 		assert.Equal(t, leader != lost, leader == after.Leader(id, rack))
 		assert.True(t, leader.Rack == rack || !before.HasRack(rack))
@@ -29,9 +34,12 @@ func TestALostBrokerMovesOnlyItsShareAndRacksAreKept(t *testing.T) {
 }
 
 func TestPartitionsAreSpreadEvenly(t *testing.T) {
-	v, shares := newView([]catalog.Broker{{ID: 1}, {ID: 2}, {ID: 3}}), make([]int, 3)
+	metadata := newMetadata([]catalog.Broker{{ID: 1}, {ID: 2}, {ID: 3}})
+	orders := &topic.Topic{Number: 1}
+	shares := make([]int, 3)
 	for index := range int32(3000) {
-		shares[v.Leader((&topic.Topic{Number: 1}).Partition(index), "").ID-1]++
+		leader := metadata.Leader(orders.Partition(index), "")
+		shares[leader.ID-1]++
 	}
 	assert.InDeltaSlice(t, []int{1000, 1000, 1000}, shares, 100)
 	assert.EqualValues(t, uint64(0xe220a8397b1dcdaf), mix(0x9e3779b97f4a7c15), "SplitMix64's first value, on which releases must agree")
