@@ -28,12 +28,16 @@ func (g *Guard) searchForUnknownObjects(ctx context.Context, adoptedUpTo int64) 
 	if err != nil {
 		return "", err
 	}
-	for _, o := range inventory {
-		if _, stored := ids[o.Key]; stored && o.State == catalog.Reserved && o.ID <= adoptedUpTo {
-			uncommitted = o.Key
+
+	for _, object := range inventory {
+		_, stored := ids[object.Key]
+		if stored && object.State == catalog.Reserved && object.ID <= adoptedUpTo {
+			uncommitted = object.Key
 		}
-		delete(ids, o.Key)
+		delete(ids, object.Key)
 	}
+
+	// What is left in ids is unknown to the catalog.
 	for key, id := range ids {
 		if id <= adoptedUpTo {
 			continue
@@ -59,7 +63,7 @@ func (g *Guard) settleAdoption(ctx context.Context, adoptedUpTo int64) error {
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		// The periodic check no longer searches, and would otherwise end the suspension.
 		refusal.final = true
-		g.conclude(refusal)
+		g.applyResult(refusal)
 	}
 	if err != nil {
 		return err
@@ -86,7 +90,9 @@ func (b *Bucket) listObjectIDs(ctx context.Context) (map[string]int64, error) {
 		for _, info := range listing {
 			if id, ok := wal.ParseKey(info.Key); ok {
 				ids[info.Key] = id
-			} else if id, _, err := janitor.ParseSnapshotKey(info.Key); err == nil {
+				continue
+			}
+			if id, _, err := janitor.ParseSnapshotKey(info.Key); err == nil {
 				ids[info.Key] = id
 			}
 		}

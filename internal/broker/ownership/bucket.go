@@ -2,13 +2,9 @@ package ownership
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"io"
 	"log/slog"
-	"regexp"
-	"strconv"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
@@ -18,9 +14,9 @@ import (
 
 const (
 	// ClusterFileKey is the key of the ClusterFile.
-	ClusterFileKey     = "cluster.json"
-	clusterFileVersion = 1
-	maxClusterFile     = 64 << 10
+	ClusterFileKey      = "cluster.json"
+	clusterFileVersion  = 1
+	maxClusterFileBytes = 64 << 10
 
 	// Prefix is what the keys of tokens, challenges and claims begin with.
 	Prefix = "owner/"
@@ -59,7 +55,7 @@ func NewBucket(bucket store.Bucket, log *slog.Logger) *Bucket {
 // Name identifies the bucket in messages.
 func (b *Bucket) Name() string { return b.store.Name() }
 
-// ReadClusterFile returns nil if the prefix has none.
+// ReadClusterFile returns the cluster file, or nil if the prefix has none.
 func (b *Bucket) ReadClusterFile(ctx context.Context) (*ClusterFile, error) {
 	var data []byte
 	err := b.do(ctx, "read "+ClusterFileKey, func(ctx context.Context) error {
@@ -68,7 +64,7 @@ func (b *Bucket) ReadClusterFile(ctx context.Context) (*ClusterFile, error) {
 			return err
 		}
 		defer object.Close()
-		data, err = io.ReadAll(io.LimitReader(object, maxClusterFile))
+		data, err = io.ReadAll(io.LimitReader(object, maxClusterFileBytes))
 		return err
 	})
 	if store.ClassOf(err) == store.NotFound {
@@ -77,8 +73,10 @@ func (b *Bucket) ReadClusterFile(ctx context.Context) (*ClusterFile, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	var file ClusterFile
-	if json.Unmarshal(data, &file) != nil || file.Cluster == "" || file.Version != clusterFileVersion {
+	err = json.Unmarshal(data, &file)
+	if err != nil || file.Cluster == "" || file.Version != clusterFileVersion {
 		return nil, refuse("%s/%s is not a marker of version %d; it is damaged, or from a newer release or another program",
 			b.Name(), ClusterFileKey, clusterFileVersion)
 	}
@@ -93,83 +91,6 @@ func (b *Bucket) WriteClusterFile(ctx context.Context, file ClusterFile) error {
 		return err
 	}
 	return b.put(ctx, ClusterFileKey, append(data, '\n'))
-}
-
-// The kinds of note.
-const (
-	tokenNote     = "token"
-	challengeNote = "challenge"
-	claimNote     = "claim"
-)
-
-// A note is an object under Prefix. Its key says everything, so that one listing reads them all.
-type note struct {
-	incarnation string
-	kind        string
-	// Token is random for every kind. Only the note of a token has a Number.
-	catalog.Token
-}
-
-func newNote(incarnation, kind string) note {
-	return note{incarnation: incarnation, kind: kind, Token: catalog.Token{Value: rand.Text()}}
-}
-
-func (n note) key() string {
-	return fmt.Sprintf("%s%s.%s.%d.%s.v1", Prefix, n.incarnation, n.kind, n.Number, n.Value)
-}
-
-var noteKey = regexp.MustCompile(`^` + Prefix + `([\w-]+)\.(token|challenge|claim)\.(0|[1-9]\d{0,17})\.(\w+)\.v1$`)
-
-func parseNote(key string) (n note, ok bool) {
-	match := noteKey.FindStringSubmatch(key)
-	if match == nil {
-		return n, false
-	}
-	number, _ := strconv.ParseInt(match[3], 10, 64) // The pattern allows only numbers that fit.
-	return note{incarnation: match[1], kind: match[2], Token: catalog.Token{Number: number, Value: match[4]}}, true
-}
-
-type notes []note
-
-func (b *Bucket) listNotes(ctx context.Context) (found notes, err error) {
-	listing, err := b.list(ctx, Prefix)
-	for _, info := range listing {
-		if n, ok := parseNote(info.Key); ok {
-			found = append(found, n)
-		}
-	}
-	return found, err
-}
-
-func (all notes) of(incarnation, kind string) (found notes) {
-	for _, n := range all {
-		if n.incarnation == incarnation && n.kind == kind {
-			found = append(found, n)
-		}
-	}
-	return found
-}
-
-// newestTokens returns the tokens with the highest number. There are two if two catalogs have drawn one at the same time.
-func (all notes) newestTokens(incarnation string) (newest []catalog.Token) {
-	for _, n := range all.of(incarnation, tokenNote) {
-		switch {
-		case len(newest) == 0, n.Number > newest[0].Number:
-			newest = []catalog.Token{n.Token}
-		case n.Number == newest[0].Number:
-			newest = append(newest, n.Token)
-		}
-	}
-	return newest
-}
-
-// putNote gives the note a body only because some stores treat an empty object as a folder.
-func (b *Bucket) putNote(ctx context.Context, n note) error {
-	return b.put(ctx, n.key(), []byte(n.kind+"\n"))
-}
-
-func (b *Bucket) deleteNote(ctx context.Context, n note) error {
-	return b.do(ctx, "delete "+n.key(), func(ctx context.Context) error { return b.store.Delete(ctx, n.key()) })
 }
 
 func (b *Bucket) put(ctx context.Context, key string, data []byte) error {

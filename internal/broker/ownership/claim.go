@@ -11,7 +11,8 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// claimTimeout bounds the time from a claim to its cluster file. A rival's claim that has stood for twice as long is a dead broker's.
+// claimTimeout bounds the time from a claim to its cluster file.
+// A rival's claim that has stood for twice as long is a dead broker's.
 const claimTimeout = Silence
 
 // claim writes file unless the prefix has a cluster file already.
@@ -25,6 +26,7 @@ func (b *Bucket) claim(ctx context.Context, file ClusterFile) error {
 		if err != nil || existing != nil {
 			return err
 		}
+
 		if err := b.checkUnused(ctx); err != nil {
 			return err
 		}
@@ -32,17 +34,28 @@ func (b *Bucket) claim(ctx context.Context, file ClusterFile) error {
 		if err != nil || len(rivals) == 0 {
 			return err
 		}
-		for _, rival := range rivals {
-			if since, seen := firstSeen[rival]; !seen {
-				firstSeen[rival] = time.Now()
-			} else if time.Since(since) > 2*claimTimeout {
-				err = errors.Join(err, b.deleteNote(ctx, rival))
-			}
-		}
-		if err := errors.Join(err, deadline.Sleep(ctx, rand.N(Period/2))); err != nil {
+
+		deleteErr := b.deleteDeadClaims(ctx, rivals, firstSeen)
+		sleepErr := deadline.Sleep(ctx, rand.N(Period/2))
+		if err := errors.Join(deleteErr, sleepErr); err != nil {
 			return err
 		}
 	}
+}
+
+// deleteDeadClaims notes in firstSeen when each claim was first seen, and deletes those that have stood for too long.
+func (b *Bucket) deleteDeadClaims(ctx context.Context, claims notes, firstSeen map[note]time.Time) (err error) {
+	for _, claim := range claims {
+		since, seen := firstSeen[claim]
+		if !seen {
+			firstSeen[claim] = time.Now()
+			continue
+		}
+		if time.Since(since) > 2*claimTimeout {
+			err = errors.Join(err, b.deleteNote(ctx, claim))
+		}
+	}
+	return err
 }
 
 // tryClaim returns the rivals' claims if there are any. Otherwise the prefix has a cluster file afterwards.
@@ -53,6 +66,7 @@ func (b *Bucket) tryClaim(ctx context.Context, file ClusterFile) (rivals notes, 
 	if err := b.putNote(claiming, own); err != nil {
 		return nil, err
 	}
+
 	all, err := b.listNotes(claiming)
 	if err != nil {
 		return nil, err
@@ -66,6 +80,7 @@ func (b *Bucket) tryClaim(ctx context.Context, file ClusterFile) (rivals notes, 
 	if len(rivals) > 0 {
 		return rivals, b.deleteNote(ctx, own)
 	}
+
 	// The winner's claim is deleted with its first token, so a rival that is that late finds the cluster file here.
 	existing, err := b.ReadClusterFile(claiming)
 	if err != nil || existing != nil {

@@ -18,19 +18,6 @@ import (
 // roundTimeout ends a round, or one try at the start, in which the store or the catalog does not answer.
 const roundTimeout = time.Minute
 
-// Catalog is what a Guard needs of a catalog.Catalog, which documents the methods.
-type Catalog interface {
-	Shared() bool
-	Ownership(ctx context.Context) (catalog.Ownership, error)
-	DrawToken(ctx context.Context, seen catalog.Ownership) (catalog.Token, error)
-	RewriteToken(ctx context.Context, seen catalog.Ownership) error
-	Inventory(ctx context.Context) ([]catalog.Object, error)
-	SettleAdoption(ctx context.Context) error
-	Changes() int64
-	Suspend(cause error)
-	Suspended() error
-}
-
 // Options configure a Guard.
 type Options struct {
 	Bucket  *Bucket
@@ -46,21 +33,23 @@ type Guard struct {
 	Options
 	warnOfUncommitted sync.Once
 
-	concluding sync.Mutex // guards started, and the catalog's suspension
-	started    bool
+	mu      sync.Mutex // guards started, and changes of the catalog's suspension
+	started bool
 
-	// The rest belongs to Run, and then to Finish.
+	// The rest is used only by Run, and by Finish once Run has returned.
 	challenge challenge
-	// covered is how many of this broker's changes came before the last token.
-	covered int64
-	// These are the token's number and the count of changes at the last round.
-	lastNumber, lastChanges int64
+	// changesCovered is how many of this broker's changes to the catalog came before the last token.
+	changesCovered int64
+	// These are the token's number and the count of changes as the last round saw them.
+	lastTokenNumber int64
+	lastChanges     int64
 }
 
 // A challenge is one that this broker has left in the bucket.
 type challenge struct {
-	server string
-	left   time.Time
+	// server is where the catalog was then. If it moves once more, it needs a new challenge.
+	server  string
+	written time.Time
 }
 
 // NewGuard returns a Guard. The catalog must have had BeginOwnership called.
@@ -71,21 +60,23 @@ func NewGuard(opts Options) *Guard { return &Guard{Options: opts} }
 func (g *Guard) Start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
+
 	if !g.Identity.Claimed {
 		file := ClusterFile{Cluster: g.Identity.Cluster, Incarnation: g.Identity.Incarnation, Postgres: g.Catalog.Shared()}
 		if err := g.Bucket.claim(ctx, file); err != nil {
 			return err
 		}
 	}
-	o, err := g.check(ctx)
+	seen, err := g.check(ctx)
 	if err != nil {
 		return err
 	}
-	g.concluding.Lock()
-	defer g.concluding.Unlock()
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.started = true
 	g.Identity.Claimed = true
-	g.lastNumber = o.Token.Number
+	g.lastTokenNumber = seen.Token.Number
 	return nil
 }
 
@@ -94,8 +85,7 @@ func (g *Guard) Run(ctx context.Context) {
 	sparingly := rate.Sometimes{Interval: time.Minute}
 	for ctx.Err() == nil {
 		err := panics.Catch(func() error { return g.round(ctx) })
-		// A refusal has been logged, and a catalog that does not answer is reported by its heartbeat.
-		if err != nil && ctx.Err() == nil && !IsRefusal(err) && !errors.Is(err, catalog.ErrUnreachable) {
+		if err != nil && ctx.Err() == nil && !isReportedElsewhere(err) {
 			sparingly.Do(func() {
 				g.Log.Warn("cannot check that the bucket belongs to this catalog, so deletes wait", "cause", err)
 			})
@@ -104,18 +94,24 @@ func (g *Guard) Run(ctx context.Context) {
 	}
 }
 
+// isReportedElsewhere is true of a refusal, which applyResult logs, and of a catalog that does not answer,
+// which the heartbeat reports.
+func isReportedElsewhere(err error) bool {
+	return IsRefusal(err) || errors.Is(err, catalog.ErrUnreachable)
+}
+
 // Finish draws a token for the changes that have none yet, so that every backup from before the stop is found out.
 // Run must have returned.
 func (g *Guard) Finish(ctx context.Context) error {
-	if g.Catalog.Changes() <= g.covered {
+	if g.Catalog.Changes() <= g.changesCovered {
 		return nil
 	}
 	for {
-		o, err := g.check(ctx)
-		if err != nil || !o.confirmed() {
+		seen, err := g.check(ctx)
+		if err != nil || !seen.confirmed() {
 			return err
 		}
-		if err := g.drawToken(ctx, o); !errors.Is(err, catalog.ErrOwnershipChanged) {
+		if err := g.drawToken(ctx, seen); !errors.Is(err, catalog.ErrOwnershipChanged) {
 			return err
 		}
 	}
@@ -129,104 +125,113 @@ func (g *Guard) AwaitConfirmed(ctx context.Context) error {
 
 // MayDelete is AwaitConfirmed for a caller that is about to delete objects.
 func (g *Guard) MayDelete(ctx context.Context) error {
-	o, err := g.awaitConfirmed(ctx)
-	if err != nil || o.AdoptedUpTo == catalog.Settled {
+	seen, err := g.awaitConfirmed(ctx)
+	if err != nil || seen.AdoptedUpTo == catalog.Settled {
 		return err
 	}
-	return g.settleAdoption(ctx, o.AdoptedUpTo)
+	return g.settleAdoption(ctx, seen.AdoptedUpTo)
 }
 
 func (g *Guard) awaitConfirmed(ctx context.Context) (observation, error) {
 	for {
-		o, err := g.check(ctx)
-		if err != nil || o.confirmed() {
-			return o, err
+		seen, err := g.check(ctx)
+		if err != nil || seen.confirmed() {
+			return seen, err
 		}
 		if err := deadline.Sleep(ctx, Period/2); err != nil {
-			return o, err
+			return seen, err
 		}
 	}
 }
 
+// round checks the catalog, and then does what is due: it seeks confirmation, or draws a token, or finishes writing one.
 func (g *Guard) round(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
 	began := time.Now()
 	changes := g.Catalog.Changes()
-	o, err := g.check(ctx)
+	seen, err := g.check(ctx)
 	if err != nil {
 		return err
 	}
 
 	// A token that another broker has drawn since the last round covers the changes that this one had made by then.
 	// This one then leaves its turn out, which keeps a cluster of any size to about one token a Period.
-	drawnByAnother := o.Token.Number > g.lastNumber
+	drawnByAnother := seen.Token.Number > g.lastTokenNumber
 	if drawnByAnother {
-		g.covered = max(g.covered, g.lastChanges)
+		g.changesCovered = max(g.changesCovered, g.lastChanges)
 	}
-	g.lastNumber, g.lastChanges = o.Token.Number, changes
+	g.lastTokenNumber = seen.Token.Number
+	g.lastChanges = changes
 
-	challenged := len(o.notes.of(o.Incarnation, challengeNote)) > 0
-	changed := changes > g.covered && !drawnByAnother
+	challenged := len(seen.notes.of(seen.Incarnation, challengeNote)) > 0
+	changed := changes > g.changesCovered && !drawnByAnother
 	switch {
-	case !o.confirmed():
-		err = g.seekConfirmation(ctx, o, began)
-	case challenged, changed, o.Token.Number == 0:
-		err = g.drawToken(ctx, o)
+	case !seen.confirmed():
+		err = g.seekConfirmation(ctx, seen, began)
+	case challenged, changed, seen.Token.Number == 0:
+		err = g.drawToken(ctx, seen)
 	default:
-		err = g.publishToken(ctx, o)
+		err = g.publishToken(ctx, seen)
 	}
 	if errors.Is(err, catalog.ErrOwnershipChanged) {
+		// The catalog's record has changed since the check, as when another broker drew first. The next round looks again.
 		return nil
 	}
 	return err
 }
 
 // seekConfirmation leaves a challenge, and confirms the catalog once a check that began a Silence later has passed.
-func (g *Guard) seekConfirmation(ctx context.Context, o observation, began time.Time) error {
-	if g.challenge.server != o.Actual.Server {
-		if err := g.Bucket.putNote(ctx, newNote(o.Incarnation, challengeNote)); err != nil {
+func (g *Guard) seekConfirmation(ctx context.Context, seen observation, began time.Time) error {
+	if g.challenge.server != seen.Actual.Server {
+		if err := g.Bucket.putNote(ctx, newNote(seen.Incarnation, challengeNote)); err != nil {
 			return err
 		}
-		g.challenge = challenge{server: o.Actual.Server, left: time.Now()}
-		g.Log.Info("the catalog has been restarted, moved or upgraded, so deletes wait to see that no other copy of it is running", "for", Silence)
+		g.challenge = challenge{server: seen.Actual.Server, written: time.Now()}
+		g.Log.Info("the catalog has been restarted, moved or upgraded, so deletes wait to see that no other copy of it is running",
+			"for", Silence)
 		return nil
 	}
-	if began.Sub(g.challenge.left) < Silence {
+
+	if began.Sub(g.challenge.written) < Silence {
 		return nil
 	}
-	if err := g.drawToken(ctx, o); err != nil {
+	if err := g.drawToken(ctx, seen); err != nil {
 		return err
 	}
 	g.Log.Info("no other copy of the catalog is running, so this one owns the bucket")
 	return nil
 }
 
-// drawToken draws a token after all that o saw, which answers its challenges.
-func (g *Guard) drawToken(ctx context.Context, o observation) error {
-	if err := g.publishToken(ctx, o); err != nil {
+// drawToken stores a new token in the catalog and then writes it to the bucket, which answers the challenges in seen.
+// After a crash between the two steps, the next round's publishToken makes the second.
+func (g *Guard) drawToken(ctx context.Context, seen observation) error {
+	if err := g.publishToken(ctx, seen); err != nil {
 		return err
 	}
+
 	changes := g.Catalog.Changes()
-	token, err := g.Catalog.DrawToken(ctx, o.Ownership)
+	token, err := g.Catalog.DrawToken(ctx, seen.Ownership)
 	if err != nil {
 		return err
 	}
-	g.covered, g.lastNumber = changes, token.Number
-	if err := g.Bucket.putNote(ctx, note{o.Incarnation, tokenNote, token}); err != nil {
+	g.changesCovered = changes
+	g.lastTokenNumber = token.Number
+
+	if err := g.Bucket.putNote(ctx, newTokenNote(seen.Incarnation, token)); err != nil {
 		return err
 	}
-	g.deleteOutdatedNotes(ctx, o)
+	g.deleteOutdatedNotes(ctx, seen)
 	return nil
 }
 
 // publishToken writes the catalog's token to the bucket, if whoever drew it has not got that far.
-func (g *Guard) publishToken(ctx context.Context, o observation) error {
-	current := note{o.Incarnation, tokenNote, o.Token}
-	if o.Token.Number == 0 || slices.Contains(o.notes, current) {
+func (g *Guard) publishToken(ctx context.Context, seen observation) error {
+	current := newTokenNote(seen.Incarnation, seen.Token)
+	if seen.Token.Number == 0 || slices.Contains(seen.notes, current) {
 		return nil
 	}
-	if err := g.Catalog.RewriteToken(ctx, o.Ownership); err != nil {
+	if err := g.Catalog.RewriteToken(ctx, seen.Ownership); err != nil {
 		return err
 	}
 	return g.Bucket.putNote(ctx, current)
@@ -234,11 +239,12 @@ func (g *Guard) publishToken(ctx context.Context, o observation) error {
 
 // deleteOutdatedNotes keeps the token before the new one, so that a listing that is under way cannot miss both.
 // Notes that are left behind do no harm, so a store that is slow to delete does not hold up the next round.
-func (g *Guard) deleteOutdatedNotes(ctx context.Context, o observation) {
+func (g *Guard) deleteOutdatedNotes(ctx context.Context, seen observation) {
 	ctx, cancel := context.WithTimeout(ctx, Period)
 	defer cancel()
-	for _, n := range o.notes {
-		if n == (note{o.Incarnation, tokenNote, o.Token}) {
+	previous := newTokenNote(seen.Incarnation, seen.Token)
+	for _, n := range seen.notes {
+		if n == previous {
 			continue
 		}
 		if err := g.Bucket.deleteNote(ctx, n); err != nil {

@@ -45,8 +45,12 @@ func TestAnIdleCatalogWritesNothingAndABusyOneKeepsFewNotes(t *testing.T) {
 
 func TestABackupIsRefusedOnceTheOwnerHasChanged(t *testing.T) {
 	endings := map[string]func(*broker){
-		"stopped at once":       (*broker).stop,
-		"killed a period later": func(b *broker) { time.Sleep(Period); synctest.Wait(); b.kill() },
+		"stopped at once": (*broker).stop,
+		"killed a period later": func(b *broker) {
+			time.Sleep(Period)
+			synctest.Wait()
+			b.kill()
+		},
 	}
 	for name, end := range endings {
 		t.Run(name, func(t *testing.T) {
@@ -118,7 +122,8 @@ func TestATokenThatLandsLateHidesNothing(t *testing.T) {
 		bucket := storetest.NewMemory()
 		owner := running(t, bucket)
 		time.Sleep(Period / 2)
-		backup, early := owner.clone(), bucket.Objects()
+		backup := owner.clone()
+		early := bucket.Objects()
 		for range 4 {
 			owner.change()
 			time.Sleep(Period)
@@ -217,7 +222,8 @@ func TestOfNewClustersOnOnePrefixExactlyOneStarts(t *testing.T) {
 				claims.Go(func() {
 					own := ClusterFile{Cluster: fmt.Sprint("cluster", i), Incarnation: fmt.Sprint("incarnation", i)}
 					assert.NoError(t, bucket.claim(t.Context(), own))
-					if file, err := bucket.ReadClusterFile(t.Context()); assert.NoError(t, err) && file.Cluster == own.Cluster {
+					file, err := bucket.ReadClusterFile(t.Context())
+					if assert.NoError(t, err) && file.Cluster == own.Cluster {
 						winners.Add(1)
 					}
 				})
@@ -326,7 +332,8 @@ func TestAfterAnUpgradeDeletesWaitForAWALFileThatWasNeverCommitted(t *testing.T)
 func TestOnlyARunningOwnerAnswersARestore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		memory := storetest.NewMemory()
-		owner, bucket := running(t, memory), NewBucket(memory, quiet)
+		owner := running(t, memory)
+		bucket := NewBucket(memory, quiet)
 		time.Sleep(3 * Period)
 		file, err := bucket.ReadClusterFile(t.Context())
 		require.NoError(t, err)
@@ -342,7 +349,7 @@ func TestOnlyARunningOwnerAnswersARestore(t *testing.T) {
 }
 
 func FuzzParseNote(f *testing.F) {
-	f.Add(note{"M6mQ-_Y9", tokenNote, catalog.Token{Number: 7, Value: "ABC"}}.key())
+	f.Add(newTokenNote("M6mQ-_Y9", catalog.Token{Number: 7, Value: "ABC"}).key())
 	f.Add(newNote("x", challengeNote).key())
 	f.Fuzz(func(t *testing.T, key string) {
 		if n, ok := parseNote(key); ok {

@@ -22,11 +22,14 @@ func (b *Bucket) OwnerIsRunning(ctx context.Context, file ClusterFile) (bool, er
 	if err := b.putNote(ctx, challenge); err != nil {
 		return false, err
 	}
-	for left := time.Now(); ; {
+
+	challenged := time.Now()
+	for {
 		if err := deadline.Sleep(ctx, Period/2); err != nil {
 			return false, err
 		}
-		lastLook := time.Since(left) >= Silence
+		// The time is read before the bucket, so that "no" rests on a listing that began after the whole Silence.
+		lastLook := time.Since(challenged) >= Silence
 		now, err := b.progress(ctx, file)
 		if err != nil {
 			return false, err
@@ -40,10 +43,11 @@ func (b *Bucket) OwnerIsRunning(ctx context.Context, file ClusterFile) (bool, er
 	}
 }
 
-// progress is what a running owner raises.
+// progress is the signs of life that an owner leaves in the bucket.
 type progress struct {
 	token int64
-	// objects are the WAL files and snapshots of a bucket without tokens, whose owner answers no challenge and shows only by writing.
+	// objects are the WAL files and snapshots of a bucket without tokens.
+	// Its owner answers no challenge and shows only by writing.
 	objects map[string]int64
 }
 
@@ -69,8 +73,11 @@ func (p progress) isPast(earlier progress) bool {
 }
 
 // IsCurrent reports whether a catalog is of the incarnation that file names, and has drawn that incarnation's newest token.
-func (b *Bucket) IsCurrent(ctx context.Context, file ClusterFile, o catalog.Ownership) (bool, error) {
+func (b *Bucket) IsCurrent(ctx context.Context, file ClusterFile, recorded catalog.Ownership) (bool, error) {
 	all, err := b.listNotes(ctx)
+	if recorded.Incarnation != file.Incarnation || recorded.WentBack {
+		return false, err
+	}
 	newest := all.newestTokens(file.Incarnation)
-	return o.Incarnation == file.Incarnation && !o.WentBack && len(newest) > 0 && knowsTokens(o, newest), err
+	return len(newest) > 0 && knowsTokens(recorded, newest), err
 }
