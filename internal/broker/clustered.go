@@ -2,67 +2,133 @@ package broker
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/deadline"
 )
 
 const (
-	// handOver is how long a broker that has left goes on serving, while its clients move.
-	handOver = 2 * time.Second
-	// startTry bounds one try at a step of the start, such as waiting for another broker's migration.
-	startTry = time.Minute
+	// handOverTime is how long a broker that has left the cluster goes on serving, while its clients move to the others.
+	handOverTime = 2 * time.Second
+	// startStepTimeout bounds one try at a step of the start, such as waiting for another broker's migration.
+	startStepTimeout = time.Minute
+	// catalogRetryPause is the time between two such tries.
+	catalogRetryPause = time.Second
 )
 
-// persist repeats a step of the start for as long as PostgreSQL may only be down.
-func (n *node) persist(ctx context.Context, step func(context.Context) error) error {
-	if n.Database == nil {
-		return step(ctx)
+// A clustered broker shares a catalog in PostgreSQL with others. Its WAL is in the bucket, where they can all read it.
+type clustered struct {
+	storage
+}
+
+func newClustered(p *process) *clustered { return &clustered{storage: storage{process: p}} }
+
+func (c *clustered) open(ctx, work context.Context) (*backend, error) {
+	if err := c.startStep(ctx, c.openCatalog); err != nil {
+		return nil, err
 	}
-	defer n.waiting.Store(nil)
+	if err := c.startStep(ctx, c.loadCatalog); err != nil {
+		return nil, err
+	}
+	if err := c.openBucket(ctx, c.setClaimed); err != nil {
+		return nil, err
+	}
+	files := wal.NewBucket(c.catalog, c.engine, c.log)
+	c.onClose(files.Close)
+	c.wal = guardedWAL{Log: files, backlog: files, suspended: c.catalog.Suspended}
+
+	if err := c.join(ctx); err != nil {
+		return nil, err
+	}
+	c.startLogs(work)
+	c.inBackground(context.WithoutCancel(work), c.logs.Follow)
+	c.startJanitor(work)
+	return c.backend(), nil
+}
+
+func (c *clustered) openCatalog(ctx context.Context) error {
+	opened, err := catalog.OpenPostgres(ctx, c.Database)
+	if err != nil {
+		return err
+	}
+	c.catalog = opened
+	c.closeCatalogAtEnd(opened)
+	return nil
+}
+
+func (c *clustered) setClaimed(ctx context.Context, identity catalog.Identity) error {
+	return c.startStep(ctx, func(ctx context.Context) error { return c.catalog.SetClaimed(ctx, identity) })
+}
+
+// startStep repeats step until it succeeds, fails in a way that waiting cannot mend, or ctx ends.
+func (c *clustered) startStep(ctx context.Context, step func(context.Context) error) error {
+	defer c.console.SetStarting(console.Starting)
 	for {
-		try, cancel := context.WithTimeout(ctx, startTry)
+		try, cancel := context.WithTimeout(ctx, startStepTimeout)
 		err := step(try)
-		if cancel(); err == nil || ctx.Err() != nil || catalog.IsPermanent(err) {
+		cancel()
+		if err == nil || ctx.Err() != nil || catalog.IsPermanent(err) {
 			return err
 		}
-		n.log.Warn("waiting for the catalog", "cause", err)
-		n.waiting.Store(new(fmt.Errorf("waiting for the catalog: %w", err)))
-		_ = deadline.Sleep(ctx, time.Second)
+		c.log.Warn("waiting for the catalog", "cause", err)
+		c.console.SetStarting("waiting for the catalog: " + err.Error())
+		_ = deadline.Sleep(ctx, catalogRetryPause)
 	}
 }
 
-// join begins the beats, which are also what finds the catalog again after a failure.
-func (n *node) join(ctx context.Context) error {
-	if replicated, err := n.catalog.Replicated(ctx); err == nil && !replicated {
-		n.log.Warn("PostgreSQL names no synchronous standby; unless its storage is replicated, a failover loses acknowledged records", "catalog", n.Database)
+// join registers the broker and starts its heartbeats.
+func (c *clustered) join(ctx context.Context) error {
+	if replicated, err := c.catalog.Replicated(ctx); err == nil && !replicated {
+		c.log.Warn("PostgreSQL names no synchronous standby; "+
+			"unless its storage is replicated, a failover loses acknowledged records", "catalog", c.Database)
 	}
-	err := n.persist(ctx, func(ctx context.Context) (err error) {
-		n.member, err = cluster.Join(ctx, n.catalog, n.self, n.log)
+	err := c.startStep(ctx, func(ctx context.Context) (err error) {
+		c.member, err = cluster.Join(ctx, c.catalog, c.self, c.log)
 		return err
 	})
-	if err == nil {
-		n.inBackground(context.WithoutCancel(ctx), n.member.Run)
+	if err != nil {
+		return err
 	}
-	return err
+	// The heartbeats go on during the drain, since they are also what finds the catalog again after a failure.
+	c.inBackground(context.WithoutCancel(ctx), c.member.Run)
+	return nil
 }
 
-func (n *node) followCluster(work context.Context, groups *group.Coordinator) {
-	n.inBackground(work, func(ctx context.Context) {
-		for n.member.AwaitHeartbeat(ctx) {
+func (c *clustered) startJobs(work context.Context, server *protocol.Server, groups *group.Coordinator) {
+	c.inBackground(work, func(ctx context.Context) {
+		for c.member.AwaitHeartbeat(ctx) {
 			groups.UnloadForeignGroups()
-			_ = n.broker.Follow(ctx, n.member.Metadata()) // it is tried again after the next
+			// If this fails, it is tried again after the next heartbeat.
+			_ = server.Follow(ctx, c.member.Metadata())
 		}
 	})
-	n.inBackground(work, func(ctx context.Context) {
-		n.catalog.ExchangeNotifications(ctx, func(news catalog.Notification) {
-			if n.stream.Notify(news); news.Membership {
-				n.member.HeartbeatNow()
-			}
-		})
-	})
+	c.inBackground(work, func(ctx context.Context) { c.catalog.ExchangeNotifications(ctx, c.onNotification) })
+	c.startOffsetExpiry(groups)
+}
+
+// onNotification acts on a change that another broker has made.
+func (c *clustered) onNotification(notification catalog.Notification) {
+	c.logs.Notify(notification)
+	if notification.Membership {
+		c.member.HeartbeatNow()
+	}
+}
+
+// drain first sends the clients to the other brokers. It has nothing to upload, since the WAL is in the bucket.
+func (c *clustered) drain(ctx context.Context, server *protocol.Server) {
+	othersRemain := c.member.Leave(ctx)
+	if othersRemain {
+		_ = deadline.Sleep(ctx, min(handOverTime, c.DrainTimeout/2))
+	}
+	server.Close(ctx)
+	c.logs.Close()
+	c.janitor.Close()
+	c.finishGuard(ctx)
+	c.log.Info("stopped")
 }

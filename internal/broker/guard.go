@@ -1,46 +1,67 @@
 package broker
 
 import (
+	"cmp"
 	"context"
-	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/ownership"
+	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/deadline"
 )
 
-// startGuard waits for the store, and fails unless the catalog may own the bucket. The guard then goes on checking.
-func (n *node) startGuard(ctx context.Context, identity catalog.Identity) error {
-	n.guard = ownership.NewGuard(ownership.Options{
-		Bucket: ownership.NewBucket(n.bucket, n.log), Catalog: n.catalog, Identity: identity, Log: n.log,
+// This file ties the ownership guard into a broker's start, its appends and its stop. Package ownership explains it.
+
+// checkOwnership waits for the store, and fails unless the catalog may own the bucket.
+func (s *storage) checkOwnership(ctx context.Context) error {
+	s.guard = ownership.NewGuard(ownership.Options{
+		Bucket:   ownership.NewBucket(s.bucket, s.log),
+		Catalog:  s.catalog,
+		Identity: s.identity,
+		Log:      s.log,
 	})
 	for {
-		err := n.guard.Start(ctx)
-		if err == nil {
-			break
-		}
-		if ownership.IsRefusal(err) || ctx.Err() != nil {
+		err := s.guard.Start(ctx)
+		if err == nil || ownership.IsRefusal(err) || ctx.Err() != nil {
 			return err
 		}
-		n.log.Warn("waiting for the store", "store", n.bucket.Name(), "cause", err)
-		_ = deadline.Sleep(ctx, 2*time.Second)
+		s.log.Warn("waiting for the store", "store", s.bucket.Name(), "cause", err)
+		_ = deadline.Sleep(ctx, storeRetryPause)
 	}
-	if !identity.Claimed {
-		if err := n.persist(ctx, func(ctx context.Context) error { return n.catalog.SetClaimed(ctx, identity) }); err != nil {
-			return err
-		}
-	}
-	// It outlasts ctx, since the last snapshot may have to wait for it.
-	n.stopGuard = n.inBackground(context.WithoutCancel(ctx), n.guard.Run)
-	return nil
 }
 
-// finishGuard leaves a token for the broker's last changes, if the store takes it soon.
-func (n *node) finishGuard(ctx context.Context) {
-	n.stopGuard()
+// finishGuard stops the guard, and leaves a token for the broker's last changes if the store takes it soon.
+func (s *storage) finishGuard(ctx context.Context) {
+	s.stopGuard()
+
 	ctx, cancel := context.WithTimeout(ctx, 2*ownership.Period)
 	defer cancel()
-	if err := n.guard.Finish(ctx); err != nil && !ownership.IsRefusal(err) {
-		n.log.Warn("cannot write a last token, so a backup from the last few seconds would pass for current", "cause", err)
+	if err := s.guard.Finish(ctx); err != nil && !ownership.IsRefusal(err) {
+		s.log.Warn("cannot write a last token, so a backup from the last few seconds would pass for current", "cause", err)
 	}
+}
+
+// A guardedWAL takes no appends while the guard has suspended the catalog, because the bucket is another catalog's.
+type guardedWAL struct {
+	// Log takes the appends.
+	wal.Log
+	// backlog holds the files that are not in the bucket yet. It differs from Log for a lone broker
+	// with --wal bucket, whose disk may hold files from an earlier run.
+	backlog   wal.Log
+	suspended func() error
+}
+
+func (g guardedWAL) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
+	if err := g.suspended(); err != nil {
+		return catalog.Frame{}, err
+	}
+	return g.Log.Append(ctx, appends)
+}
+
+func (g guardedWAL) Drain(ctx context.Context) error { return g.backlog.Drain(ctx) }
+
+func (g guardedWAL) Status() wal.Status {
+	status := g.backlog.Status()
+	status.Refusing = cmp.Or(g.suspended(), g.Log.Status().Refusing)
+	return status
 }

@@ -1,123 +1,166 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/console"
+	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/ownership"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
+	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store"
 	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
-func (n *node) openCatalog(ctx context.Context) (err error) {
-	if n.catalog != nil {
-		return nil
-	}
-	if n.Database != nil {
-		n.catalog, err = catalog.OpenPostgres(ctx, n.Database)
-	} else {
-		n.catalog, err = catalog.OpenSQLite(ctx, n.dir.catalog())
-	}
-	if err != nil {
-		return err
-	}
-	n.onClose(func() { _ = n.catalog.Close() }) // every commit has been synced
-	if n.Database != nil {
-		return nil
-	}
-	// Whatever an earlier process reserved, it will never put to use.
-	return n.catalog.Abandon(ctx, -time.Second)
+// maxOffsetExpiryInterval is the longest time between two searches for group offsets that have expired.
+const maxOffsetExpiryInterval = 10 * time.Minute
+
+// storage is the parts of a broker that keeps logs of its own, whether alone or in a cluster.
+// The fields are listed in the order in which they are set.
+type storage struct {
+	*process
+
+	catalog  *catalog.Catalog
+	identity catalog.Identity
+	epochs   catalog.LeaderEpochs
+
+	bucket    store.Bucket
+	guard     *ownership.Guard
+	stopGuard func()
+	engine    *upload.Engine
+
+	wal    wal.Log
+	member *cluster.Member
+
+	walFiles *wal.Reader
+	segments *segment.Reader
+	logs     *partitionlog.Logs
+	janitor  *janitor.Janitor
 }
 
-// loadCatalog opens the catalog, and reads what stays the same for as long as a broker may serve it.
-func (n *node) loadCatalog(ctx context.Context) (identity catalog.Identity, err error) {
-	if err := n.openCatalog(ctx); err != nil {
-		return identity, err
-	}
-	identity, err = n.catalog.Identity(ctx)
+// loadCatalog reads what stays the same for as long as a broker may serve the catalog.
+func (s *storage) loadCatalog(ctx context.Context) (err error) {
+	s.identity, err = s.catalog.Identity(ctx)
 	if err != nil {
-		return identity, err
+		return err
 	}
-	n.epochs, err = n.catalog.LeaderEpochs(ctx)
+	s.epochs, err = s.catalog.LeaderEpochs(ctx)
 	if err != nil {
-		return identity, err
+		return err
 	}
-	return identity, n.catalog.BeginOwnership(ctx)
+	return s.catalog.BeginOwnership(ctx)
 }
 
-func (n *node) openStorage(ctx context.Context) (err error) {
-	var identity catalog.Identity
-	if err := n.persist(ctx, func(ctx context.Context) (err error) {
-		identity, err = n.loadCatalog(ctx)
-		return err
-	}); err != nil {
-		return err
-	}
-	bucket, err := n.Store.Open(ctx, !identity.Claimed)
+// openBucket opens the store, makes sure that the catalog may own it, and starts the upload engine.
+// If the catalog is new, setClaimed is called to record that it now has a bucket.
+func (s *storage) openBucket(ctx context.Context, setClaimed func(context.Context, catalog.Identity) error) error {
+	isNew := !s.identity.Claimed
+	bucket, err := s.Store.Open(ctx, isNew)
 	if err != nil {
 		return fmt.Errorf("--store: %w", err)
 	}
-	n.onClose(bucket.Close)
-	n.bucket = store.Observed(bucket, n.health.Observe)
-	n.cluster = identity.Cluster
-	if err := n.startGuard(ctx, identity); err != nil {
-		return err
-	}
-	// The journal orders deletes, so it is opened only once the bucket is known to be ours.
-	journal, err := upload.OpenJournal(n.dir.journal(n.epochs.Current), n.log)
-	if err != nil {
-		return err
-	}
-	n.onClose(func() { _ = journal.Close() }) // its lock ends with the process anyway
-	n.engine = upload.New(n.bucket, upload.Options{MaxAge: n.UploadMaxAge, Journal: journal, Log: n.log})
-	n.onClose(n.engine.Close)
+	s.onClose(bucket.Close)
+	s.bucket = store.Observed(bucket, s.console.Store.Observe)
 
-	if n.Database != nil {
-		files := wal.NewBucket(n.catalog, n.engine, n.log)
-		n.wal = guardedLog{Log: files, behind: files, catalog: n.catalog}
-		n.onClose(files.Close)
-		return n.join(ctx)
+	if err := s.checkOwnership(ctx); err != nil {
+		return err
 	}
-	// A disk WAL is opened in either case, for what an earlier run may have left on it.
-	disk, err := wal.OpenDisk(ctx, wal.DiskOptions{
-		Dir: n.dir.wal(), FileBytes: n.WALFileBytes, FileAge: n.WALFileAge, MaxBytes: n.WALMaxBytes,
-		Catalog: n.catalog, Bucket: n.bucket, Engine: n.engine, Create: wal.CreateFile, Log: n.log, Damaged: n.damage.report,
-		Owns: n.guard.AwaitConfirmed,
-	})
+	if isNew {
+		if err := setClaimed(ctx, s.identity); err != nil {
+			return err
+		}
+	}
+	// The guard outlasts ctx, since the last snapshot may have to wait for it.
+	s.stopGuard = s.inBackground(context.WithoutCancel(ctx), s.guard.Run)
+
+	// The journal lists deletes to be finished, so it is opened only once the bucket is known to be this catalog's.
+	journal, err := upload.OpenJournal(s.dir.Journal(s.epochs.Current), s.log)
 	if err != nil {
 		return err
 	}
-	n.onClose(disk.Close)
-	guarded := guardedLog{Log: disk, behind: disk, catalog: n.catalog}
-	if n.BucketWAL {
-		guarded.Log = wal.NewBucket(n.catalog, n.engine, n.log)
-		n.onClose(guarded.Close)
-	}
-	n.wal = guarded
+	// An error in closing it does not matter, since its lock ends with the process.
+	s.onClose(func() { _ = journal.Close() })
+	s.engine = upload.New(s.bucket, upload.Options{MaxAge: s.UploadMaxAge, Journal: journal, Log: s.log})
+	s.onClose(s.engine.Close)
 	return nil
 }
 
-// A guardedLog takes no appends once the bucket has passed to another broker.
-type guardedLog struct {
-	wal.Log
-	behind  wal.Log // has what is not in the bucket yet
-	catalog *catalog.Catalog
+// startLogs gives half of CacheBytes to segments, a quarter to WAL files, and a quarter to the newest batches.
+func (s *storage) startLogs(work context.Context) {
+	reads := store.Hedged(s.bucket)
+	s.walFiles = wal.NewReader(s.dir.WAL(), reads, readPolicy, s.CacheBytes/4, s.log)
+	s.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: s.CacheBytes / 2, Retry: readPolicy})
+	s.onClose(s.segments.Close)
+
+	s.logs = partitionlog.New(work, partitionlog.Options{
+		Catalog:   s.catalog,
+		Epochs:    s.epochs,
+		WAL:       s.wal,
+		Files:     s.walFiles,
+		Segments:  s.segments,
+		TailBytes: s.CacheBytes / 4,
+		Linger:    s.WALLinger,
+		Log:       s.log,
+	})
+	s.onClose(s.logs.Close)
 }
 
-func (g guardedLog) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
-	if err := g.catalog.Suspended(); err != nil {
-		return catalog.Frame{}, err
+func (s *storage) startJanitor(work context.Context) {
+	s.janitor = janitor.Start(work, janitor.Options{
+		Policy:    s.Janitor,
+		Catalog:   s.catalog,
+		Cluster:   s.member,
+		Engine:    s.engine,
+		WAL:       s.wal,
+		Files:     s.walFiles,
+		Scratch:   s.dir.Scratch(),
+		Defaults:  s.Broker.Defaults,
+		Log:       s.log,
+		Damaged:   s.console.ReportDamage,
+		Epochs:    s.epochs,
+		Owns:      s.guard.AwaitConfirmed,
+		MayDelete: s.guard.MayDelete,
+	})
+	s.onClose(s.janitor.Close)
+}
+
+func (s *storage) startOffsetExpiry(groups *group.Coordinator) {
+	s.janitor.Every("offsets", min(maxOffsetExpiryInterval, s.OffsetRetention), func(ctx context.Context) error {
+		return groups.Expire(ctx, s.OffsetRetention)
+	})
+}
+
+// backend returns the parts, once they have all been started.
+func (s *storage) backend() *backend {
+	return &backend{
+		clusterID: s.identity.Cluster,
+		storeName: s.bucket.Name(),
+		walKind:   s.walKind(),
+		catalog:   s.catalog,
+		member:    s.member,
+		logs:      s.logs,
+		ownLogs:   s.logs,
+		consoleLogs: console.OwnLogs{
+			Logs:        s.logs,
+			Segments:    s.segments,
+			WAL:         s.wal,
+			WALKind:     s.walKind(),
+			WALMaxBytes: s.WALMaxBytes,
+			Janitor:     s.janitor,
+			Engine:      s.engine,
+		},
 	}
-	return g.Log.Append(ctx, appends)
 }
 
-func (g guardedLog) Drain(ctx context.Context) error { return g.behind.Drain(ctx) }
-
-func (g guardedLog) Status() wal.Status {
-	status := g.behind.Status()
-	status.Refusing = cmp.Or(g.catalog.Suspended(), g.Log.Status().Refusing)
-	return status
+func (s *storage) walKind() string {
+	if s.BucketWAL {
+		return "bucket"
+	}
+	return "disk"
 }

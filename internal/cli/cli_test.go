@@ -10,7 +10,8 @@ import (
 )
 
 func TestCommandsSayWhatHappenedAndExitAccordingly(t *testing.T) {
-	for _, c := range []struct {
+	// stdout and stderr are regular expressions.
+	cases := []struct {
 		args, stdin    string
 		status         int
 		stdout, stderr string
@@ -19,7 +20,11 @@ func TestCommandsSayWhatHappenedAndExitAccordingly(t *testing.T) {
 		{args: "--help", stdout: "version", stderr: `^$`},
 		{args: "versiom", status: 2, stdout: `^$`, stderr: `(?s)unknown command.*Did you mean.*version`},
 		{args: "version --loud", status: 2, stdout: `^$`, stderr: "--loud"},
-		{args: "serve --help", stdout: `--wal-max-bytes size .*\(default 8GiB\)\n(?s:.*)--roll-age time .*\(default 1h\)(?s:.*)default 10s`, stderr: `^$`},
+		{
+			args:   "serve --help",
+			stdout: `--wal-max-bytes size .*\(default 8GiB\)\n(?s:.*)--roll-age time .*\(default 1h\)(?s:.*)default 10s`,
+			stderr: `^$`,
+		},
 		{args: "serve --listen 0.0.0.0:9092", status: 2, stderr: "add --advertise"},
 		{args: "serve --listen :9092 --advertise b:9092", status: 2, stderr: "--allow-unauthenticated"},
 		{args: "serve --listen :9092 --advertise b:9092 --tls-cert c --tls-key k", status: 2, stderr: "--allow-unauthenticated"},
@@ -36,9 +41,11 @@ func TestCommandsSayWhatHappenedAndExitAccordingly(t *testing.T) {
 		{args: "serve --store gopher://x", status: 2, stderr: "--store: gopher:// is not a kind of store"},
 		{args: "tier", stdin: "hello?\n", status: 1, stdout: "^refused\t.*for the Kafka plugin"},
 		{args: "tier", stdin: `{"version": "0.0.0"}` + "\n", status: 1, stdout: "^refused\t.*from one release"},
-	} {
+	}
+	for _, c := range cases {
 		var stdout, stderr strings.Builder
-		assert.Equal(t, c.status, cli.Main(strings.Fields(c.args), strings.NewReader(c.stdin), &stdout, &stderr), c.args)
+		status := cli.Main(strings.Fields(c.args), strings.NewReader(c.stdin), &stdout, &stderr)
+		assert.Equal(t, c.status, status, c.args)
 		assert.Regexp(t, c.stdout, stdout.String(), c.args)
 		assert.Regexp(t, c.stderr, stderr.String(), c.args)
 	}

@@ -20,11 +20,20 @@ import (
 // fromEnvironment gives each flag that was not set the value of YARDER_ITS_NAME.
 func fromEnvironment(cmd *cobra.Command, _ []string) (err error) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if f.Changed || f.Name == "help" {
+			return
+		}
 		name := "YARDER_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		if value, ok := os.LookupEnv(name); ok && !f.Changed && f.Name != "help" && (value != "" || f.Name == "http") {
-			if wrong := cmd.Flags().Set(f.Name, value); wrong != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", name, wrong))
-			}
+		value, ok := os.LookupEnv(name)
+		if !ok {
+			return
+		}
+		// An empty variable counts as unset, except that an empty YARDER_HTTP turns the HTTP listener off.
+		if value == "" && f.Name != "http" {
+			return
+		}
+		if setErr := cmd.Flags().Set(f.Name, value); setErr != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
 		}
 	})
 	return err
@@ -37,25 +46,31 @@ type size struct {
 }
 
 var (
+	// The groups of sizeForm are the number, the unit's letter, and the "i" of a binary unit.
 	sizeForm  = regexp.MustCompile(`^(\d+) ?(?i:([KMGT])(I?)B?|B?)$`)
 	sizeUnits = []string{"", "K", "M", "G", "T"}
 )
 
 func sizeFlag(flags *pflag.FlagSet, into *int64, name string, fallback, least, most int64, usage string) {
 	*into = fallback
-	flags.Var(size{into, least, most}, name, usage)
+	flags.Var(size{value: into, least: least, most: most}, name, usage)
 }
 
 func (s size) Type() string { return "size" }
 
 func (s size) String() string { return formatSize(*s.value) }
 
+// formatSize uses the largest binary unit that divides n.
 func formatSize(n int64) string {
 	unit := 0
-	for ; n != 0 && n%1024 == 0 && unit < len(sizeUnits)-1; unit++ {
+	for n != 0 && n%1024 == 0 && unit < len(sizeUnits)-1 {
 		n /= 1024
+		unit++
 	}
-	return strings.TrimSuffix(fmt.Sprint(n, sizeUnits[unit], "iB"), map[bool]string{true: "iB"}[unit == 0])
+	if unit == 0 {
+		return strconv.FormatInt(n, 10)
+	}
+	return fmt.Sprintf("%d%siB", n, sizeUnits[unit])
 }
 
 func (s size) Set(text string) error {
@@ -63,8 +78,15 @@ func (s size) Set(text string) error {
 	if match == nil {
 		return errors.New("it is not a size such as 1048576, 64MiB or 2GB")
 	}
+
+	base := 1000.0
+	if match[3] != "" {
+		base = 1024
+	}
+	exponent := slices.Index(sizeUnits, strings.ToUpper(match[2]))
+	// A float cannot wrap around, so a number that is too large fails the check of the range.
 	n, _ := strconv.ParseFloat(match[1], 64)
-	n *= math.Pow(map[bool]float64{true: 1000, false: 1024}[match[3] == ""], float64(slices.Index(sizeUnits, strings.ToUpper(match[2]))))
+	n *= math.Pow(base, float64(exponent))
 	if n < float64(s.least) || n > float64(s.most) {
 		return fmt.Errorf("it must be from %s to %s", formatSize(s.least), formatSize(s.most))
 	}
@@ -72,7 +94,7 @@ func (s size) Set(text string) error {
 	return nil
 }
 
-// A span is a flag for a time that has a least value, and may be given in days.
+// A span is a flag for a duration that has a least value, and may be given in days.
 type span struct {
 	value *time.Duration
 	least time.Duration
@@ -82,7 +104,7 @@ const day = 24 * time.Hour
 
 func spanFlag(flags *pflag.FlagSet, into *time.Duration, name string, fallback, least time.Duration, usage string) {
 	*into = fallback
-	flags.Var(span{into, least}, name, usage)
+	flags.Var(span{value: into, least: least}, name, usage)
 }
 
 func (s span) Type() string { return "time" }
@@ -95,19 +117,25 @@ func (s span) String() string {
 }
 
 func (s span) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if days, inDays := strings.CutSuffix(text, "d"); inDays {
-		var n uint64
-		n, err = strconv.ParseUint(days, 10, 16)
-		d = time.Duration(n) * day
-	}
+	d, err := parseDuration(text)
 	if err != nil {
 		return errors.New("it is not a time such as 500ms, 90s, 1h or 7d")
-	} else if d < s.least {
+	}
+	if d < s.least {
 		return fmt.Errorf("it must be at least %s", s.least)
 	}
 	*s.value = d
 	return nil
+}
+
+// parseDuration is time.ParseDuration that also takes a whole number of days, such as 7d.
+func parseDuration(text string) (time.Duration, error) {
+	digits, inDays := strings.CutSuffix(text, "d")
+	if !inDays {
+		return time.ParseDuration(text)
+	}
+	days, err := strconv.ParseUint(digits, 10, 16)
+	return time.Duration(days) * day, err
 }
 
 // A choice is a flag that takes one of a few words. The first is its default.
@@ -117,7 +145,7 @@ type choice struct {
 }
 
 func choiceFlag(flags *pflag.FlagSet, name, usage string, words ...string) *string {
-	c := choice{new(words[0]), words}
+	c := choice{value: new(words[0]), words: words}
 	flags.Var(c, name, usage)
 	return c.value
 }
@@ -126,7 +154,8 @@ func (c choice) Type() string   { return strings.Join(c.words, "|") }
 func (c choice) String() string { return *c.value }
 
 func (c choice) Set(text string) error {
-	if *c.value = strings.ToLower(text); !slices.Contains(c.words, *c.value) {
+	*c.value = strings.ToLower(text)
+	if !slices.Contains(c.words, *c.value) {
 		return fmt.Errorf("it must be one of %s", strings.Join(c.words, ", "))
 	}
 	return nil
@@ -136,47 +165,55 @@ func (c choice) Set(text string) error {
 func completeChoices(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		if c, ok := f.Value.(choice); ok {
-			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(c.words, cobra.ShellCompDirectiveNoFileComp)) // each is registered once
+			words := cobra.FixedCompletions(c.words, cobra.ShellCompDirectiveNoFileComp)
+			// This fails only for a flag that is unknown or is registered twice.
+			_ = cmd.RegisterFlagCompletionFunc(f.Name, words)
 		}
 	})
 }
 
-// An instant is a flag for a point in time.
+// An instant is a flag for a point in time: a date, a date and a time, Unix milliseconds, or how long ago it was.
 type instant struct{ time.Time }
 
 func (*instant) Type() string     { return "time" }
 func (i *instant) String() string { return strings.TrimPrefix(timeText(i.Time), "-") }
 
-func (i *instant) Set(text string) (err error) {
+func (i *instant) Set(text string) error {
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
-		if i.Time, err = time.Parse(layout, text); err == nil {
+		if t, err := time.Parse(layout, text); err == nil {
+			i.Time = t
 			return nil
 		}
 	}
-	var ago time.Duration
 	if millis, err := strconv.ParseUint(text, 10, 62); err == nil {
 		i.Time = time.UnixMilli(int64(millis))
-	} else if (span{value: &ago}).Set(text) == nil {
-		i.Time = time.Now().Add(-ago)
-	} else {
-		return errors.New("it is not a time such as 2026-03-01T09:00:00Z, 2026-03-01, 1772355600000 or 2h")
+		return nil
 	}
-	return nil
+	if ago, err := parseDuration(text); err == nil && ago >= 0 {
+		i.Time = time.Now().Add(-ago)
+		return nil
+	}
+	return errors.New("it is not a time such as 2026-03-01T09:00:00Z, 2026-03-01, 1772355600000 or 2h")
 }
 
-// logFlags adds the flags of a log, and returns what makes one from them.
+// useStringMethod logs a value by its String method if it has one, so that JSON too shows a duration as "1.5s".
+// Times keep the handler's own format.
+func useStringMethod(_ []string, attr slog.Attr) slog.Attr {
+	if stringer, ok := attr.Value.Any().(fmt.Stringer); ok && attr.Value.Kind() != slog.KindTime {
+		attr.Value = slog.StringValue(stringer.String())
+	}
+	return attr
+}
+
+// logFlags adds the flags for logging. It returns a function that makes the logger once they have been parsed.
 func logFlags(flags *pflag.FlagSet) func(io.Writer) *slog.Logger {
 	format := choiceFlag(flags, "log-format", "the form of log lines", "text", "json")
 	name := choiceFlag(flags, "log-level", "the least level that is logged", "info", "debug", "warn", "error")
 	return func(out io.Writer) *slog.Logger {
 		var level slog.Level
-		_ = level.UnmarshalText([]byte(*name)) // it is one of the choices
-		options := &slog.HandlerOptions{Level: level, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-			if text, ok := a.Value.Any().(fmt.Stringer); ok && a.Value.Kind() != slog.KindTime { // so that JSON has "1.5s" too
-				a.Value = slog.StringValue(text.String())
-			}
-			return a
-		}}
+		// This cannot fail, since the name is one of the choices.
+		_ = level.UnmarshalText([]byte(*name))
+		options := &slog.HandlerOptions{Level: level, ReplaceAttr: useStringMethod}
 		if *format == "json" {
 			return slog.New(slog.NewJSONHandler(out, options))
 		}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/recovery"
 	"github.com/yarder-project/yarder/internal/storage/store/location"
 )
 
@@ -29,7 +29,8 @@ If the command is interrupted, the directory still works and it can be run again
 		Args:    cobra.NoArgs,
 		GroupID: brokerGroup,
 		PreRunE: func(*cobra.Command, []string) (err error) {
-			if database, err = catalog.ParseDatabase(url); err != nil {
+			database, err = catalog.ParseDatabase(url)
+			if err != nil {
 				return fmt.Errorf("--catalog: %w", err)
 			}
 			where, err = storeOf(store, data)
@@ -44,13 +45,15 @@ If the command is interrupted, the directory still works and it can be run again
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	newLog := logFlags(flags)
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		moved, err := broker.Move(cmd.Context(), data, where, database, newLog(cmd.ErrOrStderr()))
+		moved, err := recovery.Move(cmd.Context(), data, where, database, newLog(cmd.ErrOrStderr()))
 		if err != nil {
 			return err
-		} else if asJSON {
+		}
+		if asJSON {
 			return json.NewEncoder(cmd.OutOrStdout()).Encode(moved)
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Moved cluster %s to %s: %s. Start its brokers with --catalog.\n", moved.Cluster, moved.Catalog, counted(moved.Rows, "row"))
+		fmt.Fprintf(cmd.OutOrStdout(), "Moved cluster %s to %s: %s. Start its brokers with --catalog.\n",
+			moved.Cluster, moved.Catalog, counted(moved.Rows, "row"))
 		return nil
 	})
 	return cmd

@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/recovery"
 )
 
 type restoreFlags struct {
-	broker.RestoreOptions
+	recovery.RestoreOptions
 	store, catalog string
 	asJSON         bool
 }
@@ -47,13 +47,16 @@ producers are fenced, and consumers that had read further are told to go back.`,
 	flags.StringVar(&f.store, "store", "", storeUsage)
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` to make")
 	flags.StringVar(&f.Snapshot, "snapshot", "", "the `key` of a snapshot to use instead of the newest")
-	flags.StringVar(&f.catalog, "catalog", "", catalogUsage+", which holds a backup or a copy of the cluster's catalog")
-	flags.BoolVar(&f.DryRun, "dry-run", false, "only report; the bucket is not changed, and its brokers may be running")
-	flags.BoolVar(&f.Force, "force", false, "take the bucket from brokers that are still running on another catalog")
+	flags.StringVar(&f.catalog, "catalog", "",
+		catalogUsage+", which holds a backup or a copy of the cluster's catalog")
+	flags.BoolVar(&f.DryRun, "dry-run", false,
+		"only report; the bucket is not changed, and its brokers may be running")
+	flags.BoolVar(&f.Force, "force", false,
+		"take the bucket from brokers that are still running on another catalog")
 	flags.BoolVar(&f.asJSON, "json", false, "print the report as JSON")
 	newLog := logFlags(flags)
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		report, err := broker.Restore(cmd.Context(), f.RestoreOptions, newLog(cmd.ErrOrStderr()))
+		report, err := recovery.Restore(cmd.Context(), f.RestoreOptions, newLog(cmd.ErrOrStderr()))
 		if err != nil {
 			return err
 		}
@@ -62,16 +65,22 @@ producers are fenced, and consumers that had read further are told to go back.`,
 		} else {
 			printReport(cmd.OutOrStdout(), report, f.Data)
 		}
-		switch n := len(report.Missing); {
-		case n == 0:
-			return err
-		case f.DryRun:
-			return fmt.Errorf("%d objects are missing or cut short in the bucket, and their records could not be read after a restore", n)
-		default:
-			return fmt.Errorf("restored, but %d objects are missing or cut short in the bucket, and their records cannot be read", n)
+		if len(report.Missing) > 0 {
+			return missingObjectsError(report)
 		}
+		return err
 	})
 	return cmd
+}
+
+func missingObjectsError(report *recovery.Report) error {
+	count := len(report.Missing)
+	if report.DryRun {
+		return fmt.Errorf("%d objects are missing or cut short in the bucket, "+
+			"and their records could not be read after a restore", count)
+	}
+	return fmt.Errorf("restored, but %d objects are missing or cut short in the bucket, "+
+		"and their records cannot be read", count)
 }
 
 func (f *restoreFlags) check(flags *pflag.FlagSet) (err error) {
@@ -91,17 +100,19 @@ func (f *restoreFlags) check(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-func printReport(out io.Writer, r *broker.Report, data string) {
-	verb, into := "Restored", data
+func printReport(out io.Writer, r *recovery.Report, data string) {
+	verb := "Restored"
 	if r.DryRun {
 		fmt.Fprintln(out, "This is a dry run, and has changed nothing.")
 		verb = "Would restore"
 	}
+	into := data
 	if r.Catalog != "" {
 		into = r.Catalog
 	}
 	fmt.Fprintf(out, "%s cluster %s into %s: %d topics, %d partitions, %d offsets, %d groups.\n",
 		verb, r.Cluster, into, r.Topics, r.Partitions, r.Offsets, r.Groups)
+
 	if r.NothingLost {
 		fmt.Fprintln(out, "Nothing is lost: the catalog is as its brokers left it. Clients go on where they were.")
 	} else {
@@ -111,11 +122,12 @@ func printReport(out io.Writer, r *broker.Report, data string) {
 		fmt.Fprintln(out, "Missing:", key)
 	}
 	for _, offsets := range r.Unreadable {
-		fmt.Fprintf(out, "Unreadable: %s partition %d, offsets %d to %d\n", offsets.Topic, offsets.Partition, offsets.First, offsets.Last)
+		fmt.Fprintf(out, "Unreadable: %s partition %d, offsets %d to %d\n",
+			offsets.Topic, offsets.Partition, offsets.First, offsets.Last)
 	}
 }
 
-func printLoss(out io.Writer, r *broker.Report) {
+func printLoss(out io.Writer, r *recovery.Report) {
 	source := "snapshot " + r.Snapshot
 	if r.Catalog != "" {
 		source = "the last heartbeat in the database"
@@ -128,22 +140,26 @@ func printLoss(out io.Writer, r *broker.Report) {
 	case r.Catalog == "":
 		fmt.Fprintln(out, "The bucket has no snapshot, so the catalog is empty.")
 	}
-	fmt.Fprintf(out, "Leader epoch %d begins, so consumers that had read further go back. Transactional producers are fenced.\n", r.LeaderEpoch)
+	fmt.Fprintf(out, "Leader epoch %d begins, so consumers that had read further go back. Transactional producers are fenced.\n",
+		r.LeaderEpoch)
 	for _, id := range r.AbortedTransactions {
 		fmt.Fprintf(out, "Aborted the open transaction of %q.\n", id)
 	}
-	days := broker.StrayKeep / day
+
+	days := recovery.StrayKeep / day
 	if r.LaterWALFiles > 0 {
 		fmt.Fprintf(out, "%d WAL files hold %d bytes from that window. They are not restored, and stay in the bucket for %d days.\n",
 			r.LaterWALFiles, r.LaterWALBytes, days)
 	}
 	if r.LaterSegments > 0 {
-		fmt.Fprintf(out, "%d segments were written in that window. They are not restored, and stay in the bucket for %d days.\n", r.LaterSegments, days)
+		fmt.Fprintf(out, "%d segments were written in that window. They are not restored, and stay in the bucket for %d days.\n",
+			r.LaterSegments, days)
 	}
 	if r.ReplacementSegments > 0 {
 		fmt.Fprintf(out, "%d later segments take the place of WAL files that have been deleted since.\n", r.ReplacementSegments)
 	}
 	for _, folder := range r.LaterTopics {
-		fmt.Fprintf(out, "The topic in %s/ was created in that window and is lost. Its segments stay in the bucket until you delete them.\n", folder)
+		fmt.Fprintf(out, "The topic in %s/ was created in that window and is lost. "+
+			"Its segments stay in the bucket until you delete them.\n", folder)
 	}
 }

@@ -21,7 +21,10 @@ const (
 )
 
 // Groups of commands in the help.
-const brokerGroup, bucketGroup = "broker", "bucket"
+const (
+	brokerGroup = "broker"
+	bucketGroup = "bucket"
+)
 
 // errReported is a failure that its command has already explained.
 var errReported = errors.New("failed")
@@ -29,7 +32,7 @@ var errReported = errors.New("failed")
 // A failure is an error of a command's work, as opposed to one in its arguments.
 type failure struct{ error }
 
-// action adapts a command's work for cobra.
+// action adapts a command's work for cobra. It marks the work's error or panic as a failure, which Main tells from misuse.
 func action(work func(cmd *cobra.Command) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
 		if err := panics.Catch(func() error { return work(cmd) }); err != nil {
@@ -39,8 +42,7 @@ func action(work func(cmd *cobra.Command) error) func(*cobra.Command, []string) 
 	}
 }
 
-// Main runs the command that args name, and returns the exit status.
-func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "yarder",
 		Short:         "Apache Kafka logs in object storage",
@@ -49,12 +51,22 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 
 		PersistentPreRunE: fromEnvironment,
 	}
-	root.AddGroup(&cobra.Group{ID: brokerGroup, Title: "The broker:"}, &cobra.Group{ID: bucketGroup, Title: "A tiered bucket, whether Yarder or Aiven's plugin wrote it:"})
-	root.AddCommand(serveCommand(), restoreCommand(), moveCommand(), tierCommand(), versionCommand(),
-		doctorCommand(), lsCommand(), catCommand(), verifyCommand(), auditCommand(), gcCommand(), rewrapCommand())
+	root.AddGroup(
+		&cobra.Group{ID: brokerGroup, Title: "The broker:"},
+		&cobra.Group{ID: bucketGroup, Title: "A tiered bucket, whether Yarder or Aiven's plugin wrote it:"},
+	)
+	root.AddCommand(serveCommand(), restoreCommand(), moveCommand())
+	root.AddCommand(tierCommand(), versionCommand())
+	root.AddCommand(doctorCommand(), lsCommand(), catCommand(), verifyCommand(), auditCommand(), gcCommand(), rewrapCommand())
 	for _, cmd := range root.Commands() {
 		completeChoices(cmd)
 	}
+	return root
+}
+
+// Main runs the command that args name, and returns the exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := rootCommand()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -16,7 +16,8 @@ import (
 )
 
 func TestADumpsCopyIsRefusedAndCannotBeRestoredBesideProduction(t *testing.T) {
-	s, server := newSite(t), rig.SharedPostgres(t)
+	s := newSite(t)
+	server := rig.SharedPostgres(t)
 	database := s.newDatabase(server)
 	production := s.serve(database, eager...)
 	s.write(production, values("a", 5))
@@ -39,7 +40,8 @@ func TestADumpsCopyIsRefusedAndCannotBeRestoredBesideProduction(t *testing.T) {
 }
 
 func TestAPhysicalCopyOfAnIdleClusterDeletesNothing(t *testing.T) {
-	s, server := newSite(t), rig.OwnPostgres(t)
+	s := newSite(t)
+	server := rig.OwnPostgres(t)
 	database := s.newDatabase(server)
 	production := s.serve(database)
 	s.write(production, values("a", 5))
@@ -70,7 +72,8 @@ func bothHosts(primary, standby *servers.Postgres) string {
 }
 
 func TestAfterAFailoverBrokersServeAtOnceAndDeleteAgainSoon(t *testing.T) {
-	s, primary := newSite(t), rig.OwnPostgres(t)
+	s := newSite(t)
+	primary := rig.OwnPostgres(t)
 	standby := rig.SynchronousStandby(t, primary)
 	y := s.serve(bothHosts(primary, standby), eager...)
 	s.write(y, values("a", 5))
@@ -83,7 +86,8 @@ func TestAfterAFailoverBrokersServeAtOnceAndDeleteAgainSoon(t *testing.T) {
 }
 
 func TestAfterAFailoverToAStandbyThatLaggedNoOffsetIsGivenOutTwice(t *testing.T) {
-	s, primary := newSite(t), rig.OwnPostgres(t)
+	s := newSite(t)
+	primary := rig.OwnPostgres(t)
 	standby := rig.PostgresFrom(t, primary.Standby)
 	database := bothHosts(primary, standby)
 	y := s.serve(database)

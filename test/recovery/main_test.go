@@ -14,14 +14,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/recovery"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
 
 func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin, rig.Parallel(8)) }
 
-// eager makes a broker roll and delete within seconds.
+// eager makes a broker rewrite its WAL files as segments, and delete them, within seconds.
 var eager = []string{"--wal-file-age=200ms", "--roll-age=1s", "--garbage-grace=1s"}
 
 // destructive makes a broker delete all that it can.
@@ -40,7 +40,7 @@ func newSite(t *testing.T) *site {
 	return &site{T: t, bucket: t.TempDir()}
 }
 
-// broker describes one on a catalog in PostgreSQL, or on its own data directory if database is "".
+// broker returns a broker that is not running. Its catalog is in the database, or in its data directory if that is "".
 func (s *site) broker(database string, flags ...string) *servers.Yarder {
 	return rig.NewYarder(s.T, slices.Concat([]string{"--store=" + s.bucket, "--catalog=" + database}, flags)...)
 }
@@ -74,7 +74,7 @@ func (s *site) yarder(status int, args ...string) (stdout, stderr string) {
 	return rig.Output(s, status, servers.YarderCommand(append(args, "--store="+s.bucket)...))
 }
 
-func (s *site) restore(status int, flags ...string) (report broker.Report) {
+func (s *site) restore(status int, flags ...string) (report recovery.Report) {
 	s.Helper()
 	stdout, _ := s.yarder(status, append([]string{"restore", "--json"}, flags...)...)
 	require.NoError(s, json.Unmarshal([]byte(stdout), &report))
@@ -82,11 +82,16 @@ func (s *site) restore(status int, flags ...string) (report broker.Report) {
 }
 
 func (s *site) client(y *servers.Yarder, opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(y.Address), kgo.AllowAutoTopicCreation(), kgo.DefaultProduceTopic(orders), kgo.ProducerLinger(0),
-		kgo.MetadataMinAge(10 * time.Millisecond), kgo.FetchMaxWait(200 * time.Millisecond),
+	defaults := []kgo.Opt{
+		kgo.SeedBrokers(y.Address),
+		kgo.AllowAutoTopicCreation(),
+		kgo.DefaultProduceTopic(orders),
+		kgo.ProducerLinger(0),
+		kgo.MetadataMinAge(10 * time.Millisecond),
+		kgo.FetchMaxWait(200 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
-	}, opts...)...)
+	}
+	client, err := kgo.NewClient(append(defaults, opts...)...)
 	require.NoError(s, err)
 	s.Cleanup(client.Close)
 	return client
@@ -122,7 +127,8 @@ func (s *site) requireRecords(y *servers.Yarder, want ...[]string) (records []*k
 	ends, err := kadm.NewClient(consumer).ListEndOffsets(rig.Patient(s.T), orders)
 	require.NoError(s, err)
 	var got []string
-	for next := int64(0); next < ends[orders][0].Offset; {
+	var next int64
+	for next < ends[orders][0].Offset {
 		fetches := consumer.PollFetches(rig.Patient(s.T))
 		require.NoError(s, fetches.Err())
 		for r := range fetches.RecordsAll() {

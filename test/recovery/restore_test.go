@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/recovery"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
@@ -37,7 +37,8 @@ func (s *site) beginTransaction(y *servers.Yarder, id string, values []string) *
 
 func (s *site) poll(consumer *kgo.Client, n int) (got []string, errs []error) {
 	s.Helper()
-	for ctx := rig.Patient(s.T); len(got) < n; {
+	ctx := rig.Patient(s.T)
+	for len(got) < n {
 		fetches := consumer.PollFetches(ctx)
 		require.NoError(s, ctx.Err(), "only %q came", got)
 		fetches.EachError(func(_ string, _ int32, err error) { errs = append(errs, err) })
@@ -49,7 +50,7 @@ func (s *site) poll(consumer *kgo.Client, n int) (got []string, errs []error) {
 }
 
 // requireClientsAreTold has a backup taken in the middle of a transaction. restore must put it back, and leave y ready to start.
-func (s *site) requireClientsAreTold(y *servers.Yarder, backUp func(), restore func() broker.Report) {
+func (s *site) requireClientsAreTold(y *servers.Yarder, backUp func(), restore func() recovery.Report) {
 	s.write(y, values("kept", 3))
 	torn := s.beginTransaction(y, "torn", values("first half", 1))
 	backUp()
@@ -97,11 +98,12 @@ func (s *site) requireClientsAreTold(y *servers.Yarder, backUp func(), restore f
 }
 
 func TestAnOlderDumpIsRefusedUntilARestoreWhichTellsTheClients(t *testing.T) {
-	s, server := newSite(t), rig.SharedPostgres(t)
+	s := newSite(t)
+	server := rig.SharedPostgres(t)
 	database := s.newDatabase(server)
 	y := s.serve(database)
 	var dump string
-	s.requireClientsAreTold(y, func() { dump = s.dump(server, database) }, func() broker.Report {
+	s.requireClientsAreTold(y, func() { dump = s.dump(server, database) }, func() recovery.Report {
 		_, err := server.Run(t.Context(), "pg_restore", "--clean", "--no-owner", "--dbname", database, dump)
 		require.NoError(t, err)
 		s.requireStartFails(y, "loaded from a dump")
@@ -120,22 +122,30 @@ func TestARestoreFromASnapshotTellsTheClients(t *testing.T) {
 		snapshot = "snapshots/" + snapshots[len(snapshots)-1].Name()
 		require.NoError(t, y.Start(t.Context()))
 	}
-	s.requireClientsAreTold(y, backUp, func() broker.Report {
+	s.requireClientsAreTold(y, backUp, func() recovery.Report {
 		require.NoError(t, os.RemoveAll(y.DataDir()))
 		return s.restore(0, "--data", y.DataDir(), "--snapshot", snapshot)
 	})
 }
 
 func (s *site) initProducer(y *servers.Yarder, id *string) *kmsg.InitProducerIDResponse {
-	request := &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: id, TransactionTimeoutMillis: 60_000, ProducerID: -1, ProducerEpoch: -1}
+	request := &kmsg.InitProducerIDRequest{
+		Version:                  4,
+		TransactionalID:          id,
+		TransactionTimeoutMillis: 60_000,
+		ProducerID:               -1,
+		ProducerEpoch:            -1,
+	}
 	response := rig.Ask[*kmsg.InitProducerIDResponse](s, rig.Dial(s.T, y.Address), request)
 	require.Zero(s, response.ErrorCode)
 	return response
 }
 
-// The backup's WAL files have been rolled and deleted by the time that it is needed, as those of last night's are.
+// The backup's WAL files have been rewritten as segments and deleted by the time that it is needed,
+// as those of last night's backup would be.
 func TestAnOldBackupFindsItsRecordsInLaterSegmentsAndCanBeRestoredTwice(t *testing.T) {
-	s, server := newSite(t), rig.SharedPostgres(t)
+	s := newSite(t)
+	server := rig.SharedPostgres(t)
 	database := s.newDatabase(server)
 	y := s.serve(database)
 	s.write(y, values("kept", 5))
@@ -162,9 +172,17 @@ func TestAnOldBackupFindsItsRecordsInLaterSegmentsAndCanBeRestoredTwice(t *testi
 		next := s.initProducer(y, nil).ProducerID
 		assert.Greater(t, next, given)
 		given = next
-		// Its transaction may have begun after the backup, and so have lost its first half.
-		enlist := &kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: "idle", ProducerID: idle.ProducerID, ProducerEpoch: idle.ProducerEpoch, Group: "g"}
-		assert.Equal(t, kerr.InvalidProducerIDMapping.Code, rig.Ask[*kmsg.AddOffsetsToTxnResponse](t, rig.Dial(t, y.Address), enlist).ErrorCode)
+
+		// The idle producer is fenced: it may have begun a transaction after the backup, whose first half is lost.
+		enlist := &kmsg.AddOffsetsToTxnRequest{
+			Version:         3,
+			TransactionalID: "idle",
+			ProducerID:      idle.ProducerID,
+			ProducerEpoch:   idle.ProducerEpoch,
+			Group:           "g",
+		}
+		response := rig.Ask[*kmsg.AddOffsetsToTxnResponse](t, rig.Dial(t, y.Address), enlist)
+		assert.Equal(t, kerr.InvalidProducerIDMapping.Code, response.ErrorCode)
 		y.Kill()
 	}
 
@@ -172,7 +190,7 @@ func TestAnOldBackupFindsItsRecordsInLaterSegmentsAndCanBeRestoredTwice(t *testi
 	require.NoError(t, err)
 	require.NoError(t, os.RemoveAll(segments[0]))
 	report := s.restore(1, "--catalog", s.load(server, dump), "--dry-run")
-	assert.Equal(t, []broker.OffsetRange{{Topic: orders, Partition: 0, First: 0, Last: 4}}, report.Unreadable)
+	assert.Equal(t, []recovery.OffsetRange{{Topic: orders, Partition: 0, First: 0, Last: 4}}, report.Unreadable)
 	assert.Len(t, report.Missing, 5)
 }
 
@@ -195,14 +213,16 @@ func (s *site) requireMoveLosesNothing(database string, move func() string) {
 }
 
 func TestACatalogMovesByDumpAndItsOpenTransactionsCommit(t *testing.T) {
-	s, server := newSite(t), rig.SharedPostgres(t)
+	s := newSite(t)
+	server := rig.SharedPostgres(t)
 	database := s.newDatabase(server)
 	s.requireMoveLosesNothing(database, func() string { return s.load(server, s.dump(server, database)) })
 	s.requireStartFails(s.broker(database), "has been restored")
 }
 
 func TestACatalogGoesThroughPgUpgrade(t *testing.T) {
-	s, old := newSite(t), rig.OwnPostgres(t)
+	s := newSite(t)
+	old := rig.OwnPostgres(t)
 	database := s.newDatabase(old)
 	s.requireMoveLosesNothing(database, func() string {
 		old.ShutdownCleanly()

@@ -1,4 +1,4 @@
-package broker
+package console
 
 import (
 	"log/slog"
@@ -9,7 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-const keptDamage = 20
+// keptFindings is how many findings of damage the console shows.
+const keptFindings = 20
 
 // damage keeps the last few findings of records that cannot be read.
 type damage struct {
@@ -21,23 +22,32 @@ type damage struct {
 }
 
 func newDamage(log *slog.Logger, registry prometheus.Registerer) *damage {
-	return &damage{log: log, count: promauto.With(registry).NewCounter(prometheus.CounterOpts{
-		Name: "yarder_damage_total", Help: "Times that stored records were found damaged or missing.",
-	})}
+	count := promauto.With(registry).NewCounter(prometheus.CounterOpts{
+		Name: "yarder_damage_total",
+		Help: "Times that stored records were found damaged or missing.",
+	})
+	return &damage{log: log, count: count}
 }
 
-// report logs each finding once, since consumers come back to it.
+// report counts every finding but logs each only once, since consumers ask for the same records again and again.
 func (d *damage) report(err error) {
 	d.count.Inc()
+	finding := err.Error()
+
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !slices.Contains(d.findings, err.Error()) {
-		d.findings = append(d.findings[max(0, len(d.findings)-keptDamage+1):], err.Error())
-		d.log.Error("stored records are damaged; they are neither served nor skipped", "cause", err)
+	if slices.Contains(d.findings, finding) {
+		return
 	}
+	if len(d.findings) == keptFindings {
+		d.findings = d.findings[1:]
+	}
+	d.findings = append(d.findings, finding)
+	d.log.Error("stored records are damaged; they are neither served nor skipped", "cause", err)
 }
 
-func (d *damage) found() []string {
+// recent returns the findings, the oldest first. The result is never nil, so that /status shows an empty list.
+func (d *damage) recent() []string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return append([]string{}, d.findings...)

@@ -1,64 +1,60 @@
-package broker
+package console
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
-	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/monitor"
 )
 
-func (n *node) page() monitor.Page {
-	s := n.status()
-	p := monitor.Page{
-		Title: "Yarder broker", Uploads: s.Uploads, Failures: n.health.Failures(), Caches: s.Caches,
+// page returns the content of the status page.
+func (c *Console) page() monitor.Page {
+	b := c.broker.Load()
+	s := c.status(b)
+	page := monitor.Page{
+		Title:    "Yarder broker",
+		Problems: s.problems(),
+		Uploads:  s.Uploads,
+		Failures: c.Store.Failures(),
+		Caches:   s.Caches,
 		Partitions: monitor.Table{
-			Title: "Partitions by lag", Empty: "No consumer group has committed an offset.", Columns: []string{"Partition", "Group", "Committed offset", "Lag"},
+			Title:   "Partitions by lag",
+			Empty:   "No consumer group has committed an offset.",
+			Columns: []string{"Partition", "Group", "Committed offset", "Lag"},
 		},
 	}
-	if _, p.Problems = n.ready(); !n.serving.Load() {
-		return p
+	if b == nil {
+		return page
 	}
-	p.Facts = [][2]string{{"at", s.Advertised}, {"store", s.Store}, {"cluster", s.Cluster}}
-	if n.Database != nil {
-		p.Title, p.Facts = fmt.Sprint(p.Title, " ", s.Broker), append(p.Facts, [2]string{"brokers alive", fmt.Sprint(len(s.Brokers))})
+
+	page.Facts = [][2]string{{"at", s.Advertised}, {"store", s.Store}, {"cluster", s.Cluster}}
+	if b.Catalog.Shared() {
+		page.Title = fmt.Sprint(page.Title, " ", s.Broker)
+		page.Facts = append(page.Facts, [2]string{"brokers alive", fmt.Sprint(len(s.Brokers))})
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Jobs)) {
-		if s.Jobs[name].Error != "" {
-			p.Problems = append(p.Problems, fmt.Sprintf("the %s job fails: %s", name, s.Jobs[name].Error))
+		if failure := s.Jobs[name].Error; failure != "" {
+			page.Problems = append(page.Problems, fmt.Sprintf("the %s job fails: %s", name, failure))
 		}
 	}
-	lags, err := n.lags()
+
+	lags, err := b.lags()
 	if err != nil {
-		p.Partitions.Empty = err.Error()
+		page.Partitions.Empty = err.Error()
 	}
+	page.Partitions.Rows = lagRows(lags)
+	return page
+}
+
+// lagRows returns a row for each lag, the largest first.
+func lagRows(lags []lag) []monitor.Row {
 	slices.SortStableFunc(lags, func(a, b lag) int { return cmp.Compare(b.offsets, a.offsets) })
+	var rows []monitor.Row
 	for _, l := range lags {
-		p.Partitions.Rows = append(p.Partitions.Rows, monitor.Row{Cells: []any{fmt.Sprint(l.Topic, "-", l.Partition.Index()), l.Group, l.Next, l.offsets}})
+		partition := fmt.Sprint(l.Topic, "-", l.Partition.Index())
+		rows = append(rows, monitor.Row{Cells: []any{partition, l.Group, l.Next, l.offsets}})
 	}
-	return p
-}
-
-// A lag is how many offsets of a partition a group has yet to consume.
-type lag struct {
-	catalog.Position
-	offsets int64
-}
-
-func (n *node) lags() (lags []lag, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	positions, err := n.catalog.Positions(ctx)
-	for _, p := range positions {
-		if n.attached != nil { // its catalog has no records
-			state, _ := n.attached.Offsets(ctx, p.Partition)
-			p.LogStartOffset, p.HighWatermark = state.LogStartOffset, state.HighWatermark
-		}
-		lags = append(lags, lag{p, max(0, p.HighWatermark-max(p.LogStartOffset, p.Next))})
-	}
-	return lags, err
+	return rows
 }

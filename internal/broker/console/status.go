@@ -1,10 +1,8 @@
-package broker
+package console
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/attach"
@@ -14,64 +12,7 @@ import (
 	"github.com/yarder-project/yarder/internal/version"
 )
 
-func (n *node) serveHTTP(ctx context.Context) error {
-	if n.HTTP == "" {
-		return nil
-	}
-	n.registry.MustRegister(collector{n})
-	stop, err := monitor.Serve(ctx, n.HTTP, monitor.Pages{Registry: n.registry, Ready: n.ready, Status: func() any { return n.status() }, Page: n.page}, n.log)
-	switch {
-	case err == nil:
-		n.onClose(stop)
-	case n.HTTPOptional:
-		n.log.Warn("there is no HTTP listener; choose an address with --http", "cause", err)
-	default:
-		return fmt.Errorf("--http: %w", err)
-	}
-	return nil
-}
-
-// unready returns why the broker does not serve, or nil. A failing store is no
-// reason while the disk WAL has room: to be taken out of service then would defeat it.
-func (n *node) unready() error {
-	switch {
-	case n.stopping.Load():
-		return errors.New("draining")
-	case !n.serving.Load() && n.waiting.Load() != nil:
-		return *n.waiting.Load()
-	case !n.serving.Load():
-		return errors.New(map[bool]string{false: "starting", true: "listing the bucket"}[n.Attach != nil])
-	case n.catalog.Damage() != nil:
-		return n.catalog.Damage()
-	case n.Attach != nil:
-		return nil
-	}
-	if err := n.member.HeartbeatError(); err != nil {
-		return fmt.Errorf("%w: %w", catalog.ErrUnreachable, err)
-	}
-	return n.wal.Status().Refusing
-}
-
-func (n *node) ready() (ready bool, lines []string) {
-	s := n.status()
-	if !s.Ready {
-		lines = append(lines, s.Reason)
-	}
-	if s.StoreError != "" {
-		lines = append(lines, s.StoreError)
-	}
-	if s.StoreError != "" && s.WAL != nil && s.WAL.Bytes > 0 {
-		lines = append(lines, fmt.Sprintf("%d bytes wait in the WAL, whose cap is %d", s.WAL.Bytes, s.WAL.MaxBytes))
-	}
-	if s.Attached != nil {
-		lines = append(lines, slices.DeleteFunc(append([]string{s.Attached.Error}, s.Attached.Problems...), func(line string) bool { return line == "" })...)
-	}
-	for _, finding := range s.Damage {
-		lines = append(lines, "damage: "+finding)
-	}
-	return s.Ready, lines
-}
-
+// A status is the body of /status. The page, /readyz and the metrics are made from one too.
 type status struct {
 	Version    string    `json:"version"`
 	Started    time.Time `json:"started"`
@@ -80,7 +21,7 @@ type status struct {
 	StoreError string    `json:"storeError,omitempty"`
 	Damage     []string  `json:"damage"`
 
-	// Once it serves.
+	// The rest is filled in once the broker serves.
 	Cluster     string                       `json:"cluster,omitempty"`
 	Advertised  string                       `json:"advertised,omitempty"`
 	Broker      int32                        `json:"broker,omitempty"`
@@ -109,31 +50,82 @@ type walStatus struct {
 	Oldest   time.Time `json:"oldest,omitzero"`
 }
 
-func (n *node) status() status {
-	s := status{Version: version.String(), Started: n.started, Damage: n.damage.found(), Uploads: []monitor.Upload{}}
-	if err := n.unready(); err != nil {
+// status describes the broker, which is nil if it does not serve yet.
+func (c *Console) status(b *Broker) status {
+	s := status{
+		Version: version.String(),
+		Started: c.started,
+		Damage:  c.damage.recent(),
+		Uploads: []monitor.Upload{},
+	}
+	if err := c.unready(b); err != nil {
 		s.Reason = err.Error()
 	} else {
 		s.Ready = true
 	}
-	if err := n.health.LastError(); err != nil {
+	if err := c.Store.LastError(); err != nil {
 		s.StoreError = err.Error()
 	}
-	if !n.serving.Load() {
+	if b == nil {
 		return s
 	}
-	s.Cluster, s.Advertised, s.Store, s.Connections = n.cluster, n.advertised(), n.bucket.Name(), n.broker.Connections()
-	s.Broker = n.member.Self.ID
-	for _, b := range n.member.Metadata().Brokers {
-		s.Brokers = append(s.Brokers, brokerStatus(b))
+
+	s.Cluster = b.ClusterID
+	s.Advertised = b.Advertised
+	s.Store = b.Store
+	s.Connections = b.Connections()
+	s.Broker = b.Member.Self.ID
+	for _, alive := range b.Member.Metadata().Brokers {
+		s.Brokers = append(s.Brokers, brokerStatus(alive))
 	}
-	if s.Caches = []monitor.Cache{monitor.NewCache("segments", n.segments.Cached)}; n.Attach != nil {
-		s.Attached = new(n.attached.Status())
-		return s
-	}
-	waiting := n.wal.Status()
-	s.Jobs, s.Caches = n.janitor.Status(), append(s.Caches, monitor.NewCache("newest batches", n.stream.Cached))
-	s.WAL = &walStatus{n.walKind(), waiting.Files, waiting.Bytes, n.WALMaxBytes, waiting.Oldest}
-	s.Uploads = monitor.Uploads(n.engine)
+	b.Logs.describe(&s)
 	return s
+}
+
+// unready returns why clients should not be sent to the broker, or nil.
+func (c *Console) unready(b *Broker) error {
+	if c.draining.Load() {
+		return errors.New("draining")
+	}
+	if b == nil {
+		return errors.New(*c.startingReason.Load())
+	}
+	if err := b.Catalog.Damage(); err != nil {
+		return err
+	}
+	if err := b.Member.HeartbeatError(); err != nil {
+		return fmt.Errorf("%w: %w", catalog.ErrUnreachable, err)
+	}
+	return b.Logs.unready()
+}
+
+// readiness is the answer of /readyz.
+func (c *Console) readiness() (ready bool, problems []string) {
+	s := c.status(c.broker.Load())
+	return s.Ready, s.problems()
+}
+
+// problems returns a line for each thing that is amiss. A broker that is ready may have some too.
+func (s status) problems() []string {
+	var lines []string
+	if !s.Ready {
+		lines = append(lines, s.Reason)
+	}
+	if s.StoreError != "" {
+		lines = append(lines, s.StoreError)
+		if s.WAL != nil && s.WAL.Bytes > 0 {
+			lines = append(lines, fmt.Sprintf("%d bytes wait in the WAL, whose cap is %d", s.WAL.Bytes, s.WAL.MaxBytes))
+		}
+	}
+	if s.Attached != nil {
+		for _, line := range append([]string{s.Attached.Error}, s.Attached.Problems...) {
+			if line != "" {
+				lines = append(lines, line)
+			}
+		}
+	}
+	for _, finding := range s.Damage {
+		lines = append(lines, "damage: "+finding)
+	}
+	return lines
 }

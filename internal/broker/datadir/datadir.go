@@ -1,4 +1,8 @@
-package broker
+// Package datadir owns the layout of a broker's data directory (--data).
+//
+// One process at a time may use a directory, whether it serves, restores or moves the catalog. A file lock ensures
+// that. The operating system releases the lock when the process ends, so a crash leaves nothing to clear by hand.
+package datadir
 
 import (
 	"errors"
@@ -11,53 +15,76 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/wal"
 )
 
-// A dataDir is a broker's directory, which one process at a time may use.
-type dataDir struct {
-	path string
+// A Dir is a data directory that this process has locked.
+type Dir struct {
+	// Path is absolute.
+	Path string
 	lock *flock.Flock
 }
 
-// DefaultBucket returns where the bucket is when no store is named.
-func DefaultBucket(data string) string { return filepath.Join(data, "bucket") }
+// DefaultBucket returns the directory that serves as the bucket when no store is named.
+func DefaultBucket(path string) string { return filepath.Join(path, "bucket") }
 
-func openDataDir(path string) (d *dataDir, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("--data: %w", err)
-		}
-	}()
-	if path, err = filepath.Abs(path); err != nil {
+// CatalogFile returns where the data directory at path has its catalog. It neither creates nor locks the directory.
+func CatalogFile(path string) string { return filepath.Join(path, "catalog.sqlite") }
+
+// Open creates the directory if it is missing, locks it, and empties its scratch directory.
+func Open(path string) (*Dir, error) {
+	d, err := open(path)
+	if err != nil {
+		return nil, fmt.Errorf("--data: %w", err)
+	}
+	return d, nil
+}
+
+func open(path string) (*Dir, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(path, 0o750); err != nil {
 		return nil, err
 	}
-	_ = wal.SyncDir(filepath.Dir(path)) // it may be unreadable, and then it was not made just now
-	d = &dataDir{path, flock.New(filepath.Join(path, "lock"))}
-	if locked, err := d.lock.TryLock(); err != nil {
+	// The sync makes a new directory outlast a power cut. It fails if the parent is unreadable, but a data directory
+	// in such a parent was made by someone else, earlier.
+	_ = wal.SyncDir(filepath.Dir(path))
+
+	d := &Dir{Path: path, lock: flock.New(filepath.Join(path, "lock"))}
+	locked, err := d.lock.TryLock()
+	if err != nil {
 		return nil, err
-	} else if !locked {
+	}
+	if !locked {
 		return nil, fmt.Errorf("%s is locked: another yarder process is using it", path)
 	}
-	if err := errors.Join(os.RemoveAll(d.scratch()), os.Mkdir(d.scratch(), 0o700)); err != nil {
-		d.close()
+
+	if err := errors.Join(os.RemoveAll(d.Scratch()), os.Mkdir(d.Scratch(), 0o700)); err != nil {
+		d.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *dataDir) catalog() string { return filepath.Join(d.path, "catalog.sqlite") }
-func (d *dataDir) wal() string     { return filepath.Join(d.path, "wal") }
-func (d *dataDir) scratch() string { return filepath.Join(d.path, "scratch") }
+// Catalog returns the file of a lone broker's catalog.
+func (d *Dir) Catalog() string { return CatalogFile(d.Path) }
 
-// journal is a new directory after each restore, since the restored catalog may need objects that an earlier one had begun to delete.
-func (d *dataDir) journal(leaderEpoch int32) string {
+// AttachedCatalog returns the file of the catalog of a broker that serves an attached bucket.
+func (d *Dir) AttachedCatalog() string { return filepath.Join(d.Path, "attached.sqlite") }
+
+// WAL returns the directory of the disk WAL.
+func (d *Dir) WAL() string { return filepath.Join(d.Path, "wal") }
+
+// Scratch returns a directory for files that no restart needs.
+func (d *Dir) Scratch() string { return filepath.Join(d.Path, "scratch") }
+
+// Journal returns the directory of the upload engine's journal. Each leader epoch has its own, and so a restore begins
+// with an empty one: the restored catalog may need objects that an earlier catalog had begun to delete.
+func (d *Dir) Journal(leaderEpoch int32) string {
 	if leaderEpoch == 0 {
-		return filepath.Join(d.path, "journal")
+		return filepath.Join(d.Path, "journal")
 	}
-	return filepath.Join(d.path, fmt.Sprint("journal-", leaderEpoch))
+	return filepath.Join(d.Path, fmt.Sprint("journal-", leaderEpoch))
 }
 
-func (d *dataDir) attachedCatalog() string { return filepath.Join(d.path, "attached.sqlite") }
-
-func (d *dataDir) close() { _ = d.lock.Unlock() } // it ends with the process anyway
+// Close releases the lock. A failure is ignored, since the lock ends with the process anyway.
+func (d *Dir) Close() { _ = d.lock.Unlock() }

@@ -1,4 +1,4 @@
-package broker
+package recovery
 
 import (
 	"context"
@@ -13,22 +13,23 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
-	"github.com/yarder-project/yarder/internal/storage/retry"
 	"github.com/yarder-project/yarder/internal/storage/segment"
-	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// A backup that is hours old names WAL files that have since been rolled into segments and deleted.
-// Their records are still in the bucket, in segments that the backup does not know. This file finds those.
+// A backup that is hours old names WAL files that the janitor has since rewritten as segments, and deleted.
+// Their records are still in the bucket, in segments that the backup does not know. This file finds those segments.
 
+// partitionsAtOnce is how many partitions are searched in parallel.
 const partitionsAtOnce = 16
 
 // A search looks for the records of objects that the bucket lacks.
 type search struct {
 	*restore
-	catalog *catalog.Catalog
-	sizes   map[string]int64 // of every object in the bucket
-	missing map[int64]string // keys by object id
+	catalog catalogReader
+	// sizes has the size of every object in the bucket, by key.
+	sizes map[string]int64
+	// missing has the keys of the objects that are absent or cut short, by their id in the catalog.
+	missing map[int64]string
 	// candidates are the keys of the segments that the catalog does not know, by their partition's folder and in order.
 	candidates map[string][]string
 }
@@ -41,30 +42,37 @@ type finding struct {
 
 // findReplacements returns segments that can take the place of missing WAL files, and reports what is missing after all.
 func (r *restore) findReplacements(
-	ctx context.Context, c *catalog.Catalog, held inventory, strays []catalog.Object, report *Report,
+	ctx context.Context, c catalogReader, contents inventory, strays []catalog.Object, report *Report,
 ) (replacements []catalog.Replacement, err error) {
-	s := r.newSearch(c, held, strays)
+	s := r.newSearch(c, contents, strays)
 	if len(s.missing) == 0 {
 		return nil, nil
 	}
-	findings := make([]finding, len(held.partitions))
+
+	findings := make([]finding, len(contents.partitions))
 	searches, ctx := errgroup.WithContext(ctx)
 	searches.SetLimit(partitionsAtOnce)
-	for i, p := range held.partitions {
+	for i, p := range contents.partitions {
 		searches.Go(func() (err error) {
-			folder := fmt.Sprintf("%s/%d", topicFolder(held.topics[p.ID.Topic()]), p.ID.Index())
-			findings[i], err = s.searchPartition(ctx, p, folder, held.epochs.Of(p.ID))
+			folder := fmt.Sprintf("%s/%d", topicFolder(contents.topics[p.ID.Topic()]), p.ID.Index())
+			findings[i], err = s.searchPartition(ctx, p, folder, contents.epochs.Of(p.ID))
 			return err
 		})
 	}
 	if err := searches.Wait(); err != nil {
 		return nil, err
 	}
+
 	for _, found := range findings {
 		replacements = append(replacements, found.replacements...)
 		for _, e := range found.lost {
 			report.Missing = append(report.Missing, s.missing[e.Object])
-			report.addUnreadable(OffsetRange{held.topics[e.Partition.Topic()].Name, e.Partition.Index(), e.Base, e.End - 1})
+			report.addUnreadable(OffsetRange{
+				Topic:     contents.topics[e.Partition.Topic()].Name,
+				Partition: e.Partition.Index(),
+				First:     e.Base,
+				Last:      e.End - 1,
+			})
 		}
 	}
 	slices.Sort(report.Missing)
@@ -72,29 +80,25 @@ func (r *restore) findReplacements(
 	return replacements, nil
 }
 
-// addUnreadable joins a range to the last one if it follows it.
-func (r *Report) addUnreadable(next OffsetRange) {
-	if n := len(r.Unreadable); n > 0 {
-		last := &r.Unreadable[n-1]
-		if last.Topic == next.Topic && last.Partition == next.Partition && last.Last+1 == next.First {
-			last.Last = next.Last
-			return
-		}
+func (r *restore) newSearch(c catalogReader, contents inventory, strays []catalog.Object) *search {
+	s := &search{
+		restore:    r,
+		catalog:    c,
+		sizes:      map[string]int64{},
+		missing:    map[int64]string{},
+		candidates: map[string][]string{},
 	}
-	r.Unreadable = append(r.Unreadable, next)
-}
-
-func (r *restore) newSearch(c *catalog.Catalog, held inventory, strays []catalog.Object) *search {
-	s := &search{restore: r, catalog: c, sizes: map[string]int64{}, missing: map[int64]string{}, candidates: map[string][]string{}}
 	for _, info := range r.listing {
 		s.sizes[info.Key] = info.Size
 	}
-	for _, o := range held.objects {
+
+	for _, o := range contents.objects {
 		key := o.Key
 		if o.Kind == catalog.Segment {
 			key = segment.Name{Key: o.Key}.Log()
 		}
-		if o.Kind != catalog.Snapshot && o.State != catalog.Garbage && s.sizes[key] < o.Size {
+		holdsRecords := o.Kind != catalog.Snapshot && o.State != catalog.Garbage
+		if holdsRecords && s.sizes[key] < o.Size {
 			s.missing[o.ID] = key
 		}
 		// A segment that was being written at the time of the backup may have been finished since.
@@ -113,28 +117,38 @@ func (r *restore) newSearch(c *catalog.Catalog, held inventory, strays []catalog
 	return s
 }
 
+// addCandidate passes over a segment without a manifest, since its upload was never finished.
 func (s *search) addCandidate(key string) {
-	if s.sizes[segment.Name{Key: key}.Manifest()] > 0 {
-		s.candidates[path.Dir(key)] = append(s.candidates[path.Dir(key)], key)
+	manifest := segment.Name{Key: key}.Manifest()
+	if s.sizes[manifest] > 0 {
+		folder := path.Dir(key)
+		s.candidates[folder] = append(s.candidates[folder], key)
 	}
 }
 
 func (s *search) isMissing(e catalog.Extent) bool { return s.missing[e.Object] != "" }
 
-func (s *search) searchPartition(ctx context.Context, p catalog.Partition, folder string, epochs batch.EpochHistory) (found finding, err error) {
+// searchPartition goes through a partition's extents and its candidate segments, both in the order of their offsets.
+func (s *search) searchPartition(
+	ctx context.Context, p catalog.Partition, folder string, epochs batch.EpochHistory,
+) (found finding, err error) {
 	rest, err := s.catalog.ExtentsFrom(ctx, p.ID, p.LogStartOffset)
 	if err != nil || !slices.ContainsFunc(rest, s.isMissing) {
 		return found, err
 	}
+
+	// kept are the extents that have been passed and that no segment replaces. rest are those still to come.
 	var kept []catalog.Extent
 	for _, key := range s.candidates[folder] {
+		// A segment's name begins with its base offset. A name that does not parse does no harm,
+		// since countCovered goes by the manifest.
 		digits, _, _ := strings.Cut(path.Base(key), "-")
-		base, _ := strconv.ParseInt(digits, 10, 64) // The manifest is checked against it below.
+		base, _ := strconv.ParseInt(digits, 10, 64)
 		from := slices.IndexFunc(rest, func(e catalog.Extent) bool { return e.Base == base && e.Base >= p.SegmentsEnd })
 		if from < 0 {
 			continue
 		}
-		count, err := s.covered(ctx, key, rest[from:], epochs)
+		count, err := s.countCovered(ctx, key, rest[from:], epochs)
 		if err != nil {
 			return found, err
 		}
@@ -144,6 +158,7 @@ func (s *search) searchPartition(ctx context.Context, p catalog.Partition, folde
 			rest = rest[from+count:]
 		}
 	}
+
 	for _, e := range slices.Concat(kept, rest) {
 		if s.isMissing(e) {
 			found.lost = append(found.lost, e)
@@ -152,8 +167,10 @@ func (s *search) searchPartition(ctx context.Context, p catalog.Partition, folde
 	return found, nil
 }
 
-// covered returns how many of the extents a segment begins with.
-func (s *search) covered(ctx context.Context, key string, extents []catalog.Extent, epochs batch.EpochHistory) (count int, err error) {
+// countCovered returns how many of the extents, from the first on, have their records in a segment.
+func (s *search) countCovered(
+	ctx context.Context, key string, extents []catalog.Extent, epochs batch.EpochHistory,
+) (count int, err error) {
 	name := segment.Name{Key: key}
 	manifest, err := s.readManifest(ctx, name)
 	if err != nil {
@@ -167,6 +184,7 @@ func (s *search) covered(ctx context.Context, key string, extents []catalog.Exte
 	if described.Start != extents[0].Base || s.sizes[name.Log()] < described.Size {
 		return 0, nil
 	}
+
 	for _, e := range extents {
 		// Under another epoch, the offsets were given out again after an earlier restore, to other records.
 		if e.End > described.End || described.Epochs.At(e.Base) != epochs.At(e.Base) {
@@ -178,14 +196,9 @@ func (s *search) covered(ctx context.Context, key string, extents []catalog.Exte
 }
 
 func (s *search) readManifest(ctx context.Context, name segment.Name) (data []byte, err error) {
-	err = s.retrier.Do(ctx, retry.Request{What: "read " + name.Manifest(), Log: s.log, Send: func(ctx context.Context) error {
-		object, err := s.bucket.Get(ctx, name.Manifest(), 0, store.ToEnd)
-		if err != nil {
-			return err
-		}
-		defer object.Close()
+	err = s.read(ctx, name.Manifest(), func(object io.Reader) (err error) {
 		data, err = io.ReadAll(io.LimitReader(object, segment.MaxManifestSize))
 		return err
-	}})
+	})
 	return data, err
 }

@@ -1,8 +1,9 @@
-package broker
+package recovery
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"time"
 
@@ -15,8 +16,8 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store/location"
 )
 
-// restorePatience is how long a restore bears with a failing store, for each request.
-const restorePatience = time.Minute
+// requestTimeout is how long a restore or a move keeps trying one request to a store or a database that fails.
+const requestTimeout = time.Minute
 
 // RestoreOptions say what to restore.
 type RestoreOptions struct {
@@ -24,23 +25,26 @@ type RestoreOptions struct {
 	// Database holds a backup or a copy of a cluster's catalog. If it is nil, Data is made from a snapshot instead.
 	Database *catalog.Database
 	Data     string
-	Snapshot string // "" for the newest
+	// Snapshot is the key of the snapshot to restore. If it is empty, the newest is used.
+	Snapshot string
 	// Force takes the bucket from an owner that is running.
 	Force bool
 	// DryRun only reports. It changes neither the bucket nor what the catalog holds.
 	DryRun bool
 }
 
+// A restore is the state of one call of Restore.
 type restore struct {
 	RestoreOptions
-	log     *slog.Logger
-	bucket  store.Bucket
-	owned   *ownership.Bucket
-	retrier *retry.Retrier
+	log       *slog.Logger
+	bucket    store.Bucket
+	ownership *ownership.Bucket
+	retrier   *retry.Retrier
 
-	// file is the cluster file as it was found, and next is the one that hands the bucket to the restored catalog.
-	file, next ownership.ClusterFile
-	listing    []store.Info
+	// oldFile is the cluster file as it was found, and newFile is the one that hands the bucket to the restored catalog.
+	oldFile ownership.ClusterFile
+	newFile ownership.ClusterFile
+	listing []store.Info
 }
 
 // Restore makes a catalog the owner of a bucket, and reports what has been lost.
@@ -50,12 +54,13 @@ func Restore(ctx context.Context, opts RestoreOptions, log *slog.Logger) (*Repor
 		return nil, fmt.Errorf("--store: %w", err)
 	}
 	defer bucket.Close()
+
 	r := &restore{
 		RestoreOptions: opts,
 		log:            log,
 		bucket:         bucket,
-		owned:          ownership.NewBucket(bucket, log),
-		retrier:        retry.New(retry.Policy{Idle: restorePatience}),
+		ownership:      ownership.NewBucket(bucket, log),
+		retrier:        retry.New(retry.Policy{Idle: requestTimeout}),
 	}
 	if opts.Database != nil {
 		return r.intoPostgres(ctx)
@@ -64,35 +69,38 @@ func Restore(ctx context.Context, opts RestoreOptions, log *slog.Logger) (*Repor
 }
 
 func (r *restore) readClusterFile(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, restorePatience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	file, err := r.owned.ReadClusterFile(ctx)
+	file, err := r.ownership.ReadClusterFile(ctx)
 	if err != nil {
 		return err
 	}
 	if file == nil {
 		return fmt.Errorf("%s has no %s, so no broker has used it; check --store", r.bucket.Name(), ownership.ClusterFileKey)
 	}
-	r.file, r.next = *file, *file
-	r.next.Incarnation = topic.NewID().String()
+
+	r.oldFile = *file
+	r.newFile = *file
+	r.newFile.Incarnation = topic.NewID().String()
 	return nil
 }
 
-// excludeOwner returns once no owner writes to the bucket or deletes from it, so that a listing is the last word.
+// excludeOwner returns once no owner writes to the bucket or deletes from it, so that a listing stays true.
 func (r *restore) excludeOwner(ctx context.Context) error {
 	if r.DryRun {
 		return nil
 	}
 	r.log.Info("asking whether a broker of the cluster is running", "waiting", ownership.Silence)
-	asking, cancel := context.WithTimeout(ctx, ownership.Silence+restorePatience)
+	asking, cancel := context.WithTimeout(ctx, ownership.Silence+requestTimeout)
 	defer cancel()
-	running, err := r.owned.OwnerIsRunning(asking, r.file)
+	running, err := r.ownership.OwnerIsRunning(asking, r.oldFile)
 	if err != nil || !running {
 		return err
 	}
+
 	if !r.Force {
 		return fmt.Errorf("cluster %s is running on %s, and nothing was changed; stop its brokers first, "+
-			"or add --dry-run to rehearse, or --force to take the bucket from them", r.file.Cluster, r.bucket.Name())
+			"or add --dry-run to rehearse, or --force to take the bucket from them", r.oldFile.Cluster, r.bucket.Name())
 	}
 	if err := r.fence(ctx); err != nil {
 		return err
@@ -103,9 +111,22 @@ func (r *restore) excludeOwner(ctx context.Context) error {
 
 // fence hands the bucket to the restored catalog, so that every other is refused from now on.
 func (r *restore) fence(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, restorePatience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return r.owned.WriteClusterFile(ctx, r.next)
+	return r.ownership.WriteClusterFile(ctx, r.newFile)
+}
+
+// read passes an object's body to consume. After a failure it starts again, with another call of consume.
+func (r *restore) read(ctx context.Context, key string, consume func(io.Reader) error) error {
+	send := func(ctx context.Context) error {
+		object, err := r.bucket.Get(ctx, key, 0, store.ToEnd)
+		if err != nil {
+			return err
+		}
+		defer object.Close()
+		return consume(object)
+	}
+	return r.retrier.Do(ctx, retry.Request{What: "read " + key, Log: r.log, Send: send})
 }
 
 func (r *restore) list(ctx context.Context) (err error) {

@@ -1,4 +1,4 @@
-package broker
+package recovery
 
 import (
 	"context"
@@ -14,16 +14,18 @@ func (r *restore) intoPostgres(ctx context.Context) (*Report, error) {
 	if err := r.readClusterFile(ctx); err != nil {
 		return nil, err
 	}
-	if !r.file.Postgres {
+	if !r.oldFile.Postgres {
 		return nil, fmt.Errorf("the catalog of %s is in a data directory; restore it with --data and no --catalog", r.bucket.Name())
 	}
-	opening, cancel := context.WithTimeout(ctx, restorePatience)
+
+	opening, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	c, err := catalog.OpenPostgres(opening, r.Database)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
+
 	if err := r.checkCluster(ctx, c); err != nil {
 		return nil, err
 	}
@@ -53,33 +55,34 @@ func (r *restore) intoPostgres(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	if use.Stopped && current {
-		report.noteNothingLost(r.file.LeaderEpoch)
+		report.setNothingLost(r.oldFile.LeaderEpoch)
 	}
 	if r.DryRun {
 		return report, nil
 	}
 
 	// The bucket is taken over first, so that the restore can be run again after a crash in between.
-	r.next.LeaderEpoch = report.LeaderEpoch
+	r.newFile.LeaderEpoch = report.LeaderEpoch
 	if err := r.fence(ctx); err != nil {
 		return nil, err
 	}
 	if report.NothingLost {
-		return report, c.Relocate(ctx, r.next.Identity())
+		return report, c.Relocate(ctx, r.newFile.Identity())
 	}
 	return report, c.Restore(ctx, restoration)
 }
 
+// checkCluster fails unless the catalog is of the cluster that the bucket belongs to.
 func (r *restore) checkCluster(ctx context.Context, c *catalog.Catalog) error {
 	identity, err := c.Identity(ctx)
 	switch {
 	case err != nil:
 		return err
-	case identity.Cluster == r.file.Cluster:
+	case identity.Cluster == r.oldFile.Cluster:
 		return nil
 	case identity.Claimed:
 		return fmt.Errorf("%s is the catalog of cluster %s, and %s belongs to cluster %s; check --store and --catalog",
-			r.Database, identity.Cluster, r.bucket.Name(), r.file.Cluster)
+			r.Database, identity.Cluster, r.bucket.Name(), r.oldFile.Cluster)
 	default:
 		return fmt.Errorf("%s holds no cluster's catalog, and the bucket has no snapshot of one; "+
 			"load a backup into a new database, and name that", r.Database)
@@ -92,12 +95,13 @@ func (r *restore) checkNoBrokers(ctx context.Context, c *catalog.Catalog) error 
 	if err != nil || !connected || r.DryRun {
 		return err
 	}
-	return fmt.Errorf("brokers of cluster %s are running on %s, and nothing was changed; stop them first", r.file.Cluster, r.Database)
+	return fmt.Errorf("brokers of cluster %s are running on %s, and nothing was changed; stop them first",
+		r.oldFile.Cluster, r.Database)
 }
 
 // isCurrent reports whether the bucket shows no sign of a commit that the catalog lacks.
 func (r *restore) isCurrent(ctx context.Context, c *catalog.Catalog) (bool, error) {
-	o, err := c.Ownership(ctx)
+	recorded, err := c.Ownership(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -105,13 +109,15 @@ func (r *restore) isCurrent(ctx context.Context, c *catalog.Catalog) (bool, erro
 	if err != nil {
 		return false, err
 	}
+
 	// Brokers that were killed within moments of their start have left WAL files, but no token.
 	for _, info := range r.listing {
 		if id, ok := wal.ParseKey(info.Key); ok && id > lastID {
 			return false, nil
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, restorePatience)
+
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return r.owned.IsCurrent(ctx, r.file, o)
+	return r.ownership.IsCurrent(ctx, r.oldFile, recorded)
 }

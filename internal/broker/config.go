@@ -1,0 +1,63 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
+)
+
+// Config holds the flags of `yarder serve`, after they have been checked.
+type Config struct {
+	Listen    string
+	Advertise string
+	HTTP      string
+	// HTTPOptional lets the broker do without HTTP if its address is taken.
+	HTTPOptional bool
+	Data         string
+	Store        location.Location
+	Rack         string
+	Security     protocol.Security
+
+	// Database makes the broker one of a cluster, and Attach makes it serve a tiered bucket.
+	// At most one of them is set. With neither, it is a lone broker.
+	Database *catalog.Database
+	Attach   *Attachment
+
+	BucketWAL    bool
+	WALFileBytes int64
+	WALMaxBytes  int64
+	WALFileAge   time.Duration
+	WALLinger    time.Duration
+	UploadMaxAge time.Duration
+	CacheBytes   int64
+
+	Broker            protocol.Settings
+	Janitor           janitor.Policy
+	GroupInitialDelay time.Duration
+	OffsetRetention   time.Duration
+	DrainTimeout      time.Duration
+}
+
+// An Attachment says how a tiered bucket is served. The prefix of Config.Store is that of its segments.
+type Attachment struct {
+	Keys     segment.KeyRing
+	SkipGaps bool
+	// Interval is how often the bucket is listed.
+	Interval time.Duration
+}
+
+// securityProtocol returns what clients must set security.protocol to.
+func (c *Config) securityProtocol() string {
+	transport := "PLAINTEXT"
+	if c.Security.TLS != nil {
+		transport = "SSL"
+	}
+	if len(c.Security.Mechanisms) > 0 {
+		return "SASL_" + transport
+	}
+	return transport
+}

@@ -1,0 +1,111 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/console"
+	"github.com/yarder-project/yarder/internal/broker/datadir"
+	"github.com/yarder-project/yarder/internal/storage/retry"
+)
+
+// storeRetryPause is the time between two tries at a step of the start that needs the store.
+const storeRetryPause = 2 * time.Second
+
+// readPolicy gives up on a silent read early enough to leave time for a second try within one fetch.
+var readPolicy = retry.Policy{FirstIdle: 2500 * time.Millisecond, MaxBackoff: time.Second}
+
+// A process is what every kind of broker has: a data directory, an address, a console, and parts to close at the end.
+type process struct {
+	Config
+	log     *slog.Logger
+	console *console.Console
+	dir     *datadir.Dir
+	// self is the broker as clients are told of it. It has no id; cluster.Member has that.
+	self    catalog.Broker
+	closers []func()
+}
+
+// onClose has close call f, before everything that was registered earlier.
+func (p *process) onClose(f func()) { p.closers = append(p.closers, f) }
+
+func (p *process) close() {
+	for _, f := range slices.Backward(p.closers) {
+		f()
+	}
+}
+
+// closeCatalogAtEnd ignores the error of Close, since every commit has been synced by then.
+func (p *process) closeCatalogAtEnd(c *catalog.Catalog) {
+	p.onClose(func() { _ = c.Close() })
+}
+
+// inBackground runs job until ctx ends, the process closes, or stop is called. The last two wait for job to return.
+func (p *process) inBackground(ctx context.Context, job func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { job(ctx) })
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
+	p.onClose(stop)
+	return stop
+}
+
+func (p *process) lockDataDir() error {
+	dir, err := datadir.Open(p.Data)
+	if err != nil {
+		return err
+	}
+	p.dir = dir
+	p.onClose(dir.Close)
+	return nil
+}
+
+// listen opens the listener for Kafka clients, and works out the address that they are told to use.
+func (p *process) listen(ctx context.Context) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("--listen: %w", err)
+	}
+	p.onClose(func() { _ = listener.Close() })
+
+	// The form of both addresses was checked with the flags.
+	host, _, _ := net.SplitHostPort(p.Listen)
+	port := listener.Addr().(*net.TCPAddr).Port
+	if p.Advertise != "" {
+		var portText string
+		host, portText, _ = net.SplitHostPort(p.Advertise)
+		port, _ = strconv.Atoi(portText)
+	}
+	p.self = catalog.Broker{Host: host, Port: int32(port), Rack: p.Rack}
+	return listener, nil
+}
+
+func (p *process) advertised() string {
+	return net.JoinHostPort(p.self.Host, strconv.Itoa(int(p.self.Port)))
+}
+
+func (p *process) serveConsole(ctx context.Context) error {
+	if p.HTTP == "" {
+		return nil
+	}
+	stop, err := p.console.Serve(ctx, p.HTTP)
+	switch {
+	case err == nil:
+		p.onClose(stop)
+	case p.HTTPOptional:
+		p.log.Warn("there is no HTTP listener; choose an address with --http", "cause", err)
+	default:
+		return fmt.Errorf("--http: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/sequence"
+	"github.com/yarder-project/yarder/internal/broker/wal"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/store"
+)
+
+// An inventory is what a catalog holds, as far as a restore needs it.
+type inventory struct {
+	topics     map[int64]*topic.Topic // by number
+	partitions []catalog.Partition
+	objects    []catalog.Object
+	epochs     catalog.LeaderEpochs
+}
+
+// survey compares a catalog with the listing of its bucket.
+// It fills in the report, and returns the changes that the restore must make to the catalog.
+func (r *restore) survey(ctx context.Context, c catalogReader, report *Report) (catalog.Restoration, error) {
+	contents, err := report.takeInventory(ctx, c)
+	if err != nil {
+		return catalog.Restoration{}, err
+	}
+
+	// The bucket remembers the epochs of earlier restores, which a backup from before them does not know.
+	report.LeaderEpoch = max(r.oldFile.LeaderEpoch, contents.epochs.Current) + 1
+
+	strays := report.findStrays(contents, r.listing)
+	replacements, err := r.findReplacements(ctx, c, contents, strays, report)
+	if err != nil {
+		return catalog.Restoration{}, err
+	}
+
+	// A segment that takes the place of WAL files is needed, and so is no stray.
+	replacing := map[string]bool{}
+	for _, replacement := range replacements {
+		replacing[replacement.Key] = true
+	}
+	strays = slices.DeleteFunc(strays, func(o catalog.Object) bool { return replacing[o.Key] })
+	report.ReplacementSegments = len(replacements)
+	for _, o := range strays {
+		if o.Kind == catalog.Segment {
+			report.LaterSegments++
+		}
+	}
+
+	return catalog.Restoration{
+		Identity:     r.newFile.Identity(),
+		LeaderEpoch:  report.LeaderEpoch,
+		Replacements: replacements,
+		Strays:       strays,
+		Keep:         StrayKeep,
+	}, nil
+}
+
+// takeInventory reads the catalog, and counts what it holds.
+func (r *Report) takeInventory(ctx context.Context, c catalogReader) (inventory, error) {
+	topics, topicsErr := c.Topics(ctx)
+	partitions, partitionsErr := c.Partitions(ctx)
+	groups, groupsErr := c.Groups(ctx)
+	transactions, transactionsErr := c.Transactions(ctx)
+	objects, objectsErr := c.Inventory(ctx)
+	epochs, epochsErr := c.LeaderEpochs(ctx)
+	if err := errors.Join(topicsErr, partitionsErr, groupsErr, transactionsErr, objectsErr, epochsErr); err != nil {
+		return inventory{}, err
+	}
+
+	r.Topics = len(topics)
+	r.Partitions = len(partitions)
+	r.Groups = len(groups)
+	for _, p := range partitions {
+		r.Offsets += p.HighWatermark - p.LogStartOffset
+	}
+	for _, transaction := range transactions {
+		if transaction.State == sequence.Ongoing {
+			r.AbortedTransactions = append(r.AbortedTransactions, transaction.ID)
+		}
+	}
+
+	contents := inventory{topics: map[int64]*topic.Topic{}, partitions: partitions, objects: objects, epochs: epochs}
+	for _, t := range topics {
+		contents.topics[t.Number] = t
+	}
+	return contents, nil
+}
+
+// topicFolder returns the first element of the keys of a topic's segments.
+func topicFolder(t *topic.Topic) string { return t.Name + "-" + t.ID.String() }
+
+// findStrays returns the cluster's objects that the catalog does not know, and reports the later WAL files and topics.
+// An object that cannot be shown to be the cluster's is never a stray, since strays are deleted in the end.
+func (r *Report) findStrays(contents inventory, listing []store.Info) (strays []catalog.Object) {
+	topicFolders := map[string]bool{}
+	for _, t := range contents.topics {
+		topicFolders[topicFolder(t)] = true
+	}
+	known := map[string]catalog.Object{}
+	for _, object := range contents.objects {
+		known[object.Key] = object
+	}
+
+	for _, info := range listing {
+		object := catalog.Object{Key: info.Key}
+		folder, _, _ := strings.Cut(info.Key, "/")
+		// The catalog knows the objects of a segment by the one key that they share, without an extension.
+		segmentKey := strings.TrimSuffix(info.Key, path.Ext(info.Key))
+		switch {
+		case folder+"/" == wal.Prefix && path.Ext(info.Key) == ".wal":
+			object.Kind = catalog.WAL
+			r.countLaterWAL(info, known[info.Key])
+		case folder+"/" == janitor.SnapshotPrefix:
+			if id, _, err := janitor.ParseSnapshotKey(info.Key); err == nil {
+				object.ID = id
+				object.Kind = catalog.Snapshot
+			}
+		case topicFolders[folder]:
+			object.Kind = catalog.Segment
+			object.Key = segmentKey
+		case isManifestOfTopic(info.Key):
+			_, isKnown := known[segmentKey]
+			if !isKnown && !slices.Contains(r.LaterTopics, folder) {
+				r.LaterTopics = append(r.LaterTopics, folder)
+			}
+		}
+
+		if _, isKnown := known[object.Key]; isKnown || object.Kind == "" {
+			continue
+		}
+		known[object.Key] = object
+		strays = append(strays, object)
+	}
+	return strays
+}
+
+// isManifestOfTopic reports whether key has the form TOPIC/PARTITION/SEGMENT.rsm-manifest.
+func isManifestOfTopic(key string) bool {
+	return strings.Count(key, "/") == 2 && path.Ext(key) == ".rsm-manifest"
+}
+
+// countLaterWAL counts the bytes of a WAL file that lie past its last committed frame.
+func (r *Report) countLaterWAL(file store.Info, known catalog.Object) {
+	if known.State != catalog.Garbage && file.Size > known.Size {
+		r.LaterWALFiles++
+		r.LaterWALBytes += file.Size - known.Size
+	}
+}
