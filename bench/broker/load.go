@@ -28,8 +28,15 @@ var values = sync.OnceValue(func() (values [][]byte) {
 })
 
 func producer(address, topic string, linger time.Duration) (*kgo.Client, error) {
-	return kgo.NewClient(kgo.SeedBrokers(address), kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(linger), kgo.MaxBufferedRecords(32768), kgo.MetadataMinAge(100*time.Millisecond))
+	return kgo.NewClient(
+		kgo.SeedBrokers(address),
+		kgo.DefaultProduceTopic(topic),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.ProducerLinger(linger),
+		kgo.MaxBufferedRecords(32768),
+		kgo.MetadataMinAge(100*time.Millisecond),
+	)
 }
 
 // window calls mark as the measured time begins and as it ends, and returns how much count grew each second in it.
@@ -68,10 +75,13 @@ func produce(ctx context.Context, address, topic string, partitions int, mark fu
 		rate = window(ctx, &acknowledged, mark)
 		over.Store(true)
 	}()
-	for i, values := 0, values(); !over.Load(); i++ {
+
+	values := values()
+	for i := 0; !over.Load(); i++ {
 		client.Produce(ctx, &kgo.Record{Partition: int32(i % partitions), Value: values[i%len(values)]}, promise)
 	}
-	if err = client.Flush(ctx); failure.Load() != nil {
+	err = client.Flush(ctx)
+	if failure.Load() != nil {
 		err = *failure.Load()
 	}
 	return rate, acknowledged.Load(), err
@@ -87,17 +97,20 @@ func consume(ctx context.Context, address, topic string, size int64) (rate float
 		rates <- window(ctx, &consumed, func() {})
 		stop()
 	}()
+
 	for reading.Err() == nil {
 		client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(10*time.Millisecond))
 		if err != nil {
 			return 0, err
 		}
-		for end := consumed.Load() + size; consumed.Load() < end && err == nil; {
+		end := consumed.Load() + size
+		for consumed.Load() < end && err == nil {
 			fetches := client.PollFetches(reading)
 			consumed.Add(int64(fetches.NumRecords()) * recordSize)
 			err = fetches.Err()
 		}
-		if client.Close(); err != nil && reading.Err() == nil {
+		client.Close()
+		if err != nil && reading.Err() == nil {
 			return 0, err
 		}
 	}
@@ -117,7 +130,11 @@ func latency(ctx context.Context, address, topic string) (acks, arrivals []float
 	}
 	defer consumer.Close()
 
-	const count, skipped = int64((warmUp + measured) / time.Second * latencyRate), int64(warmUp / time.Second * latencyRate)
+	const (
+		count = int64((warmUp + measured) / time.Second * latencyRate)
+		// The records of the warm-up are not measured.
+		skipped = int64(warmUp / time.Second * latencyRate)
+	)
 	start := time.Now()
 	due := func(offset int64) time.Time { return start.Add(time.Duration(offset) * time.Second / latencyRate) }
 	note := func(into *[]float64, r *kgo.Record) {
@@ -125,6 +142,7 @@ func latency(ctx context.Context, address, topic string) (acks, arrivals []float
 			*into = append(*into, time.Since(due(r.Offset)).Seconds()*1000)
 		}
 	}
+
 	var consumeErr, produceErr error
 	var reader sync.WaitGroup
 	reader.Go(func() {
@@ -134,6 +152,7 @@ func latency(ctx context.Context, address, topic string) (acks, arrivals []float
 			consumeErr = fetches.Err()
 		}
 	})
+
 	for i := range count {
 		time.Sleep(time.Until(due(i)))
 		client.Produce(ctx, &kgo.Record{Value: values()[i%1024]}, func(r *kgo.Record, err error) {

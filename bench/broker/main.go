@@ -39,17 +39,25 @@ const (
 func writing(partitions int) string { return fmt.Sprintf("Produce to %d, MB/s", partitions) }
 
 var targets = map[string]figures.Target{
-	writing(1): {Against: syncing, AtLeast: 1}, writing(16): {Against: syncing, AtLeast: 1}, writing(1000): {Against: syncing, AtLeast: 5},
-	"Acknowledgement p50, ms": {Against: syncing, AtMost: 0.5}, "Acknowledgement p99, ms": {Against: syncing, AtMost: 1},
-	"End to end p50, ms": {Against: syncing, AtMost: 0.5}, "End to end p99, ms": {Against: syncing, AtMost: 1},
-	cpu: {Against: syncing, AtMost: 1.5}, reading: {Against: stock, AtLeast: 0.8}, memory: {Against: stock, AtMost: 0.4}, startUp: {Against: stock, AtMost: 0.2},
+	writing(1):                {Against: syncing, AtLeast: 1},
+	writing(16):               {Against: syncing, AtLeast: 1},
+	writing(1000):             {Against: syncing, AtLeast: 5},
+	"Acknowledgement p50, ms": {Against: syncing, AtMost: 0.5},
+	"Acknowledgement p99, ms": {Against: syncing, AtMost: 1},
+	"End to end p50, ms":      {Against: syncing, AtMost: 0.5},
+	"End to end p99, ms":      {Against: syncing, AtMost: 1},
+	cpu:                       {Against: syncing, AtMost: 1.5},
+	reading:                   {Against: stock, AtLeast: 0.8},
+	memory:                    {Against: stock, AtMost: 0.4},
+	startUp:                   {Against: stock, AtMost: 0.2},
 }
 
 func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := measureAll(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -63,26 +71,34 @@ func measureAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+
+	// What has been measured is printed even after a failure.
 	var table figures.Table
+	defer table.Print(os.Stdout, targets)
+
 	// Latency comes before anything that frees gigabytes of memory, which stalls a virtual machine's disk for a while.
 	for _, phases := range [][]int{{latencyPhase}, {1, 16, 1000}} {
 		for range *runs {
-			for _, b := range []*bench{
-				{name: "Yarder", start: startYarder},
-				{name: syncing, start: startKafka(map[string]string{"log.flush.interval.messages": "1"})},
-				{name: stock, start: startKafka(nil)},
-			} {
-				if b.table = &table; err == nil {
-					err = b.run(ctx, wanted, phases)
+			for _, b := range newBenches(&table) {
+				if err := b.run(ctx, wanted, phases); err != nil {
+					return err
 				}
 			}
 		}
 	}
-	table.Print(os.Stdout, targets)
-	return err
+	return nil
 }
 
-// latencyPhase stands in place of a number of partitions.
+// newBenches returns a run of each system.
+func newBenches(table *figures.Table) []*bench {
+	return []*bench{
+		{name: "Yarder", table: table, start: startYarder},
+		{name: syncing, table: table, start: startKafka(map[string]string{"log.flush.interval.messages": "1"})},
+		{name: stock, table: table, start: startKafka(nil)},
+	}
+}
+
+// A phase is the number of partitions at which throughput is measured, or else latencyPhase.
 const latencyPhase = 0
 
 // A bench is one run of one system.
@@ -91,6 +107,7 @@ type bench struct {
 	start func(context.Context, *instance) error
 	table *figures.Table
 	*instance
+	// peak is the most resident memory in any phase so far, in bytes.
 	peak int64
 }
 
@@ -103,7 +120,10 @@ func (b *bench) run(ctx context.Context, wanted *regexp.Regexp, phases []int) er
 		}
 	}()
 	for _, partitions := range phases {
-		topic := map[bool]string{true: "latency", false: fmt.Sprint(partitions)}[partitions == latencyPhase]
+		topic := fmt.Sprint(partitions)
+		if partitions == latencyPhase {
+			topic = "latency"
+		}
 		if !wanted.MatchString(b.name + "/" + topic + "/") {
 			continue
 		}
@@ -111,9 +131,11 @@ func (b *bench) run(ctx context.Context, wanted *regexp.Regexp, phases []int) er
 			return fmt.Errorf("%s, topic %s: %w", b.name, topic, err)
 		}
 		usage, err := servers.UsageOf(b.PID())
-		if b.peak = max(b.peak, usage.PeakResident); err != nil {
+		if err != nil {
 			return err
 		}
+		b.peak = max(b.peak, usage.PeakResident)
+
 		// Kafka stays up and warm. Yarder's bucket would outgrow memory, since it keeps garbage for a while.
 		if b.settle != nil {
 			b.close()
@@ -127,9 +149,12 @@ func (b *bench) run(ctx context.Context, wanted *regexp.Regexp, phases []int) er
 }
 
 func (b *bench) phase(ctx context.Context, topic string, partitions int) error {
-	syscall.Sync() // so that no phase pays for the writes and deletes of the one before
+	// The sync and the pause keep a phase from paying for the writes and deletes of the one before.
+	syscall.Sync()
 	time.Sleep(3 * time.Second)
-	started, first := time.Now(), b.peak == 0
+
+	started := time.Now()
+	first := b.peak == 0
 	if b.instance == nil {
 		b.instance = &instance{}
 		if err := b.start(ctx, b.instance); err != nil {
@@ -151,15 +176,11 @@ func (b *bench) phase(ctx context.Context, topic string, partitions int) error {
 		}
 		b.add(startUp, time.Since(started).Seconds())
 	}
+
 	if _, err := admin.CreateTopic(ctx, int32(max(1, partitions)), 1, nil, topic); err != nil {
 		return err
 	}
-	for ctx.Err() == nil { // until every partition is served
-		if ends, err := admin.ListEndOffsets(ctx, topic); err == nil && ends.Error() == nil && len(ends[topic]) >= partitions {
-			break
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
+	awaitPartitions(ctx, admin, topic, partitions)
 	if partitions == latencyPhase {
 		return b.latency(ctx, admin, topic)
 	}
@@ -168,8 +189,20 @@ func (b *bench) phase(ctx context.Context, topic string, partitions int) error {
 	return errors.Join(err, deleteErr)
 }
 
+// awaitPartitions returns once every partition of a new topic is served, or ctx ends.
+func awaitPartitions(ctx context.Context, admin *kadm.Client, topic string, partitions int) {
+	for ctx.Err() == nil {
+		ends, err := admin.ListEndOffsets(ctx, topic)
+		if err == nil && ends.Error() == nil && len(ends[topic]) >= partitions {
+			return
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
 func (b *bench) latency(ctx context.Context, admin *kadm.Client, topic string) error {
-	if b.settle == nil { // a JVM that has just started needs a longer warm-up
+	// Only Kafka has nothing to settle, and its JVM needs a longer warm-up after the start.
+	if b.settle == nil {
 		if _, err := admin.CreateTopic(ctx, 1, 1, nil, "warm-up"); err != nil {
 			return err
 		}
@@ -178,37 +211,44 @@ func (b *bench) latency(ctx context.Context, admin *kadm.Client, topic string) e
 		}
 	}
 	acks, arrivals, err := latency(ctx, b.address, topic)
-	for i, values := range [][]float64{acks, arrivals} {
-		name := []string{"Acknowledgement", "End to end"}[i]
-		b.add(name+" p50, ms", figures.Quantile(values, 0.5))
-		b.add(name+" p99, ms", figures.Quantile(values, 0.99))
-	}
+	b.addQuantiles("Acknowledgement", acks)
+	b.addQuantiles("End to end", arrivals)
 	return err
 }
 
+func (b *bench) addQuantiles(name string, millis []float64) {
+	b.add(name+" p50, ms", figures.Quantile(millis, 0.5))
+	b.add(name+" p99, ms", figures.Quantile(millis, 0.99))
+}
+
 func (b *bench) throughput(ctx context.Context, topic string, partitions int) error {
-	var marks []time.Duration
-	mark := func() {
-		usage, _ := servers.UsageOf(b.PID()) // if it has died, producing fails
-		marks = append(marks, usage.CPU)
+	cpuSoFar := func() time.Duration {
+		// An error means that the broker has died, and then producing fails too.
+		usage, _ := servers.UsageOf(b.PID())
+		return usage.CPU
 	}
-	mark()
-	rate, total, err := produce(ctx, b.address, topic, partitions, mark)
+	atStart := cpuSoFar()
+	// atEdges gets the CPU time at the beginning and at the end of the measured window.
+	var atEdges []time.Duration
+	rate, total, err := produce(ctx, b.address, topic, partitions, func() { atEdges = append(atEdges, cpuSoFar()) })
 	if err != nil {
 		return err
 	}
-	if b.add(writing(partitions), rate/1e6); partitions != 16 {
+	b.add(writing(partitions), rate/1e6)
+	if partitions != 16 {
 		return nil
 	}
-	perByte := (marks[2] - marks[1]).Seconds() / (rate * measured.Seconds())
-	if b.settle != nil { // all of its work counts, also what it put off
+
+	perByte := (atEdges[1] - atEdges[0]).Seconds() / (rate * measured.Seconds())
+	if b.settle != nil {
+		// The work that the broker has put off counts too, so its CPU is taken over the whole run.
 		if err := b.settle(ctx); err != nil {
 			return err
 		}
-		mark()
-		perByte = (marks[3] - marks[0]).Seconds() / float64(total)
+		perByte = (cpuSoFar() - atStart).Seconds() / float64(total)
 	}
 	b.add(cpu, perByte*1e9)
+
 	rate, err = consume(ctx, b.address, topic, total)
 	b.add(reading, rate/1e6)
 	return err

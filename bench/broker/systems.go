@@ -24,7 +24,7 @@ func (i *instance) close() {
 		i.Kill()
 	}
 	for _, dir := range i.dirs {
-		_ = os.RemoveAll(dir) // it is a temporary directory
+		_ = os.RemoveAll(dir)
 	}
 }
 
@@ -41,33 +41,48 @@ func startKafka(settings map[string]string) func(context.Context, *instance) err
 			return err
 		}
 		kafka, err := servers.StartKafka(ctx, servers.KafkaConfig{Dir: dir, Tuned: true, Settings: settings})
-		if err == nil {
-			i.Process, i.address = kafka.Process, kafka.Address
+		if err != nil {
+			return err
 		}
-		return err
+		i.Process = kafka.Process
+		i.address = kafka.Address
+		return nil
 	}
 }
 
 func startYarder(ctx context.Context, i *instance) error {
 	dir, dirErr := i.tempDir(*diskDir)
-	bucket, err := i.tempDir(*memoryDir)
-	if err = errors.Join(err, dirErr); err != nil {
+	bucket, bucketErr := i.tempDir(*memoryDir)
+	if err := errors.Join(bucketErr, dirErr); err != nil {
 		return err
 	}
+
 	yarder := servers.NewYarder(dir, "--store", bucket)
-	err = yarder.Start(ctx)
-	i.Process, i.address = yarder.Process, yarder.Address
-	// It has settled once the WAL has left and it has been all but idle for longer than the janitor's pause.
-	i.settle = func(ctx context.Context) error {
-		for before := (servers.Usage{}); ctx.Err() == nil; time.Sleep(1500 * time.Millisecond) {
-			_, status, err := servers.Get(ctx, yarder.HTTP, "/status")
-			now, usageErr := servers.UsageOf(yarder.PID())
-			if err = errors.Join(err, usageErr); err != nil || strings.Contains(status, `"files": 0`) && now.CPU-before.CPU < 50*time.Millisecond {
-				return err
-			}
-			before = now
-		}
-		return ctx.Err()
-	}
+	err := yarder.Start(ctx)
+	i.Process = yarder.Process
+	i.address = yarder.Address
+	i.settle = func(ctx context.Context) error { return awaitIdle(ctx, yarder) }
 	return err
+}
+
+// awaitIdle returns once the WAL is in the bucket, and the broker has used next to no CPU for longer than the janitor's pause.
+func awaitIdle(ctx context.Context, yarder *servers.Yarder) error {
+	const (
+		interval = 1500 * time.Millisecond
+		idleCPU  = 50 * time.Millisecond
+	)
+	var before servers.Usage
+	for ctx.Err() == nil {
+		_, status, statusErr := servers.Get(ctx, yarder.HTTP, "/status")
+		now, usageErr := servers.UsageOf(yarder.PID())
+		if err := errors.Join(statusErr, usageErr); err != nil {
+			return err
+		}
+		if strings.Contains(status, `"files": 0`) && now.CPU-before.CPU < idleCPU {
+			return nil
+		}
+		before = now
+		time.Sleep(interval)
+	}
+	return ctx.Err()
 }

@@ -30,7 +30,9 @@ const (
 	recordSize = 1000
 	topic      = "bench"
 
-	yarder, yardstick = "Yarder", "the yardstick"
+	// These are the columns of a report.
+	yarder    = "Yarder"
+	yardstick = "the yardstick"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -70,10 +72,17 @@ func BenchmarkSpeed(b *testing.B) {
 
 // produce sends rate records a second, dealt to the partitions in turn, and returns the milliseconds from when each was due.
 func produce(b *testing.B, c *rig.Cluster, rate, count int, opts ...kgo.Opt) (latencies []float64) {
-	client := c.Client(append(opts, kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
+	opts = append(opts,
+		kgo.DefaultProduceTopic(topic),
+		kgo.RecordPartitioner(kgo.RoundRobinPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+	)
+	client := c.Client(opts...)
 	defer client.Close()
+
 	var mu sync.Mutex
-	value, started := workload.Value(1, recordSize), time.Now()
+	value := workload.Value(1, recordSize)
+	started := time.Now()
 	for i := range count {
 		due := started.Add(time.Duration(i) * time.Second / time.Duration(rate))
 		time.Sleep(time.Until(due))
@@ -88,10 +97,14 @@ func produce(b *testing.B, c *rig.Cluster, rate, count int, opts ...kgo.Opt) (la
 	return latencies
 }
 
-// javaProducer runs kafka-producer-perf-test on the client's defaults, and returns a figure from its summary of all but the warm-up.
+// javaProducer runs kafka-producer-perf-test on the client's defaults.
+// It returns a figure from its summary of all but the warm-up.
 func javaProducer(b *testing.B, c *rig.Cluster, rate, warmUp, count int, figure string) float64 {
-	lines := strings.Split(strings.TrimSpace(rig.KafkaTool(b, "", fmt.Sprint("ProducerPerformance --topic ", topic, " --record-size ", recordSize, " --throughput ", rate,
-		" --warmup-records ", warmUp, " --num-records ", warmUp+count, " --bootstrap-server ", strings.Join(c.Addresses(), ",")))), "\n")
+	command := fmt.Sprintf("ProducerPerformance --topic %s --record-size %d --throughput %d "+
+		"--warmup-records %d --num-records %d --bootstrap-server %s",
+		topic, recordSize, rate, warmUp, warmUp+count, strings.Join(c.Addresses(), ","))
+	lines := strings.Split(strings.TrimSpace(rig.KafkaTool(b, "", command)), "\n")
+
 	match := regexp.MustCompile(`([\d.]+) ` + figure).FindStringSubmatch(lines[len(lines)-1])
 	require.NotNil(b, match, lines)
 	value, err := strconv.ParseFloat(match[1], 64)
@@ -100,14 +113,28 @@ func javaProducer(b *testing.B, c *rig.Cluster, rate, warmUp, count int, figure 
 }
 
 func (r *report) latency(b *testing.B) {
-	const rate, warmUp, count = 1000, 5000, 15_000
-	c, delay, target := newCluster(b, 16), float64(putDelay.Milliseconds()), figures.Target{AtMost: 2.5}
+	const (
+		rate   = 1000
+		warmUp = 5000
+		count  = 15_000
+	)
+	c := newCluster(b, 16)
+	delay := float64(putDelay.Milliseconds())
+	target := figures.Target{AtMost: 2.5}
 	r.add("Produce p99, Java, ms", javaProducer(b, c, rate, warmUp, count, "ms 99th"), delay, target)
 	r.add("Produce p99, franz-go, ms", figures.Quantile(produce(b, c, rate, warmUp+count)[warmUp:], 0.99), delay, target)
 }
 
+// onePartition compares Java's producer with the most that it could do if each request took just one PUT's time.
 func (r *report) onePartition(b *testing.B) {
-	const inFlight, batchSize, batchHeader, recordHeader = 5, 16384, 61, 10
-	const recordsInFlight = inFlight * ((batchSize - batchHeader) / (recordSize + recordHeader))
-	r.add("Java to one partition, records/s", javaProducer(b, newCluster(b, 1), -1, 0, 20_000, "records/sec"), recordsInFlight/putDelay.Seconds(), figures.Target{AtLeast: 0.8})
+	const (
+		inFlight     = 5
+		batchSize    = 16384
+		batchHeader  = 61
+		recordHeader = 10
+
+		recordsInFlight = inFlight * ((batchSize - batchHeader) / (recordSize + recordHeader))
+	)
+	rate := javaProducer(b, newCluster(b, 1), -1, 0, 20_000, "records/sec")
+	r.add("Java to one partition, records/s", rate, recordsInFlight/putDelay.Seconds(), figures.Target{AtLeast: 0.8})
 }

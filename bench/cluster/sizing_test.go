@@ -32,7 +32,11 @@ func BenchmarkSizing(b *testing.B) {
 		for _, linger := range []string{"0s", "250ms"} {
 			name := fmt.Sprint(partitions, " partitions, linger ", linger)
 			b.Run(name, func(b *testing.B) {
-				s := sizing{B: b, Cluster: newCluster(b, partitions, "--wal-linger", linger), add: func(figure string, value float64) { table.Add(name, figure, value) }}
+				s := sizing{
+					B:       b,
+					Cluster: newCluster(b, partitions, "--wal-linger", linger),
+					add:     func(figure string, value float64) { table.Add(name, figure, value) },
+				}
 				s.measure(float64(partitions))
 			})
 		}
@@ -61,9 +65,11 @@ func (s sizing) number(query string) (n float64) {
 func (s sizing) consume(ctx context.Context) {
 	client := s.Client(kgo.ConsumeTopics(topic))
 	defer client.Close()
-	for read := 0; read < sizingRecords; {
+	read := 0
+	for read < sizingRecords {
 		fetches := client.PollFetches(ctx)
-		if read += fetches.NumRecords(); !assert.NoError(s, fetches.Err()) {
+		read += fetches.NumRecords()
+		if !assert.NoError(s, fetches.Err()) {
 			return
 		}
 	}
@@ -84,24 +90,33 @@ func (s sizing) restart(flags ...string) {
 func (s sizing) measure(partitions float64) {
 	ctx, cancel := context.WithTimeout(s.Context(), 10*time.Minute)
 	defer cancel()
-	writes, gets := proxy.Is(proxy.Put, proxy.Create, proxy.Part, proxy.Complete), proxy.Is(proxy.Get)
-	wal, segments := proxy.KeyHas("/wal/"), proxy.KeyHas("/"+topic+"-")
+	writes := proxy.Is(proxy.Put, proxy.Create, proxy.Part, proxy.Complete)
+	gets := proxy.Is(proxy.Get)
+	wal := proxy.KeyHas("/wal/")
+	segments := proxy.KeyHas("/" + topic + "-")
 	const segmentCount = "SELECT count(*) FROM objects WHERE kind = 'segment'"
 
 	started := time.Now()
 	var tailing sync.WaitGroup
 	tailing.Go(func() { s.consume(ctx) })
-	s.add("Produce p50, ms", figures.Quantile(produce(s.B, s.Cluster, sizingRate, sizingRecords, kgo.MaxBufferedRecords(4*sizingRate)), 0.5))
+	latencies := produce(s.B, s.Cluster, sizingRate, sizingRecords, kgo.MaxBufferedRecords(4*sizingRate))
+	s.add("Produce p50, ms", figures.Quantile(latencies, 0.5))
 	tailing.Wait()
 	require.Zero(s, s.number(segmentCount))
 	tailGets := s.requests(gets, wal)
 	s.add("PUTs of WAL files, per GiB", perGiB*s.requests(writes, wal))
 	s.add("GETs for a consumer at the tail, per GiB", perGiB*tailGets)
-	s.add("Rows while it is in the WAL, per GiB", perGiB*s.number("SELECT (SELECT count(*) FROM extents) + (SELECT count(*) FROM objects)"))
-	s.add("Their tables and indexes, MiB per GiB", perGiB*s.number("SELECT pg_total_relation_size('extents') + pg_total_relation_size('objects')")/(1<<20))
-	s.add("Other rows, per partition", s.number("SELECT (SELECT count(*) FROM partitions) + (SELECT count(*) FROM producers)")/partitions)
 
-	s.restart("--roll-age", (time.Since(started) + 10*time.Second).Round(time.Second).String()) // one round, once all are up
+	walRows := s.number("SELECT (SELECT count(*) FROM extents) + (SELECT count(*) FROM objects)")
+	s.add("Rows while it is in the WAL, per GiB", perGiB*walRows)
+	walTableBytes := s.number("SELECT pg_total_relation_size('extents') + pg_total_relation_size('objects')")
+	s.add("Their tables and indexes, MiB per GiB", perGiB*walTableBytes/(1<<20))
+	otherRows := s.number("SELECT (SELECT count(*) FROM partitions) + (SELECT count(*) FROM producers)")
+	s.add("Other rows, per partition", otherRows/partitions)
+
+	// At this age the janitors rewrite the whole WAL as segments in one round, once all the brokers are up again.
+	rollAge := (time.Since(started) + 10*time.Second).Round(time.Second)
+	s.restart("--roll-age", rollAge.String())
 	rig.Eventually(s, func(t *assert.CollectT) {
 		time.Sleep(time.Second)
 		assert.Zero(t, s.number("SELECT count(*) FROM extents JOIN objects ON objects.id = object WHERE kind = 'wal'"))

@@ -28,7 +28,7 @@ func TestEachCloudKeepsTheContract(t *testing.T) {
 	}
 }
 
-// nth matches every nth request of a kind, so many times.
+// nth matches every nth request of a kind, until it has matched that many times.
 func nth(op faultproxy.Op, n, times int64) faultproxy.Match {
 	var count atomic.Int64
 	return func(r faultproxy.Request) bool {
@@ -40,27 +40,42 @@ func nth(op faultproxy.Op, n, times int64) faultproxy.Match {
 	}
 }
 
+// A faultCase is a fault, and the least number of times that it makes an upload restart.
+type faultCase struct {
+	fault    faultproxy.Fault
+	restarts int
+}
+
+// faultCases returns new faults at each call, since they count the requests that they see.
+func (c cloud) faultCases() map[string]faultCase {
+	once := func(op faultproxy.Op, n int64, fault faultproxy.Fault) faultproxy.Fault {
+		return faultproxy.When(nth(op, n, 1), fault)
+	}
+	return map[string]faultCase{
+		"vanished before a part":   {fault: once(faultproxy.Part, 2, c.vanish), restarts: 1},
+		"vanished three times":     {fault: faultproxy.When(nth(faultproxy.Complete, 1, 3), c.vanish), restarts: 3},
+		"a lost reply to a part":   {fault: once(faultproxy.Part, 2, faultproxy.LoseReply)},
+		"a lost reply to Complete": {fault: once(faultproxy.Complete, 1, faultproxy.LoseReply)},
+		"a reset in mid-part":      {fault: once(faultproxy.Part, 2, faultproxy.ResetMidBody)},
+		"a part damaged in flight": {fault: once(faultproxy.Part, 2, faultproxy.FlipRequestByte)},
+		"damage under a lost reply": {fault: faultproxy.Chain(
+			once(faultproxy.Part, 1, faultproxy.FlipRequestByte),
+			once(faultproxy.Complete, 1, faultproxy.LoseReply),
+		)},
+		"503 for a while":     {fault: faultproxy.When(nth(faultproxy.Part, 1, 4), faultproxy.Status(503, "ServerBusy"))},
+		"downloads cut short": {fault: faultproxy.When(nth(faultproxy.Get, 2, 2), faultproxy.CutShort)},
+	}
+}
+
 func TestOneCallSurvivesEachFault(t *testing.T) {
 	inEachCloud(t, func(t *testing.T, c cloud) {
 		driver := jvm.Start(t, jvm.Options{})
 		require.NoError(t, driver.Configure(rig.Merge(c.settings, map[string]string{"yarder.upload.concurrency": "1"})))
 		for _, size := range []int64{3*mib + 1000, 3 * mib} {
 			s := jvm.NewSegment(t, size)
-			for name, f := range map[string]struct {
-				fault    faultproxy.Fault
-				restarts int // at least
-			}{
-				"vanished before a part":    {faultproxy.When(nth(faultproxy.Part, 2, 1), c.vanish), 1},
-				"vanished three times":      {faultproxy.When(nth(faultproxy.Complete, 1, 3), c.vanish), 3},
-				"a lost reply to a part":    {faultproxy.When(nth(faultproxy.Part, 2, 1), faultproxy.LoseReply), 0},
-				"a lost reply to Complete":  {faultproxy.When(nth(faultproxy.Complete, 1, 1), faultproxy.LoseReply), 0},
-				"a reset in mid-part":       {faultproxy.When(nth(faultproxy.Part, 2, 1), faultproxy.ResetMidBody), 0},
-				"a part damaged in flight":  {faultproxy.When(nth(faultproxy.Part, 2, 1), faultproxy.FlipRequestByte), 0},
-				"damage under a lost reply": {faultproxy.Chain(faultproxy.When(nth(faultproxy.Part, 1, 1), faultproxy.FlipRequestByte), faultproxy.When(nth(faultproxy.Complete, 1, 1), faultproxy.LoseReply)), 0},
-				"503 for a while":           {faultproxy.When(nth(faultproxy.Part, 1, 4), faultproxy.Status(503, "ServerBusy")), 0},
-				"downloads cut short":       {faultproxy.When(nth(faultproxy.Get, 2, 2), faultproxy.CutShort), 0},
-			} {
-				off, again := c.proxy.Add(f.fault), s.Again()
+			for name, f := range c.faultCases() {
+				off := c.proxy.Add(f.fault)
+				again := s.Again()
 				require.NoError(t, driver.Copy(again), name)
 				driver.Verify(t, again)
 				off()
@@ -104,7 +119,11 @@ func TestKafkaTiersToEachCloud(t *testing.T) { inEachCloud(t, testKafka) }
 
 func TestKafkaTiersToADirectory(t *testing.T) {
 	t.Parallel()
-	testKafka(t, cloud{settings: map[string]string{"storage.backend.class": aiven + "filesystem.FileSystemStorage", "storage.root": t.TempDir(), "yarder.state.dir": t.TempDir()}})
+	testKafka(t, cloud{settings: map[string]string{
+		"storage.backend.class": aiven + "filesystem.FileSystemStorage",
+		"storage.root":          t.TempDir(),
+		"yarder.state.dir":      t.TempDir(),
+	}})
 }
 
 func TestTheBrokerIsRestoredFromEachCloud(t *testing.T) {
@@ -115,7 +134,8 @@ func TestTheBrokerIsRestoredFromEachCloud(t *testing.T) {
 			y.Wrapper = append([]string{"env"}, c.env...)
 			require.NoError(t, y.Start(ctx))
 			t.Cleanup(y.Kill)
-			client, err := kgo.NewClient(kgo.SeedBrokers(y.Address), kgo.AllowAutoTopicCreation(), kgo.ConsumeTopics("t"), kgo.ProducerBatchCompression(kgo.NoCompression()))
+			client, err := kgo.NewClient(kgo.SeedBrokers(y.Address), kgo.AllowAutoTopicCreation(), kgo.ConsumeTopics("t"),
+				kgo.ProducerBatchCompression(kgo.NoCompression()))
 			require.NoError(t, err)
 			t.Cleanup(client.Close)
 			return client
@@ -135,7 +155,8 @@ func TestTheBrokerIsRestoredFromEachCloud(t *testing.T) {
 		output, err := restore.CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		client = serve(second)
-		for next := uint64(0); next < records; {
+		var next uint64
+		for next < records {
 			fetches := client.PollFetches(ctx)
 			require.NoError(t, fetches.Err())
 			for r := range fetches.RecordsAll() {

@@ -24,12 +24,13 @@ import (
 // tokenService gives out tokens that are named for the last element of the path that was asked, and refuses "broken".
 func tokenService(t *testing.T) string {
 	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if name := filepath.Base(r.URL.Path); name == "broken" {
+		name := filepath.Base(r.URL.Path)
+		if name == "broken" {
 			http.Error(w, `{"error": "invalid_grant"}`, http.StatusBadRequest)
-		} else {
-			w.Header().Set("Content-Type", "application/json")
-			fmt.Fprintf(w, `{"access_token": %q, "token_type": "Bearer", "expires_in": 3600}`, name)
+			return
 		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"access_token": %q, "token_type": "Bearer", "expires_in": 3600}`, name)
 	}))
 	t.Cleanup(mock.Close)
 	return mock.URL
@@ -38,10 +39,10 @@ func tokenService(t *testing.T) string {
 // authorization writes an object, and returns the header that it went with.
 func (c cloud) authorization(t *testing.T, authority *faultproxy.Authority, more map[string]string) (string, error) {
 	bucket, err := open(t, authority, c.settings, more)
-	if err == nil {
-		err = bucket.Put(t.Context(), "k", store.BytesBody([]byte("x")))
-	}
 	if err != nil {
+		return "", err
+	}
+	if err := bucket.Put(t.Context(), "k", store.BytesBody([]byte("x"))); err != nil {
 		return "", err
 	}
 	seen := c.proxy.Seen()
@@ -49,11 +50,17 @@ func (c cloud) authorization(t *testing.T, authority *faultproxy.Authority, more
 }
 
 func TestEachFormOfGoogleCredentialsSignsRequests(t *testing.T) {
-	c, tokens := newGCS(t, nil), tokenService(t)
+	c := newGCS(t, nil)
+	tokens := tokenService(t)
 	key, err := os.ReadFile(rig.KeyPair(t, "k")["encryption.key.pairs.k.private.key.file"])
 	require.NoError(t, err)
 	account := func(name string) (text, path string) {
-		data, err := json.Marshal(map[string]string{"type": "service_account", "client_email": "kafka@example.com", "private_key": string(key), "token_uri": tokens + "/" + name})
+		data, err := json.Marshal(map[string]string{
+			"type":         "service_account",
+			"client_email": "kafka@example.com",
+			"private_key":  string(key),
+			"token_uri":    tokens + "/" + name,
+		})
 		require.NoError(t, err)
 		path = filepath.Join(t.TempDir(), "account.json")
 		require.NoError(t, os.WriteFile(path, data, 0o600))
@@ -65,18 +72,26 @@ func TestEachFormOfGoogleCredentialsSignsRequests(t *testing.T) {
 	broken, _ := account("broken")
 	const prefix = "storage.gcs.credentials."
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", ambient)
-	for want, more := range map[string]map[string]string{
-		"": {}, "Bearer inline": {prefix + "json": inline}, "Bearer file": {prefix + "path": file}, "Bearer ambient": {prefix + "default": "true"},
-	} {
+
+	settingsByHeader := map[string]map[string]string{
+		"":               {},
+		"Bearer inline":  {prefix + "json": inline},
+		"Bearer file":    {prefix + "path": file},
+		"Bearer ambient": {prefix + "default": "true"},
+	}
+	for want, more := range settingsByHeader {
 		got, err := c.authorization(t, nil, more)
 		require.NoError(t, err, want)
 		assert.Equal(t, want, got)
 	}
 
 	requests := len(c.proxy.Seen())
-	for want, more := range map[string]map[string]string{
-		"invalid_grant": {prefix + "json": broken}, "not JSON": {prefix + "json": inline[:200]}, "/no/such": {prefix + "path": "/no/such"},
-	} {
+	settingsByError := map[string]map[string]string{
+		"invalid_grant": {prefix + "json": broken},
+		"not JSON":      {prefix + "json": inline[:200]},
+		"/no/such":      {prefix + "path": "/no/such"},
+	}
+	for want, more := range settingsByError {
 		_, err := c.authorization(t, nil, more)
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "PRIVATE")
@@ -90,12 +105,20 @@ func TestEachFormOfAzureCredentialsSignsRequests(t *testing.T) {
 	signed, err := c.azure.GetSASURL(sas.ContainerPermissions{Read: true, Write: true}, time.Now().Add(time.Hour), nil)
 	require.NoError(t, err)
 	_, token, _ := strings.Cut(signed, "?")
-	connection := "DefaultEndpointsProtocol=http;AccountName=" + servers.AzureAccount + ";AccountKey=" + servers.AzureKey + ";BlobEndpoint=" + c.settings[prefix+"endpoint.url"]
-	for name, more := range map[string]map[string]string{
-		"a key":               {},
-		"a SAS token":         {prefix + "account.key": "", prefix + "account.name": "", prefix + "sas.token": "?" + token},
-		"a connection string": {prefix + "account.key": "", prefix + "account.name": "", prefix + "endpoint.url": "", prefix + "connection.string": connection},
-	} {
+	connection := "DefaultEndpointsProtocol=http;AccountName=" + servers.AzureAccount +
+		";AccountKey=" + servers.AzureKey + ";BlobEndpoint=" + c.settings[prefix+"endpoint.url"]
+
+	forms := map[string]map[string]string{
+		"a key":       {},
+		"a SAS token": {prefix + "account.key": "", prefix + "account.name": "", prefix + "sas.token": "?" + token},
+		"a connection string": {
+			prefix + "account.key":       "",
+			prefix + "account.name":      "",
+			prefix + "endpoint.url":      "",
+			prefix + "connection.string": connection,
+		},
+	}
+	for name, more := range forms {
 		got, err := c.authorization(t, nil, more)
 		require.NoError(t, err, name)
 		assert.Equal(t, name != "a SAS token", strings.HasPrefix(got, "SharedKey "), name)

@@ -1,4 +1,4 @@
-// Package clouds_test holds Yarder against the emulators of Google Cloud Storage and Azure Blob Storage.
+// Package clouds_test tests Yarder against the emulators of Google Cloud Storage and Azure Blob Storage.
 package clouds_test
 
 import (
@@ -34,12 +34,15 @@ func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
 
 // A cloud is an empty bucket behind a fault proxy.
 type cloud struct {
-	proxy    *faultproxy.Proxy
-	settings map[string]string // for the plugin, with parts of 1 MiB
-	url      string            // for the broker, which also needs env
-	env      []string
-	vanish   faultproxy.Fault // has the store forget the call's upload
-	azure    *container.Client
+	proxy *faultproxy.Proxy
+	// settings are the plugin's for this bucket, with parts of 1 MiB.
+	settings map[string]string
+	// url and env are the broker's --store and environment for it.
+	url string
+	env []string
+	// vanish has the store forget the call's upload.
+	vanish faultproxy.Fault
+	azure  *container.Client
 }
 
 var clouds = map[string]func(*testing.T, *faultproxy.Authority) cloud{"GCS": newGCS, "Azure": newAzure}
@@ -51,17 +54,28 @@ func startProxy(t *testing.T, upstream string, authority *faultproxy.Authority) 
 }
 
 func newGCS(t *testing.T, authority *faultproxy.Authority) cloud {
-	server, err := fakestorage.NewServerWithOptions(fakestorage.Options{Scheme: "http", Host: "127.0.0.1", Port: uint16(servers.FreePort()), Writer: io.Discard})
+	server, err := fakestorage.NewServerWithOptions(fakestorage.Options{
+		Scheme: "http",
+		Host:   "127.0.0.1",
+		Port:   uint16(servers.FreePort()),
+		Writer: io.Discard,
+	})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	server.CreateBucketWithOpts(fakestorage.CreateBucketOpts{Name: "logs"})
+
 	c := cloud{proxy: startProxy(t, server.URL(), authority)}
 	c.url = "gs://logs/kafka?anonymous=true&endpoint=" + url.QueryEscape(c.proxy.URL)
 	c.settings = map[string]string{
-		"storage.backend.class": aiven + "gcs.GcsStorage", "storage.gcs.bucket.name": "logs", "storage.gcs.endpoint.url": c.proxy.URL,
-		"storage.gcs.credentials.default": "false", "storage.gcs.resumable.upload.chunk.size": "1048576", "yarder.state.dir": t.TempDir(),
+		"storage.backend.class":                   aiven + "gcs.GcsStorage",
+		"storage.gcs.bucket.name":                 "logs",
+		"storage.gcs.endpoint.url":                c.proxy.URL,
+		"storage.gcs.credentials.default":         "false",
+		"storage.gcs.resumable.upload.chunk.size": "1048576",
+		"yarder.state.dir":                        t.TempDir(),
 	}
-	c.vanish = faultproxy.Status(http.StatusGone, "expired") // the emulator's sessions never expire
+	// The emulator's sessions never expire, so the proxy gives Google's answer.
+	c.vanish = faultproxy.Status(http.StatusGone, "expired")
 	return c
 }
 
@@ -99,14 +113,20 @@ func newAzure(t *testing.T, authority *faultproxy.Authority) cloud {
 	require.NoError(t, err)
 	_, err = c.azure.Create(t.Context(), nil)
 	require.NoError(t, err)
+
 	endpoint := c.proxy.URL + "/" + servers.AzureAccount
 	c.url = "azblob://" + name + "/kafka?account=" + servers.AzureAccount + "&endpoint=" + url.QueryEscape(endpoint)
 	c.settings = map[string]string{
-		"storage.backend.class": aiven + "azure.AzureBlobStorage", "storage.azure.container.name": name, "storage.azure.endpoint.url": endpoint,
-		"storage.azure.account.name": servers.AzureAccount, "storage.azure.account.key": servers.AzureKey,
-		"storage.azure.upload.block.size": "1048576", "yarder.state.dir": t.TempDir(),
+		"storage.backend.class":           aiven + "azure.AzureBlobStorage",
+		"storage.azure.container.name":    name,
+		"storage.azure.endpoint.url":      endpoint,
+		"storage.azure.account.name":      servers.AzureAccount,
+		"storage.azure.account.key":       servers.AzureKey,
+		"storage.azure.upload.block.size": "1048576",
+		"yarder.state.dir":                t.TempDir(),
 	}
-	c.vanish = func(call *faultproxy.Call) { // a commit discards every block that it does not name
+	// A commit discards every block that it does not name.
+	c.vanish = func(call *faultproxy.Call) {
 		blob := c.azure.NewBlockBlobClient(strings.TrimPrefix(call.Key, name+"/"))
 		_, err := blob.CommitBlockList(t.Context(), []string{}, nil)
 		assert.NoError(t, err)

@@ -38,15 +38,23 @@ func tunnel(t *testing.T, handshake func(*bufio.Reader, io.Writer) (port string)
 		_, _ = io.Copy(client, server)
 	}
 	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
 			go join(client)
 		}
 	}()
 	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port), count
 }
 
+// noPort is what a handshake returns when it fails. No connection can be made to it.
+const noPort = "0"
+
 // socks5 requires a user and a password, and a host by name (RFCs 1928 and 1929).
 func socks5(in *bufio.Reader, out io.Writer) string {
+	// field skips some bytes, and then reads a string that has its length in front.
 	field := func(skip int) string {
 		_, _ = in.Discard(skip)
 		n, _ := in.ReadByte()
@@ -54,23 +62,30 @@ func socks5(in *bufio.Reader, out io.Writer) string {
 		_, _ = io.ReadFull(in, data)
 		return string(data)
 	}
-	field(1)
-	fmt.Fprint(out, "\x05\x02")
+	const (
+		usePassword      = "\x05\x02"
+		passwordAccepted = "\x01\x00"
+		connected        = "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00"
+	)
+
+	field(1) // The methods that the client offers.
+	fmt.Fprint(out, usePassword)
 	if field(1) != "user" || field(0) != "p@ss word" {
-		return "1"
+		return noPort
 	}
-	fmt.Fprint(out, "\x01\x00")
+	fmt.Fprint(out, passwordAccepted)
+
+	field(4) // The host, which is always taken to be loopback.
 	var port uint16
-	field(4)
 	_ = binary.Read(in, binary.BigEndian, &port)
-	fmt.Fprint(out, "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00")
+	fmt.Fprint(out, connected)
 	return fmt.Sprint(port)
 }
 
 func httpConnect(in *bufio.Reader, out io.Writer) string {
 	request, err := http.ReadRequest(in)
 	if err != nil {
-		return "1"
+		return noPort
 	}
 	fmt.Fprint(out, "HTTP/1.1 200 OK\r\n\r\n")
 	return request.URL.Port()
@@ -83,18 +98,32 @@ func TestEveryStoreIsReachedThroughAProxy(t *testing.T) {
 	authority := faultproxy.NewAuthority()
 	options := jvm.Trusting(t, authority.PEM())
 	options.Env = []string{"HTTPS_PROXY=http://127.0.0.1:" + connectPort}
-	driver, s := jvm.Start(t, options), jvm.NewSegment(t, 1000)
-	for name, settings := range map[string]map[string]string{
-		"S3": rig.NewTLSStore(t, rig.Fake, authority).Settings(t), "GCS": newGCS(t, authority).settings, "Azure": newAzure(t, authority).settings,
-	} {
-		for key, value := range settings { // HTTPS_PROXY never applies to localhost itself
+	driver := jvm.Start(t, options)
+	s := jvm.NewSegment(t, 1000)
+
+	stores := map[string]map[string]string{
+		"S3":    rig.NewTLSStore(t, rig.Fake, authority).Settings(t),
+		"GCS":   newGCS(t, authority).settings,
+		"Azure": newAzure(t, authority).settings,
+	}
+	// The key of each proxy's settings is the count of its connections. Without settings, HTTPS_PROXY applies.
+	proxies := map[*atomic.Int64]map[string]string{
+		connectCount: nil,
+		socksCount: {
+			"storage.proxy.host":     "127.0.0.1",
+			"storage.proxy.port":     socksPort,
+			"storage.proxy.username": "user",
+			"storage.proxy.password": "p@ss word",
+		},
+	}
+	for name, settings := range stores {
+		// HTTPS_PROXY never applies to localhost itself.
+		for key, value := range settings {
 			settings[key] = strings.Replace(value, "//localhost:", "//via.localhost:", 1)
 		}
-		for count, proxy := range map[*atomic.Int64]map[string]string{
-			connectCount: nil,
-			socksCount:   {"storage.proxy.host": "127.0.0.1", "storage.proxy.port": socksPort, "storage.proxy.username": "user", "storage.proxy.password": "p@ss word"},
-		} {
-			before, again := count.Load(), s.Again()
+		for count, proxy := range proxies {
+			before := count.Load()
+			again := s.Again()
 			require.NoError(t, driver.Configure(rig.Merge(settings, proxy)))
 			require.NoError(t, driver.Copy(again), name)
 			driver.Verify(t, again)

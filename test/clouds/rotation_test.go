@@ -38,7 +38,8 @@ func (c cloud) whoAmI(t *testing.T, bucket store.Bucket) string {
 }
 
 func TestGooglesKeyFileIsReloadedAsItChanges(t *testing.T) {
-	c, tokens := newGCS(t, nil), tokenService(t)
+	c := newGCS(t, nil)
+	tokens := tokenService(t)
 	path := filepath.Join(t.TempDir(), "account.json")
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", path)
 	for key, value := range map[string]string{"storage.gcs.credentials.path": path, "storage.gcs.credentials.default": "true"} {
@@ -68,7 +69,8 @@ func TestAFailedRenewalFailsNoRequestWhileGooglesTokenIsValid(t *testing.T) {
 		fmt.Fprint(w, `{"access_token": "first", "token_type": "Bearer", "expires_in": 200}`)
 	}))
 	defer tokens.Close()
-	c, path := newGCS(t, nil), filepath.Join(t.TempDir(), "account.json")
+	c := newGCS(t, nil)
+	path := filepath.Join(t.TempDir(), "account.json")
 	writeGoogleAccount(t, path, tokens.URL)
 	bucket, err := open(t, nil, c.settings, map[string]string{"storage.gcs.credentials.path": path})
 	require.NoError(t, err)

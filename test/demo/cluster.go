@@ -18,7 +18,8 @@ const clusterRecords = 3000
 
 func showCluster(ctx context.Context, dir string) error {
 	step("Starting PostgreSQL and an S3 server")
-	home, err := os.MkdirTemp("", "yarder-postgres-") // apart, since it may run as another user
+	// PostgreSQL's directory is not inside dir, since it may run as another user.
+	home, err := os.MkdirTemp("", "yarder-postgres-")
 	if err != nil {
 		return err
 	}
@@ -51,13 +52,16 @@ func showCluster(ctx context.Context, dir string) error {
 		if err := y.Launch(); err != nil {
 			return err
 		}
-		defer func() { y.Kill() }() // whichever process it is by then
+		// A plain "defer y.Kill()" would bind the present process, and a restart replaces that.
+		defer func() { y.Kill() }()
 		if err := y.AwaitReady(ctx); err != nil {
 			return err
 		}
-		brokers, addresses = append(brokers, y), append(addresses, y.Address)
+		brokers = append(brokers, y)
+		addresses = append(addresses, y.Address)
 		fmt.Printf("   %s, with a status page at http://%s/\n", y.Address, y.HTTP)
 	}
+
 	if err := loseBroker(ctx, brokers[0], addresses); err != nil || !*stay {
 		return err
 	}
@@ -95,7 +99,8 @@ func loseBroker(ctx context.Context, victim *servers.Yarder, addresses []string)
 		return err
 	}
 	client.AddConsumeTopics("orders")
-	for seen := map[string]bool{}; len(seen) < clusterRecords; {
+	seen := map[string]bool{}
+	for len(seen) < clusterRecords {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return fmt.Errorf("after %d records: %w", len(seen), err)

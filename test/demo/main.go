@@ -24,15 +24,10 @@ func main() {
 	flag.Parse()
 	servers.Isolate()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	dir, err := os.MkdirTemp("", "yarder-demo-")
-	if err == nil && *cluster {
-		err = showCluster(ctx, dir)
-	} else if err == nil {
-		err = showPlugin(ctx, dir)
-	}
-	_ = os.RemoveAll(dir) // it is only temporary
+	err := run(ctx)
 	interrupted := ctx.Err() != nil
 	stop()
+
 	switch {
 	case interrupted && err != nil:
 		fmt.Println("\nInterrupted. Everything has been stopped.")
@@ -42,6 +37,19 @@ func main() {
 		os.Exit(1)
 	}
 	fmt.Println("\nThe demo passed. Everything has been stopped.")
+}
+
+func run(ctx context.Context) error {
+	dir, err := os.MkdirTemp("", "yarder-demo-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+
+	if *cluster {
+		return showCluster(ctx, dir)
+	}
+	return showPlugin(ctx, dir)
 }
 
 func step(format string, args ...any) { fmt.Printf("\n== "+format+"\n", args...) }

@@ -22,7 +22,8 @@ type demo struct {
 	proxy  *faultproxy.Proxy
 	kafka  *servers.Kafka
 	topic  *workload.Topic
-	shown  int // bytes of the broker's log
+	// shown is how many bytes of the broker's log show has gone through.
+	shown int
 }
 
 func showPlugin(ctx context.Context, dir string) (err error) {
@@ -36,20 +37,24 @@ func showPlugin(ctx context.Context, dir string) (err error) {
 	var d demo
 	store := servers.StartFakeS3()
 	defer store.Stop()
-	if d.bucket, err = store.NewBucket(ctx); err != nil {
+	d.bucket, err = store.NewBucket(ctx)
+	if err != nil {
 		return err
 	}
 	d.proxy = faultproxy.Start(store.URL, nil)
 	defer d.proxy.Close()
+
 	step("Starting Kafka with the plugin, and an S3 server at %s", d.proxy.URL)
 	settings := d.bucket.PluginSettings(d.proxy.URL)
 	settings["yarder.state.dir"] = filepath.Join(dir, "state")
-	if d.kafka, err = servers.StartKafka(ctx, servers.KafkaConfig{Dir: dir, Settings: servers.Tiering(settings)}); err != nil {
+	d.kafka, err = servers.StartKafka(ctx, servers.KafkaConfig{Dir: dir, Settings: servers.Tiering(settings)})
+	if err != nil {
 		return err
 	}
 	defer d.kafka.AwaitDaemons(10 * time.Second)
 	defer d.kafka.Kill()
-	if d.topic, err = workload.NewTopic(ctx, d.kafka, "orders", 1, segmentSize); err != nil {
+	d.topic, err = workload.NewTopic(ctx, d.kafka, "orders", 1, segmentSize)
+	if err != nil {
 		return err
 	}
 	defer d.topic.Close()
@@ -103,19 +108,23 @@ func (d *demo) readBack(ctx context.Context) error {
 		return err
 	}
 	uploads, err := d.bucket.Uploads(ctx)
-	fmt.Printf("   All %d records match. The bucket holds %d objects and %d unfinished uploads.\n", d.topic.End(0), len(keys), len(uploads))
+	fmt.Printf("   All %d records match. The bucket holds %d objects and %d unfinished uploads.\n",
+		d.topic.End(0), len(keys), len(uploads))
 	return err
 }
 
 var pluginLine = regexp.MustCompile(`(\w+) io\.yarder\.kafka\.RemoteStorageManager - (.*)`)
 
-// show prints the plugin's new log lines but those of phases, and fails unless they hold each of wanted.
+// show prints the plugin's new log lines, except those about a copy's phases, and fails unless they hold each of wanted.
 func (d *demo) show(wanted ...string) error {
-	log := d.kafka.Log()
-	log, d.shown = log[d.shown:], len(log)
-	for _, line := range pluginLine.FindAllStringSubmatch(log, -1) {
-		if !strings.HasPrefix(line[2], "copy phase") {
-			fmt.Printf("   %-5s %s\n", line[1], line[2])
+	whole := d.kafka.Log()
+	log := whole[d.shown:]
+	d.shown = len(whole)
+
+	for _, match := range pluginLine.FindAllStringSubmatch(log, -1) {
+		level, message := match[1], match[2]
+		if !strings.HasPrefix(message, "copy phase") {
+			fmt.Printf("   %-5s %s\n", level, message)
 		}
 	}
 	for _, text := range wanted {

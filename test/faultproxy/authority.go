@@ -23,8 +23,11 @@ type Authority struct {
 func NewAuthority() *Authority {
 	a := &Authority{key: must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))}
 	root := template("Yarder test CA")
-	root.IsCA, root.BasicConstraintsValid, root.KeyUsage = true, true, x509.KeyUsageCertSign
-	a.root = must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, root, root, &a.key.PublicKey, a.key))))
+	root.IsCA = true
+	root.BasicConstraintsValid = true
+	root.KeyUsage = x509.KeyUsageCertSign
+	der := must(x509.CreateCertificate(rand.Reader, root, root, &a.key.PublicKey, a.key))
+	a.root = must(x509.ParseCertificate(der))
 	return a
 }
 
@@ -42,12 +45,14 @@ func (a *Authority) Pool() *x509.CertPool {
 
 // ServerConfig returns the TLS settings of a server that the CA vouches for.
 func (a *Authority) ServerConfig() *tls.Config {
-	return &tls.Config{GetCertificate: a.certificate, Certificates: []tls.Certificate{*must(a.certificate(&tls.ClientHelloInfo{}))}}
+	localhost := must(a.certificate(&tls.ClientHelloInfo{}))
+	return &tls.Config{GetCertificate: a.certificate, Certificates: []tls.Certificate{*localhost}}
 }
 
 func (a *Authority) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	leaf := template(cmp.Or(hello.ServerName, "localhost"))
-	leaf.DNSNames, leaf.ExtKeyUsage = []string{leaf.Subject.CommonName}, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	leaf.DNSNames = []string{leaf.Subject.CommonName}
+	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	der, err := x509.CreateCertificate(rand.Reader, leaf, a.root, &a.key.PublicKey, a.key)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.key}, err
 }
@@ -55,13 +60,21 @@ func (a *Authority) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, e
 // Issue returns, in PEM, a certificate for a client or for a server at 127.0.0.1, and its key.
 func (a *Authority) Issue(name string) (certificate, key []byte) {
 	leaf := template(name)
-	leaf.Subject.Organization, leaf.IPAddresses = []string{"Example"}, []net.IP{{127, 0, 0, 1}}
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, leaf, a.root, &a.key.PublicKey, a.key))}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(a.key))})
+	leaf.Subject.Organization = []string{"Example"}
+	leaf.IPAddresses = []net.IP{{127, 0, 0, 1}}
+	der := must(x509.CreateCertificate(rand.Reader, leaf, a.root, &a.key.PublicKey, a.key))
+
+	certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	key = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(a.key))})
+	return certificate, key
 }
 
 func template(name string) *x509.Certificate {
-	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
+	return &x509.Certificate{
+		Subject:   pkix.Name{CommonName: name},
+		NotBefore: time.Now().Add(-time.Hour),
+		NotAfter:  time.Now().Add(24 * time.Hour),
+	}
 }
 
 func must[T any](value T, err error) T {

@@ -47,33 +47,46 @@ type Request struct {
 
 func describe(r *http.Request) Request {
 	query := r.URL.Query()
-	d := Request{UploadID: query.Get("uploadId"), Size: r.ContentLength, Header: r.Header.Clone()}
-	d.Part, _ = strconv.Atoi(query.Get("partNumber"))
-	if d.Bucket, _, d.VirtualHost = strings.Cut(strings.TrimPrefix(r.Host, "via."), ".localhost"); d.VirtualHost { // via.localhost is no bucket
-		d.Key = r.URL.Path[1:]
+	request := Request{UploadID: query.Get("uploadId"), Size: r.ContentLength, Header: r.Header.Clone()}
+	request.Part, _ = strconv.Atoi(query.Get("partNumber"))
+
+	// Tests of HTTP proxies reach this one as via.localhost, where "via" is no bucket.
+	host := strings.TrimPrefix(r.Host, "via.")
+	request.Bucket, _, request.VirtualHost = strings.Cut(host, ".localhost")
+	if request.VirtualHost {
+		request.Key = r.URL.Path[1:]
 	} else {
-		d.Bucket, d.Key, _ = strings.Cut(r.URL.Path[1:], "/")
+		request.Bucket, request.Key, _ = strings.Cut(r.URL.Path[1:], "/")
 	}
-	var ops map[string]Op
+
+	var opByMethod map[string]Op
 	switch {
-	case d.UploadID != "":
-		ops = map[string]Op{"PUT": Part, "GET": ListParts, "POST": Complete, "DELETE": Abort}
+	case request.UploadID != "":
+		opByMethod = map[string]Op{"PUT": Part, "GET": ListParts, "POST": Complete, "DELETE": Abort}
 	case query.Has("uploads"):
-		ops = map[string]Op{"POST": Create, "GET": ListUploads}
-	case d.Key == "":
-		ops = map[string]Op{"GET": List, "POST": DeleteMany}
+		opByMethod = map[string]Op{"POST": Create, "GET": ListUploads}
+	case request.Key == "":
+		opByMethod = map[string]Op{"GET": List, "POST": DeleteMany}
 	default:
-		ops = map[string]Op{"PUT": Put, "GET": Get, "HEAD": Head, "DELETE": Delete}
+		opByMethod = map[string]Op{"PUT": Put, "GET": Get, "HEAD": Head, "DELETE": Delete}
 	}
-	d.Op = cmp.Or(otherCloudsOp(r, &d), ops[r.Method])
-	return d
+	request.Op = cmp.Or(otherCloudsOp(r), opByMethod[r.Method])
+
+	// This is Google's name for an upload's id.
+	if query.Has("upload_id") {
+		request.UploadID = query.Get("upload_id")
+	}
+	return request
 }
 
 // otherCloudsOp gives the requests of Google's and Azure's uploads the names of their counterparts in S3.
-func otherCloudsOp(r *http.Request, d *Request) Op {
-	switch query := r.URL.Query(); {
+// It returns "" for any other request.
+func otherCloudsOp(r *http.Request) Op {
+	query := r.URL.Query()
+	switch {
 	case query.Has("upload_id"):
-		if d.UploadID = query.Get("upload_id"); strings.HasSuffix(r.Header.Get("Content-Range"), "/*") {
+		// Only the last request of one of Google's uploads states the object's size.
+		if strings.HasSuffix(r.Header.Get("Content-Range"), "/*") {
 			return Part
 		}
 		return Complete
@@ -93,9 +106,10 @@ type Call struct {
 	HTTP   *http.Request
 	Writer http.ResponseWriter
 
-	proxy  *Proxy
-	rest   []*Fault
-	resign bool // a fault has changed what the client signed
+	proxy *Proxy
+	rest  []*Fault
+	// signAgain says that a fault has changed what the client signed.
+	signAgain bool
 }
 
 // Next passes the call to the next fault, or to the store.
@@ -121,14 +135,16 @@ type Reply struct {
 func (c *Call) Fetch() Reply {
 	recorder := httptest.NewRecorder()
 	next := *c
-	next.Writer, next.HTTP = recorder, c.HTTP.WithContext(context.WithoutCancel(c.HTTP.Context()))
+	next.Writer = recorder
+	next.HTTP = c.HTTP.WithContext(context.WithoutCancel(c.HTTP.Context()))
 	next.Next()
-	return Reply{recorder.Code, recorder.Header(), recorder.Body.Bytes()}
+	return Reply{Status: recorder.Code, Header: recorder.Header(), Body: recorder.Body.Bytes()}
 }
 
 // Send answers the client.
 func (c *Call) Send(r Reply) {
-	_, _ = io.Copy(io.Discard, c.HTTP.Body) // or the client may see a reset instead
+	// The request is read to its end, or the client may see a reset instead of the answer.
+	_, _ = io.Copy(io.Discard, c.HTTP.Body)
 	maps.Copy(c.Writer.Header(), r.Header)
 	if c.Op != Head {
 		c.Writer.Header().Set("Content-Length", strconv.Itoa(len(r.Body)))
@@ -174,7 +190,8 @@ func (c *Call) Sleep(d time.Duration) { Wait(c, time.After(d)) }
 // AbortUpload has the store abort the call's upload, behind the client's back.
 func (c *Call) AbortUpload() {
 	target := *c.proxy.upstream
-	target.Path, target.RawQuery = "/"+c.Bucket+"/"+c.Key, url.Values{"uploadId": {c.UploadID}}.Encode()
+	target.Path = "/" + c.Bucket + "/" + c.Key
+	target.RawQuery = url.Values{"uploadId": {c.UploadID}}.Encode()
 	request := &http.Request{Method: http.MethodDelete, URL: &target, Header: http.Header{}}
 	sign(request)
 	response, err := c.proxy.transport.RoundTrip(request)

@@ -56,7 +56,7 @@ func listBackwards(c *Call, pageSize int) {
 	skip, _ := strconv.Atoi(c.HTTP.URL.Query().Get("continuation-token")) // the first page has none
 	query := c.HTTP.URL.Query()
 	query.Del("continuation-token")
-	c.resign = true
+	c.signAgain = true
 	var all objectListing
 	for {
 		c.HTTP.URL.RawQuery = query.Encode()

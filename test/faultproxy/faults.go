@@ -96,7 +96,8 @@ type Gate struct {
 // NewGate returns a shut Gate.
 func NewGate() *Gate {
 	g := &Gate{Reached: make(chan struct{}), open: make(chan struct{})}
-	g.reach, g.Open = sync.OnceFunc(func() { close(g.Reached) }), sync.OnceFunc(func() { close(g.open) })
+	g.reach = sync.OnceFunc(func() { close(g.Reached) })
+	g.Open = sync.OnceFunc(func() { close(g.open) })
 	return g
 }
 

@@ -22,7 +22,12 @@ func KeyHas(text string) Match { return func(r Request) bool { return strings.Co
 // All matches what every one of matches does.
 func All(matches ...Match) Match {
 	return func(r Request) bool {
-		return !slices.ContainsFunc(matches, func(m Match) bool { return !m(r) })
+		for _, match := range matches {
+			if !match(r) {
+				return false
+			}
+		}
+		return true
 	}
 }
 

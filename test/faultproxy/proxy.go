@@ -37,7 +37,11 @@ func Start(upstream string, authority *Authority) *Proxy {
 	if err != nil {
 		panic(err)
 	}
-	p := &Proxy{upstream: target, transport: &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 64}, closed: make(chan struct{})}
+	p := &Proxy{
+		upstream:  target,
+		transport: &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 64},
+		closed:    make(chan struct{}),
+	}
 	p.server = httptest.NewUnstartedServer(http.HandlerFunc(p.serve))
 	p.server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	if authority == nil {
@@ -94,16 +98,22 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 // own signature. Only a request that had to be rewritten is signed again.
 func (p *Proxy) forward(c *Call) {
 	out := c.HTTP.Clone(c.HTTP.Context())
-	out.RequestURI, out.URL.Scheme, out.URL.Host = "", p.upstream.Scheme, p.upstream.Host
+	out.RequestURI = ""
+	out.URL.Scheme = p.upstream.Scheme
+	out.URL.Host = p.upstream.Host
 	if out.ContentLength == 0 {
 		out.Body = http.NoBody
 	}
 	if c.VirtualHost {
-		out.Host, out.URL.RawPath, out.URL.Path = "", "/"+c.Bucket+out.URL.EscapedPath(), "/"+c.Bucket+out.URL.Path
+		// The store is always asked in path style.
+		out.Host = ""
+		out.URL.RawPath = "/" + c.Bucket + out.URL.EscapedPath()
+		out.URL.Path = "/" + c.Bucket + out.URL.Path
 	}
-	if c.VirtualHost || c.resign {
+	if c.VirtualHost || c.signAgain {
 		sign(out)
 	}
+
 	response, err := p.transport.RoundTrip(out)
 	if err != nil {
 		Reset(c)

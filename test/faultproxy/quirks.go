@@ -24,51 +24,73 @@ import (
 // does not itself make an upload vanish or a reply get lost.
 func Quirks() map[string]Fault {
 	noSuchUpload := Reply{Status: http.StatusNotFound, Body: errorBody("NoSuchUpload", "gone")}
+	noSuchKey := Reply{Status: http.StatusNotFound, Body: errorBody("NoSuchKey", "")}
+	internalError := Reply{Status: http.StatusInternalServerError, Body: errorBody("InternalError", "")}
+	noParts := Reply{Status: http.StatusOK, Body: []byte("<ListPartsResult></ListPartsResult>")}
+
 	return map[string]Fault{
-		"part after abort is NoSuchUpload":         whenGone(Part, noSuchUpload),
-		"aborted upload revives unlisted":          reviveUploads(),
-		"complete after abort is InternalError":    whenGone(Complete, Reply{Status: 500, Body: errorBody("InternalError", "")}),
-		"complete twice succeeds":                  repeatComplete(nil),
-		"complete twice is NoSuchUpload":           repeatComplete(&noSuchUpload),
-		"abort twice succeeds":                     whenGone(Abort, Reply{Status: http.StatusNoContent}),
-		"abort twice is NoSuchUpload":              abortOnce(noSuchUpload),
-		"vanished upload lists no parts":           listGoneParts(Reply{Status: 200, Body: []byte("<ListPartsResult></ListPartsResult>")}),
-		"vanished upload's parts are NoSuchKey":    listGoneParts(Reply{Status: 404, Body: errorBody("NoSuchKey", "")}),
-		"uploads are unsorted and undated":         edit(ListUploads, shuffleUploads),
-		"no uploads is 404":                        edit(ListUploads, func(r *Reply) { replaceUnless(r, "<Upload>", noSuchUpload) }),
-		"uploads are listed by exact key only":     listExactKey,
-		"wrong MD5 is BadDigest":                   checkDigest("Content-Md5"),
-		"wrong CRC32C is accepted":                 ignoreHeader("X-Amz-Checksum-Crc32c"),
-		"wrong CRC32C is BadDigest":                checkDigest("X-Amz-Checksum-Crc32c"),
-		"head has no checksum":                     edit(Head, dropChecksums),
-		"complete's ETag is empty":                 edit(Complete, func(r *Reply) { r.Body = etag.ReplaceAll(r.Body, []byte("<ETag></ETag>")) }),
-		"ETags are not MD5 and differ":             Chain(edit(Complete, inventETag), edit(Head, inventETag)),
-		"small parts are refused":                  checkParts(func(sizes []int64) bool { return slices.Min(sizes[:len(sizes)-1]) >= 5<<20 }),
-		"parts must be equal":                      checkParts(func(sizes []int64) bool { return slices.Min(sizes[:len(sizes)-1]) == slices.Max(sizes) }),
+		// Uploads that are gone.
+		"part after abort is NoSuchUpload":       whenGone(Part, noSuchUpload),
+		"aborted upload revives unlisted":        reviveUploads(),
+		"complete after abort is InternalError":  whenGone(Complete, internalError),
+		"complete twice succeeds":                repeatComplete(nil),
+		"complete twice is NoSuchUpload":         repeatComplete(&noSuchUpload),
+		"abort twice succeeds":                   whenGone(Abort, Reply{Status: http.StatusNoContent}),
+		"abort twice is NoSuchUpload":            abortOnce(noSuchUpload),
+		"vanished upload lists no parts":         listGoneParts(noParts),
+		"vanished upload's parts are NoSuchKey":  listGoneParts(noSuchKey),
+		"uploads expire":                         expireUploads(),
+		"abort during complete ruins the object": ruinOnRace(),
+
+		// Listings of uploads.
+		"uploads are unsorted and undated":     edit(ListUploads, shuffleUploads),
+		"no uploads is 404":                    edit(ListUploads, func(r *Reply) { replaceUnless(r, "<Upload>", noSuchUpload) }),
+		"uploads are listed by exact key only": listExactKey,
+
+		// Checksums and ETags.
+		"wrong MD5 is BadDigest":       checkDigest("Content-Md5"),
+		"wrong CRC32C is accepted":     ignoreHeader("X-Amz-Checksum-Crc32c"),
+		"wrong CRC32C is BadDigest":    checkDigest("X-Amz-Checksum-Crc32c"),
+		"CRC32 is not implemented":     When(hasHeader("X-Amz-Checksum-"), Status(501, "NotImplemented")),
+		"CRC32 is required":            When(Is(Put, Part), requireCRC32),
+		"head has no checksum":         edit(Head, dropChecksums),
+		"complete's ETag is empty":     edit(Complete, emptyETag),
+		"ETags are not MD5 and differ": Chain(edit(Complete, inventETag), edit(Head, inventETag)),
+
+		// Parts, and the end of an upload.
+		"small parts are refused":         checkParts(noSmallParts),
+		"parts must be equal":             checkParts(equalParts),
+		"complete fails inside a 200":     When(OncePerUpload(Is(Complete)), failInside200),
+		"complete sends whitespace first": When(Is(Complete), whitespaceFirst),
+
+		// The form of requests.
 		"chunk framing is stored as data":          When(chunked, ignoreHeader("Content-Encoding")),
 		"chunked uploads are refused":              When(chunked, Status(400, "InvalidArgument")),
-		"complete fails inside a 200":              When(OncePerUpload(Is(Complete)), failInside200),
-		"complete sends whitespace first":          When(Is(Complete), whitespaceFirst),
-		"uploads expire":                           expireUploads(),
-		"abort during complete ruins the object":   ruinOnRace(),
-		"CRC32 is not implemented":                 When(hasHeader("X-Amz-Checksum-"), Status(501, "NotImplemented")),
-		"CRC32 is required":                        When(Is(Put, Part), requireCRC32),
 		"Accept-Encoding is rewritten":             rewriteAcceptEncoding,
-		"path-style is refused":                    When(func(r Request) bool { return !r.VirtualHost }, Status(403, "SecondLevelDomainForbidden")),
-		"DeleteObjects needs Content-MD5":          When(func(r Request) bool { return r.Op == DeleteMany && !hasHeader("Content-Md5")(r) }, Status(400, "InvalidRequest")),
+		"path-style is refused":                    When(isPathStyle, Status(403, "SecondLevelDomainForbidden")),
+		"DeleteObjects needs Content-MD5":          When(All(Is(DeleteMany), lacksMD5), Status(400, "InvalidRequest")),
 		"DeleteObjects fails per key inside a 200": When(Is(DeleteMany), failEachKey),
 	}
 }
 
 // TencentCOS is as strict as that store is said to be.
 func TencentCOS() Fault {
-	q := Quirks()
-	return Chain(checkServerKeys, q["path-style is refused"], q["chunked uploads are refused"], q["DeleteObjects needs Content-MD5"],
-		q["small parts are refused"], q["wrong MD5 is BadDigest"], q["complete sends whitespace first"], q["complete twice is NoSuchUpload"])
+	quirks := Quirks()
+	return Chain(
+		checkServerKeys,
+		quirks["path-style is refused"],
+		quirks["chunked uploads are refused"],
+		quirks["DeleteObjects needs Content-MD5"],
+		quirks["small parts are refused"],
+		quirks["wrong MD5 is BadDigest"],
+		quirks["complete sends whitespace first"],
+		quirks["complete twice is NoSuchUpload"],
+	)
 }
 
 var checkServerKeys = CheckSignature(map[string]string{servers.AccessKey: servers.SecretKey})
 
+// edit changes the store's answers to one kind of request.
 func edit(op Op, change func(*Reply)) Fault {
 	return When(Is(op), func(c *Call) {
 		reply := c.Fetch()
@@ -77,6 +99,7 @@ func edit(op Op, change func(*Reply)) Fault {
 	})
 }
 
+// whenGone replaces the store's 404 to one kind of request.
 func whenGone(op Op, instead Reply) Fault {
 	return edit(op, func(r *Reply) {
 		if r.Status == http.StatusNotFound {
@@ -122,8 +145,9 @@ func repeatComplete(second *Reply) Fault {
 }
 
 func abortOnce(second Reply) Fault {
-	first := OncePerUpload(Is(Abort))
-	return When(func(r Request) bool { return r.Op == Abort && !first(r) }, func(c *Call) { c.Send(second) })
+	isFirst := OncePerUpload(Is(Abort))
+	isRepeated := func(r Request) bool { return r.Op == Abort && !isFirst(r) }
+	return When(isRepeated, func(c *Call) { c.Send(second) })
 }
 
 var (
@@ -133,6 +157,7 @@ var (
 	deletedKey   = regexp.MustCompile(`<Key>[^<]*</Key>`)
 )
 
+// shuffleUploads reverses a listing of uploads, and removes their dates.
 func shuffleUploads(r *Reply) {
 	uploads := listedUpload.FindAll(r.Body, -1)
 	r.Body = listedUpload.ReplaceAllFunc(r.Body, func([]byte) []byte {
@@ -143,21 +168,32 @@ func shuffleUploads(r *Reply) {
 }
 
 func listExactKey(c *Call) {
-	edit(ListUploads, func(r *Reply) {
+	exactKey := []byte("<Key>" + c.HTTP.URL.Query().Get("prefix") + "</Key>")
+	dropOthers := edit(ListUploads, func(r *Reply) {
 		r.Body = listedUpload.ReplaceAllFunc(r.Body, func(upload []byte) []byte {
-			if !bytes.Contains(upload, []byte("<Key>"+c.HTTP.URL.Query().Get("prefix")+"</Key>")) {
+			if !bytes.Contains(upload, exactKey) {
 				return nil
 			}
 			return upload
 		})
-	})(c)
+	})
+	dropOthers(c)
 }
 
 func hasHeader(prefix string) Match {
 	return func(r Request) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Keys(r.Header)), func(name string) bool { return strings.HasPrefix(name, prefix) })
+		for name := range r.Header {
+			if strings.HasPrefix(name, prefix) {
+				return true
+			}
+		}
+		return false
 	}
 }
+
+func lacksMD5(r Request) bool { return !hasHeader("Content-Md5")(r) }
+
+func isPathStyle(r Request) bool { return !r.VirtualHost }
 
 func chunked(r Request) bool {
 	return strings.Contains(r.Header.Get("Content-Encoding"), "aws-chunked") || hasHeader("X-Amz-Trailer")(r)
@@ -166,7 +202,7 @@ func chunked(r Request) bool {
 func ignoreHeader(name string) Fault {
 	return When(hasHeader(name), func(c *Call) {
 		c.HTTP.Header.Del(name)
-		c.resign = true
+		c.signAgain = true
 		c.Next()
 	})
 }
@@ -187,7 +223,8 @@ func checkDigest(header string) Fault {
 			return
 		}
 		reply := c.Fetch()
-		if header != "Content-Md5" { // as AWS repeats it
+		// AWS repeats in its answer the CRC that it has checked.
+		if header != "Content-Md5" {
 			reply.Header.Set(header, c.Header.Get(header))
 		}
 		c.Send(reply)
@@ -206,10 +243,18 @@ func dropChecksums(r *Reply) {
 	maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "X-Amz-Checksum-") })
 }
 
+func emptyETag(r *Reply) { r.Body = etag.ReplaceAll(r.Body, []byte("<ETag></ETag>")) }
+
 func inventETag(r *Reply) {
 	r.Header.Set("Etag", `"`+rand.Text()+`"`)
 	r.Body = etag.ReplaceAll(r.Body, []byte("<ETag>"+rand.Text()+"</ETag>"))
 }
+
+// noSmallParts allows only the last part to be smaller than 5 MiB.
+func noSmallParts(sizes []int64) bool { return slices.Min(sizes[:len(sizes)-1]) >= 5<<20 }
+
+// equalParts allows only the last part to differ in size, by being smaller.
+func equalParts(sizes []int64) bool { return slices.Min(sizes[:len(sizes)-1]) == slices.Max(sizes) }
 
 // checkParts refuses to complete an upload of several parts unless their sizes are allowed.
 func checkParts(allowed func(sizes []int64) bool) Fault {

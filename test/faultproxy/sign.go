@@ -19,7 +19,8 @@ const payloadHeader = "X-Amz-Content-Sha256"
 // sign signs r as the test servers' identity.
 func sign(r *http.Request) {
 	r.Header.Set(payloadHeader, cmp.Or(r.Header.Get(payloadHeader), "UNSIGNED-PAYLOAD"))
-	signAs(r, aws.Credentials{AccessKeyID: servers.AccessKey, SecretAccessKey: servers.SecretKey}, "s3", servers.Region, time.Now())
+	keys := aws.Credentials{AccessKeyID: servers.AccessKey, SecretAccessKey: servers.SecretKey}
+	signAs(r, keys, "s3", servers.Region, time.Now())
 }
 
 func signAs(r *http.Request, keys aws.Credentials, service, region string, at time.Time) {
@@ -29,6 +30,7 @@ func signAs(r *http.Request, keys aws.Credentials, service, region string, at ti
 	}
 }
 
+// The groups of authorization are the key's id, the region, the service and the names of the signed headers.
 var authorization = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/([^/]+)/.*SignedHeaders=([^,]+),`)
 
 // AccessKey returns the id of the key that signed the request, or "".
@@ -49,15 +51,21 @@ func CheckSignature(keys map[string]string) Fault {
 			c.Fail(http.StatusForbidden, "InvalidAccessKeyId", "unknown key")
 			return
 		}
+		keyID := match[1]
+		region := match[2]
+		service := match[3]
+		signedHeaders := match[4]
+
+		// The signature is right if signing the same request again gives the same one.
 		again := &http.Request{Method: c.HTTP.Method, URL: new(*c.HTTP.URL), Host: c.HTTP.Host, Header: http.Header{}}
-		for name := range strings.SplitSeq(match[4], ";") {
+		for name := range strings.SplitSeq(signedHeaders, ";") {
 			if name == "content-length" {
 				again.ContentLength = c.Size
 			} else if name != "host" {
 				again.Header[http.CanonicalHeaderKey(name)] = c.HTTP.Header.Values(name)
 			}
 		}
-		signAs(again, aws.Credentials{AccessKeyID: match[1], SecretAccessKey: keys[match[1]]}, match[3], match[2], at)
+		signAs(again, aws.Credentials{AccessKeyID: keyID, SecretAccessKey: keys[keyID]}, service, region, at)
 		if again.Header.Get("Authorization") != given {
 			c.Fail(http.StatusForbidden, "SignatureDoesNotMatch", "wrong signature")
 			return

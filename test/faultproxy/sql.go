@@ -14,8 +14,10 @@ type SQL struct {
 	URL string
 	// Silent makes it take bytes and pass none on. A connection that has met that never works again.
 	Silent atomic.Bool
-	// LoseEvery, unless it is 0, breaks the connection in place of every so many replies to COMMIT. Lost counts them.
-	LoseEvery, Lost atomic.Int64
+	// If LoseEvery is n, the proxy breaks the connection in place of every nth reply to COMMIT. Zero loses none.
+	LoseEvery atomic.Int64
+	// Lost counts those replies.
+	Lost atomic.Int64
 
 	listener net.Listener
 	upstream atomic.Pointer[string]
@@ -30,45 +32,69 @@ func StartSQL(database string) *SQL {
 	p.Redirect(address.Host)
 	address.Host = p.listener.Addr().String()
 	p.URL = address.String()
-	go func() {
-		for client, err := p.listener.Accept(); err == nil; client, err = p.listener.Accept() {
-			server, err := net.Dial("tcp", *p.upstream.Load())
-			if err != nil {
-				_ = client.Close()
-				continue
-			}
-			var dead atomic.Bool
-			go p.relay(client, server, &dead)
-			go p.relay(server, client, &dead)
-		}
-	}()
+	go p.accept()
 	return p
+}
+
+func (p *SQL) accept() {
+	for {
+		client, err := p.listener.Accept()
+		if err != nil {
+			return
+		}
+		server, err := net.Dial("tcp", *p.upstream.Load())
+		if err != nil {
+			_ = client.Close()
+			continue
+		}
+		var silenced atomic.Bool
+		go p.relay(client, server, &silenced)
+		go p.relay(server, client, &silenced)
+	}
 }
 
 // Redirect sends new connections to the server at another address.
 func (p *SQL) Redirect(address string) { p.upstream.Store(&address) }
 
-var committed = []byte("C\x00\x00\x00\x0bCOMMIT\x00")
+// commitReply is PostgreSQL's CommandComplete message for a COMMIT.
+var commitReply = []byte("C\x00\x00\x00\x0bCOMMIT\x00")
 
-func (p *SQL) relay(from, to net.Conn, dead *atomic.Bool) {
+// relay copies one direction of a connection. Once that is silenced, not even its closing is passed on.
+func (p *SQL) relay(from, to net.Conn, silenced *atomic.Bool) {
 	p.conns.Store(from, nil)
 	defer p.conns.Delete(from)
 	defer from.Close()
+
 	buffer := make([]byte, 32<<10)
-	for n, err := from.Read(buffer); err == nil; n, err = from.Read(buffer) {
-		if p.Silent.Load() {
-			dead.Store(true)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			break
 		}
-		if every := p.LoseEvery.Load(); every > 0 && bytes.Contains(buffer[:n], committed) && p.commits.Add(1)%every == 0 {
+		if p.Silent.Load() {
+			silenced.Store(true)
+		}
+		if p.isReplyToLose(buffer[:n]) {
 			p.Lost.Add(1)
 			break
-		} else if !dead.Load() {
-			_, _ = to.Write(buffer[:n]) // the other relay meets the same failure
+		}
+		if !silenced.Load() {
+			// If this fails, the relay of the other direction meets the same failure.
+			_, _ = to.Write(buffer[:n])
 		}
 	}
-	if !dead.Load() {
+	if !silenced.Load() {
 		_ = to.Close()
 	}
+}
+
+// isReplyToLose counts the replies to COMMIT, and picks every LoseEvery-th.
+func (p *SQL) isReplyToLose(data []byte) bool {
+	every := p.LoseEvery.Load()
+	if every <= 0 || !bytes.Contains(data, commitReply) {
+		return false
+	}
+	return p.commits.Add(1)%every == 0
 }
 
 // Break closes the connections that there are now.

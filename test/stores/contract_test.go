@@ -1,4 +1,4 @@
-// Package stores_test holds Yarder's S3 back end against real servers.
+// Package stores_test tests Yarder's S3 back end against real servers.
 package stores_test
 
 import (
@@ -19,7 +19,10 @@ var everyServer = map[string]rig.Server{"SeaweedFS": rig.Seaweed, "Ceph": rig.Ce
 
 func config(s *rig.Store) s3.Config {
 	return s3.Config{
-		Bucket: s.Name, Region: servers.Region, Endpoint: s.Proxy.URL, PathStyle: true,
+		Bucket:      s.Name,
+		Region:      servers.Region,
+		Endpoint:    s.Proxy.URL,
+		PathStyle:   true,
 		Credentials: s3.Credentials{Source: s3.Static, AccessKey: servers.AccessKey, SecretKey: servers.SecretKey},
 	}
 }

@@ -52,12 +52,16 @@ func (i *identities) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	const roles = "/latest/meta-data/iam/security-credentials/"
 	issue := func(format, id string) {
 		i.issued.Add(1)
-		_, _ = fmt.Fprintf(w, format, id, secretOf(id), "token-of-"+id, time.Now().Add(i.lifetime).UTC().Format(time.RFC3339))
+		expires := time.Now().Add(i.lifetime).UTC().Format(time.RFC3339)
+		_, _ = fmt.Fprintf(w, format, id, secretOf(id), "token-of-"+id, expires)
 	}
 	const asJSON = `{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q, "Token": %q, "Expiration": %q}`
 	action := r.FormValue("Action")
-	asXML := "<" + action + "Response><" + action + "Result><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>" +
-		"<SessionToken>%s</SessionToken><Expiration>%s</Expiration></Credentials></" + action + "Result></" + action + "Response>"
+	asXML := "<" + action + "Response><" + action + "Result><Credentials>" +
+		"<AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>" +
+		"<SessionToken>%s</SessionToken><Expiration>%s</Expiration>" +
+		"</Credentials></" + action + "Result></" + action + "Response>"
+
 	switch {
 	case r.URL.Path == "/latest/api/token":
 		w.Header().Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "300")
@@ -121,25 +125,55 @@ const (
 
 func TestEachSourceOfCredentialsSignsRequests(t *testing.T) {
 	envKeys := []string{"AWS_ACCESS_KEY_ID=env", "AWS_SECRET_ACCESS_KEY=secret-of-env"}
-	for name, c := range map[string]struct {
+	cases := map[string]struct {
 		credentials s3.Credentials
 		env         []string
 		want        string
 	}{
-		"static keys":         {s3.Credentials{Source: s3.Static, AccessKey: "static", SecretKey: secretOf("static")}, envKeys, "static"},
-		"a session token":     {s3.Credentials{Source: s3.Static, AccessKey: "static", SecretKey: secretOf("static"), SessionToken: "t"}, nil, "static t"},
+		"static keys": {
+			credentials: s3.Credentials{Source: s3.Static, AccessKey: "static", SecretKey: secretOf("static")},
+			env:         envKeys,
+			want:        "static",
+		},
+		"a session token": {
+			credentials: s3.Credentials{Source: s3.Static, AccessKey: "static", SecretKey: secretOf("static"), SessionToken: "t"},
+			want:        "static t",
+		},
 		"the environment":     {env: append(envKeys, profiles), want: "env"},
 		"the default profile": {env: []string{profiles}, want: "default"},
 		"a named profile":     {env: []string{profiles, "AWS_PROFILE=other"}, want: "other"},
-		"a chosen profile":    {s3.Credentials{Source: s3.Profile}, append(envKeys, profiles), "default"},
-		"a profile's role": {want: "role token-of-role", env: []string{
-			profiles, "AWS_PROFILE=r", "AWS_CONFIG_FILE=@[profile r]\nrole_arn=arn:aws:iam::123456789012:role/kafka\nsource_profile=other\n",
-		}},
-		"web identity":      {env: []string{profiles, roleARN, "AWS_WEB_IDENTITY_TOKEN_FILE=@good-jwt"}, want: "web token-of-web"},
-		"a container":       {env: []string{"AWS_CONTAINER_CREDENTIALS_FULL_URI=MOCK/container", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE=@pod-token\n"}, want: "container token-of-container"},
-		"the instance":      {want: "instance token-of-instance"},
-		"a chosen instance": {s3.Credentials{Source: s3.Instance}, envKeys, "instance token-of-instance"},
-	} {
+		"a chosen profile": {
+			credentials: s3.Credentials{Source: s3.Profile},
+			env:         append(envKeys, profiles),
+			want:        "default",
+		},
+		"a profile's role": {
+			env: []string{
+				profiles,
+				"AWS_PROFILE=r",
+				"AWS_CONFIG_FILE=@[profile r]\nrole_arn=arn:aws:iam::123456789012:role/kafka\nsource_profile=other\n",
+			},
+			want: "role token-of-role",
+		},
+		"web identity": {
+			env:  []string{profiles, roleARN, "AWS_WEB_IDENTITY_TOKEN_FILE=@good-jwt"},
+			want: "web token-of-web",
+		},
+		"a container": {
+			env: []string{
+				"AWS_CONTAINER_CREDENTIALS_FULL_URI=MOCK/container",
+				"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE=@pod-token\n",
+			},
+			want: "container token-of-container",
+		},
+		"the instance": {want: "instance token-of-instance"},
+		"a chosen instance": {
+			credentials: s3.Credentials{Source: s3.Instance},
+			env:         envKeys,
+			want:        "instance token-of-instance",
+		},
+	}
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			i := newIdentities(t)
 			i.setenv(t, c.env...)
@@ -151,21 +185,42 @@ func TestEachSourceOfCredentialsSignsRequests(t *testing.T) {
 }
 
 func TestABrokenSourceNeverFallsBackToAnotherIdentity(t *testing.T) {
-	for name, c := range map[string]struct {
+	cases := map[string]struct {
 		credentials s3.Credentials
 		env         []string
 		want        string
 	}{
-		"a missing key file":           {s3.Credentials{Source: s3.File, Path: "/no/such/file"}, []string{profiles}, "/no/such/file"},
-		"half a key in the env":        {env: []string{profiles, "AWS_ACCESS_KEY_ID=env"}, want: "AWS_SECRET_ACCESS_KEY"},
-		"a missing profile":            {env: []string{profiles, "AWS_PROFILE=absent"}, want: "absent"},
-		"a profile without keys":       {env: []string{profiles, "AWS_PROFILE=empty"}, want: "holds no credentials"},
-		"a refused web identity":       {env: []string{profiles, roleARN, "AWS_WEB_IDENTITY_TOKEN_FILE=@bad-jwt"}, want: "web identity"},
-		"a missing web identity":       {env: []string{profiles, roleARN, "AWS_WEB_IDENTITY_TOKEN_FILE=/no/such/file"}, want: "/no/such/file"},
-		"a web identity with no role":  {env: []string{profiles, "AWS_WEB_IDENTITY_TOKEN_FILE=@good-jwt"}, want: "AWS_ROLE_ARN"},
-		"a container agent's refusal":  {env: []string{"AWS_CONTAINER_CREDENTIALS_FULL_URI=MOCK/container"}, want: "container"},
-		"a chosen source that is none": {s3.Credentials{Source: s3.Environment}, []string{profiles}, "AWS_ACCESS_KEY_ID"},
-	} {
+		"a missing key file": {
+			credentials: s3.Credentials{Source: s3.File, Path: "/no/such/file"},
+			env:         []string{profiles},
+			want:        "/no/such/file",
+		},
+		"half a key in the env":  {env: []string{profiles, "AWS_ACCESS_KEY_ID=env"}, want: "AWS_SECRET_ACCESS_KEY"},
+		"a missing profile":      {env: []string{profiles, "AWS_PROFILE=absent"}, want: "absent"},
+		"a profile without keys": {env: []string{profiles, "AWS_PROFILE=empty"}, want: "holds no credentials"},
+		"a refused web identity": {
+			env:  []string{profiles, roleARN, "AWS_WEB_IDENTITY_TOKEN_FILE=@bad-jwt"},
+			want: "web identity",
+		},
+		"a missing web identity": {
+			env:  []string{profiles, roleARN, "AWS_WEB_IDENTITY_TOKEN_FILE=/no/such/file"},
+			want: "/no/such/file",
+		},
+		"a web identity with no role": {
+			env:  []string{profiles, "AWS_WEB_IDENTITY_TOKEN_FILE=@good-jwt"},
+			want: "AWS_ROLE_ARN",
+		},
+		"a container agent's refusal": {
+			env:  []string{"AWS_CONTAINER_CREDENTIALS_FULL_URI=MOCK/container"},
+			want: "container",
+		},
+		"a chosen source that is none": {
+			credentials: s3.Credentials{Source: s3.Environment},
+			env:         []string{profiles},
+			want:        "AWS_ACCESS_KEY_ID",
+		},
+	}
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			i := newIdentities(t)
 			i.setenv(t, c.env...)
@@ -198,11 +253,13 @@ func TestTheKeyFileIsReloadedAsItChanges(t *testing.T) {
 	i := newIdentities(t)
 	path := file(t, "aws.access.key.id=file1\naws.secret.access.key=secret-of-file1\n")
 	var warnings []error
-	bucket, err := i.open(t, s3.Credentials{Source: s3.File, Path: path, Warn: func(err error) { warnings = append(warnings, err) }})
+	warn := func(err error) { warnings = append(warnings, err) }
+	bucket, err := i.open(t, s3.Credentials{Source: s3.File, Path: path, Warn: warn})
 	require.NoError(t, err)
 	assert.Equal(t, "file1", i.whoAmI(t, bucket))
 
-	require.NoError(t, os.Rename(file(t, "aws.access.key.id: file2\r\naws.secret.access.key = secret-of-file2 \r\naws.session.token=t\r\n"), path))
+	replacement := file(t, "aws.access.key.id: file2\r\naws.secret.access.key = secret-of-file2 \r\naws.session.token=t\r\n")
+	require.NoError(t, os.Rename(replacement, path))
 	assert.Equal(t, "file2 t", i.whoAmI(t, bucket))
 
 	require.NoError(t, os.WriteFile(path, []byte("aws.secret.access.key=secret-of-file1\n"), 0o600))

@@ -22,7 +22,8 @@ func TestDoctorNoticesVersioning(t *testing.T) {
 			assert.Regexp(t, `ok +versioning +off`, doctor())
 
 			_, err := s.Client.PutBucketVersioning(t.Context(), &sdk.PutBucketVersioningInput{
-				Bucket: &s.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+				Bucket:                  &s.Name,
+				VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 			})
 			require.NoError(t, err)
 			const warning = `warning +versioning +on, so deletes free nothing.*\n +to mend: .*noncurrent versions`
@@ -38,12 +39,20 @@ func TestDoctorNoticesVersioning(t *testing.T) {
 			assert.Regexp(t, warning, doctor(), "under the least policy")
 			off()
 
-			for prefix, want := range map[string]string{"tiered/orders": warning, "tiered/": `ok +versioning +on, .*"purge" .* after 3 days`} {
+			reportByRulePrefix := map[string]string{
+				"tiered/orders": warning,
+				"tiered/":       `ok +versioning +on, .*"purge" .* after 3 days`,
+			}
+			for prefix, want := range reportByRulePrefix {
+				rule := types.LifecycleRule{
+					ID:                          new("purge"),
+					Status:                      types.ExpirationStatusEnabled,
+					Filter:                      &types.LifecycleRuleFilter{Prefix: &prefix},
+					NoncurrentVersionExpiration: &types.NoncurrentVersionExpiration{NoncurrentDays: new(int32(3))},
+				}
 				_, err = s.Client.PutBucketLifecycleConfiguration(t.Context(), &sdk.PutBucketLifecycleConfigurationInput{
-					Bucket: &s.Name, LifecycleConfiguration: &types.BucketLifecycleConfiguration{Rules: []types.LifecycleRule{{
-						ID: new("purge"), Status: types.ExpirationStatusEnabled, Filter: &types.LifecycleRuleFilter{Prefix: &prefix},
-						NoncurrentVersionExpiration: &types.NoncurrentVersionExpiration{NoncurrentDays: new(int32(3))},
-					}}},
+					Bucket:                 &s.Name,
+					LifecycleConfiguration: &types.BucketLifecycleConfiguration{Rules: []types.LifecycleRule{rule}},
 				})
 				require.NoError(t, err)
 				assert.Regexp(t, want, doctor())

@@ -24,10 +24,16 @@ func TestAPassingFailureIsRetriedThoughItsStatusBlamesTheClient(t *testing.T) {
 	t.Parallel()
 	s := rig.NewStore(t, rig.Fake)
 	bucket := open(t, config(s))
-	for code, status := range map[string]int{
-		"UserNetworkTooSlow": 400, "RequestTimeout": 400, "RequestThrottled": 400, "BandwidthLimitExceeded": 400,
-		"KMS.ThrottlingException": 400, "KMS.KMSInternalException": 400, "ClientDisconnected": 499,
-	} {
+	statusByCode := map[string]int{
+		"UserNetworkTooSlow":       400,
+		"RequestTimeout":           400,
+		"RequestThrottled":         400,
+		"BandwidthLimitExceeded":   400,
+		"KMS.ThrottlingException":  400,
+		"KMS.KMSInternalException": 400,
+		"ClientDisconnected":       499,
+	}
+	for code, status := range statusByCode {
 		off := s.Proxy.Add(faultproxy.When(faultproxy.First(6), faultproxy.Status(status, code)))
 		err := withRetries(t, func(ctx context.Context) error { return bucket.Put(ctx, code, store.BytesBody([]byte("x"))) })
 		if assert.NoError(t, err) {

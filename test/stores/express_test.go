@@ -22,7 +22,8 @@ import (
 
 func openDirectoryBucket(t *testing.T, s *rig.Store) store.Bucket {
 	c := config(s)
-	c.Bucket, c.PathStyle = faultproxy.DirectoryBucket, false
+	c.Bucket = faultproxy.DirectoryBucket
+	c.PathStyle = false
 	return open(t, c)
 }
 
@@ -49,7 +50,8 @@ func TestAServerThatGivesNoContinuationTokenIsPagedByKey(t *testing.T) {
 	token := regexp.MustCompile(`<NextContinuationToken>[^<]*</NextContinuationToken>`)
 	s := rig.NewStore(t, rig.Fake)
 	s.Proxy.Add(faultproxy.When(faultproxy.Is(faultproxy.List), func(c *faultproxy.Call) {
-		c.HTTP.URL.RawQuery += "&max-keys=2" // gofakes3 checks no signature
+		// The query can be changed, since gofakes3 checks no signature.
+		c.HTTP.URL.RawQuery += "&max-keys=2"
 		reply := c.Fetch()
 		reply.Body = token.ReplaceAll(reply.Body, nil)
 		c.Send(reply)
@@ -134,7 +136,8 @@ func TestARestoreTakesTheNewestSnapshotFromAStoreThatListsInNoOrder(t *testing.T
 			}
 
 			first := servers.NewYarder(t.TempDir(), "--store", url, "--snapshot-interval=1h")
-			for range 2 { // each stop writes a snapshot
+			// Each stop writes a snapshot.
+			for range 2 {
 				client := serve(first)
 				produce(client)
 				client.Close()

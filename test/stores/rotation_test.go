@@ -49,11 +49,14 @@ func TestAProfileIsReloadedAsItChanges(t *testing.T) {
 	assert.Zero(t, i.issued.Load(), "the instance's role took the profile's place")
 }
 
-// breakable puts a server in front of the mock of AWS's services, and returns the function that has it answer with another handler.
+// breakable puts a server in front of the mock of AWS's services.
+// It returns a function that has it answer with another handler.
 func (i *identities) breakable(t *testing.T) (replace func(http.HandlerFunc)) {
 	var handler atomic.Value
 	handler.Store(http.HandlerFunc(i.ServeHTTP))
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handler.Load().(http.HandlerFunc)(w, r) }))
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler.Load().(http.HandlerFunc)(w, r)
+	}))
 	t.Cleanup(front.Close)
 	i.mock = front.URL
 	i.setenv(t, "AWS_ENDPOINT_URL_STS=MOCK", "AWS_EC2_METADATA_SERVICE_ENDPOINT=MOCK")
