@@ -113,7 +113,7 @@ func TestWhatWasWrittenAfterTheSnapshotIsReportedAndKeptForAWeek(t *testing.T) {
 		require.NoError(t, err)
 		defer c.Close()
 		deletableWALFiles := func() (count int) {
-			objects, err := c.Deletable(t.Context(), 0, 1000)
+			objects, err := c.DeletableAfter(t.Context(), catalog.Object{}, 0, 1000)
 			require.NoError(t, err)
 			for _, object := range objects {
 				_, stored := before[path.Base(object.Key)]
