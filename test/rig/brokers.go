@@ -11,12 +11,14 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-// StartKafka runs a broker with these settings for the plugin, until the test ends.
+// StartKafka runs an Apache Kafka broker that tiers through the plugin, until the test ends. plugin holds the plugin's settings.
 func StartKafka(t testing.TB, config servers.KafkaConfig, plugin map[string]string) *servers.Kafka {
 	t.Helper()
-	config.Dir, config.Settings = t.TempDir(), Merge(servers.Tiering(plugin), config.Settings)
+	config.Dir = t.TempDir()
+	config.Settings = Merge(servers.Tiering(plugin), config.Settings)
 	broker, err := servers.StartKafka(t.Context(), config)
 	require.NoError(t, err)
+
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the log of broker %d ends:\n%s", broker.ID, broker.Tail(80))
@@ -34,6 +36,7 @@ func Lead(t testing.TB, admin *kadm.Client, topic string, replicas ...int32) {
 	move.Assign(topic, 0, replicas)
 	_, err := admin.AlterPartitionAssignments(Patient(t), move)
 	require.NoError(t, err)
+
 	Eventually(t, func(c *assert.CollectT) {
 		_, err := admin.ElectLeaders(t.Context(), kadm.ElectPreferredReplica, kadm.TopicsSet{topic: {0: {}}})
 		require.NoError(c, err)
@@ -44,25 +47,27 @@ func Lead(t testing.TB, admin *kadm.Client, topic string, replicas ...int32) {
 	})
 }
 
-// NewYarder describes a broker that ends with the test.
+// NewYarder describes a Yarder broker without starting it. When the test ends, the broker is killed,
+// and the test fails if the broker's log mentions a panic.
 func NewYarder(t testing.TB, flags ...string) *servers.Yarder {
-	y := servers.NewYarder(t.TempDir(), slices.Clone(flags)...)
+	broker := servers.NewYarder(t.TempDir(), slices.Clone(flags)...)
 	t.Cleanup(func() {
-		if y.Process == nil {
+		if broker.Process == nil {
 			return
 		}
-		y.Kill()
-		if assert.NotContains(t, y.Log(), "panic"); t.Failed() {
-			t.Logf("the broker's log ends:\n%s", y.Tail(30))
+		broker.Kill()
+		assert.NotContains(t, broker.Log(), "panic")
+		if t.Failed() {
+			t.Logf("the broker's log ends:\n%s", broker.Tail(30))
 		}
 	})
-	return y
+	return broker
 }
 
-// Serve starts a NewYarder.
+// Serve starts a broker as NewYarder describes it, and waits until it is ready.
 func Serve(t testing.TB, flags ...string) *servers.Yarder {
 	t.Helper()
-	y := NewYarder(t, flags...)
-	require.NoError(t, y.Start(t.Context()))
-	return y
+	broker := NewYarder(t, flags...)
+	require.NoError(t, broker.Start(t.Context()))
+	return broker
 }

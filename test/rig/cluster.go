@@ -1,25 +1,20 @@
 package rig
 
 import (
-	"encoding/binary"
-	"io"
-	"net"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-// A Cluster is brokers that reach their store and their database through fault proxies.
+// A Cluster is a set of Yarder brokers that reach their store and their database through fault proxies.
 type Cluster struct {
 	Store   *Store
 	SQL     *faultproxy.SQL
@@ -31,7 +26,7 @@ type Cluster struct {
 	flags []string
 }
 
-// NewCluster returns one with no brokers yet.
+// NewCluster returns a cluster that has no brokers yet. Grow starts them, each with these flags.
 func NewCluster(t testing.TB, server Server, database string, flags ...string) *Cluster {
 	c := &Cluster{Store: NewStore(t, server), SQL: faultproxy.StartSQL(database), t: t}
 	t.Cleanup(c.SQL.Close)
@@ -44,24 +39,26 @@ func NewCluster(t testing.TB, server Server, database string, flags ...string) *
 func (c *Cluster) Grow(racks ...string) *Cluster {
 	c.t.Helper()
 	for _, rack := range racks {
-		y := NewYarder(c.t, slices.Concat(c.flags, []string{"--catalog", c.Catalog, "--rack", rack})...)
-		require.NoError(c.t, y.Launch())
-		c.Brokers = append(c.Brokers, y)
+		broker := NewYarder(c.t, slices.Concat(c.flags, []string{"--catalog", c.Catalog, "--rack", rack})...)
+		require.NoError(c.t, broker.Launch())
+		c.Brokers = append(c.Brokers, broker)
 	}
-	for _, y := range c.Brokers {
-		require.NoError(c.t, y.AwaitReady(c.t.Context()))
+
+	for _, broker := range c.Brokers {
+		require.NoError(c.t, broker.AwaitReady(c.t.Context()))
 		Eventually(c.t, func(t *assert.CollectT) {
-			alive, _ := servers.Metric(c.t.Context(), y.HTTP, "yarder_cluster_brokers")
+			alive, _ := servers.Metric(c.t.Context(), broker.HTTP, "yarder_cluster_brokers")
 			assert.EqualValues(t, len(c.Brokers), alive)
 		})
 	}
 	return c
 }
 
-// Addresses returns the brokers'.
-func (c *Cluster) Addresses() (addresses []string) {
-	for _, y := range c.Brokers {
-		addresses = append(addresses, y.Address)
+// Addresses returns the address at which each broker serves Kafka's protocol.
+func (c *Cluster) Addresses() []string {
+	var addresses []string
+	for _, broker := range c.Brokers {
+		addresses = append(addresses, broker.Address)
 	}
 	return addresses
 }
@@ -77,58 +74,8 @@ func (c *Cluster) Client(opts ...kgo.Opt) *kgo.Client {
 // StartTool runs a KafkaCommand on a topic of the cluster, until the test ends.
 func (c *Cluster) StartTool(topic, line string) *servers.Process {
 	cmd := KafkaCommand(c.t, line+" --topic "+topic+" --bootstrap-server "+strings.Join(c.Addresses(), ","))
-	p, err := servers.Start(cmd, filepath.Join(c.t.TempDir(), "log"))
+	tool, err := servers.Start(cmd, filepath.Join(c.t.TempDir(), "log"))
 	require.NoError(c.t, err)
-	c.t.Cleanup(p.Kill)
-	return p
-}
-
-// A Wire is one connection to a broker, with no client's retries or routing.
-type Wire struct {
-	net.Conn
-	ClientID string
-}
-
-// Dial returns a Wire that is closed when the test ends.
-func Dial(t testing.TB, address string) *Wire {
-	conn, err := net.Dial("tcp", address)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
-	return &Wire{Conn: conn}
-}
-
-// Send writes a request in the version that it has.
-func (w *Wire) Send(request kmsg.Request) error {
-	_, err := w.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID(w.ClientID)).AppendRequest(nil, request, 1))
-	return err
-}
-
-// Receive returns the next answer, after its size.
-func (w *Wire) Receive() ([]byte, error) {
-	var size uint32
-	_ = w.SetReadDeadline(time.Now().Add(Patience))
-	if err := binary.Read(w, binary.BigEndian, &size); err != nil {
-		return nil, err
-	}
-	answer := make([]byte, size)
-	_, err := io.ReadFull(w, answer)
-	return answer, err
-}
-
-// Answer decodes the next answer, which is to this request.
-func Answer[R kmsg.Response](t require.TestingT, w *Wire, request kmsg.Request) R {
-	data, err := w.Receive()
-	require.NoError(t, err)
-	if data = data[4:]; request.IsFlexible() && request.Key() != kmsg.ApiVersions.Int16() {
-		data = data[1:]
-	}
-	response := request.ResponseKind()
-	require.NoError(t, response.ReadFrom(data))
-	return response.(R)
-}
-
-// Ask sends a request and returns its answer.
-func Ask[R kmsg.Response](t require.TestingT, w *Wire, request kmsg.Request) R {
-	require.NoError(t, w.Send(request))
-	return Answer[R](t, w, request)
+	c.t.Cleanup(tool.Kill)
+	return tool
 }

@@ -2,7 +2,6 @@ package rig
 
 import (
 	"bytes"
-	"context"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -16,23 +15,21 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-// Patient returns a context for one wait.
-func Patient(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-// Run runs a command for up to Patience, and returns its status, and its standard output and error.
+// Run runs a command for up to Patience, and returns its exit status, standard output and standard error.
 func Run(t require.TestingT, cmd *exec.Cmd) (status int, stdout, stderr string) {
 	if test, ok := t.(testing.TB); ok && cmd.Args[0] == "kcat" {
 		Needs(test, "kcat")
 	}
+
 	var out, errs bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &out, &errs
+	cmd.Stdout = &out
+	cmd.Stderr = &errs
 	require.NoError(t, cmd.Start())
-	defer time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() }).Stop()
-	_ = cmd.Wait() // its status is returned
+	timeout := time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() })
+	defer timeout.Stop()
+
+	// The error only repeats the exit status.
+	_ = cmd.Wait()
 	return cmd.ProcessState.ExitCode(), out.String(), errs.String()
 }
 
@@ -43,16 +40,19 @@ func Output(t require.TestingT, status int, cmd *exec.Cmd) (stdout, stderr strin
 	return stdout, stderr
 }
 
-// KafkaCommand returns a command of one of Kafka's own tools. line begins with its class.
+// KafkaCommand returns a command that runs one of Kafka's own tools. The first word of line is the tool's class,
+// which is taken to be under org.apache.kafka.tools unless it begins with "kafka.".
 func KafkaCommand(t testing.TB, line string) *exec.Cmd {
 	t.Helper()
 	libs, err := servers.KafkaJars(t.Context(), servers.KafkaVersion)
 	require.NoError(t, err)
+
 	args := strings.Fields(line)
 	if !strings.HasPrefix(args[0], "kafka.") {
 		args[0] = "org.apache.kafka.tools." + args[0]
 	}
-	return exec.Command("java", slices.Concat(servers.QuickJVM, []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", filepath.Join(libs, "*")}, args)...)
+	options := []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", filepath.Join(libs, "*")}
+	return exec.Command("java", slices.Concat(servers.QuickJVM, options, args)...)
 }
 
 // KafkaTool runs a KafkaCommand that must succeed, and returns what it printed.

@@ -36,6 +36,7 @@ func Needs(t testing.TB, what string) {
 	if path == "" {
 		return
 	}
+
 	// Several packages write at once. Each line is one appending write, so lines do not mix.
 	list, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	require.NoError(t, err)
@@ -65,7 +66,7 @@ func neverAsked(tests []string) []string {
 	})
 }
 
-// selectLeftTests restricts the second pass to the tests that the first left in this package, and returns their names.
+// selectLeftTests restricts the second pass to the tests that the first skipped in this package, and returns their names.
 func selectLeftTests() ([]string, error) {
 	path := os.Getenv(resumeListVariable)
 	if path == "" {
@@ -79,6 +80,7 @@ func selectLeftTests() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	var tests []string
 	dir := packageDir()
 	for line := range strings.Lines(string(list)) {
@@ -90,7 +92,9 @@ func selectLeftTests() ([]string, error) {
 			tests = append(tests, fields[1])
 		}
 	}
-	flag.Parse() // Otherwise the command line would be parsed later, and replace the pattern.
+
+	// The command line is parsed first, because it would otherwise be parsed later and replace the pattern.
+	flag.Parse()
 	return tests, flag.Set("test.run", runPattern(tests))
 }
 

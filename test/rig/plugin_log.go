@@ -11,18 +11,29 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
+// pluginLine captures the level and the message of a line that the plugin logged. A line that it printed because
+// the logger failed has no level.
 var pluginLine = regexp.MustCompile(`(?m)(?:(\w+) io\.yarder\.kafka\.RemoteStorageManager - |^yarder \(the logger failed\): )(.*)`)
 
-// Lines returns the plugin's log lines, each after its level, that hold every one of texts.
+// Lines returns the plugin's log lines that contain every one of texts. Each has the form "LEVEL message".
 func Lines(jvm *servers.Process, texts ...string) []string {
 	var lines []string
 	for _, match := range pluginLine.FindAllStringSubmatch(jvm.Log(), -1) {
 		line := match[1] + " " + match[2]
-		if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(line, text) }) {
+		if containsAll(line, texts) {
 			lines = append(lines, line)
 		}
 	}
 	return lines
+}
+
+func containsAll(line string, texts []string) bool {
+	for _, text := range texts {
+		if !strings.Contains(line, text) {
+			return false
+		}
+	}
+	return true
 }
 
 // AwaitLines waits until the plugin has logged n lines that hold every one of texts.

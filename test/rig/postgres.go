@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -10,11 +11,36 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
+var sharedPostgres = sync.OnceValues(StartPostgres)
+
+// StartPostgres runs a server until Main ends.
+func StartPostgres() (*servers.Postgres, error) {
+	dir, err := os.MkdirTemp("", "yarder-postgres-")
+	if err != nil {
+		return nil, err
+	}
+	AtExit(func() { _ = os.RemoveAll(dir) })
+
+	server, err := servers.StartPostgres(context.Background(), dir)
+	if err == nil {
+		AtExit(server.Shutdown)
+	}
+	return server, err
+}
+
+// NewDatabase returns the URL of an empty database on the shared PostgreSQL server.
+func NewDatabase(t testing.TB) string {
+	t.Helper()
+	database, err := SharedPostgres(t).NewDatabase(t.Context())
+	require.NoError(t, err)
+	return database
+}
+
 // SharedPostgres returns the server that holds the databases of NewDatabase. A test must not disturb it.
 func SharedPostgres(t testing.TB) *servers.Postgres {
 	t.Helper()
 	Needs(t, "PostgreSQL")
-	server, err := postgres()
+	server, err := sharedPostgres()
 	require.NoError(t, err)
 	return server
 }
@@ -30,9 +56,11 @@ func OwnPostgres(t testing.TB) *servers.Postgres {
 func PostgresFrom(t testing.TB, create func(ctx context.Context, dir string) (*servers.Postgres, error)) *servers.Postgres {
 	t.Helper()
 	Needs(t, "PostgreSQL")
-	dir, err := os.MkdirTemp("", "yarder-postgres-") // not t.TempDir, which the server's user cannot enter
+	// The server may run as another user, who could not enter t.TempDir.
+	dir, err := os.MkdirTemp("", "yarder-postgres-")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+
 	server, err := create(t.Context(), dir)
 	if server != nil {
 		t.Cleanup(server.Shutdown)

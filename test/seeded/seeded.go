@@ -18,10 +18,13 @@ func init() {
 	}
 }
 
-// Cases has a test whose cases are slow try only n of them, unless -rapid.checks is given.
+// Cases limits a test whose cases are slow to n of them, unless -rapid.checks is given.
 func Cases(t *testing.T, n int) {
-	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue {
-		_ = checks.Value.Set(strconv.Itoa(n)) // both are numbers
-		t.Cleanup(func() { _ = checks.Value.Set(checks.DefValue) })
+	checks := flag.Lookup("rapid.checks")
+	if checks.Value.String() != checks.DefValue {
+		return
 	}
+	// Set cannot fail, because both values are numbers.
+	_ = checks.Value.Set(strconv.Itoa(n))
+	t.Cleanup(func() { _ = checks.Value.Set(checks.DefValue) })
 }

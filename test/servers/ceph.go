@@ -23,73 +23,121 @@ var cephSettings = []string{
 	"rgw_lc_debug_interval=5", "rgw_lifecycle_work_time=00:00-23:59",
 }
 
+// ceph is a cluster of one monitor, one OSD and one RADOS gateway.
+type ceph struct {
+	dir            string
+	fsid           string
+	monitorAddress string
+	gatewayAddress string
+	daemons        []*Process
+}
+
 // StartCeph runs a Ceph monitor, an OSD and the RADOS gateway, with their files in dir.
-func StartCeph(ctx context.Context, dir string) (_ *S3, err error) {
+func StartCeph(ctx context.Context, dir string) (*S3, error) {
 	if _, err := Find("radosgw", "install the packages radosgw, ceph-mon and ceph-osd"); err != nil {
 		return nil, err
 	}
-	port, monitor, cluster, osd := FreePort(), fmt.Sprintf("v2:127.0.0.1:%d", FreePort()), uuid(), uuid()
-	conf := []string{"[global]", "fsid=" + cluster, "mon_host=" + monitor, fmt.Sprint("rgw_frontends=beast endpoint=127.0.0.1:", port)}
-	for setting, name := range map[string]string{"mon_data": "mon", "osd_data": "osd", "rgw_data": "rgw", "run_dir": "run", "crash_dir": "run"} {
-		conf = append(conf, setting+"="+filepath.Join(dir, name))
-		if err := os.MkdirAll(filepath.Join(dir, name), 0o700); err != nil {
-			return nil, err
-		}
+	c := &ceph{
+		dir:            dir,
+		fsid:           uuid(),
+		monitorAddress: "v2:" + loopback(FreePort()),
+		gatewayAddress: loopback(FreePort()),
 	}
-	conf = append(conf, "admin_socket="+dir+"/run/$pid.asok", "log_file="+dir+"/$name.log", "mon_cluster_log_file="+dir+"/cluster.log")
-	confPath := filepath.Join(dir, "ceph.conf")
-	if err := os.WriteFile(confPath, []byte(strings.Join(append(conf, cephSettings...), "\n")+"\n"), 0o600); err != nil {
+	if err := c.writeConfig(); err != nil {
 		return nil, err
 	}
 
-	var daemons []*Process
-	server := newS3(fmt.Sprintf("http://127.0.0.1:%d", port), func() {
-		for _, daemon := range daemons {
-			daemon.Kill()
-		}
-	})
-	defer func() {
-		if err != nil {
-			server.Stop()
-		}
-	}()
-	command := func(ctx context.Context, line string) *exec.Cmd {
-		words := strings.Fields(line)
-		cmd := exec.CommandContext(ctx, words[0], words[1:]...)
-		cmd.Dir, cmd.Env = dir, Environment("CEPH_CONF="+confPath)
-		return cmd
-	}
-	for _, line := range []string{
-		"monmaptool --create --addv a [" + monitor + "] --fsid " + cluster + " monmap",
-		"ceph-mon --mkfs -i a --monmap monmap",
-		"ceph-mon -f -i a",
-		"ceph --connect-timeout 60 osd new " + osd,
-		"ceph-osd -i 0 --mkfs --osd-uuid " + osd,
-		"ceph-osd -f -i 0",
-		"radosgw -f -n client.rgw",
-	} {
-		if !strings.Contains(line, " -f ") {
-			if err := run(command(ctx, line)); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		daemon, err := Start(command(context.WithoutCancel(ctx), line), filepath.Join(dir, "daemons.out"))
-		if err != nil {
-			return nil, err
-		}
-		daemons = append(daemons, daemon)
-	}
-	gateway := daemons[len(daemons)-1]
-	if err := gateway.await(ctx, server.answers); err != nil {
+	server := newS3("http://"+c.gatewayAddress, c.kill)
+	if err := c.start(ctx, server); err != nil {
+		server.Stop()
 		return nil, err
 	}
-	if err := run(command(ctx, "radosgw-admin user create --uid test --display-name test --access-key "+AccessKey+" --secret-key "+SecretKey)); err != nil {
-		return nil, err
-	}
-	return server, gateway.await(ctx, server.writable)
+	return server, nil
 }
 
+func (c *ceph) configPath() string { return filepath.Join(c.dir, "ceph.conf") }
+
+// writeConfig writes ceph.conf, and makes the directories that it names.
+func (c *ceph) writeConfig() error {
+	lines := []string{
+		"[global]",
+		"fsid=" + c.fsid,
+		"mon_host=" + c.monitorAddress,
+		"rgw_frontends=beast endpoint=" + c.gatewayAddress,
+		"admin_socket=" + c.dir + "/run/$pid.asok",
+		"log_file=" + c.dir + "/$name.log",
+		"mon_cluster_log_file=" + c.dir + "/cluster.log",
+	}
+	directories := map[string]string{"mon_data": "mon", "osd_data": "osd", "rgw_data": "rgw", "run_dir": "run", "crash_dir": "run"}
+	for setting, name := range directories {
+		path := filepath.Join(c.dir, name)
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			return err
+		}
+		lines = append(lines, setting+"="+path)
+	}
+	lines = append(lines, cephSettings...)
+	return os.WriteFile(c.configPath(), []byte(strings.Join(lines, "\n")+"\n"), 0o600)
+}
+
+// start brings the daemons up, creates the tests' user, and waits until server can store an object.
+func (c *ceph) start(ctx context.Context, server *S3) error {
+	osdID := uuid()
+	steps := []struct {
+		do   func(context.Context, string) error
+		line string
+	}{
+		{c.run, "monmaptool --create --addv a [" + c.monitorAddress + "] --fsid " + c.fsid + " monmap"},
+		{c.run, "ceph-mon --mkfs -i a --monmap monmap"},
+		{c.startDaemon, "ceph-mon -f -i a"},
+		{c.run, "ceph --connect-timeout 60 osd new " + osdID},
+		{c.run, "ceph-osd -i 0 --mkfs --osd-uuid " + osdID},
+		{c.startDaemon, "ceph-osd -f -i 0"},
+		{c.startDaemon, "radosgw -f -n client.rgw"},
+	}
+	for _, step := range steps {
+		if err := step.do(ctx, step.line); err != nil {
+			return err
+		}
+	}
+
+	gateway := c.daemons[len(c.daemons)-1]
+	if err := gateway.await(ctx, server.answers); err != nil {
+		return err
+	}
+	createUser := "radosgw-admin user create --uid test --display-name test --access-key " + AccessKey + " --secret-key " + SecretKey
+	if err := c.run(ctx, createUser); err != nil {
+		return err
+	}
+	return gateway.await(ctx, server.writable)
+}
+
+func (c *ceph) command(ctx context.Context, line string) *exec.Cmd {
+	words := strings.Fields(line)
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+	cmd.Dir = c.dir
+	cmd.Env = Environment("CEPH_CONF=" + c.configPath())
+	return cmd
+}
+
+func (c *ceph) run(ctx context.Context, line string) error { return run(c.command(ctx, line)) }
+
+func (c *ceph) startDaemon(ctx context.Context, line string) error {
+	daemon, err := Start(c.command(context.WithoutCancel(ctx), line), filepath.Join(c.dir, "daemons.out"))
+	if err != nil {
+		return err
+	}
+	c.daemons = append(c.daemons, daemon)
+	return nil
+}
+
+func (c *ceph) kill() {
+	for _, daemon := range c.daemons {
+		daemon.Kill()
+	}
+}
+
+// answers succeeds once the server gives any HTTP response.
 func (s *S3) answers(ctx context.Context) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL, nil)
 	if err != nil {

@@ -20,15 +20,20 @@ const (
 
 // KafkaJars returns the directory that holds a Kafka release's jars.
 func KafkaJars(ctx context.Context, version string) (string, error) {
-	artifacts := []string{"org.apache.kafka:kafka_2.13:" + version, "org.apache.kafka:kafka-tools:" + version}
-	// Each release's own binding would need a configuration file of its own kind.
-	return jars(ctx, "kafka-"+version, append(artifacts, "org.slf4j:slf4j-simple:1.7.36"), "slf4j-reload4j,log4j-slf4j-impl")
+	// The logging binding that comes with each release would need a configuration file of its own kind, so slf4j-simple replaces it.
+	artifacts := []string{
+		"org.apache.kafka:kafka_2.13:" + version,
+		"org.apache.kafka:kafka-tools:" + version,
+		"org.slf4j:slf4j-simple:1.7.36",
+	}
+	return jars(ctx, "kafka-"+version, artifacts, "slf4j-reload4j,log4j-slf4j-impl")
 }
 
 // AivenJars returns the directory that holds Aiven's plugin with its directory back end.
 func AivenJars(ctx context.Context) (string, error) {
 	const prefix = "io.aiven:tiered-storage-for-apache-kafka-"
-	return jars(ctx, "aiven-"+AivenVersion, []string{prefix + "core:" + AivenVersion, prefix + "storage-filesystem:" + AivenVersion}, "slf4j-log4j12,slf4j-reload4j")
+	artifacts := []string{prefix + "core:" + AivenVersion, prefix + "storage-filesystem:" + AivenVersion}
+	return jars(ctx, "aiven-"+AivenVersion, artifacts, "slf4j-log4j12,slf4j-reload4j")
 }
 
 // ASMJar returns the path of the ASM bytecode library.
@@ -45,15 +50,8 @@ func jars(ctx context.Context, name string, artifacts []string, exclude string) 
 		if err != nil {
 			return err
 		}
-		var pom strings.Builder
-		pom.WriteString("<project><modelVersion>4.0.0</modelVersion><groupId>io.yarder</groupId><artifactId>jars</artifactId><version>0</version><dependencies>")
-		for _, artifact := range artifacts {
-			id := strings.Split(artifact, ":")
-			fmt.Fprintf(&pom, "<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>", id[0], id[1], id[2])
-		}
-		pom.WriteString("</dependencies></project>")
 		path := filepath.Join(dir, "pom.xml")
-		if err := os.WriteFile(path, []byte(pom.String()), 0o600); err != nil {
+		if err := os.WriteFile(path, []byte(pomFor(artifacts)), 0o600); err != nil {
 			return err
 		}
 		return run(exec.CommandContext(ctx, mvn, "-q", "-B", "-f", path, "dependency:copy-dependencies",
@@ -61,13 +59,29 @@ func jars(ctx context.Context, name string, artifacts []string, exclude string) 
 	})
 }
 
-// Cached returns the directory .cache/name, which fill makes unless it is there.
-// Processes that ask at once take turns.
+// pomFor returns a Maven project that depends on the artifacts, each of which is written as group:artifact:version.
+func pomFor(artifacts []string) string {
+	const dependency = "<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>"
+	var pom strings.Builder
+	pom.WriteString("<project><modelVersion>4.0.0</modelVersion>")
+	pom.WriteString("<groupId>io.yarder</groupId><artifactId>jars</artifactId><version>0</version><dependencies>")
+	for _, artifact := range artifacts {
+		id := strings.Split(artifact, ":")
+		fmt.Fprintf(&pom, dependency, id[0], id[1], id[2])
+	}
+	pom.WriteString("</dependencies></project>")
+	return pom.String()
+}
+
+// Cached returns the directory .cache/name, and calls fill to make its contents if it does not exist yet.
+// A file lock makes test processes take turns. fill works in a staging directory that is renamed when it succeeds,
+// so an interrupted download is never taken for a finished one.
 func Cached(name string, fill func(dir string) error) (string, error) {
 	dir := filepath.Join(Root(), ".cache", name)
 	if err := os.MkdirAll(filepath.Dir(dir), 0o750); err != nil {
 		return "", err
 	}
+
 	lock, err := os.Create(dir + ".lock")
 	if err != nil {
 		return "", err
@@ -79,6 +93,7 @@ func Cached(name string, fill func(dir string) error) (string, error) {
 	if _, err := os.Stat(dir); err == nil {
 		return dir, nil
 	}
+
 	staging := dir + ".part"
 	defer os.RemoveAll(staging)
 	if err := os.MkdirAll(staging, 0o750); err != nil {

@@ -18,14 +18,22 @@ import (
 
 // KafkaConfig describes one Kafka node.
 type KafkaConfig struct {
-	Version  string            // KafkaVersion by default
-	Dir      string            // for its settings, data and log
-	Port     int               // for clients; a free one by default
-	Join     *Kafka            // the cluster's newest node; nil makes this node its first, and the controller
-	Settings map[string]string // added to server.properties
-	Listener string            // a further one, such as SASL_SSL://127.0.0.1:9093
-	JVM      []string          // options for java
-	Tuned    bool              // run the JVM as Kafka's own scripts do, and not for a quick start
+	// Version is Kafka's release. It is KafkaVersion by default.
+	Version string
+	// Dir holds the node's settings, data and log.
+	Dir string
+	// Port is where clients connect. It is a free one by default.
+	Port int
+	// Join is the newest node of the cluster to join. If it is nil, this node starts a cluster and is its controller.
+	Join *Kafka
+	// Settings are added to server.properties.
+	Settings map[string]string
+	// Listener is an additional listener, such as SASL_SSL://127.0.0.1:9093.
+	Listener string
+	// JVM holds additional options for java.
+	JVM []string
+	// Tuned runs the JVM as Kafka's own scripts do, instead of for a quick start.
+	Tuned bool
 }
 
 // Kafka is a running Apache Kafka node.
@@ -35,12 +43,20 @@ type Kafka struct {
 	ID      int
 	DataDir string
 
-	voters  string
-	command []string
+	controllerAddress string
+	javaArgs          []string
 }
 
 // QuickJVM are options that make a JVM start sooner and leave the processors to others.
 var QuickJVM = []string{"-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xshare:auto"}
+
+// tunedJVM are the options of Kafka's own start scripts.
+var tunedJVM = []string{
+	"-Xms1G", "-Xmx1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
+	"-XX:InitiatingHeapOccupancyPercent=35", "-XX:MaxInlineLevel=15",
+}
+
+const kafkaClusterID = "eWFyZGVyLXRlc3QtY2x1cw"
 
 // StartKafka formats a node's storage, starts it and waits until it serves clients.
 func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
@@ -48,23 +64,53 @@ func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Kafka{Address: fmt.Sprintf("127.0.0.1:%d", cmp.Or(config.Port, FreePort())), ID: 1, DataDir: filepath.Join(config.Dir, "data")}
-	roles, listeners := "broker", "PLAINTEXT://"+k.Address
+
+	k := &Kafka{Address: loopback(cmp.Or(config.Port, FreePort())), DataDir: filepath.Join(config.Dir, "data")}
 	if config.Join == nil {
-		controller := fmt.Sprintf("127.0.0.1:%d", FreePort())
-		k.voters, roles, listeners = "1@"+controller, "broker,controller", listeners+",CONTROLLER://"+controller
+		k.ID = 1
+		k.controllerAddress = loopback(FreePort())
 	} else {
-		k.ID, k.voters = config.Join.ID+1, config.Join.voters
+		k.ID = config.Join.ID + 1
+		k.controllerAddress = config.Join.controllerAddress
 	}
+	path := filepath.Join(config.Dir, "server.properties")
+	if err := writeProperties(path, k.settings(config)); err != nil {
+		return nil, err
+	}
+
+	options := config.javaOptions(libs)
+	format := []string{"kafka.tools.StorageTool", "format", "-c", path, "-t", kafkaClusterID}
+	if err := run(exec.CommandContext(ctx, "java", slices.Concat(options, format)...)); err != nil {
+		return nil, err
+	}
+	k.javaArgs = slices.Concat(options, []string{"kafka.Kafka", path})
+	return k, k.Restart(ctx)
+}
+
+// settings returns the contents of the node's server.properties.
+func (k *Kafka) settings(config KafkaConfig) map[string]string {
 	settings := map[string]string{
-		"node.id": strconv.Itoa(k.ID), "process.roles": roles, "log.dirs": k.DataDir,
-		"listeners": listeners, "advertised.listeners": "PLAINTEXT://" + k.Address,
-		"controller.listener.names": "CONTROLLER", "controller.quorum.voters": k.voters,
-		"listener.security.protocol.map":   "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
-		"offsets.topic.replication.factor": "1", "offsets.topic.num.partitions": "1",
-		"transaction.state.log.replication.factor": "1", "transaction.state.log.min.isr": "1",
-		"transaction.state.log.num.partitions": "1", "group.initial.rebalance.delay.ms": "0",
-		"log.cleaner.dedupe.buffer.size": "4000000",
+		"node.id":                        strconv.Itoa(k.ID),
+		"process.roles":                  "broker",
+		"log.dirs":                       k.DataDir,
+		"listeners":                      "PLAINTEXT://" + k.Address,
+		"advertised.listeners":           "PLAINTEXT://" + k.Address,
+		"controller.listener.names":      "CONTROLLER",
+		"controller.quorum.voters":       "1@" + k.controllerAddress,
+		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+
+		// These let a single node work, start quickly and use little memory.
+		"offsets.topic.replication.factor":         "1",
+		"offsets.topic.num.partitions":             "1",
+		"transaction.state.log.replication.factor": "1",
+		"transaction.state.log.min.isr":            "1",
+		"transaction.state.log.num.partitions":     "1",
+		"group.initial.rebalance.delay.ms":         "0",
+		"log.cleaner.dedupe.buffer.size":           "4000000",
+	}
+	if config.Join == nil {
+		settings["process.roles"] += ",controller"
+		settings["listeners"] += ",CONTROLLER://" + k.controllerAddress
 	}
 	if protocol, _, ok := strings.Cut(config.Listener, ":"); ok {
 		settings["listeners"] += "," + config.Listener
@@ -72,53 +118,58 @@ func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 		settings["listener.security.protocol.map"] += "," + protocol + ":" + protocol
 	}
 	maps.Copy(settings, config.Settings)
+	return settings
+}
+
+func writeProperties(path string, settings map[string]string) error {
 	var text strings.Builder
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		fmt.Fprintf(&text, "%s=%s\n", key, settings[key])
 	}
-	path := filepath.Join(config.Dir, "server.properties")
-	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
-		return nil, err
+	return os.WriteFile(path, []byte(text.String()), 0o600)
+}
+
+// javaOptions returns the arguments of java that come before the main class. libs is the directory of Kafka's jars.
+func (c KafkaConfig) javaOptions(libs string) []string {
+	tuning := slices.Concat(QuickJVM, []string{"-Xmx512m"})
+	if c.Tuned {
+		tuning = tunedJVM
 	}
-	options := slices.Concat(QuickJVM, []string{"-Xmx512m"})
-	if config.Tuned {
-		options = strings.Fields("-Xms1G -Xmx1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 -XX:MaxInlineLevel=15")
-	}
-	java := slices.Concat(options, []string{
-		"-Djava.io.tmpdir=" + config.Dir, "-Dorg.slf4j.simpleLogger.showDateTime=true",
-		"-cp", filepath.Join(libs, "*"),
-	}, config.JVM)
-	format := []string{"kafka.tools.StorageTool", "format", "-c", path, "-t", "eWFyZGVyLXRlc3QtY2x1cw"}
-	if err := run(exec.CommandContext(ctx, "java", slices.Concat(java, format)...)); err != nil {
-		return nil, err
-	}
-	k.command = slices.Concat(java, []string{"kafka.Kafka", path})
-	return k, k.Restart(ctx)
+	common := []string{"-Djava.io.tmpdir=" + c.Dir, "-Dorg.slf4j.simpleLogger.showDateTime=true", "-cp", filepath.Join(libs, "*")}
+	return slices.Concat(tuning, common, c.JVM)
 }
 
 // Properties returns the path of the node's server.properties.
-func (k *Kafka) Properties() string { return k.command[len(k.command)-1] }
+func (k *Kafka) Properties() string { return k.javaArgs[len(k.javaArgs)-1] }
 
 // Restart starts the node again on its old data, after it has ended.
 func (k *Kafka) Restart(ctx context.Context) (err error) {
-	if k.Process, err = Start(exec.Command("java", k.command...), filepath.Join(filepath.Dir(k.DataDir), "kafka.log")); err != nil {
+	logPath := filepath.Join(filepath.Dir(k.DataDir), "kafka.log")
+	k.Process, err = Start(exec.Command("java", k.javaArgs...), logPath)
+	if err != nil {
 		return err
 	}
-	if err = k.await(ctx, k.registered); err != nil {
+	err = k.await(ctx, k.registered)
+	if err != nil {
 		k.Kill()
 	}
 	return err
 }
 
+// registered succeeds once the node lists itself among the cluster's brokers.
 func (k *Kafka) registered(ctx context.Context) error {
 	client, err := kgo.NewClient(kgo.SeedBrokers(k.Address))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
+
 	brokers, err := kadm.NewClient(client).ListBrokers(ctx)
-	if err == nil && !slices.Contains(brokers.NodeIDs(), int32(k.ID)) {
-		err = fmt.Errorf("node %d is not among the brokers", k.ID)
+	if err != nil {
+		return err
 	}
-	return err
+	if !slices.Contains(brokers.NodeIDs(), int32(k.ID)) {
+		return fmt.Errorf("node %d is not among the brokers", k.ID)
+	}
+	return nil
 }

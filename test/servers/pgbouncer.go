@@ -30,6 +30,7 @@ func (p *Postgres) StartPgBouncer(ctx context.Context, database string, settings
 	if err != nil {
 		return nil, err
 	}
+
 	port := strconv.Itoa(FreePort())
 	lines := []string{
 		"[databases]",
@@ -40,13 +41,15 @@ func (p *Postgres) StartPgBouncer(ctx context.Context, database string, settings
 		"unix_socket_dir =",
 		"auth_type = any",
 	}
+	lines = append(lines, settings...)
 	path := filepath.Join(p.Dir, "pgbouncer-"+port+".ini")
-	if err := os.WriteFile(path, []byte(strings.Join(append(lines, settings...), "\n")+"\n"), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600); err != nil {
 		return nil, err
 	}
 	if err := giveToNobody(path); err != nil {
 		return nil, err
 	}
+
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), program, path)
 	cmd.Dir = p.Dir
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: nobody()}
@@ -54,9 +57,11 @@ func (p *Postgres) StartPgBouncer(ctx context.Context, database string, settings
 	if err != nil {
 		return nil, err
 	}
+
 	pooled.Host = net.JoinHostPort("127.0.0.1", port)
 	bouncer := &PgBouncer{Process: process, URL: pooled.String()}
-	if err := bouncer.await(ctx, func(ctx context.Context) error { return SQL(ctx, bouncer.URL, "SELECT 1") }); err != nil {
+	answers := func(ctx context.Context) error { return SQL(ctx, bouncer.URL, "SELECT 1") }
+	if err := bouncer.await(ctx, answers); err != nil {
 		bouncer.Kill()
 		return nil, err
 	}

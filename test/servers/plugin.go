@@ -72,10 +72,12 @@ func (p *Process) SignalDaemon(signal syscall.Signal) error {
 // AwaitDaemons reports whether every daemon ends within patience.
 func (p *Process) AwaitDaemons(patience time.Duration) bool {
 	pids := p.Daemons()
-	for deadline := time.Now().Add(patience); slices.ContainsFunc(pids, Alive); time.Sleep(10 * time.Millisecond) {
+	deadline := time.Now().Add(patience)
+	for slices.ContainsFunc(pids, Alive) {
 		if time.Now().After(deadline) {
 			return false
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
 	return true
 }

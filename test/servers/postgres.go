@@ -26,7 +26,8 @@ type Postgres struct {
 	// Bin is the directory of PostgreSQL's programs.
 	Bin string
 
-	primary *Postgres // of a standby
+	// primary is the server that a standby follows. It is nil for any other server.
+	primary *Postgres
 }
 
 // StartPostgres makes a database cluster in dir and runs it. Under root, that is done as nobody.
@@ -53,7 +54,7 @@ func newPostgres(dir string) (*Postgres, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Postgres{Address: "127.0.0.1:" + strconv.Itoa(FreePort()), Dir: dir, Bin: filepath.Dir(initdb)}
+	p := &Postgres{Address: loopback(FreePort()), Dir: dir, Bin: filepath.Dir(initdb)}
 	return p, giveToNobody(dir)
 }
 
@@ -66,7 +67,7 @@ func findInitdb() (string, error) {
 	return filepath.EvalSymlinks(initdb)
 }
 
-// nobody returns the user that runs PostgreSQL and PgBouncer in place of root, which they refuse. For others it returns nil.
+// nobody returns the user that runs PostgreSQL and PgBouncer, which refuse to run as root. It returns nil unless this process is root's.
 func nobody() *syscall.Credential {
 	account, err := user.Lookup("nobody")
 	if err != nil || os.Getuid() != 0 {
@@ -85,7 +86,8 @@ func giveToNobody(path string) error {
 	return os.Chown(path, int(owner.Uid), int(owner.Gid))
 }
 
-// Command describes a run of one of PostgreSQL's programs, in Dir and as the server's user. PGHOST, PGPORT and PGUSER name this server.
+// Command returns a command that runs one of PostgreSQL's programs, in Dir and as the server's user.
+// PGHOST, PGPORT and PGUSER name this server.
 func (p *Postgres) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	host, port, _ := net.SplitHostPort(p.Address)
 	cmd := exec.CommandContext(ctx, filepath.Join(p.Bin, program), args...)
@@ -184,7 +186,7 @@ func (p *Postgres) Exec(ctx context.Context, statement string) error {
 	return SQL(ctx, p.URL("postgres"), statement)
 }
 
-// Set changes a setting for good with ALTER SYSTEM, and waits until new sessions have it.
+// Set changes a setting permanently with ALTER SYSTEM, and waits until new sessions have it.
 func (p *Postgres) Set(ctx context.Context, name, value string) error {
 	quoted := "'" + strings.ReplaceAll(value, "'", "''") + "'"
 	if err := p.Exec(ctx, "ALTER SYSTEM SET "+name+" = "+quoted); err != nil {

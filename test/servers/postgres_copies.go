@@ -53,12 +53,14 @@ func (p *Postgres) Standby(ctx context.Context, dir string) (*Postgres, error) {
 	return standby, standby.Reconnect(ctx)
 }
 
-// baseBackup returns a copy that is not running. It has more settings, and none of the original's for replication.
+// baseBackup returns a copy that is not running. settings are added to its postgresql.auto.conf,
+// and the original's settings for replication are cleared.
 func (p *Postgres) baseBackup(ctx context.Context, dir, settings string) (*Postgres, error) {
 	backup, err := newPostgres(dir)
 	if err != nil {
 		return nil, err
 	}
+
 	// A checkpoint must not remove WAL that a standby has yet to ask for.
 	if err := p.Set(ctx, "wal_keep_size", "256MB"); err != nil {
 		return nil, err
@@ -67,6 +69,7 @@ func (p *Postgres) baseBackup(ctx context.Context, dir, settings string) (*Postg
 	if _, err := p.Run(ctx, "pg_basebackup", "-D", data, "--checkpoint=fast", "--no-sync", "--no-manifest"); err != nil {
 		return nil, err
 	}
+
 	inherited, err := os.ReadFile(filepath.Join(data, "postgresql.auto.conf"))
 	if err != nil {
 		return nil, err

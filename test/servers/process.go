@@ -1,5 +1,8 @@
-// Package servers starts the real servers that the tests and the demo run
-// against. Every one listens on free loopback ports and ends with its parent.
+// Package servers starts the real servers that the tests, the benchmarks and the demo run against: Yarder, Kafka,
+// PostgreSQL and several object stores. Tests usually get them through the package rig, which also stops them.
+//
+// Every server listens on free loopback ports, and on Linux it is killed if its parent dies. Environment keeps
+// the cloud SDKs in those servers from finding a real account.
 package servers
 
 import (
@@ -8,8 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -29,6 +30,7 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 		return nil, err
 	}
 	defer log.Close()
+
 	if cmd.Stdout == nil {
 		cmd.Stdout = log
 	}
@@ -40,37 +42,14 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
+
 	p := &Process{LogPath: logPath, cmd: cmd, ended: make(chan struct{})}
 	go func() {
-		_ = cmd.Wait() // the log says why it ended
+		// ExitCode and the log say why it ended.
+		_ = cmd.Wait()
 		close(p.ended)
 	}()
 	return p, nil
-}
-
-var outward = regexp.MustCompile(`^(AWS|AZURE|GOOGLE|GCE|CLOUDSDK|STORAGE|IDENTITY|MSI|YARDER)_|_PROXY$|^JAVA_TOOL_OPTIONS$`)
-
-// Environment returns this process's environment without anything that could
-// lead a cloud SDK to a real account, a metadata service or a proxy.
-func Environment(more ...string) []string {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
-		return outward.MatchString(name)
-	})
-	return slices.Concat(env, []string{
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
-		"GOOGLE_APPLICATION_CREDENTIALS=" + os.DevNull, "GCE_METADATA_HOST=127.0.0.1:1", "AZURE_TOKEN_CREDENTIALS=EnvironmentCredential",
-	}, more)
-}
-
-// Isolate gives this process the environment that Environment returns.
-func Isolate() {
-	env := Environment()
-	os.Clearenv()
-	for _, entry := range env {
-		name, value, _ := strings.Cut(entry, "=")
-		_ = os.Setenv(name, value) // it was in an environment before
-	}
 }
 
 // PID returns the process's id.
@@ -82,15 +61,18 @@ func (p *Process) Ended() <-chan struct{} { return p.ended }
 // ExitCode returns the status of a process that has ended, or -1 if a signal ended it.
 func (p *Process) ExitCode() int { return p.cmd.ProcessState.ExitCode() }
 
-// Kill ends the process with SIGKILL, and none of its children.
+// Signal sends the process a signal, unless it has ended.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// Kill ends the process with SIGKILL, and waits until it has ended. Its children are not signalled.
 func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // it may have ended
+	p.Signal(syscall.SIGKILL)
 	<-p.ended
 }
 
 // Stop asks the process to end, and kills it if it has not within patience.
 func (p *Process) Stop(patience time.Duration) {
-	_ = p.cmd.Process.Signal(syscall.SIGTERM) // it may have ended
+	p.Signal(syscall.SIGTERM)
 	select {
 	case <-p.ended:
 	case <-time.After(patience):
@@ -113,24 +95,32 @@ func (p *Process) Tail(lines int) string {
 	return strings.Join(all[max(0, len(all)-lines):], "\n")
 }
 
-// await polls ready until it succeeds, the process ends or two minutes pass.
+const (
+	startTimeout = 2 * time.Minute
+	probeTimeout = 5 * time.Second
+)
+
+// await polls ready until it succeeds, the process ends or startTimeout passes.
 func (p *Process) await(ctx context.Context, ready func(context.Context) error) error {
 	started := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		try, cancel := context.WithTimeout(ctx, 5*time.Second)
-		err := ready(try)
+		probeCtx, cancel := context.WithTimeout(ctx, probeTimeout)
+		err := ready(probeCtx)
 		cancel()
 		if err == nil {
 			return nil
 		}
+
+		// The pause grows, so that a quick server is noticed soon and a slow one is left the processor.
+		pause := 10*time.Millisecond + time.Since(started)/50
 		select {
 		case <-p.ended:
 			return fmt.Errorf("%s ended while starting:\n%s", filepath.Base(p.cmd.Path), p.Tail(40))
 		case <-ctx.Done():
 			return fmt.Errorf("%s is not ready: %w: %w\n%s", filepath.Base(p.cmd.Path), ctx.Err(), err, p.Tail(40))
-		case <-time.After(10*time.Millisecond + time.Since(started)/50):
+		case <-time.After(pause):
 		}
 	}
 }
@@ -147,10 +137,11 @@ func run(cmd *exec.Cmd) error {
 // Root returns the top directory of the source tree.
 func Root() string {
 	dir, _ := os.Getwd()
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+	for dir != filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
 			return dir
 		}
+		dir = filepath.Dir(dir)
 	}
 	panic("the working directory is not in Yarder's source tree")
 }
@@ -158,10 +149,8 @@ func Root() string {
 // Alive reports whether a process with this id is still running.
 func Alive(pid int) bool {
 	if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err == nil {
-		return !strings.Contains(string(stat), ") Z ") // an orphan that init has yet to reap
+		// The state Z is that of a process which has ended, and which init has yet to reap.
+		return !strings.Contains(string(stat), ") Z ")
 	}
 	return syscall.Kill(pid, 0) == nil
 }
-
-// Signal sends the process a signal, unless it has ended.
-func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }

@@ -27,9 +27,11 @@ func Find(name, remedy string) (string, error) {
 	if os.Getenv(LeftListVariable) != "" && !slices.Contains(basicPrograms, name) {
 		return "", &LeftError{Program: name}
 	}
+
 	candidates := []string{name, filepath.Join(Root(), ".cache", "tools", "bin", name), filepath.Join("/usr/sbin", name)}
-	postgres, _ := filepath.Glob(filepath.Join("/usr/lib/postgresql/*/bin", name)) // The pattern is valid.
-	slices.Reverse(postgres)                                                       // The newest version comes first.
+	// Glob only fails on a bad pattern. Its result is reversed to put the newest PostgreSQL first.
+	postgres, _ := filepath.Glob(filepath.Join("/usr/lib/postgresql/*/bin", name))
+	slices.Reverse(postgres)
 	for _, candidate := range append(candidates, postgres...) {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return path, nil

@@ -33,18 +33,22 @@ type S3 struct {
 }
 
 func newS3(url string, stop func()) *S3 {
-	return &S3{URL: url, stop: stop, Client: s3.New(s3.Options{
-		Region: Region, BaseEndpoint: &url, UsePathStyle: true,
+	client := s3.New(s3.Options{
+		Region:                     Region,
+		BaseEndpoint:               &url,
+		UsePathStyle:               true,
 		Credentials:                credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
-	})}
+	})
+	return &S3{URL: url, Client: client, stop: stop}
 }
 
 // StartFakeS3 runs gofakes3 in this process, with objects in memory. It checks no signature.
 func StartFakeS3() *S3 {
 	server := httptest.NewUnstartedServer(gofakes3.New(s3mem.New()).Server())
-	server.Config.ErrorLog = log.New(io.Discard, "", 0) // it complains of each download that is given up
+	// The server would log every download that a client abandons.
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.Start()
 	return newS3(server.URL, func() {
 		server.CloseClientConnections()
@@ -62,17 +66,19 @@ type Bucket struct {
 }
 
 // NewBucket creates a bucket with a fresh name. It writes and deletes an object,
-// since SeaweedFS may take many seconds over a bucket's first.
+// because SeaweedFS may take many seconds to store a bucket's first one.
 func (s *S3) NewBucket(ctx context.Context) (*Bucket, error) {
-	name, key := "b-"+strings.ToLower(rand.Text()[:12]), "first"
-	_, err := s.Client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name})
-	if err == nil {
-		_, err = s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &name, Key: &key, Body: strings.NewReader(key)})
+	bucket := &Bucket{S3: s, Name: "b-" + strings.ToLower(rand.Text()[:12])}
+	if _, err := s.Client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &bucket.Name}); err != nil {
+		return bucket, err
 	}
-	if err == nil {
-		_, err = s.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &name, Key: &key})
+
+	key := "first"
+	if _, err := s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &bucket.Name, Key: &key, Body: strings.NewReader(key)}); err != nil {
+		return bucket, err
 	}
-	return &Bucket{s, name}, err
+	_, err := s.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket.Name, Key: &key})
+	return bucket, err
 }
 
 // writable succeeds once the server can store an object.
@@ -87,7 +93,8 @@ func (s *S3) writable(ctx context.Context) error {
 // Keys lists every object.
 func (b *Bucket) Keys(ctx context.Context) ([]string, error) {
 	var keys []string
-	for pages := s3.NewListObjectsV2Paginator(b.Client, &s3.ListObjectsV2Input{Bucket: &b.Name}); pages.HasMorePages(); {
+	pages := s3.NewListObjectsV2Paginator(b.Client, &s3.ListObjectsV2Input{Bucket: &b.Name})
+	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, err
@@ -103,8 +110,10 @@ func (b *Bucket) Keys(ctx context.Context) ([]string, error) {
 func (b *Bucket) Uploads(ctx context.Context) ([]string, error) {
 	out, err := b.Client.ListMultipartUploads(ctx, &s3.ListMultipartUploadsInput{Bucket: &b.Name})
 	if failure, ok := errors.AsType[smithy.APIError](err); ok && failure.ErrorCode() == "NoSuchUpload" {
-		return nil, nil // gofakes3, for a bucket that never had one
-	} else if err != nil {
+		// This is what gofakes3 says of a bucket that has never had an upload.
+		return nil, nil
+	}
+	if err != nil {
 		return nil, err
 	}
 	var keys []string
@@ -127,13 +136,14 @@ func (b *Bucket) Read(ctx context.Context, key string) ([]byte, error) {
 // Remove deletes the bucket and its objects.
 func (b *Bucket) Remove(ctx context.Context) error {
 	keys, err := b.Keys(ctx)
+	if err != nil {
+		return err
+	}
 	for _, key := range keys {
 		if _, err := b.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Name, Key: &key}); err != nil {
 			return err
 		}
 	}
-	if err == nil {
-		_, err = b.Client.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.Name})
-	}
+	_, err = b.Client.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.Name})
 	return err
 }

@@ -16,9 +16,14 @@ import (
 // Yarder is a `yarder serve` that keeps its ports and its directory across restarts.
 type Yarder struct {
 	*Process
-	Address, HTTP string
-	Dir           string // holds data/ and the log
-	Flags         []string
+	// Address is where it serves Kafka's protocol.
+	Address string
+	// HTTP is the address of its status page, metrics and health checks.
+	HTTP string
+	// Dir holds its data directory and its log.
+	Dir string
+	// Flags are added to the command line at each start.
+	Flags []string
 	// Wrapper is a command to run it under, if any.
 	Wrapper []string
 	// Binary is the program to run in place of the one in dist/, if any.
@@ -27,10 +32,10 @@ type Yarder struct {
 
 // NewYarder describes a broker, and starts nothing.
 func NewYarder(dir string, flags ...string) *Yarder {
-	return &Yarder{Address: fmt.Sprint("127.0.0.1:", FreePort()), HTTP: fmt.Sprint("127.0.0.1:", FreePort()), Dir: dir, Flags: flags}
+	return &Yarder{Address: loopback(FreePort()), HTTP: loopback(FreePort()), Dir: dir, Flags: flags}
 }
 
-// YarderCommand returns a command of the built binary, which has the test servers' keys.
+// YarderCommand returns a command that runs dist/yarder with the credentials of the S3 servers here.
 func YarderCommand(args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(Root(), "dist", "yarder"), args...)
 	cmd.Env = Environment("AWS_ACCESS_KEY_ID="+AccessKey, "AWS_SECRET_ACCESS_KEY="+SecretKey)
@@ -42,7 +47,8 @@ func (y *Yarder) DataDir() string { return filepath.Join(y.Dir, "data") }
 
 // Launch starts the process, and does not wait.
 func (y *Yarder) Launch() (err error) {
-	cmd := YarderCommand(slices.Concat([]string{"serve", "--listen", y.Address, "--http", y.HTTP, "--data", y.DataDir()}, y.Flags)...)
+	args := []string{"serve", "--listen", y.Address, "--http", y.HTTP, "--data", y.DataDir()}
+	cmd := YarderCommand(append(args, y.Flags...)...)
 	if y.Binary != "" {
 		cmd.Path = y.Binary
 		cmd.Args[0] = y.Binary
@@ -68,10 +74,13 @@ func (y *Yarder) Start(ctx context.Context) error {
 func (y *Yarder) AwaitReady(ctx context.Context) error {
 	return y.await(ctx, func(ctx context.Context) error {
 		status, body, err := Get(ctx, y.HTTP, "/readyz")
-		if err == nil && status != http.StatusOK {
-			err = fmt.Errorf("%d %s", status, body)
+		if err != nil {
+			return err
 		}
-		return err
+		if status != http.StatusOK {
+			return fmt.Errorf("%d %s", status, body)
+		}
+		return nil
 	})
 }
 
@@ -94,7 +103,8 @@ func Get(ctx context.Context, address, path string) (status int, body string, er
 // Metric returns the sum of the series at a listener's /metrics that match a pattern, such as `name\{op="put".*`.
 func Metric(ctx context.Context, address, pattern string) (sum float64, err error) {
 	_, body, err := Get(ctx, address, "/metrics")
-	for _, match := range regexp.MustCompile(`(?m)^(?:`+pattern+`) (\S+)$`).FindAllStringSubmatch(body, -1) {
+	series := regexp.MustCompile(`(?m)^(?:` + pattern + `) (\S+)$`)
+	for _, match := range series.FindAllStringSubmatch(body, -1) {
 		value, _ := strconv.ParseFloat(match[1], 64)
 		sum += value
 	}
@@ -103,5 +113,6 @@ func Metric(ctx context.Context, address, pattern string) (sum float64, err erro
 
 // StoreURL returns the URL of a prefix in the bucket, reached at endpoint.
 func (b *Bucket) StoreURL(endpoint, prefix string) string {
-	return "s3://" + b.Name + "/" + prefix + "?" + url.Values{"endpoint": {endpoint}, "path-style": {"true"}}.Encode()
+	query := url.Values{"endpoint": {endpoint}, "path-style": {"true"}}
+	return "s3://" + b.Name + "/" + prefix + "?" + query.Encode()
 }

@@ -1,4 +1,5 @@
-// Package workload makes seeded data, and drives Kafka with it.
+// Package workload makes the data that tests write: values, record batches, logs and whole topics.
+// Values depend only on a seed or an offset, so a test can check what it reads without keeping what it wrote.
 package workload
 
 import (
@@ -23,25 +24,40 @@ func Value(seed uint64, size int) []byte {
 }
 
 // NewLog returns an endless Kafka log of uncompressed batches, of one record each.
-func NewLog(seed uint64) io.Reader { return &log{seed: seed} }
+func NewLog(seed uint64) io.Reader { return &logReader{seed: seed} }
 
-type log struct {
-	seed   uint64
-	offset uint64
-	rest   []byte
+// The sizes of the values in a log from NewLog.
+const (
+	firstValueSize = 200
+	laterValueSize = 16 << 10
+)
+
+type logReader struct {
+	seed       uint64
+	nextOffset uint64
+	// unread is what remains of the current batch.
+	unread []byte
 }
 
-func (l *log) Read(p []byte) (int, error) {
-	if len(l.rest) == 0 {
-		size := 200
-		if l.offset > 0 {
-			size = 16 << 10
-		}
-		l.rest = Batch{Producer: -1, Values: [][]byte{Value(l.seed<<20+l.offset, size)}}.Bytes()
-		binary.BigEndian.PutUint64(l.rest, l.offset)
-		l.offset++
+func (l *logReader) Read(p []byte) (int, error) {
+	if len(l.unread) == 0 {
+		l.unread = l.nextBatch()
 	}
-	n := copy(p, l.rest)
-	l.rest = l.rest[n:]
+	n := copy(p, l.unread)
+	l.unread = l.unread[n:]
 	return n, nil
+}
+
+func (l *logReader) nextBatch() []byte {
+	size := laterValueSize
+	if l.nextOffset == 0 {
+		size = firstValueSize
+	}
+	value := Value(l.seed<<20+l.nextOffset, size)
+	batch := Batch{Producer: -1, Values: [][]byte{value}}.Bytes()
+
+	// A batch begins with its base offset, which the CRC does not cover.
+	binary.BigEndian.PutUint64(batch, l.nextOffset)
+	l.nextOffset++
+	return batch
 }

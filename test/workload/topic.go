@@ -27,15 +27,19 @@ type Topic struct {
 
 	broker *servers.Kafka
 	client *kgo.Client
-	ends   []int64 // of each partition
-	epoch  time.Time
+	// ends has the offset of each partition's next record.
+	ends []int64
+	// firstTimestamp is that of the records at offset 0.
+	firstTimestamp time.Time
 }
 
 // NewTopic creates a topic whose closed segments leave the disk as soon as they are tiered.
 func NewTopic(ctx context.Context, broker *servers.Kafka, name string, partitions, segmentBytes int) (*Topic, error) {
 	return newTopic(ctx, broker, name, partitions, map[string]*string{
-		"remote.storage.enable": new("true"), "segment.bytes": new(strconv.Itoa(segmentBytes)),
-		"local.retention.bytes": new("1"), "file.delete.delay.ms": new("100"),
+		"remote.storage.enable": new("true"),
+		"segment.bytes":         new(strconv.Itoa(segmentBytes)),
+		"local.retention.bytes": new("1"),
+		"file.delete.delay.ms":  new("100"),
 	})
 }
 
@@ -45,14 +49,24 @@ func NewUntieredTopic(ctx context.Context, broker *servers.Kafka, name string, s
 }
 
 func newTopic(ctx context.Context, broker *servers.Kafka, name string, partitions int, configs map[string]*string) (*Topic, error) {
-	client, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(128<<10), kgo.MetadataMinAge(100*time.Millisecond))
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(broker.Address),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.ProducerBatchMaxBytes(128<<10),
+		kgo.MetadataMinAge(100*time.Millisecond),
+	)
 	if err != nil {
 		return nil, err
 	}
+
 	t := &Topic{
-		Name: name, Admin: kadm.NewClient(client), broker: broker, client: client,
-		ends: make([]int64, partitions), epoch: time.Now().Add(-time.Hour).Truncate(time.Second),
+		Name:           name,
+		Admin:          kadm.NewClient(client),
+		broker:         broker,
+		client:         client,
+		ends:           make([]int64, partitions),
+		firstTimestamp: time.Now().Add(-time.Hour).Truncate(time.Second),
 	}
 	_, err = t.Admin.CreateTopic(ctx, int32(partitions), 1, configs, name)
 	if err != nil {
@@ -68,8 +82,10 @@ func (t *Topic) Close() { t.client.Close() }
 // Record returns the record that belongs at an offset.
 func (t *Topic) Record(partition int32, offset int64) *kgo.Record {
 	return &kgo.Record{
-		Topic: t.Name, Partition: partition, Timestamp: t.epoch.Add(time.Duration(offset) * 10 * time.Millisecond),
-		Value: Value(uint64(partition)<<40+uint64(offset), RecordSize),
+		Topic:     t.Name,
+		Partition: partition,
+		Timestamp: t.firstTimestamp.Add(time.Duration(offset) * 10 * time.Millisecond),
+		Value:     Value(uint64(partition)<<40+uint64(offset), RecordSize),
 	}
 }
 
@@ -90,7 +106,8 @@ func (t *Topic) Produce(ctx context.Context, size int) error {
 
 // LocalSegments returns the first offsets of a partition's segments on a broker's disk.
 func (t *Topic) LocalSegments(broker *servers.Kafka, partition int) []int64 {
-	files, _ := filepath.Glob(filepath.Join(broker.DataDir, fmt.Sprint(t.Name, "-", partition), "*.log")) // the pattern is sound
+	// Glob only fails on a bad pattern.
+	files, _ := filepath.Glob(filepath.Join(broker.DataDir, fmt.Sprint(t.Name, "-", partition), "*.log"))
 	var offsets []int64
 	for _, file := range files {
 		offset, _ := strconv.ParseInt(strings.TrimSuffix(filepath.Base(file), ".log"), 10, 64)
@@ -102,11 +119,19 @@ func (t *Topic) LocalSegments(broker *servers.Kafka, partition int) []int64 {
 // AwaitTiered waits until every closed segment has left the disk, which Kafka
 // allows only once it is in the bucket.
 func (t *Topic) AwaitTiered(ctx context.Context) error {
-	for partition := 0; partition < len(t.ends); {
+	for partition := range t.ends {
+		if err := t.awaitPartitionTiered(ctx, partition); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Topic) awaitPartitionTiered(ctx context.Context, partition int) error {
+	for {
 		local := t.LocalSegments(t.broker, partition)
 		if len(local) == 1 && local[0] > 0 {
-			partition++
-			continue
+			return nil
 		}
 		select {
 		case <-ctx.Done():
@@ -114,38 +139,52 @@ func (t *Topic) AwaitTiered(ctx context.Context) error {
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
-	return nil
 }
 
 // Verify consumes every partition from offset 0, and fails at any gap, repeat or
 // wrong value. It calls each of during after each fetch.
 func (t *Topic) Verify(ctx context.Context, during ...func()) error {
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(t.broker.Address), kgo.ConsumeTopics(t.Name),
-		kgo.ConsumeStartOffset(kgo.NewOffset().At(0)), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxWait(500*time.Millisecond), kgo.MetadataMinAge(100*time.Millisecond))
+	consumer, err := kgo.NewClient(
+		kgo.SeedBrokers(t.broker.Address),
+		kgo.ConsumeTopics(t.Name),
+		kgo.ConsumeStartOffset(kgo.NewOffset().At(0)),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.FetchMaxWait(500*time.Millisecond),
+		kgo.MetadataMinAge(100*time.Millisecond),
+	)
 	if err != nil {
 		return err
 	}
 	defer consumer.Close()
+
 	next := make([]int64, len(t.ends))
-	var trouble error // a consumer goes on after a failed fetch
+	// A consumer goes on after a failed fetch, so the error is only reported if the time runs out.
+	var lastFetchErr error
 	for !slices.Equal(next, t.ends) {
 		fetches := consumer.PollFetches(ctx)
 		if ctx.Err() != nil {
-			return fmt.Errorf("read up to %v of %v: %w", next, t.ends, errors.Join(ctx.Err(), trouble))
+			return fmt.Errorf("read up to %v of %v: %w", next, t.ends, errors.Join(ctx.Err(), lastFetchErr))
 		}
 		if err := fetches.Err(); err != nil {
-			trouble = err
+			lastFetchErr = err
 		}
 		for record := range fetches.RecordsAll() {
-			if want := next[record.Partition]; record.Offset != want || !bytes.Equal(record.Value, t.Record(record.Partition, want).Value) {
-				return fmt.Errorf("partition %d: the record at offset %d is not the one produced at %d", record.Partition, record.Offset, want)
+			if err := t.checkRecord(record, next[record.Partition]); err != nil {
+				return err
 			}
 			next[record.Partition]++
 		}
-		for _, f := range during {
-			f()
+		for _, callback := range during {
+			callback()
 		}
 	}
 	return nil
+}
+
+// checkRecord fails unless record is the one that was produced at offset.
+func (t *Topic) checkRecord(record *kgo.Record, offset int64) error {
+	if record.Offset == offset && bytes.Equal(record.Value, t.Record(record.Partition, offset).Value) {
+		return nil
+	}
+	return fmt.Errorf("partition %d: the record at offset %d is not the one produced at %d", record.Partition, record.Offset, offset)
 }
