@@ -21,30 +21,32 @@ func (n *nemesis) serveCopy(time.Duration, *servers.Yarder) {
 	defer store.Close()
 	copied, drop := n.database.dump()
 	defer drop()
-	y := rig.NewYarder(n.T, "--catalog", copied, "--store", n.Store.StoreURL(store.URL, "kafka"),
+
+	broker := rig.NewYarder(n.T, "--catalog", copied, "--store", n.Store.StoreURL(store.URL, "kafka"),
 		"--retention-ms=1", "--roll-age=1s", "--garbage-grace=1s")
-	if !assert.NoError(n, y.Launch()) {
+	if !assert.NoError(n, broker.Launch()) {
 		return
 	}
-	defer y.Kill()
+	defer broker.Kill()
+
 	select {
-	case <-y.Ended():
-		assert.Equal(n, 1, y.ExitCode())
-		assert.Contains(n, y.Log(), "yarder restore")
+	case <-broker.Ended():
+		assert.Equal(n, 1, broker.ExitCode())
+		assert.Contains(n, broker.Log(), "yarder restore")
 	case <-time.After(giveUp):
-		n.Errorf("a broker on a copy of the catalog is still running:\n%s", y.Tail(20))
+		n.Errorf("a broker on a copy of the catalog is still running:\n%s", broker.Tail(20))
 	}
 	changes := func(r proxy.Request) bool { return r.Op != proxy.Get && r.Op != proxy.Head && r.Op != proxy.List }
 	assert.Empty(n, store.Seen(changes), "a broker on a copy of the catalog changed the bucket")
 }
 
 const (
-	stalledClients = 8
-	stalledFetches = 4 // on each connection
+	stalledClients          = 8
+	fetchesPerStalledClient = 4
 )
 
 // stallClients has several clients ask a broker for all of the largest topic, and read nothing.
-func (n *nemesis) stallClients(ctx context.Context, d time.Duration, y *servers.Yarder) {
+func (n *nemesis) stallClients(ctx context.Context, d time.Duration, broker *servers.Yarder) {
 	wanted := kmsg.FetchRequestTopic{Topic: bulkTopic}
 	for index := range int32(partitions) {
 		wanted.Partitions = append(wanted.Partitions, kmsg.FetchRequestTopicPartition{
@@ -55,16 +57,18 @@ func (n *nemesis) stallClients(ctx context.Context, d time.Duration, y *servers.
 		Version: 12, ReplicaID: -1, MaxWaitMillis: 10_000, MinBytes: 1, MaxBytes: 50 << 20, SessionEpoch: -1,
 		Topics: []kmsg.FetchRequestTopic{wanted},
 	}
+
+	// Errors are ignored, because another fault may have stopped this broker.
 	for range stalledClients {
-		conn, err := net.DialTimeout("tcp", y.Address, time.Second)
-		if err != nil { // another fault has stopped this broker
+		conn, err := net.DialTimeout("tcp", broker.Address, time.Second)
+		if err != nil {
 			break
 		}
 		// All stay open until the fault ends.
 		defer conn.Close()
-		w := rig.Wire{Conn: conn, ClientID: "stalled"}
-		for range stalledFetches {
-			_ = w.Send(request) // as above
+		wire := rig.Wire{Conn: conn, ClientID: "stalled"}
+		for range fetchesPerStalledClient {
+			_ = wire.Send(request)
 		}
 	}
 	_ = deadline.Sleep(ctx, 3*d)

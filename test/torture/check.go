@@ -17,134 +17,194 @@ const (
 	Invented    = "never written"
 )
 
-// Anomalies are examples of each kind that was found.
+// Anomalies has examples of each kind of anomaly that was found.
 type Anomalies map[string][]string
 
+const maxExamples = 10
+
 func (a Anomalies) add(kind, format string, args ...any) {
-	if len(a[kind]) < 10 {
+	if len(a[kind]) < maxExamples {
 		a[kind] = append(a[kind], fmt.Sprintf(format, args...))
 	}
 }
 
+// A checker looks records up by their values, which are unique.
 type checker struct {
 	*History
 	Anomalies
-	writes           map[string]Write
-	final, finalCopy map[string]Place // by value
+	writes map[string]Write
+	// originals and copies say where each value is in the final log: in the topic that it was written to, and in CopyTopic.
+	originals, copies map[string]Place
 }
 
 // Check returns what is wrong with a history.
 func Check(h *History) Anomalies {
-	c := &checker{h, Anomalies{}, map[string]Write{}, map[string]Place{}, map[string]Place{}}
-	for _, w := range h.Writes {
-		c.writes[w.Value] = w
+	c := &checker{
+		History:   h,
+		Anomalies: Anomalies{},
+		writes:    map[string]Write{},
+		originals: map[string]Place{},
+		copies:    map[string]Place{},
 	}
-	c.log()
-	c.values()
-	c.acknowledgements()
+	for _, write := range h.Writes {
+		c.writes[write.Value] = write
+	}
+
+	// The later checks need the places that this one notes.
+	c.checkFinalLog()
+	c.checkCopies()
+	c.checkValues()
+	c.checkAcknowledgements()
+	c.checkAtomicity()
 	for reader, reads := range h.Reads {
-		c.reader(reader, reads)
+		c.checkReader(reader, reads)
 	}
 	return c.Anomalies
 }
 
+// places returns where each value is in the final log, on the side of the copiers that topic is on.
 func (c *checker) places(topic string) map[string]Place {
 	if topic == CopyTopic {
-		return c.finalCopy
+		return c.copies
 	}
-	return c.final
+	return c.originals
 }
 
-// log checks that each record is there once, in its producer's order, and has been copied.
-func (c *checker) log() {
-	type stream struct {
-		Partition
-		producer string
+// checkFinalLog notes the place of each value, and checks that it is there only once and in its producer's order.
+func (c *checker) checkFinalLog() {
+	type sequence struct {
+		partition Partition
+		producer  string
 	}
-	last := map[stream]Write{}
-	for _, r := range c.Final {
-		if first, ok := c.places(r.Topic)[r.Value]; ok {
-			c.add(Duplicated, "%v is also at %v", r, first)
+	latest := map[sequence]Write{}
+	for _, record := range c.Final {
+		places := c.places(record.Topic)
+		if first, ok := places[record.Value]; ok {
+			c.add(Duplicated, "%v is also at %v", record, first)
 			continue
 		}
-		c.places(r.Topic)[r.Value] = r.Place
-		w := c.writes[r.Value]
-		if before, ok := last[stream{r.Partition, w.Producer}]; ok && before.Number > w.Number {
-			c.add(Reordered, "%v follows %s", r, before.Value)
+		places[record.Value] = record.Place
+
+		write := c.writes[record.Value]
+		key := sequence{partition: record.Partition, producer: write.Producer}
+		if previous, ok := latest[key]; ok && previous.Number > write.Number {
+			c.add(Reordered, "%v follows %s", record, previous.Value)
 		}
-		last[stream{r.Partition, w.Producer}] = w
-	}
-	passed := map[Partition]bool{} // a later record has been copied
-	for _, r := range slices.Backward(c.Final) {
-		if _, copied := c.finalCopy[r.Value]; copied {
-			passed[r.Partition] = true
-		} else if slices.Contains(Sources, r.Topic) {
-			c.add(map[bool]string{true: Lost, false: Stuck}[passed[r.Partition]], "%v has not been copied", r)
-		}
+		latest[key] = write
 	}
 }
 
-// values checks every claim of what is at a place.
-func (c *checker) values() {
-	at := map[Place]string{}
-	claim := func(r Record) {
-		if other, ok := at[r.Place]; ok && other != r.Value {
-			c.add(TwoValues, "%v, and %s", r, other)
+// checkCopies checks that each record of Sources has been copied. One that has not is lost if a later record
+// of its partition has been copied. Otherwise the copiers have not come to it.
+func (c *checker) checkCopies() {
+	laterCopied := map[Partition]bool{}
+	for _, record := range slices.Backward(c.Final) {
+		if _, copied := c.copies[record.Value]; copied {
+			laterCopied[record.Partition] = true
+			continue
 		}
-		at[r.Place] = r.Value
+		if !slices.Contains(Sources, record.Topic) {
+			continue
+		}
+		kind := Stuck
+		if laterCopied[record.Partition] {
+			kind = Lost
+		}
+		c.add(kind, "%v has not been copied", record)
 	}
-	for _, w := range c.Writes {
-		if w.Offset >= 0 {
-			claim(w.Record)
+}
+
+// checkValues checks that acknowledgements and reads agree on the value at each offset, and that each read was legitimate.
+func (c *checker) checkValues() {
+	valueAt := map[Place]string{}
+	claim := func(record Record) {
+		if other, ok := valueAt[record.Place]; ok && other != record.Value {
+			c.add(TwoValues, "%v, and %s", record, other)
+		}
+		valueAt[record.Place] = record.Value
+	}
+	for _, write := range c.Writes {
+		if write.acknowledged() {
+			claim(write.Record)
 		}
 	}
+
 	seen := c.Final
 	for _, reads := range c.Reads {
 		seen = slices.Concat(seen, reads)
 	}
-	for _, r := range seen {
-		claim(r)
-		w, written := c.writes[r.Value]
-		switch place, kept := c.places(r.Topic)[r.Value]; {
-		case !written:
-			c.add(Invented, "%v", r)
-		case w.Transaction != "" && c.Outcomes[w.Transaction] == Aborted:
-			c.add(AbortedRead, "%v", r)
-		case !kept:
-			c.add(Lost, "%v was read, and is gone", r)
-		case place != r.Place:
-			c.add(Duplicated, "%v was read, and is also at %v", r, place)
+	for _, record := range seen {
+		claim(record)
+		c.checkRead(record)
+	}
+}
+
+// checkRead checks that a record which was read had been written, was not aborted, and is still in the same place.
+func (c *checker) checkRead(record Record) {
+	write, written := c.writes[record.Value]
+	place, kept := c.places(record.Topic)[record.Value]
+	switch {
+	case !written:
+		c.add(Invented, "%v", record)
+	case write.transactional() && c.Outcomes[write.Transaction] == Aborted:
+		c.add(AbortedRead, "%v", record)
+	case !kept:
+		c.add(Lost, "%v was read, and is gone", record)
+	case place != record.Place:
+		c.add(Duplicated, "%v was read, and is also at %v", record, place)
+	}
+}
+
+// checkAcknowledgements checks that each write which was promised to its producer is at the offset that it was given.
+func (c *checker) checkAcknowledgements() {
+	for _, write := range c.Writes {
+		if c.promised(write) && c.originals[write.Value] != write.Place {
+			c.add(Lost, "%v was acknowledged, and is not there", write.Record)
 		}
 	}
 }
 
-func (c *checker) acknowledgements() {
+// promised reports whether a write was acknowledged, and so was the commit of its transaction if it has one.
+func (c *checker) promised(write Write) bool {
+	if write.transactional() && c.Outcomes[write.Transaction] != Committed {
+		return false
+	}
+	return write.acknowledged()
+}
+
+// checkAtomicity checks that the final log has all of a transaction's writes or none.
+func (c *checker) checkAtomicity() {
 	visible := map[string]bool{}
-	for _, w := range c.Writes {
-		place, kept := c.final[w.Value]
-		if promised := w.Offset >= 0 && (w.Transaction == "" || c.Outcomes[w.Transaction] == Committed); promised && place != w.Place {
-			c.add(Lost, "%v was acknowledged, and is not there", w.Record)
+	for _, write := range c.Writes {
+		if !write.transactional() {
+			continue
 		}
-		if others, ok := visible[w.Transaction]; ok && others != kept && w.Transaction != "" {
-			c.add(Torn, "only part of %s is there", w.Transaction)
+		_, kept := c.originals[write.Value]
+		if othersKept, ok := visible[write.Transaction]; ok && othersKept != kept {
+			c.add(Torn, "only part of %s is there", write.Transaction)
 		}
-		visible[w.Transaction] = kept
+		visible[write.Transaction] = kept
 	}
 }
 
-func (c *checker) reader(name string, reads []Record) {
-	seen, reached := map[Place]bool{}, map[Partition]int64{}
-	for _, r := range reads {
-		if name != Group && r.Offset < reached[r.Partition] {
-			c.add(Reordered, "%s went back to %v", name, r)
+// checkReader checks that a reader saw every record of the final log and, unless it is a group, never went back.
+func (c *checker) checkReader(name string, reads []Record) {
+	seen := map[Place]bool{}
+	reached := map[Partition]int64{}
+	for _, record := range reads {
+		if name != Group && record.Offset < reached[record.Partition] {
+			c.add(Reordered, "%s went back to %v", name, record)
 		}
-		seen[r.Place], reached[r.Partition] = true, max(reached[r.Partition], r.Offset+1)
+		seen[record.Place] = true
+		reached[record.Partition] = max(reached[record.Partition], record.Offset+1)
 	}
-	for _, r := range c.Final {
-		if r.Offset >= reached[r.Partition] {
-			c.add(Stuck, "%s has not come to %v", name, r)
-		} else if !seen[r.Place] {
-			c.add(Lost, "%s passed over %v", name, r)
+
+	for _, record := range c.Final {
+		switch {
+		case record.Offset >= reached[record.Partition]:
+			c.add(Stuck, "%s has not come to %v", name, record)
+		case !seen[record.Place]:
+			c.add(Lost, "%s passed over %v", name, record)
 		}
 	}
 }

@@ -2,8 +2,10 @@ package torture
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -21,13 +23,13 @@ const (
 	partitions = 4
 	// bulkTopic gets bursts that need multipart uploads.
 	bulkTopic = "bulk"
-	// giveUp is when an application makes a new client.
+	// giveUp is how long an application waits for a transaction before it makes a new client.
 	giveUp = 30 * time.Second
 )
 
 var topics = append([]string{CopyTopic, bulkTopic}, Sources...)
 
-// clients are applications that make a new client when one has failed for good.
+// clients runs the applications, which note what they do in the History. Each makes a new client when one has failed for good.
 type clients struct {
 	*testing.T
 	*History
@@ -35,13 +37,29 @@ type clients struct {
 }
 
 func (c clients) options(more ...kgo.Opt) []kgo.Opt {
-	return append([]kgo.Opt{
-		kgo.SeedBrokers(c.brokers...), kgo.MetadataMinAge(200 * time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
-		kgo.RequestTimeoutOverhead(2 * time.Second), kgo.ProduceRequestTimeout(2 * time.Second), kgo.DialTimeout(2 * time.Second), kgo.RequestRetries(200),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.TransactionTimeout(10 * time.Second),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(time.Second), kgo.ConsumeStartOffset(kgo.NewOffset().At(0)), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.SessionTimeout(6 * time.Second), kgo.RebalanceTimeout(6 * time.Second), kgo.HeartbeatInterval(500 * time.Millisecond),
-	}, more...)
+	common := []kgo.Opt{
+		kgo.SeedBrokers(c.brokers...),
+		kgo.MetadataMinAge(200 * time.Millisecond),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
+		kgo.RequestTimeoutOverhead(2 * time.Second),
+		kgo.DialTimeout(2 * time.Second),
+		kgo.RequestRetries(200),
+
+		kgo.ProduceRequestTimeout(2 * time.Second),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(0),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.TransactionTimeout(10 * time.Second),
+
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxWait(time.Second),
+		kgo.ConsumeStartOffset(kgo.NewOffset().At(0)),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.SessionTimeout(6 * time.Second),
+		kgo.RebalanceTimeout(6 * time.Second),
+		kgo.HeartbeatInterval(500 * time.Millisecond),
+	}
+	return append(common, more...)
 }
 
 func (c clients) connect(more ...kgo.Opt) *kgo.Client {
@@ -53,156 +71,242 @@ func (c clients) connect(more ...kgo.Opt) *kgo.Client {
 // beforeKIP890 makes a client that adds partitions itself, and keeps its epoch from one transaction to the next.
 func beforeKIP890() kgo.Opt { return kgo.MaxVersions(kversion.V3_7_0()) }
 
-// send records a write, and then its acknowledgement.
-func (c clients) send(ctx context.Context, client *kgo.Client, w Write, padding int, done func(error)) {
-	w.Offset, w.Value = -1, fmt.Sprint(w.Producer, "/", w.Number)
-	var i int
-	c.with(func() { i, c.Writes = len(c.Writes), append(c.Writes, w) })
-	client.Produce(ctx, &kgo.Record{Topic: w.Topic, Partition: w.Index, Value: []byte(w.Value + strings.Repeat(" ", padding))}, func(r *kgo.Record, err error) {
+// newWrite returns a producer's next write, which goes to a partition and has yet to be acknowledged.
+func newWrite(producer string, number int, partition Partition) Write {
+	record := Record{Place: Place{Partition: partition, Offset: unacknowledged}, Value: fmt.Sprint(producer, "/", number)}
+	return Write{Record: record, Producer: producer, Number: number}
+}
+
+// send notes a write in the history, sends it with padding spaces after its value, and notes its offset if it is acknowledged.
+func (c clients) send(ctx context.Context, client *kgo.Client, write Write, padding int, done func(error)) {
+	var position int
+	c.locked(func() {
+		position = len(c.Writes)
+		c.Writes = append(c.Writes, write)
+	})
+
+	record := &kgo.Record{Topic: write.Topic, Partition: write.Index, Value: []byte(write.Value + strings.Repeat(" ", padding))}
+	client.Produce(ctx, record, func(sent *kgo.Record, err error) {
 		if err == nil {
-			c.with(func() { c.Writes[i].Offset = r.Offset })
+			c.locked(func() { c.Writes[position].Offset = sent.Offset })
 		}
 		done(err)
 	})
 }
 
-// produce sends count records after each pause, and never waits for an answer until the end.
-func (c clients) produce(ctx context.Context, random *rand.Rand, name, topic string, count, padding int, pause time.Duration) {
+// A load is what an idempotent producer sends: after each pause, a burst of records to one partition of a topic.
+type load struct {
+	topic   string
+	burst   int
+	padding int
+	pause   time.Duration
+}
+
+var (
+	steadyLoad = load{topic: "plain", burst: 2, pause: 10 * time.Millisecond}
+	bulkLoad   = load{topic: bulkTopic, burst: 20, padding: 512 << 10, pause: 8 * time.Second}
+)
+
+// produce sends a load until ctx ends, and only then waits for the acknowledgements.
+func (c clients) produce(ctx context.Context, random *rand.Rand, name string, load load) {
 	client := c.connect(kgo.MaxBufferedBytes(32<<20), kgo.StopProducerOnDataLossDetected())
 	defer client.Close()
-	for number := 0; deadline.Sleep(ctx, pause) == nil; {
-		index := random.Int32N(partitions)
-		for range count {
-			number++
-			c.send(c.Context(), client, Write{Record: Record{Place: Place{Partition: Partition{topic, index}}}, Producer: name, Number: number}, padding, func(err error) {
-				if err != nil && ctx.Err() == nil {
-					c.Errorf("%s was given an error that it cannot retry: %v", name, err)
-				}
-			})
+	done := func(err error) {
+		if err != nil && ctx.Err() == nil {
+			c.Errorf("%s was given an error that it cannot retry: %v", name, err)
 		}
 	}
-	patient, cancel := context.WithTimeout(c.Context(), 4*giveUp)
+
+	number := 0
+	for deadline.Sleep(ctx, load.pause) == nil {
+		partition := Partition{Topic: load.topic, Index: random.Int32N(partitions)}
+		for range load.burst {
+			number++
+			c.send(c.Context(), client, newWrite(name, number, partition), load.padding, done)
+		}
+	}
+
+	flushCtx, cancel := context.WithTimeout(c.Context(), 4*giveUp)
 	defer cancel()
-	if client.Flush(patient) != nil {
+	if err := client.Flush(flushCtx); err != nil {
 		c.Errorf("%s is stuck", name)
 	}
 }
 
+// transact runs one transaction after another until ctx ends.
 func (c clients) transact(ctx context.Context, random *rand.Rand, name string, more ...kgo.Opt) {
-	for number := 0; ctx.Err() == nil; {
+	number := 0
+	for ctx.Err() == nil {
 		client := c.connect(append(more, kgo.TransactionalID(name))...)
-		for goOn := true; goOn && deadline.Sleep(ctx, 20*time.Millisecond) == nil; {
-			goOn = c.transaction(client, random, name, &number)
+		for deadline.Sleep(ctx, 20*time.Millisecond) == nil {
+			if err := c.transaction(client, random, name, &number); err != nil {
+				break
+			}
 		}
 		client.Close()
 	}
 }
 
-func (c clients) transaction(client *kgo.Client, random *rand.Rand, name string, number *int) (goOn bool) {
+// transaction writes one to six records, and commits them three times out of four. number counts the producer's writes.
+// After an error the client must be replaced.
+func (c clients) transaction(client *kgo.Client, random *rand.Rand, name string, number *int) error {
 	ctx, cancel := context.WithTimeout(c.Context(), giveUp)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		if context.Cause(ctx) == context.DeadlineExceeded { //nolint:errorlint // it is not wrapped
+	// Closing the client also fails the records that it would otherwise go on retrying.
+	stop := context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 			client.Close()
 		}
-	})()
-	if client.BeginTransaction() != nil {
-		return false
+	})
+	defer stop()
+
+	if err := client.BeginTransaction(); err != nil {
+		return err
 	}
-	id, size := fmt.Sprint(name, "#", *number), 1+random.IntN(6)
+	id := fmt.Sprint(name, "#", *number)
+	size := 1 + random.IntN(6)
 	results := make(chan error, size)
 	for range size {
 		*number++
-		w := Write{Record: Record{Place: Place{Partition: Partition{"transactions", random.Int32N(partitions)}}}, Producer: name, Number: *number, Transaction: id}
-		c.send(ctx, client, w, 0, func(err error) { results <- err })
+		write := newWrite(name, *number, Partition{Topic: "transactions", Index: random.Int32N(partitions)})
+		write.Transaction = id
+		c.send(ctx, client, write, 0, func(err error) { results <- err })
 	}
+
 	commit := random.IntN(4) > 0
 	for range size {
-		commit = <-results == nil && commit
+		if err := <-results; err != nil {
+			commit = false
+		}
 	}
 	err := client.EndTransaction(ctx, kgo.TransactionEndTry(commit))
 	if commit {
-		c.with(func() { c.Outcomes[id] = map[bool]Outcome{true: Committed, false: Unknown}[err == nil] })
+		outcome := Committed
+		if err != nil {
+			outcome = Unknown
+		}
+		c.locked(func() { c.Outcomes[id] = outcome })
 	}
-	return err == nil
+	return err
 }
 
-func recordsOf(fetches kgo.Fetches) (records []Record) {
-	for r := range fetches.RecordsAll() {
-		if !r.Attrs.IsControl() {
-			records = append(records, Record{Place{Partition{r.Topic, r.Partition}, r.Offset}, strings.Clone(strings.TrimRight(string(r.Value), " "))})
+// recordsOf returns the fetched records without their padding, and leaves out control records.
+func recordsOf(fetches kgo.Fetches) []Record {
+	var records []Record
+	for record := range fetches.RecordsAll() {
+		if record.Attrs.IsControl() {
+			continue
 		}
+		// The clone lets the padding be freed.
+		value := strings.Clone(strings.TrimRight(string(record.Value), " "))
+		records = append(records, Record{Place: Place{Partition: partitionOf(record), Offset: record.Offset}, Value: value})
 	}
 	return records
 }
 
+func partitionOf(record *kgo.Record) Partition {
+	return Partition{Topic: record.Topic, Index: record.Partition}
+}
+
+// read consumes every topic until ctx ends, and notes the records under the reader's name.
 func (c clients) read(ctx context.Context, name string, more ...kgo.Opt) {
 	client := c.connect(append(more, kgo.ConsumeTopics(topics...))...)
 	defer client.Close()
 	for ctx.Err() == nil {
 		records := recordsOf(client.PollFetches(ctx))
-		c.with(func() { c.Reads[name] = append(c.Reads[name], records...) })
+		c.locked(func() { c.Reads[name] = append(c.Reads[name], records...) })
 	}
 }
 
-// copy is a read-process-write loop, which aborts now and then.
+// copy is a read-process-write loop from Sources to CopyTopic, which runs until ctx ends.
 func (c clients) copy(ctx context.Context, random *rand.Rand, name string, more ...kgo.Opt) {
+	copier := []kgo.Opt{kgo.TransactionalID(name), kgo.ConsumerGroup("copiers"), kgo.ConsumeTopics(Sources...)}
 	for ctx.Err() == nil {
-		session, err := kgo.NewGroupTransactSession(c.options(append(more, kgo.TransactionalID(name), kgo.ConsumerGroup("copiers"), kgo.ConsumeTopics(Sources...))...)...)
+		session, err := kgo.NewGroupTransactSession(c.options(slices.Concat(more, copier)...)...)
 		require.NoError(c, err)
-		closing := sync.OnceFunc(session.Close)
-		for err == nil && ctx.Err() == nil {
-			records := session.PollRecords(ctx, 2000).Records()
-			if len(records) == 0 {
-				continue
-			}
-			timer := time.AfterFunc(giveUp, closing)
-			if err = session.Begin(); err == nil {
-				copies := make([]*kgo.Record, len(records))
-				for i, r := range records {
-					copies[i] = &kgo.Record{Topic: CopyTopic, Partition: r.Partition, Value: r.Value}
-				}
-				_, err = session.End(ctx, session.ProduceSync(ctx, copies...).FirstErr() == nil && random.IntN(10) > 0)
-			}
-			if !timer.Stop() {
-				break
-			}
-		}
-		closing()
+		copyUntilFailure(ctx, random, session)
 	}
 }
 
-// final reads every partition up to its end, and is false while a transaction is open.
-func (c clients) final(ctx context.Context) (records []Record, ok bool) {
+// copyUntilFailure copies until ctx ends or a transaction fails or takes longer than giveUp. Then it closes the session.
+func copyUntilFailure(ctx context.Context, random *rand.Rand, session *kgo.GroupTransactSession) {
+	closeSession := sync.OnceFunc(session.Close)
+	defer closeSession()
+	for ctx.Err() == nil {
+		records := session.PollRecords(ctx, 2000).Records()
+		if len(records) == 0 {
+			continue
+		}
+		timeout := time.AfterFunc(giveUp, closeSession)
+		err := copyInTransaction(ctx, random, session, records)
+		inTime := timeout.Stop()
+		if err != nil || !inTime {
+			return
+		}
+	}
+}
+
+// copyInTransaction aborts if a write fails, and otherwise one time in ten.
+func copyInTransaction(ctx context.Context, random *rand.Rand, session *kgo.GroupTransactSession, records []*kgo.Record) error {
+	if err := session.Begin(); err != nil {
+		return err
+	}
+	copies := make([]*kgo.Record, len(records))
+	for i, record := range records {
+		copies[i] = &kgo.Record{Topic: CopyTopic, Partition: record.Partition, Value: record.Value}
+	}
+	written := session.ProduceSync(ctx, copies...).FirstErr() == nil
+	commit := written && random.IntN(10) > 0
+	_, err := session.End(ctx, kgo.TransactionEndTry(commit))
+	return err
+}
+
+// readFinalLog reads every partition up to its high watermark. It cannot get there while a transaction is open.
+func (c clients) readFinalLog(ctx context.Context) (records []Record, complete bool) {
+	// Control records are kept, because the last offset of a partition may be one.
 	client := c.connect(kgo.ConsumeTopics(topics...), kgo.KeepControlRecords())
 	defer client.Close()
-	request, unread := kmsg.NewPtrListOffsetsRequest(), map[Partition]int64{}
-	for _, topic := range topics {
-		wanted := kmsg.ListOffsetsRequestTopic{Topic: topic}
-		for index := range int32(partitions) {
-			wanted.Partitions = append(wanted.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: -1})
-		}
-		request.Topics = append(request.Topics, wanted)
-	}
-	ends, err := request.RequestWith(ctx, client)
+	unread, err := highWatermarks(ctx, client)
 	if err != nil {
 		return nil, false
 	}
-	for _, t := range ends.Topics {
-		for _, p := range t.Partitions {
-			if p.Offset != 0 {
-				unread[Partition{t.Topic, p.Partition}] = p.Offset
-			}
-		}
-	}
+
 	for len(unread) > 0 && ctx.Err() == nil {
 		fetches := client.PollFetches(ctx)
-		for r := range fetches.RecordsAll() {
-			if end := unread[Partition{r.Topic, r.Partition}]; end > 0 && r.Offset+1 >= end {
-				delete(unread, Partition{r.Topic, r.Partition})
+		for record := range fetches.RecordsAll() {
+			partition := partitionOf(record)
+			if end := unread[partition]; end > 0 && record.Offset+1 >= end {
+				delete(unread, partition)
 			}
 		}
 		records = append(records, recordsOf(fetches)...)
 	}
 	return records, len(unread) == 0
+}
+
+// highWatermarks leaves out the partitions that are empty.
+func highWatermarks(ctx context.Context, client *kgo.Client) (map[Partition]int64, error) {
+	request := kmsg.NewPtrListOffsetsRequest()
+	for _, topic := range topics {
+		wanted := kmsg.ListOffsetsRequestTopic{Topic: topic}
+		for index := range int32(partitions) {
+			latest := kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: -1}
+			wanted.Partitions = append(wanted.Partitions, latest)
+		}
+		request.Topics = append(request.Topics, wanted)
+	}
+	response, err := request.RequestWith(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+
+	ends := map[Partition]int64{}
+	for _, topic := range response.Topics {
+		for _, partition := range topic.Partitions {
+			if partition.Offset != 0 {
+				ends[Partition{Topic: topic.Topic, Index: partition.Partition}] = partition.Offset
+			}
+		}
+	}
+	return ends, nil
 }

@@ -23,8 +23,11 @@ type member struct {
 // A pair is a primary and its synchronous standby. After a failover the old primary's proxy leads to the new standby,
 // so that the brokers' two hosts stay the same.
 type pair struct {
-	t                *testing.T
-	database         string // its URL on the first primary
+	t *testing.T
+	// database is the catalog's URL on the first primary.
+	database string
+
+	// mu is held throughout each fault and each dump, because a failover changes primary and standby.
 	mu               sync.Mutex
 	primary, standby member
 }
@@ -36,11 +39,12 @@ func startPair(t *testing.T, flags ...string) (*pair, *rig.Cluster) {
 	require.NoError(t, err)
 	standby := rig.SynchronousStandby(t, primary)
 	cluster := rig.NewCluster(t, rig.Seaweed, database, flags...)
+
 	p := &pair{
 		t:        t,
 		database: database,
-		primary:  member{primary, cluster.SQL},
-		standby:  member{standby, faultproxy.StartSQL(standby.SameDatabase(database))},
+		primary:  member{Postgres: primary, proxy: cluster.SQL},
+		standby:  member{Postgres: standby, proxy: faultproxy.StartSQL(standby.SameDatabase(database))},
 	}
 	t.Cleanup(p.standby.proxy.Close)
 	cluster.Catalog = servers.WithHosts(p.primary.proxy.URL, p.standby.proxy.URL)
@@ -57,6 +61,7 @@ func (p *pair) faults() map[string]fault {
 			f(d)
 		}
 	}
+
 	add("database crashed", func(time.Duration) { assert.NoError(p.t, p.primary.Crash(ctx)) })
 	add("database silent", func(d time.Duration) {
 		p.primary.proxy.Silent.Store(true)
@@ -99,17 +104,18 @@ func (p *pair) faults() map[string]fault {
 const brokersGiveUp = 4 * time.Second
 
 // failOver promotes the standby, leaves the old primary as it is for a while, and then replaces it by a new standby.
-func (p *pair) failOver(while time.Duration) {
+func (p *pair) failOver(delay time.Duration) {
 	ctx := p.t.Context()
 	require.NoError(p.t, p.standby.Promote(ctx))
-	time.Sleep(while)
+	time.Sleep(delay)
+
 	old := p.primary
 	old.Shutdown()
 	assert.NotContains(p.t, old.Log(), "canceling wait for synchronous replication")
 	assert.NoError(p.t, os.RemoveAll(old.Dir))
 
 	p.primary = p.standby
-	p.standby = member{rig.SynchronousStandby(p.t, p.primary.Postgres), old.proxy}
+	p.standby = member{Postgres: rig.SynchronousStandby(p.t, p.primary.Postgres), proxy: old.proxy}
 	p.standby.proxy.Redirect(p.standby.Address)
 	// What was committed while there was no standby must be there before the next failover.
 	assert.NoError(p.t, p.standby.CatchUp(ctx))
@@ -119,15 +125,18 @@ func (p *pair) failOver(while time.Duration) {
 func (p *pair) dump() (copied string, drop func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+
 	elsewhere := rig.SharedPostgres(p.t)
 	path, err := elsewhere.Dump(p.t.Context(), p.primary.SameDatabase(p.database))
 	require.NoError(p.t, err)
 	defer os.Remove(path)
 	copied, err = elsewhere.RestoreDump(p.t.Context(), path)
 	require.NoError(p.t, err)
+
 	var name string
 	require.NoError(p.t, servers.SQL(p.t.Context(), copied, "SELECT current_database()", &name))
-	return copied, func() { assert.NoError(p.t, elsewhere.Exec(p.t.Context(), "DROP DATABASE "+name+" WITH (FORCE)")) }
+	drop = func() { assert.NoError(p.t, elsewhere.Exec(p.t.Context(), "DROP DATABASE "+name+" WITH (FORCE)")) }
+	return copied, drop
 }
 
 func (p *pair) lostReplies() int64 { return p.primary.proxy.Lost.Load() + p.standby.proxy.Lost.Load() }

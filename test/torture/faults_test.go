@@ -19,80 +19,119 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-func storeFaults() map[string]proxy.Fault {
-	writes, reads := proxy.Is(proxy.Put, proxy.Part), proxy.Is(proxy.Get)
+func proxyFaults() map[string]proxy.Fault {
+	writes := proxy.Is(proxy.Put, proxy.Part)
+	reads := proxy.Is(proxy.Get)
 	faults := map[string]proxy.Fault{
-		"500": proxy.Status(http.StatusInternalServerError, "InternalError"), "503": proxy.Status(http.StatusServiceUnavailable, "SlowDown"),
-		"403": proxy.Status(http.StatusForbidden, "AccessDenied"), "reset": proxy.Reset, "lost replies": proxy.LoseReply, "silence": proxy.NeverAnswer,
-		"delay": proxy.Delay(700 * time.Millisecond), "vanished uploads": proxy.When(proxy.Is(proxy.Part, proxy.Complete), proxy.Vanish),
-		"reset in a body": proxy.When(writes, proxy.ResetMidBody), "a flipped byte": proxy.When(writes, proxy.FlipRequestByte),
-		"short answers": proxy.When(reads, proxy.CutShort), "stalled answers": proxy.When(reads, proxy.StallMidReply),
+		"500":              proxy.Status(http.StatusInternalServerError, "InternalError"),
+		"503":              proxy.Status(http.StatusServiceUnavailable, "SlowDown"),
+		"403":              proxy.Status(http.StatusForbidden, "AccessDenied"),
+		"reset":            proxy.Reset,
+		"lost replies":     proxy.LoseReply,
+		"silence":          proxy.NeverAnswer,
+		"delay":            proxy.Delay(700 * time.Millisecond),
+		"vanished uploads": proxy.When(proxy.Is(proxy.Part, proxy.Complete), proxy.Vanish),
+		"reset in a body":  proxy.When(writes, proxy.ResetMidBody),
+		"a flipped byte":   proxy.When(writes, proxy.FlipRequestByte),
+		"short answers":    proxy.When(reads, proxy.CutShort),
+		"stalled answers":  proxy.When(reads, proxy.StallMidReply),
 	}
 	maps.Copy(faults, proxy.Quirks())
 	return faults
 }
 
-// A nemesis troubles the brokers, the database, the store and more side by side, each with one fault at a time.
+// A nemesis injects faults, as in Jepsen. It has a family of faults for the brokers, the database, the store, slow clients
+// and copies of the catalog. The families run side by side, and each has one fault going at a time.
 type nemesis struct {
 	*testing.T
 	*rig.Cluster
 	database *pair
-	mu       sync.Mutex
-	counts   map[string]int
+
+	mu sync.Mutex
+	// counts says how often each fault has been injected.
+	counts map[string]int
 }
 
-// A fault lasts as long as it takes to return. It is given a time and a broker to use.
+// A fault lasts until it returns. It is given a random duration and a random broker, and may use either.
 type fault func(time.Duration, *servers.Yarder)
 
+// A family is a set of faults that take turns.
+type family struct {
+	faults map[string]fault
+	// longestPause bounds the random pause before each fault.
+	longestPause time.Duration
+}
+
+// run injects faults until ctx ends.
 func (n *nemesis) run(ctx context.Context, seed uint64) {
-	restart := func(stop func(*servers.Yarder)) fault {
-		return func(d time.Duration, y *servers.Yarder) {
+	stall := func(d time.Duration, broker *servers.Yarder) { n.stallClients(ctx, d, broker) }
+	// Each key selects the family's stream of random numbers. To change one is to change what every seed does.
+	families := map[uint64]family{
+		101: {faults: n.brokerFaults(), longestPause: 5 * time.Second},
+		102: {faults: n.database.faults(), longestPause: 18 * time.Second},
+		103: {faults: n.storeFaults(), longestPause: 3 * time.Second},
+		104: {faults: map[string]fault{"clients stalled": stall}, longestPause: 15 * time.Second},
+		105: {faults: map[string]fault{"catalog's copy started": n.serveCopy}, longestPause: time.Minute},
+	}
+	var running sync.WaitGroup
+	for stream, family := range families {
+		running.Go(func() { n.inject(ctx, rand.New(rand.NewPCG(seed, stream)), family) })
+	}
+	running.Wait()
+}
+
+func (n *nemesis) brokerFaults() map[string]fault {
+	restartAfter := func(stop func(*servers.Yarder)) fault {
+		return func(d time.Duration, broker *servers.Yarder) {
 			select {
-			case <-y.Ended():
-				n.Errorf("a broker ended by itself:\n%s", y.Tail(20))
+			case <-broker.Ended():
+				n.Errorf("a broker ended by itself:\n%s", broker.Tail(20))
 			default:
 			}
-			stop(y)
+			stop(broker)
 			time.Sleep(d / 2)
-			assert.NoError(n, y.Launch())
+			assert.NoError(n, broker.Launch())
 		}
 	}
-	brokers := map[string]fault{
-		"broker killed":  restart(func(y *servers.Yarder) { y.Kill() }),
-		"broker drained": restart(func(y *servers.Yarder) { y.Stop(giveUp) }),
-		"broker paused": func(d time.Duration, y *servers.Yarder) {
-			y.Signal(syscall.SIGSTOP)
+	return map[string]fault{
+		"broker killed":  restartAfter(func(broker *servers.Yarder) { broker.Kill() }),
+		"broker drained": restartAfter(func(broker *servers.Yarder) { broker.Stop(giveUp) }),
+		"broker paused": func(d time.Duration, broker *servers.Yarder) {
+			broker.Signal(syscall.SIGSTOP)
 			time.Sleep(2 * d)
-			y.Signal(syscall.SIGCONT)
+			broker.Signal(syscall.SIGCONT)
 		},
 	}
-	copies := map[string]fault{"catalog's copy started": n.serveCopy}
-	clients := map[string]fault{"clients stalled": func(d time.Duration, y *servers.Yarder) { n.stallClients(ctx, d, y) }}
-	store := map[string]fault{}
-	for name, f := range storeFaults() {
-		store["store: "+name] = func(d time.Duration, _ *servers.Yarder) {
-			defer n.Store.Proxy.Add(f)()
+}
+
+func (n *nemesis) storeFaults() map[string]fault {
+	faults := map[string]fault{}
+	for name, proxyFault := range proxyFaults() {
+		faults["store: "+name] = func(d time.Duration, _ *servers.Yarder) {
+			remove := n.Store.Proxy.Add(proxyFault)
+			defer remove()
 			time.Sleep(d)
 		}
 	}
-	var all sync.WaitGroup
-	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 101)), brokers, 5*time.Second) })
-	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 102)), n.database.faults(), 18*time.Second) })
-	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 103)), store, 3*time.Second) })
-	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 104)), clients, 15*time.Second) })
-	all.Go(func() { n.deal(ctx, rand.New(rand.NewPCG(seed, 105)), copies, time.Minute) })
-	all.Wait()
+	return faults
 }
 
-// deal goes through a shuffled deck again and again, with calms of up to so long.
-func (n *nemesis) deal(ctx context.Context, random *rand.Rand, faults map[string]fault, calm time.Duration) {
-	for deck := slices.Sorted(maps.Keys(faults)); ; {
-		random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		for _, name := range deck {
-			if deadline.Sleep(ctx, time.Duration(random.Int64N(int64(min(calm, *each/5))))) != nil {
+// inject goes through a family's faults again and again until ctx ends, in a new random order each time.
+func (n *nemesis) inject(ctx context.Context, random *rand.Rand, family family) {
+	upTo := func(limit time.Duration) time.Duration { return time.Duration(random.Int64N(int64(limit))) }
+	// A short run gets shorter pauses, so that it has faults of every family.
+	longestPause := min(family.longestPause, *each/5)
+	names := slices.Sorted(maps.Keys(family.faults))
+	for {
+		random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+		for _, name := range names {
+			if err := deadline.Sleep(ctx, upTo(longestPause)); err != nil {
 				return
 			}
-			faults[name](300*time.Millisecond+time.Duration(random.Int64N(int64(4*time.Second))), n.Brokers[random.IntN(len(n.Brokers))])
+			duration := 300*time.Millisecond + upTo(4*time.Second)
+			broker := n.Brokers[random.IntN(len(n.Brokers))]
+			family.faults[name](duration, broker)
+
 			n.mu.Lock()
 			n.counts[name]++
 			n.mu.Unlock()

@@ -1,4 +1,8 @@
 // Package torture runs clients against a cluster under faults, and checks what they saw.
+//
+// A run has three parts. Clients (clients_test.go) produce, read and copy records, and note all that they do and see in a
+// History. Meanwhile a nemesis (faults_test.go) disturbs the brokers, PostgreSQL and the store. When the faults have ended,
+// every partition is read once more, and Check (check.go) compares that final log with what the clients were told.
 package torture
 
 import "sync"
@@ -25,18 +29,28 @@ type Record struct {
 type Write struct {
 	Record
 	// Producer sent its records in the order of their Numbers.
-	Producer    string
-	Number      int
-	Transaction string // "" for none
+	Producer string
+	Number   int
+	// Transaction is empty for a write outside a transaction.
+	Transaction string
 }
+
+const unacknowledged = -1
+
+func (w Write) acknowledged() bool { return w.Offset >= 0 }
+
+func (w Write) transactional() bool { return w.Transaction != "" }
 
 // An Outcome is what a producer knows of its transaction.
 type Outcome int
 
 // The outcomes. A commit is asked for only once every write has been acknowledged.
 const (
-	Aborted Outcome = iota // no commit was asked for
+	// Aborted means that the producer never asked for a commit.
+	Aborted Outcome = iota
+	// Unknown means that it asked for a commit and got an error, so either result is correct.
 	Unknown
+	// Committed means that the commit was acknowledged.
 	Committed
 )
 
@@ -57,7 +71,7 @@ const (
 	Group = "group"
 )
 
-// CopyTopic has each committed record of Sources once, put there by read-process-write loops.
+// CopyTopic must come to hold each committed record of Sources exactly once. Read-process-write loops put them there.
 const CopyTopic = "copy"
 
 // Sources are the topics that are copied.
@@ -68,7 +82,7 @@ func NewHistory() *History {
 	return &History{Outcomes: map[string]Outcome{}, Reads: map[string][]Record{Tail: nil, Group: nil}}
 }
 
-func (h *History) with(work func()) {
+func (h *History) locked(work func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	work()

@@ -28,16 +28,19 @@ var (
 
 func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
 
-// A seed decides what clients send and which faults come. It cannot decide how they meet.
+// A seed decides what clients send and which faults come. It cannot decide how they interleave, so a failure may not repeat.
 func TestTorture(t *testing.T) {
 	rig.Needs(t, "PostgreSQL")
-	counts, total := map[string]int{}, 0
+	counts := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			database, cluster := startPair(t, "--roll-age=3s", "--garbage-grace=30s", "--cache-bytes=8MiB", "--drain-timeout=5s")
-			torture(t, seed, &nemesis{T: t, Cluster: cluster.Grow("a", "b", "c"), database: database, counts: counts})
+			cluster.Grow("a", "b", "c")
+			torture(t, seed, &nemesis{T: t, Cluster: cluster, database: database, counts: counts})
 		})
 	}
+
+	total := 0
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		t.Logf("%4d × %s", counts[name], name)
 		total += counts[name]
@@ -46,52 +49,50 @@ func TestTorture(t *testing.T) {
 }
 
 func torture(t *testing.T, seed uint64, n *nemesis) {
-	c, streams := clients{t, NewHistory(), n.Addresses()}, uint64(0)
-	random := func() *rand.Rand {
-		streams++
-		return rand.New(rand.NewPCG(seed, streams))
-	}
 	_, err := kadm.NewClient(n.Client()).CreateTopics(rig.Patient(t), partitions, 1, nil, topics...)
 	require.NoError(t, err)
+	c := clients{T: t, History: NewHistory(), brokers: n.Addresses()}
+
+	// Writers stop with the faults. Readers and copiers go on until they have caught up.
 	writing, stopWriting := context.WithTimeout(t.Context(), *each)
 	defer stopWriting()
 	reading, stopReading := context.WithCancel(t.Context())
 	var writers, readers sync.WaitGroup
 	defer readers.Wait()
 	defer stopReading()
-	for i, versions := range [][]kgo.Opt{{kgo.ClientID("yarder_rack=b")}, {beforeKIP890()}} {
-		a, b, d := random(), random(), random()
-		writers.Go(func() { c.produce(writing, a, fmt.Sprint("idempotent", i), "plain", 2, 0, 10*time.Millisecond) })
-		writers.Go(func() { c.transact(writing, b, fmt.Sprint("transactional", i), versions...) })
-		readers.Go(func() { c.copy(reading, d, fmt.Sprint("copier", i), versions...) })
+
+	// Each application has its own stream of random numbers. To change their order is to change what every seed does.
+	var streams uint64
+	nextRandom := func() *rand.Rand {
+		streams++
+		return rand.New(rand.NewPCG(seed, streams))
+	}
+	// There are two sets of applications: one names its rack, and the other speaks the older protocol for transactions.
+	for i, variant := range []kgo.Opt{kgo.ClientID("yarder_rack=b"), beforeKIP890()} {
+		forProducer := nextRandom()
+		forTransactions := nextRandom()
+		forCopier := nextRandom()
+		writers.Go(func() { c.produce(writing, forProducer, fmt.Sprint("idempotent", i), steadyLoad) })
+		writers.Go(func() { c.transact(writing, forTransactions, fmt.Sprint("transactional", i), variant) })
+		readers.Go(func() { c.copy(reading, forCopier, fmt.Sprint("copier", i), variant) })
 		readers.Go(func() {
-			c.read(reading, Group, append(versions, kgo.ConsumerGroup("readers"), kgo.AutoCommitInterval(300*time.Millisecond))...)
+			c.read(reading, Group, variant, kgo.ConsumerGroup("readers"), kgo.AutoCommitInterval(300*time.Millisecond))
 		})
 	}
-	writers.Go(func() { c.produce(writing, random(), "bulky", bulkTopic, 20, 512<<10, 8*time.Second) })
+	forBulk := nextRandom()
+	writers.Go(func() { c.produce(writing, forBulk, "bulky", bulkLoad) })
 	readers.Go(func() { c.read(reading, Tail, kgo.Rack("c")) })
+
 	n.run(writing, seed)
 	writers.Wait()
-
-	var anomalies Anomalies
-	for deadline := time.Now().Add(rig.Patience); time.Now().Before(deadline); time.Sleep(time.Second) {
-		final, ok := c.final(rig.Patient(t))
-		c.with(func() {
-			c.Final = final
-			anomalies = Check(c.History)
-		})
-		if !ok {
-			anomalies.add(Stuck, "the final read did not come to the end")
-		} else if len(anomalies) == 0 { // until then, readers and copiers may only be behind
-			break
-		}
-	}
+	anomalies := c.awaitSoundHistory()
 	stopReading()
 	readers.Wait()
+
 	assert.Empty(t, anomalies)
-	for _, y := range n.Brokers {
-		require.NoError(t, y.AwaitReady(t.Context()))
-		assert.NotContains(t, y.Log(), "stored records are damaged")
+	for _, broker := range n.Brokers {
+		require.NoError(t, broker.AwaitReady(t.Context()))
+		assert.NotContains(t, broker.Log(), "stored records are damaged")
 	}
 	outcomes := map[Outcome]int{}
 	for _, outcome := range c.Outcomes {
@@ -100,4 +101,26 @@ func torture(t *testing.T, seed uint64, n *nemesis) {
 	assert.Positive(t, outcomes[Committed])
 	t.Logf("%d writes, %d records at the end, %d commits and %d of unknown outcome, %d replies to COMMIT lost, %d requests to the store",
 		len(c.Writes), len(c.Final), outcomes[Committed], outcomes[Unknown], n.database.lostReplies(), len(n.Store.Proxy.Seen()))
+}
+
+// awaitSoundHistory checks the history until it has no anomaly, because at first the readers and copiers may merely be behind.
+// It returns the anomalies that remain after rig.Patience.
+func (c clients) awaitSoundHistory() Anomalies {
+	var anomalies Anomalies
+	deadline := time.Now().Add(rig.Patience)
+	for time.Now().Before(deadline) {
+		final, complete := c.readFinalLog(rig.Patient(c.T))
+		c.locked(func() {
+			c.Final = final
+			anomalies = Check(c.History)
+		})
+		if !complete {
+			anomalies.add(Stuck, "the final read did not come to the end")
+		}
+		if len(anomalies) == 0 {
+			break
+		}
+		time.Sleep(time.Second)
+	}
+	return anomalies
 }
