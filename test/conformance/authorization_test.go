@@ -63,6 +63,7 @@ func startSecuredYarder(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
+
 	var lines []byte
 	for _, user := range users() {
 		lines = fmt.Appendf(lines, "%s=%s\n", user, password)
@@ -71,6 +72,7 @@ func startSecuredYarder(dir string) error {
 	if err := os.WriteFile(path, lines, 0o600); err != nil {
 		return err
 	}
+
 	yarder := servers.NewYarder(dir, "--sasl=PLAIN", "--sasl-users", path, "--super-user=User:admin")
 	if err := yarder.Start(context.Background()); err != nil {
 		return err
@@ -82,14 +84,14 @@ func startSecuredYarder(dir string) error {
 
 // as returns the session on a new connection, signed in as a user.
 func (s *session) as(user string) *session {
-	next := s.another()
+	next := s.newConnection()
 	require.Contains(s, render(next.do(1, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})), "ErrorCode=0")
 	message := "\x00" + user + "\x00" + password
 	require.Contains(s, render(next.do(2, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte(message)})), "ErrorCode=0")
 	return next
 }
 
-// grant gives a user ACLs for all that begins with the session's name, and waits until they hold.
+// grant gives a user the ACLs of one of grants, for every name that begins with the session's, and waits until they are in force.
 func (s *session) grant(user, grant string) {
 	for line := range strings.SplitSeq(grant, ", ") {
 		words := strings.Fields(line)
@@ -97,19 +99,29 @@ func (s *session) grant(user, grant string) {
 			continue
 		}
 		acl := kmsg.CreateACLsRequestCreation{
-			ResourceName: s.name, ResourcePatternType: kmsg.ACLResourcePatternTypePrefixed, Principal: "User:" + user, Host: "*",
+			ResourceName:        s.name,
+			ResourcePatternType: kmsg.ACLResourcePatternTypePrefixed,
+			Principal:           "User:" + user,
+			Host:                "*",
 		}
 		require.NoError(s, acl.PermissionType.UnmarshalText([]byte(words[0])))
 		require.NoError(s, acl.ResourceType.UnmarshalText([]byte(words[1])))
 		require.NoError(s, acl.Operation.UnmarshalText([]byte(words[2])))
 		if acl.ResourceType == kmsg.ACLResourceTypeCluster {
-			acl.ResourceName, acl.ResourcePatternType = "kafka-cluster", kmsg.ACLResourcePatternTypeLiteral
+			acl.ResourceName = "kafka-cluster"
+			acl.ResourcePatternType = kmsg.ACLResourcePatternTypeLiteral
 		}
+
 		s.do(3, &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{acl}})
-		s.do(3, &kmsg.DescribeACLsRequest{
-			ResourceType: acl.ResourceType, ResourceName: &acl.ResourceName, ResourcePatternType: acl.ResourcePatternType,
-			Principal: &acl.Principal, Operation: acl.Operation, PermissionType: acl.PermissionType,
-		}, has(acl.Principal))
+		describe := &kmsg.DescribeACLsRequest{
+			ResourceType:        acl.ResourceType,
+			ResourceName:        &acl.ResourceName,
+			ResourcePatternType: acl.ResourcePatternType,
+			Principal:           &acl.Principal,
+			Operation:           acl.Operation,
+			PermissionType:      acl.PermissionType,
+		}
+		s.do(3, describe, has(acl.Principal))
 	}
 }
 
@@ -120,30 +132,32 @@ type probe struct {
 	request kmsg.Request
 }
 
+// stranger is the id of a producer that holds no transactional id.
+const stranger = 1 << 40
+
 func (t topic) recordProbes() []probe {
-	withID := t.production(0, plain(0, 1).Bytes())
+	withID := t.produceRequest(0, plain(0, 1).Bytes())
 	withID.TransactionID = &t.name
 	b := plain(0, 1)
-	b.Producer, b.Transactional = 1<<40, true
-	transactional := t.production(0, b.Bytes())
+	b.Producer = stranger
+	b.Transactional = true
+	transactional := t.produceRequest(0, b.Bytes())
 	transactional.TransactionID = &t.name
-	epochs := []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: -1}}
+
 	return []probe{
-		{"by name", 9, t.production(0, plain(0, 1).Bytes())},
-		{"by id", 13, t.production(0, plain(0, 1).Bytes())},
+		{"by name", 9, t.produceRequest(0, plain(0, 1).Bytes())},
+		{"by id", 13, t.produceRequest(0, plain(0, 1).Bytes())},
 		{"with a transactional id that no batch uses", 9, withID},
 		{"in a transaction", 9, transactional},
-		{"in a transaction with no id", 9, t.production(0, b.Bytes())},
-		{"by name", 12, t.fetching(0, 0)},
-		{"by id", 16, t.fetching(0, 0)},
-		{"", 7, t.listing(-1, 0)},
-		{"", 4, &kmsg.OffsetForLeaderEpochRequest{
-			ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: t.name, Partitions: epochs}},
-		}},
+		{"in a transaction with no id", 9, t.produceRequest(0, b.Bytes())},
+		{"by name", 12, t.fetchRequest(0, readUncommitted)},
+		{"by id", 16, t.fetchRequest(0, readUncommitted)},
+		{"", 7, t.listOffsetsRequest(latest, readUncommitted)},
+		{"", 4, t.epochEndRequest(0)},
 		{"", 2, &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{{
 			Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{}},
 		}}}},
-		{"", 0, &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: t.name, Partitions: []int32{0}}}}},
+		{"", 0, t.describeProducersRequest(0)},
 	}
 }
 
@@ -151,31 +165,35 @@ func (t topic) groupProbes() []probe {
 	m := &member{group: t.name, topic: t.name, generation: -1}
 	return []probe{
 		{"of a group", 4, &kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{m.group}}},
-		{"by name", 8, m.committing(t, 0)},
-		{"by id", 10, m.committing(t, 0)},
-		{"", 7, m.offsets(t)},
-		{"by id", 10, m.offsets(t)},
+		{"by name", 8, m.commitRequest(t, 0)},
+		{"by id", 10, m.commitRequest(t, 0)},
+		{"", 7, m.offsetFetchRequest(t)},
+		{"by id", 10, m.offsetFetchRequest(t)},
 		{"", 0, &kmsg.OffsetDeleteRequest{Group: m.group, Topics: []kmsg.OffsetDeleteRequestTopic{{
 			Topic: t.name, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{}},
 		}}}},
-		{"", 9, m.joining()},
-		{"", 5, m.syncing()},
-		{"", 4, m.heartbeat()},
-		{"", 5, m.leaving()},
+		{"", 9, m.joinRequest()},
+		{"", 5, m.syncRequest()},
+		{"", 4, m.heartbeatRequest()},
+		{"", 5, m.leaveRequest()},
 		{"", 5, &kmsg.DescribeGroupsRequest{Groups: []string{m.group}}},
 		{"", 2, &kmsg.DeleteGroupsRequest{Groups: []string{m.group}}},
 	}
 }
 
 func (t topic) transactionProbes() []probe {
-	const stranger = 1 << 40 // a producer that holds no transactional id
-	adding := func(name string) *kmsg.AddPartitionsToTxnRequest {
+	// Versions up to 3 have the fields of one transaction, and later ones have a list of transactions.
+	addPartitions := func() *kmsg.AddPartitionsToTxnRequest {
+		transaction := kmsg.AddPartitionsToTxnRequestTransaction{
+			TransactionalID: t.name,
+			ProducerID:      stranger,
+			Topics:          []kmsg.AddPartitionsToTxnRequestTransactionTopic{{Topic: t.name, Partitions: []int32{0}}},
+		}
 		return &kmsg.AddPartitionsToTxnRequest{
-			TransactionalID: t.name, ProducerID: stranger, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: name, Partitions: []int32{0}}},
-			Transactions: []kmsg.AddPartitionsToTxnRequestTransaction{{
-				TransactionalID: t.name, ProducerID: stranger,
-				Topics: []kmsg.AddPartitionsToTxnRequestTransactionTopic{{Topic: name, Partitions: []int32{0}}},
-			}},
+			TransactionalID: t.name,
+			ProducerID:      stranger,
+			Topics:          []kmsg.AddPartitionsToTxnRequestTopic{{Topic: t.name, Partitions: []int32{0}}},
+			Transactions:    []kmsg.AddPartitionsToTxnRequestTransaction{transaction},
 		}
 	}
 	return []probe{
@@ -184,8 +202,8 @@ func (t topic) transactionProbes() []probe {
 		{"transactional", 4, &kmsg.InitProducerIDRequest{
 			TransactionalID: &t.name, TransactionTimeoutMillis: 1000, ProducerID: -1, ProducerEpoch: -1,
 		}},
-		{"from a client", 3, adding(t.name)},
-		{"from a broker", 4, adding(t.name)},
+		{"from a client", 3, addPartitions()},
+		{"from a broker", 4, addPartitions()},
 		{"", 3, &kmsg.AddOffsetsToTxnRequest{TransactionalID: t.name, ProducerID: stranger, Group: t.name}},
 		{"", 3, &kmsg.TxnOffsetCommitRequest{
 			TransactionalID: t.name, ProducerID: stranger, Group: t.name, Generation: -1,
@@ -197,7 +215,7 @@ func (t topic) transactionProbes() []probe {
 }
 
 func (t topic) adminProbes() []probe {
-	trial := creation(t.name+"new", 1)
+	trial := createTopicRequest(t.name+"new", 1)
 	trial.ValidateOnly = true
 	acl := kmsg.CreateACLsRequestCreation{
 		ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "none", ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
@@ -207,7 +225,7 @@ func (t topic) adminProbes() []probe {
 		ResourceType: acl.ResourceType, ResourceName: &acl.ResourceName, ResourcePatternType: acl.ResourcePatternType,
 		Operation: acl.Operation, PermissionType: acl.PermissionType,
 	}
-	probes := []probe{
+	return []probe{
 		{"", 7, trial},
 		{"to create", 12, &kmsg.MetadataRequest{
 			AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new(t.name + "auto")}},
@@ -230,6 +248,10 @@ func (t topic) adminProbes() []probe {
 			Operation: acl.Operation, PermissionType: acl.PermissionType,
 		}},
 	}
+}
+
+func (t topic) configProbes() []probe {
+	var probes []probe
 	kinds := []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeGroupConfig}
 	for _, kind := range kinds {
 		name := t.name
@@ -255,17 +277,21 @@ var denial = regexp.MustCompile(`\w+_AUTHORIZATION_FAILED`)
 
 // tryEverything notes what the topic's session is denied, what it is shown, and last whether it can delete the topic.
 func (t topic) tryEverything(grant string, byID bool) {
-	for _, p := range slices.Concat(t.recordProbes(), t.groupProbes(), t.transactionProbes(), t.adminProbes()) {
+	probes := slices.Concat(t.recordProbes(), t.groupProbes(), t.transactionProbes(), t.adminProbes(), t.configProbes())
+	for _, p := range probes {
 		denials := denial.FindAllString(render(t.do(p.version, p.request)), -1)
 		what := fmt.Sprintf("[%s] %s v%d %s", grant, kmsg.NameForKey(p.request.Key()), p.version, p.what)
 		t.note(what, slices.Compact(slices.Sorted(slices.Values(denials))))
 	}
+
 	for _, wanted := range []kmsg.MetadataRequestTopic{{Topic: &t.name}, {TopicID: t.id}, {Topic: new(t.name + "missing")}} {
 		t.ask(grant, 12, &kmsg.MetadataRequest{IncludeTopicAuthorizedOperations: true, Topics: []kmsg.MetadataRequestTopic{wanted}})
 	}
 	t.ask(grant, 1, &kmsg.DescribeClusterRequest{EndpointType: 1, IncludeClusterAuthorizedOperations: true})
-	t.note("["+grant+"] the group is listed", has(t.name+"listed")(render(t.do(4, &kmsg.ListGroupsRequest{}))))
-	t.note("["+grant+"] the transactional id is listed", has(t.name+"listed")(render(t.do(0, &kmsg.ListTransactionsRequest{}))))
+	groups := render(t.do(4, &kmsg.ListGroupsRequest{}))
+	t.note("["+grant+"] the group is listed", strings.Contains(groups, t.name+"listed"))
+	transactions := render(t.do(0, &kmsg.ListTransactionsRequest{}))
+	t.note("["+grant+"] the transactional id is listed", strings.Contains(transactions, t.name+"listed"))
 
 	doomed := []kmsg.DeleteTopicsRequestTopic{{Topic: new(t.name + "missing")}, {Topic: &t.name}, {TopicID: t.id}}
 	if byID {
@@ -282,14 +308,19 @@ func TestEveryAPINeedsTheRightsThatItNeedsInKafka(t *testing.T) {
 		admin.do(4, &kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{"any"}, CoordinatorType: 1})
 		admin.do(4, &kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{"any"}})
 		for i, grant := range grants {
+			// The administrator makes a topic, two groups and a transactional id for the user to try.
 			admin.name = s.name + userOf(i)
 			admin.grant(userOf(i), grant)
 			t := admin.topic()
 			listed := t.name + "listed"
 			for _, group := range []string{t.name, listed} {
-				admin.do(8, (&member{group: group, generation: -1}).committing(t, 0))
+				outsider := &member{group: group, generation: -1}
+				admin.do(8, outsider.commitRequest(t, 0))
 			}
-			admin.do(4, &kmsg.InitProducerIDRequest{TransactionalID: &listed, TransactionTimeoutMillis: 1000, ProducerID: -1, ProducerEpoch: -1})
+			admin.do(4, &kmsg.InitProducerIDRequest{
+				TransactionalID: &listed, TransactionTimeoutMillis: 1000, ProducerID: -1, ProducerEpoch: -1,
+			})
+
 			t.session = s.as(userOf(i))
 			t.tryEverything(grant, strings.HasSuffix(grant, "Delete"))
 		}

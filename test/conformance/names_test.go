@@ -60,10 +60,12 @@ func TestSubjectsAndAddressesAreSpeltAsJavaSpellsThem(t *testing.T) {
 		}
 		der, err := asn1.Marshal(subject)
 		require.NoError(t, err)
+
 		var ip [16]byte
 		for i := range ip {
 			ip[i] = oneOf[byte](random, 0, 0, 0, 0, 0, 0, 1, 0xff)
 		}
+
 		fmt.Fprintf(&input, "subject %x\naddress %x\n", der, ip)
 		client := auth.ClientAt(netip.AddrFrom16(ip).String()).WithCertificate(&x509.Certificate{RawSubject: der})
 		ours = append(ours, client.Principal, client.Host)

@@ -12,19 +12,13 @@ import (
 
 // offer notes whether a batch is taken, and which of its records are blamed if it is not.
 func (t topic) offer(what string, b workload.Batch) {
-	answer := t.do(9, t.production(0, b.Bytes())).(*kmsg.ProduceResponse).Topics[0].Partitions[0]
-	t.note(what, struct {
+	type outcome struct {
 		ErrorCode  int16
 		BaseOffset int64
 		Blamed     []kmsg.ProduceResponseTopicPartitionErrorRecord
-	}{answer.ErrorCode, answer.BaseOffset, answer.ErrorRecords})
-}
-
-// topicNamed is topic for a script that needs several.
-func (s *session) topicNamed(suffix string, settings ...string) topic {
-	named := *s
-	named.name += suffix
-	return named.topic(settings...)
+	}
+	answer := t.produce(9, t.produceRequest(0, b.Bytes()))
+	t.note(what, outcome{ErrorCode: answer.ErrorCode, BaseOffset: answer.BaseOffset, Blamed: answer.ErrorRecords})
 }
 
 func TestACompactedTopicNeedsKeys(t *testing.T) {
@@ -40,6 +34,7 @@ func TestACompactedTopicNeedsKeys(t *testing.T) {
 				b.Keys[1] = []byte{}
 				t.offer(policy+", one key empty, "+name, b)
 			}
+
 			b := plain(0, 2)
 			b.Timestamp = now * 1000
 			t.offer(policy+", no keys and wrong timestamps", b)
@@ -50,6 +45,18 @@ func TestACompactedTopicNeedsKeys(t *testing.T) {
 }
 
 func TestTimestampsMustBeNearTheBrokersTime(t *testing.T) {
+	hour := time.Hour.Milliseconds()
+	timestamps := map[string]int64{
+		"none":               -1,
+		"negative":           -5,
+		"in seconds":         now / 1000,
+		"in microseconds":    now * 1000,
+		"two days old":       now - 48*hour,
+		"two hours old":      now - 2*hour,
+		"half an hour ahead": now + hour/2,
+		"two hours ahead":    now + 2*hour,
+		"two days ahead":     now + 48*hour,
+	}
 	same(t, func(s *session) {
 		for i, settings := range [][]string{
 			nil,
@@ -58,12 +65,7 @@ func TestTimestampsMustBeNearTheBrokersTime(t *testing.T) {
 			{"message.timestamp.before.max.ms=0", "message.timestamp.after.max.ms=0", "message.timestamp.type=LogAppendTime"},
 		} {
 			t := s.topicNamed(fmt.Sprint(i), append(settings, "retention.ms=-1")...)
-			hours := time.Hour.Milliseconds()
-			for name, timestamp := range sorted(map[string]int64{
-				"none": -1, "negative": -5, "in seconds": now / 1000, "in microseconds": now * 1000,
-				"two days old": now - 48*hours, "two hours old": now - 2*hours,
-				"half an hour ahead": now + hours/2, "two hours ahead": now + 2*hours, "two days ahead": now + 48*hours,
-			}) {
+			for name, timestamp := range sorted(timestamps) {
 				b := plain(0, 1)
 				b.Timestamp = timestamp
 				t.offer(fmt.Sprint(settings, " ", name), b)
@@ -80,9 +82,10 @@ func TestABatchIsJudgedByItsCompressedSize(t *testing.T) {
 				continue
 			}
 			b := plain(0, 2)
-			b.Values[0], b.Codec = make([]byte, 70<<20), codec
+			b.Values[0] = make([]byte, 70<<20)
+			b.Codec = codec
 			t.offer(name, b)
 		}
-		s.ask("a record behind the large one", 7, t.listing(now+1, 0))
+		s.ask("a record behind the large one", 7, t.listOffsetsRequest(now+1, readUncommitted))
 	})
 }
