@@ -16,23 +16,26 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/yarder-project/yarder/test/rig"
+	"github.com/yarder-project/yarder/test/servers"
 	"github.com/yarder-project/yarder/test/workload"
 )
 
 func TestKafkasOwnToolsWork(t *testing.T) {
 	t.Parallel()
-	y := rig.Serve(t, eager...)
+	broker := rig.Serve(t, eager...)
 	run := func(stdin, line string) string {
 		tool, rest, _ := strings.Cut(line, " ")
-		return rig.KafkaTool(t, stdin, tool+" --bootstrap-server "+y.Address+" "+rest)
+		return rig.KafkaTool(t, stdin, tool+" --bootstrap-server "+broker.Address+" "+rest)
 	}
+
 	run("", "TopicCommand --create --topic a --partitions 1 --replication-factor 3 --config cleanup.policy=compact,delete")
 	run("1\tone\n2\ttwo\n3\tthree\n", "ConsoleProducer --topic a --compression-codec snappy --reader-property parse.key=true")
 	assert.Equal(t, "one\ntwo\n", run("", "consumer.ConsoleConsumer --topic a --from-beginning --group g --max-messages 2"))
 	assert.Regexp(t, `g +a +0 +2 +3 +1 `, run("", "consumer.group.ConsumerGroupCommand --describe --group g"))
-	awaitPage(t, y, "/metrics", 200, `yarder_consumer_group_lag\{group="g",topic="a"\} 1\n`)
+	awaitPage(t, broker, "/metrics", 200, `yarder_consumer_group_lag\{group="g",topic="a"\} 1\n`)
 	run("", "consumer.group.ConsumerGroupCommand --reset-offsets --group g --topic a --to-offset 1 --execute")
-	assert.Equal(t, "two\nthree\n", run("", "consumer.ConsoleConsumer --topic a --group g --max-messages 2 --command-property group.instance.id=pod-0"))
+	const asStaticMember = " --command-property group.instance.id=pod-0"
+	assert.Equal(t, "two\nthree\n", run("", "consumer.ConsoleConsumer --topic a --group g --max-messages 2"+asStaticMember))
 	assert.Equal(t, "g\n", run("", "consumer.group.ConsumerGroupCommand --list"))
 
 	configs := "kafka.admin.ConfigCommand --entity-type topics --entity-name a "
@@ -40,14 +43,16 @@ func TestKafkasOwnToolsWork(t *testing.T) {
 	assert.Contains(t, run("", configs+"--describe"), "retention.ms=3600000")
 	run("", "TopicCommand --alter --topic a --partitions 2")
 	assert.Regexp(t, `PartitionCount: 2.*retention.ms=3600000`, run("", "TopicCommand --describe --topic a"))
+
 	offsets := filepath.Join(t.TempDir(), "offsets.json")
-	require.NoError(t, os.WriteFile(offsets, []byte(`{"version": 1, "partitions": [{"topic": "a", "partition": 0, "offset": 2}]}`), 0o600))
+	const deletion = `{"version": 1, "partitions": [{"topic": "a", "partition": 0, "offset": 2}]}`
+	require.NoError(t, os.WriteFile(offsets, []byte(deletion), 0o600))
 	assert.Contains(t, run("", "DeleteRecordsCommand --offset-json-file "+offsets), "low_watermark: 2")
 	assert.Equal(t, "a:0:2\na:1:0\n", run("", "GetOffsetShell --topic a --time earliest"))
 
-	for _, more := range []string{"--command-property compression.type=lz4", "--transaction-duration-ms 100 --command-property compression.type=zstd"} {
-		assert.Contains(t, run("", "ProducerPerformance --topic perf --num-records 10000 --record-size 200 --throughput -1 "+more), "10000 records sent")
-	}
+	const produce = "ProducerPerformance --topic perf --num-records 10000 --record-size 200 --throughput -1 "
+	assert.Contains(t, run("", produce+"--command-property compression.type=lz4"), "10000 records sent")
+	assert.Contains(t, run("", produce+"--transaction-duration-ms 100 --command-property compression.type=zstd"), "10000 records sent")
 	assert.Regexp(t, `, 20000, `, run("", "ConsumerPerformance --topic perf --num-records 20000"))
 	assert.Contains(t, run("", "TransactionsCommand list"), "CompleteCommit")
 	run("", "TopicCommand --delete --topic a")
@@ -56,27 +61,33 @@ func TestKafkasOwnToolsWork(t *testing.T) {
 
 func TestTheJavaClientCopiesExactlyOnceThroughAborts(t *testing.T) {
 	t.Parallel()
-	y := rig.Serve(t, eager...)
-	l := newLedger(t, y, 10)
-	l.write(3000)
-	rig.KafkaTool(t, "", "TransactionalMessageCopier --broker-list "+y.Address+" --input-topic ledger --input-partition 0 --output-topic copy "+
-		"--consumer-group copier --transactional-id copier --transaction-size 40 --max-messages 1000 --enable-random-aborts --use-group-metadata")
+	broker := rig.Serve(t, eager...)
+	ledger := newLedger(t, broker, 10)
+	ledger.write(3000)
+
+	rig.KafkaTool(t, "", "TransactionalMessageCopier --broker-list "+broker.Address+
+		" --input-topic ledger --input-partition 0 --output-topic copy --consumer-group copier --transactional-id copier"+
+		" --transaction-size 40 --max-messages 1000 --enable-random-aborts --use-group-metadata")
+
 	var want strings.Builder
-	for n := range int64(1000) {
-		fmt.Fprintf(&want, "%s\n", l.value(n*ledgerPartitions))
+	for offset := range int64(1000) {
+		fmt.Fprintf(&want, "%s\n", ledger.valueAt(0, offset))
 	}
-	assert.Equal(t, want.String(), rig.KafkaTool(t, "", "consumer.ConsoleConsumer --bootstrap-server "+y.Address+" --topic copy --from-beginning --isolation-level read_committed --max-messages 1000"))
+	copied := rig.KafkaTool(t, "", "consumer.ConsoleConsumer --bootstrap-server "+broker.Address+
+		" --topic copy --from-beginning --isolation-level read_committed --max-messages 1000")
+	assert.Equal(t, want.String(), copied)
 }
 
 func TestKcatWorks(t *testing.T) {
 	t.Parallel()
-	y := rig.Serve(t, eager...)
+	broker := rig.Serve(t, eager...)
 	kcat := func(stdin, line string) string {
-		cmd := exec.Command("kcat", strings.Fields("-b "+y.Address+" "+line)...)
+		cmd := exec.Command("kcat", strings.Fields("-b "+broker.Address+" "+line)...)
 		cmd.Stdin = strings.NewReader(stdin)
 		stdout, _ := rig.Output(t, 0, cmd)
 		return stdout
 	}
+
 	var want string
 	codecs := slices.Sorted(maps.Keys(workload.Codecs))
 	for _, codec := range codecs {
@@ -86,14 +97,17 @@ func TestKcatWorks(t *testing.T) {
 	}
 	kcat("last\n", "-P -t a -X transactional.id=kcat")
 	want += "last\n"
+
 	assert.Equal(t, want, kcat("", "-C -t a -e"))
 	assert.Equal(t, want, kcat("", "-G g -X auto.offset.reset=earliest -e a"))
 	assert.Empty(t, kcat("", "-G g -X auto.offset.reset=earliest -e a"))
 	assert.Equal(t, "a [0] offset 0\n", kcat("", "-Q -t a:0:1"))
 	assert.Contains(t, kcat("", "-L"), `topic "a" with 1 partitions`)
 
+	// librdkafka silently leaves a batch uncompressed if it thinks that the broker lacks the codec.
 	used := map[uint8]bool{}
-	for consumer := connect(t, y, kgo.ConsumeTopics("a")); len(used) < len(codecs); {
+	consumer := connect(t, broker, kgo.ConsumeTopics("a"))
+	for len(used) < len(codecs) {
 		fetches := consumer.PollFetches(rig.Patient(t))
 		require.NoError(t, fetches.Err(), "librdkafka used only the codecs %v", used)
 		fetches.EachRecord(func(r *kgo.Record) { used[r.Attrs.CompressionType()] = true })
@@ -102,77 +116,119 @@ func TestKcatWorks(t *testing.T) {
 
 func TestKafkasDumpLogSegmentsAcceptsTheJanitorsSegments(t *testing.T) {
 	t.Parallel()
-	y := rig.Serve(t, "--wal-file-age=2s", "--roll-age=1s")
-	producer := connect(t, y, kgo.TransactionalID("x"), kgo.DefaultProduceTopic("a"), kgo.ProducerBatchCompression(kgo.GzipCompression()))
+	broker := rig.Serve(t, "--wal-file-age=2s", "--roll-age=1s")
+	producer := connect(t, broker,
+		kgo.TransactionalID("x"), kgo.DefaultProduceTopic("a"), kgo.ProducerBatchCompression(kgo.GzipCompression()))
 	const transactions = 30
 	for i := range transactions {
 		require.NoError(t, producer.BeginTransaction())
 		require.NoError(t, producer.ProduceSync(rig.Patient(t), kgo.SliceRecord(workload.Value(uint64(i), 8000))).FirstErr())
-		require.NoError(t, producer.EndTransaction(rig.Patient(t), i%3 > 0))
+		commit := kgo.TransactionEndTry(i%3 > 0)
+		require.NoError(t, producer.EndTransaction(rig.Patient(t), commit))
 	}
 	var manifests []string
 	rig.Eventually(t, func(c *assert.CollectT) {
-		manifests, _ = filepath.Glob(filepath.Join(y.DataDir(), "bucket", "a-*", "0", "*.rsm-manifest"))
+		manifests, _ = filepath.Glob(filepath.Join(broker.DataDir(), "bucket", "a-*", "0", "*.rsm-manifest"))
 		require.NotEmpty(c, manifests)
 	})
-	var manifest struct {
-		SegmentIndexes map[string]struct{ Position, Size int }
-	}
-	read := func(ending string) []byte {
-		data, err := os.ReadFile(strings.TrimSuffix(manifests[0], ".rsm-manifest") + ending)
+
+	files := unpackSegment(t, strings.TrimSuffix(manifests[0], ".rsm-manifest"))
+	dump := rig.KafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --files "+strings.Join(files, ","))
+
+	assert.NotContains(t, dump, "isvalid: false")
+	assert.Regexp(t, `endTxnMarker: ABORT`, dump)
+	assert.Regexp(t, `endTxnMarker: COMMIT`, dump)
+	assert.Regexp(t, `(?m)^offset: \d+ position: \d+`, dump)
+	assert.Regexp(t, `(?m)^timestamp: \d+ offset: \d+`, dump)
+	assert.Regexp(t, `firstOffset: 0 lastOffset: 1 lastStableOffset: 2`, dump)
+}
+
+// unpackSegment writes a partition's first segment as the files that Kafka would have on its disk, and returns their paths.
+// stem is the path of the segment's objects, without their extensions.
+func unpackSegment(t *testing.T, stem string) []string {
+	read := func(extension string) []byte {
+		data, err := os.ReadFile(stem + extension)
 		require.NoError(t, err)
 		return data
 	}
+	var files []string
+	dir := t.TempDir()
+	write := func(extension string, data []byte) {
+		path := filepath.Join(dir, "00000000000000000000"+extension)
+		require.NoError(t, os.WriteFile(path, data, 0o600))
+		files = append(files, path)
+	}
+	write(".log", read(".log"))
+
+	// The indexes share one object, and the manifest says where each lies in it.
+	var manifest struct {
+		SegmentIndexes map[string]struct{ Position, Size int }
+	}
 	require.NoError(t, json.Unmarshal(read(".rsm-manifest"), &manifest))
-	base := filepath.Join(t.TempDir(), "00000000000000000000")
-	require.NoError(t, os.WriteFile(base+".log", read(".log"), 0o600))
-	files := base + ".log"
-	for index, ending := range map[string]string{"offset": ".index", "timestamp": ".timeindex", "transaction": ".txnindex", "producerSnapshot": ".snapshot"} {
+	indexes := read(".indexes")
+	extensions := map[string]string{
+		"offset":           ".index",
+		"timestamp":        ".timeindex",
+		"transaction":      ".txnindex",
+		"producerSnapshot": ".snapshot",
+	}
+	for index, extension := range extensions {
 		span := manifest.SegmentIndexes[index]
 		require.Positive(t, span.Size, index)
-		require.NoError(t, os.WriteFile(base+ending, read(".indexes")[span.Position:][:span.Size], 0o600))
-		files += "," + base + ending
+		write(extension, indexes[span.Position:span.Position+span.Size])
 	}
-	dump := rig.KafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --files "+files)
-	assert.NotContains(t, dump, "isvalid: false")
-	for _, pattern := range []string{`endTxnMarker: ABORT`, `endTxnMarker: COMMIT`, `(?m)^offset: \d+ position: \d+`, `(?m)^timestamp: \d+ offset: \d+`, `firstOffset: 0 lastOffset: 1 lastStableOffset: 2`} {
-		assert.Regexp(t, pattern, dump)
-	}
+	return files
 }
 
 func TestFranzGoCopiesExactlyOnceInAGroupOnBothWALs(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"disk", "bucket"} {
-		y := rig.Serve(t, append([]string{"--wal", kind, "--default-partitions=3"}, eager...)...)
-		l := newLedger(t, y, 10)
-		l.write(600)
-		_, err := admin(t, y).CreateTopic(rig.Patient(t), -1, -1, nil, "copy")
+		broker := rig.Serve(t, append([]string{"--wal", kind, "--default-partitions=3"}, eager...)...)
+		ledger := newLedger(t, broker, 10)
+		ledger.write(600)
+		_, err := admin(t, broker).CreateTopic(rig.Patient(t), -1, -1, nil, "copy")
 		require.NoError(t, err)
-		session, err := kgo.NewGroupTransactSession(kgo.SeedBrokers(y.Address), kgo.TransactionalID("x"), kgo.ConsumerGroup("g"),
-			kgo.ConsumeTopics("ledger"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-		require.NoError(t, err)
-		for round, copied := 0, 0; copied < 600; round++ {
-			records := session.PollRecords(rig.Patient(t), 100).Records()
-			require.NoError(t, session.Begin())
-			for _, r := range records {
-				session.Produce(t.Context(), &kgo.Record{Topic: "copy", Partition: r.Partition, Value: r.Value}, nil)
-			}
-			require.NoError(t, session.Client().Flush(rig.Patient(t)))
-			committed, err := session.End(rig.Patient(t), round%4 != 1)
-			if require.NoError(t, err); committed {
-				copied += len(records)
-			}
-		}
-		session.Close()
+
+		copyLedger(t, broker, 600)
+
 		var next [ledgerPartitions]int64
-		consumer := connect(t, y, kgo.ConsumeTopics("copy"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+		consumer := connect(t, broker, kgo.ConsumeTopics("copy"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 		for next != [ledgerPartitions]int64{200, 200, 200} {
 			fetches := consumer.PollFetches(rig.Patient(t))
 			require.NoError(t, fetches.Err())
-			for r := range fetches.RecordsAll() {
-				require.Equal(t, l.value(next[r.Partition]*ledgerPartitions+int64(r.Partition)), r.Value, kind)
-				next[r.Partition]++
+			for record := range fetches.RecordsAll() {
+				require.Equal(t, ledger.valueAt(record.Partition, next[record.Partition]), record.Value, kind)
+				next[record.Partition]++
 			}
+		}
+	}
+}
+
+// copyLedger copies count records from "ledger" to "copy" in a read-process-write loop that aborts every fourth transaction.
+func copyLedger(t *testing.T, broker *servers.Yarder, count int) {
+	session, err := kgo.NewGroupTransactSession(
+		kgo.SeedBrokers(broker.Address),
+		kgo.TransactionalID("x"),
+		kgo.ConsumerGroup("g"),
+		kgo.ConsumeTopics("ledger"),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	)
+	require.NoError(t, err)
+	defer session.Close()
+
+	copied := 0
+	for round := 0; copied < count; round++ {
+		records := session.PollRecords(rig.Patient(t), 100).Records()
+		require.NoError(t, session.Begin())
+		for _, record := range records {
+			session.Produce(t.Context(), &kgo.Record{Topic: "copy", Partition: record.Partition, Value: record.Value}, nil)
+		}
+		require.NoError(t, session.Client().Flush(rig.Patient(t)))
+
+		committed, err := session.End(rig.Patient(t), kgo.TransactionEndTry(round%4 != 1))
+		require.NoError(t, err)
+		if committed {
+			copied += len(records)
 		}
 	}
 }

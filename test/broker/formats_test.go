@@ -22,33 +22,40 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 	releases, err := filepath.Glob("testdata/*")
 	require.NoError(t, err)
 	require.NotEmpty(t, releases)
-	holds := func(y *servers.Yarder, records int) {
-		require.NoError(t, y.Start(t.Context()))
-		ends, err := admin(t, y).ListEndOffsets(rig.Patient(t), "kept")
-		require.NoError(t, err)
-		require.EqualValues(t, records, ends["kept"][0].Offset)
-		for consumer, next := connect(t, y, kgo.ConsumeTopics("kept")), 1; next <= records; {
-			fetches := consumer.PollFetches(rig.Patient(t))
-			require.NoError(t, fetches.Err())
-			for r := range fetches.RecordsAll() {
-				assert.Equal(t, strconv.Itoa(next), string(r.Value))
-				next++
-			}
-		}
-		offsets, err := admin(t, y).FetchOffsets(rig.Patient(t), "readers")
-		require.NoError(t, err)
-		assert.EqualValues(t, 3, offsets["kept"][0].At)
-	}
 	for _, release := range releases {
 		copyOf := func(folder string) string {
 			dir := t.TempDir()
 			require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join(release, folder))))
 			return dir
 		}
-		data, bucket, other := copyOf("data"), copyOf("bucket"), copyOf("bucket")
-		holds(rig.NewYarder(t, "--store="+bucket, "--data="+data, "--retention-ms=-1"), 9)
-		restored := rig.NewYarder(t, "--store="+other, "--retention-ms=-1")
+		upgraded := rig.NewYarder(t, "--store="+copyOf("bucket"), "--data="+copyOf("data"), "--retention-ms=-1")
+		requireServesFixture(t, upgraded, 9)
+
+		restored := rig.NewYarder(t, "--store="+copyOf("bucket"), "--retention-ms=-1")
 		restore(t, 0, restored)
-		holds(restored, 6)
+		requireServesFixture(t, restored, 6)
 	}
+}
+
+// requireServesFixture starts a broker, and requires that it has exactly the first records of "kept", and the group's offset.
+func requireServesFixture(t *testing.T, broker *servers.Yarder, records int) {
+	require.NoError(t, broker.Start(t.Context()))
+	ends, err := admin(t, broker).ListEndOffsets(rig.Patient(t), "kept")
+	require.NoError(t, err)
+	require.EqualValues(t, records, ends["kept"][0].Offset)
+
+	consumer := connect(t, broker, kgo.ConsumeTopics("kept"))
+	next := 1
+	for next <= records {
+		fetches := consumer.PollFetches(rig.Patient(t))
+		require.NoError(t, fetches.Err())
+		for record := range fetches.RecordsAll() {
+			assert.Equal(t, strconv.Itoa(next), string(record.Value))
+			next++
+		}
+	}
+
+	offsets, err := admin(t, broker).FetchOffsets(rig.Patient(t), "readers")
+	require.NoError(t, err)
+	assert.EqualValues(t, 3, offsets["kept"][0].At)
 }

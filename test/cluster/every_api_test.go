@@ -17,15 +17,69 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-// Every kind of resource has this name, and whatever it holds has the word secret in it.
-const target = "target"
+// The test in this file sends every API, in every version, as a user who has no rights. The requests are built by reflection,
+// so that an API which is added later is covered without a change here.
 
-// An aim is what a request needs to take effect, by the names of kmsg's fields.
-type aim map[string]any
+const (
+	// target is the name of the topic, the group and the transactional id. Whatever they hold has the word "secret" in it.
+	target = "target"
+	// secretSetting is the topic's retention.ms, which has to be a number.
+	secretSetting = "987654321"
+)
 
-// fill gives a request one of everything. With lists false, its lists stay null, which asks for all there is.
-func (a aim) fill(v reflect.Value, name string, lists bool) {
-	if value := reflect.ValueOf(a[name]); value.IsValid() && value.CanConvert(v.Type()) {
+// fieldValues has the values that requests need in order to take effect, by the names of kmsg's fields.
+type fieldValues map[string]any
+
+func newFieldValues() fieldValues {
+	return fieldValues{
+		// Records.
+		"Acks":               -1,
+		"Records":            plain("planted").Bytes(),
+		"MaxBytes":           1 << 20,
+		"PartitionMaxBytes":  1 << 20,
+		"CurrentLeaderEpoch": -1,
+		"Timestamp":          -1,
+		"Offset":             1,
+
+		// Topics, their settings and the cluster.
+		"NumPartitions":                      1,
+		"ReplicationFactor":                  1,
+		"ReplicaAssignment":                  []kmsg.CreateTopicsRequestTopicReplicaAssignment(nil),
+		"Count":                              9,
+		"AllowAutoTopicCreation":             true,
+		"IncludeTopicAuthorizedOperations":   true,
+		"IncludeClusterAuthorizedOperations": true,
+		"IncludeAuthorizedOperations":        true,
+		"EndpointType":                       1,
+		"ConfigNames":                        []string(nil),
+		"Name":                               "retention.ms",
+		"Value":                              "1",
+
+		// Groups and transactions.
+		"SessionTimeoutMillis":     tenMinutes,
+		"RebalanceTimeoutMillis":   1,
+		"Generation":               1,
+		"TransactionTimeoutMillis": tenMinutes,
+		"ProducerID":               1,
+		"DurationFilterMillis":     -1,
+
+		// ACLs and users. A topic has the same ResourceType in requests for settings.
+		"ResourceType":        kmsg.ACLResourceTypeTopic,
+		"ResourcePatternType": kmsg.ACLResourcePatternTypeLiteral,
+		"Principal":           "User:nobody",
+		"Host":                "*",
+		"Operation":           kmsg.ACLOperationAll,
+		"PermissionType":      kmsg.ACLPermissionTypeAllow,
+		"Mechanism":           int8(1),
+		"Iterations":          4096,
+		"SaltedPassword":      make([]byte, 32),
+	}
+}
+
+// fill sets the field v, which has this name, and all that is inside it. Any string without a value of its own becomes target.
+// If specific is true, each list gets one element. Otherwise lists and pointers stay null, which asks for all there is.
+func (f fieldValues) fill(v reflect.Value, name string, specific bool) {
+	if value := reflect.ValueOf(f[name]); value.IsValid() && value.CanConvert(v.Type()) {
 		v.Set(value.Convert(v.Type()))
 		return
 	}
@@ -33,47 +87,57 @@ func (a aim) fill(v reflect.Value, name string, lists bool) {
 	case reflect.String:
 		v.SetString(target)
 	case reflect.Pointer:
-		if name != "InstanceID" && name != "TransactionalIDPattern" && lists {
+		if specific && name != "InstanceID" && name != "TransactionalIDPattern" {
 			v.Set(reflect.New(v.Type().Elem()))
-			a.fill(v.Elem(), name, lists)
+			f.fill(v.Elem(), name, specific)
 		}
 	case reflect.Slice:
-		if lists && !strings.Contains(name, "Filter") || name == "Filters" || name == "Groups" {
+		if needsElement(name, specific) {
 			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-			a.fill(v.Index(0), name, lists)
+			f.fill(v.Index(0), name, specific)
 		}
 	case reflect.Struct:
 		for field, value := range v.Fields() {
 			if field.IsExported() {
-				a.fill(value, field.Name, lists)
+				f.fill(value, field.Name, specific)
 			}
 		}
 	}
 }
 
-func newAim() aim {
-	return aim{
-		"Acks": -1, "Records": plain("planted").Bytes(), "MaxBytes": 1 << 20, "PartitionMaxBytes": 1 << 20, "CurrentLeaderEpoch": -1, "Timestamp": -1,
-		"NumPartitions": 1, "ReplicationFactor": 1, "ReplicaAssignment": []kmsg.CreateTopicsRequestTopicReplicaAssignment(nil), "Count": 9, "Offset": 1,
-		"AllowAutoTopicCreation": true, "IncludeTopicAuthorizedOperations": true, "IncludeClusterAuthorizedOperations": true, "IncludeAuthorizedOperations": true,
-		"EndpointType": 1, "DurationFilterMillis": -1, "ConfigNames": []string(nil), "Name": "retention.ms", "Value": "1",
-		"SessionTimeoutMillis": 600_000, "RebalanceTimeoutMillis": 1, "TransactionTimeoutMillis": 600_000, "Generation": 1, "ProducerID": 1,
-		"ResourceType": 2, "ResourcePatternType": 3, "Principal": "User:nobody", "Host": "*", "Operation": 2, "PermissionType": 3,
-		"Mechanism": int8(1), "Iterations": 4096, "SaltedPassword": make([]byte, 32),
+// needsElement reports whether the list of this name gets an element.
+func needsElement(name string, specific bool) bool {
+	switch {
+	case name == "Filters", name == "Groups":
+		// Without these, a request would ask for nothing.
+		return true
+	case strings.Contains(name, "Filter"):
+		// Any other filter would hide what the request lists.
+		return false
 	}
+	return specific
 }
 
-// walk returns requests of every advertised API and version, but those that come before a client is known.
-func (a aim) walk(t *testing.T, w *rig.Wire) (requests []kmsg.Request) {
-	for _, api := range rig.Ask[*kmsg.ApiVersionsResponse](t, w, &kmsg.ApiVersionsRequest{}).ApiKeys {
+// everyRequest returns two requests for each advertised API and version: one that names the target, and one that asks for all.
+// It leaves out the APIs that come before a client has signed in.
+func (f fieldValues) everyRequest(t *testing.T, wire *rig.Wire) []kmsg.Request {
+	var requests []kmsg.Request
+	for _, api := range rig.Ask[*kmsg.ApiVersionsResponse](t, wire, &kmsg.ApiVersionsRequest{}).ApiKeys {
 		key := kmsg.Key(api.ApiKey)
-		for version := max(api.MinVersion, map[kmsg.Key]int16{kmsg.Produce: 3}[key]); version <= api.MaxVersion; version++ {
-			for _, lists := range []bool{true, false} {
-				if request := key.Request(); key != kmsg.ApiVersions && key != kmsg.SASLHandshake && key != kmsg.SASLAuthenticate {
-					a.fill(reflect.ValueOf(request).Elem(), "", lists)
-					request.SetVersion(version)
-					requests = append(requests, request)
-				}
+		oldest := api.MinVersion
+		switch key {
+		case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate:
+			continue
+		case kmsg.Produce:
+			// Like Kafka, Yarder advertises older versions of Produce than it serves.
+			oldest = max(oldest, 3)
+		}
+		for version := oldest; version <= api.MaxVersion; version++ {
+			for _, specific := range []bool{true, false} {
+				request := key.Request()
+				f.fill(reflect.ValueOf(request).Elem(), "", specific)
+				request.SetVersion(version)
+				requests = append(requests, request)
 			}
 		}
 	}
@@ -81,29 +145,50 @@ func (a aim) walk(t *testing.T, w *rig.Wire) (requests []kmsg.Request) {
 }
 
 func signIn(t *testing.T, address, user string) *rig.Wire {
-	w := rig.Dial(t, address)
-	require.Zero(t, rig.Ask[*kmsg.SASLHandshakeResponse](t, w, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}).ErrorCode)
-	require.Zero(t, rig.Ask[*kmsg.SASLAuthenticateResponse](t, w, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: fmt.Appendf(nil, "\x00%s\x00%[1]s-hunter2", user)}).ErrorCode)
-	return w
+	wire := rig.Dial(t, address)
+	handshake := &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
+	require.Zero(t, rig.Ask[*kmsg.SASLHandshakeResponse](t, wire, handshake).ErrorCode)
+	authenticate := &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00" + user + "\x00" + user + "-hunter2")}
+	require.Zero(t, rig.Ask[*kmsg.SASLAuthenticateResponse](t, wire, authenticate).ErrorCode)
+	return wire
 }
 
-// plantSecrets makes one of everything, and returns the topic's id and the group's member.
-func plantSecrets(t *testing.T, w *rig.Wire) (topicID [16]byte, member string) {
-	topicID = create(t, w, target, 1).TopicID
-	require.Zero(t, produce(t, w, produceRequest(target, 0, plain("secret record"))).ErrorCode)
-	joined := rig.Ask[*kmsg.JoinGroupResponse](t, w, &kmsg.JoinGroupRequest{
-		Version: 3, Group: target, SessionTimeoutMillis: 600_000, ProtocolType: target, Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "retention.ms", Metadata: []byte("secret")}},
+// plantSecrets makes one of every kind of resource, and returns the topic's id and the id of the group's member.
+func plantSecrets(t *testing.T, wire *rig.Wire) (topicID [16]byte, member string) {
+	topicID = createTopic(t, wire, target, 1).TopicID
+	require.Zero(t, produce(t, wire, produceRequest(target, 0, plain("secret record"))).ErrorCode)
+
+	// The group's protocol is named "retention.ms", because fieldValues puts that into every field called Name.
+	joined := rig.Ask[*kmsg.JoinGroupResponse](t, wire, &kmsg.JoinGroupRequest{
+		Version:              3,
+		Group:                target,
+		SessionTimeoutMillis: tenMinutes,
+		ProtocolType:         target,
+		Protocols:            []kmsg.JoinGroupRequestProtocol{{Name: "retention.ms", Metadata: []byte("secret")}},
 	})
-	a := newAim()
-	a["MemberID"], a["MemberAssignment"], a["Metadata"], a["Principal"], a["Protocol"] = joined.MemberID, []byte("secret"), "secret", "User:secret", "retention.ms"
-	a["Value"], a["Deletions"] = "987654321", []kmsg.AlterUserSCRAMCredentialsRequestDeletion(nil)
-	require.EqualValues(t, 1, rig.Ask[*kmsg.InitProducerIDResponse](t, w, &kmsg.InitProducerIDRequest{TransactionalID: new(target), TransactionTimeoutMillis: 600_000}).ProducerID)
-	for _, request := range []kmsg.Request{
-		&kmsg.SyncGroupRequest{Version: 3}, &kmsg.OffsetCommitRequest{Version: 8}, &kmsg.AddPartitionsToTxnRequest{Version: 3},
-		&kmsg.IncrementalAlterConfigsRequest{}, &kmsg.CreateACLsRequest{Version: 3}, &kmsg.AlterUserSCRAMCredentialsRequest{},
-	} {
-		a.fill(reflect.ValueOf(request).Elem(), "", true)
-		require.NotRegexp(t, `ErrorCode:[^0]`, fmt.Sprintf("%+v", rig.Ask[kmsg.Response](t, w, request)), "%T", request)
+	register := &kmsg.InitProducerIDRequest{TransactionalID: new(target), TransactionTimeoutMillis: tenMinutes}
+	require.EqualValues(t, 1, rig.Ask[*kmsg.InitProducerIDResponse](t, wire, register).ProducerID)
+
+	values := newFieldValues()
+	values["MemberID"] = joined.MemberID
+	values["MemberAssignment"] = []byte("secret")
+	values["Metadata"] = "secret"
+	values["Principal"] = "User:secret"
+	values["Protocol"] = "retention.ms"
+	values["Value"] = secretSetting
+	values["Deletions"] = []kmsg.AlterUserSCRAMCredentialsRequestDeletion(nil)
+	requests := []kmsg.Request{
+		&kmsg.SyncGroupRequest{Version: 3},
+		&kmsg.OffsetCommitRequest{Version: 8},
+		&kmsg.AddPartitionsToTxnRequest{Version: 3},
+		&kmsg.IncrementalAlterConfigsRequest{},
+		&kmsg.CreateACLsRequest{Version: 3},
+		&kmsg.AlterUserSCRAMCredentialsRequest{},
+	}
+	for _, request := range requests {
+		values.fill(reflect.ValueOf(request).Elem(), "", true)
+		response := rig.Ask[kmsg.Response](t, wire, request)
+		require.NotRegexp(t, `ErrorCode:[^0]`, fmt.Sprintf("%+v", response), "%T", request)
 	}
 	return topicID, joined.MemberID
 }
@@ -119,73 +204,128 @@ func dump(t *testing.T, database string) (rows []string) {
 		require.NoError(t, err)
 		return found
 	}
-	for _, table := range texts("SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename NOT IN ('brokers', 'ownership') ORDER BY 1") {
+
+	const tables = `
+		SELECT tablename FROM pg_tables
+		WHERE schemaname = 'public' AND tablename NOT IN ('brokers', 'ownership')
+		ORDER BY 1`
+	for _, table := range texts(tables) {
 		rows = append(rows, texts(fmt.Sprintf("SELECT '%s' || (to_jsonb(x) - 'lease')::text FROM %[1]s x ORDER BY 1", table))...)
 	}
 	return rows
 }
 
+// rawAnswer sends a request and returns the bytes of its response.
+func rawAnswer(t *testing.T, wire *rig.Wire, request kmsg.Request) []byte {
+	require.NoError(t, wire.Send(request))
+	answer, err := wire.Receive()
+	require.NoError(t, err, "%T", request)
+	return answer
+}
+
+// assertTellsNone checks that the response to a request has none of the secrets, other than those that the request itself has.
+func assertTellsNone(t *testing.T, wire *rig.Wire, request kmsg.Request, secrets []string) {
+	answer := rawAnswer(t, wire, request)
+	sent := request.AppendTo(nil)
+	for _, secret := range secrets {
+		if !bytes.Contains(sent, []byte(secret)) {
+			assert.False(t, bytes.Contains(answer, []byte(secret)), "version %d of %T tells %q", request.GetVersion(), request, secret)
+		}
+	}
+}
+
+// isDenial reports whether a response has an authorization error anywhere in it.
+func isDenial(response kmsg.Response) bool {
+	denials := []*kerr.Error{
+		kerr.TopicAuthorizationFailed,
+		kerr.GroupAuthorizationFailed,
+		kerr.ClusterAuthorizationFailed,
+		kerr.TransactionalIDAuthorizationFailed,
+	}
+	text := fmt.Sprintf("%+v", response)
+	return slices.ContainsFunc(denials, func(e *kerr.Error) bool { return strings.Contains(text, fmt.Sprint("ErrorCode:", e.Code, " ")) })
+}
+
+// requireNeedsSASL requires that a request is not answered on a new connection, nor after a handshake alone.
+func requireNeedsSASL(t *testing.T, address string, request kmsg.Request) {
+	for _, handshake := range []bool{false, true} {
+		stranger := rig.Dial(t, address)
+		if handshake {
+			rig.Ask[kmsg.Response](t, stranger, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+		}
+		require.NoError(t, stranger.Send(request))
+		_, err := stranger.Receive()
+		require.Error(t, err, "%T is answered before SASL", request)
+		require.NoError(t, stranger.Close())
+	}
+}
+
+// sortHarmlessFirst puts requests in the reverse order of their names, so that those which list come before those which delete.
+// CreateACLs comes last, because it gives rights to the user who had none.
+func sortHarmlessFirst(requests []kmsg.Request) {
+	rank := func(request kmsg.Request) string {
+		if request.Key() == kmsg.CreateACLs.Int16() {
+			return ""
+		}
+		return kmsg.NameForKey(request.Key())
+	}
+	slices.SortStableFunc(requests, func(a, b kmsg.Request) int { return strings.Compare(rank(b), rank(a)) })
+}
+
 func TestNoAPITellsOrChangesAnythingForAClientWithoutTheRight(t *testing.T) {
 	t.Parallel()
 	database := rig.NewDatabase(t)
-	address := rig.NewCluster(t, rig.Fake, database, append(saslFlags(t), "--group-initial-delay=0s")...).Grow("").Brokers[0].Address
-	nobody, admin, a := signIn(t, address, "nobody"), signIn(t, address, "admin"), newAim()
-	answerTo := func(w *rig.Wire, request kmsg.Request) []byte {
-		require.NoError(t, w.Send(request))
-		answer, err := w.Receive()
-		require.NoError(t, err, "%T", request)
-		return answer
-	}
-	empty, byName := dump(t, database), a.walk(t, nobody)
-	var ofNothing [][]byte
+	flags := append(saslFlags(t), "--group-initial-delay=0s")
+	address := rig.NewCluster(t, rig.Fake, database, flags...).Grow("").Brokers[0].Address
+	nobody := signIn(t, address, "nobody")
+	admin := signIn(t, address, "admin")
+	values := newFieldValues()
+
+	// A client that knows only names gets the same answers before and after the resources exist.
+	empty := dump(t, database)
+	byName := values.everyRequest(t, nobody)
+	var whileEmpty [][]byte
 	for _, request := range byName {
-		ofNothing = append(ofNothing, answerTo(nobody, request))
+		whileEmpty = append(whileEmpty, rawAnswer(t, nobody, request))
 	}
 	require.Equal(t, empty, dump(t, database))
 
 	topicID, member := plantSecrets(t, admin)
 	before := dump(t, database)
 	for i, request := range byName {
-		assert.Equal(t, ofNothing[i], answerTo(nobody, request), "version %d of %T answers as if nothing were there", request.GetVersion(), request)
+		assert.Equal(t, whileEmpty[i], rawAnswer(t, nobody, request),
+			"version %d of %T answers as if nothing were there", request.GetVersion(), request)
 	}
 
-	// This client has come by a topic's id and a member's.
-	a["TopicID"], a["MemberID"] = topicID, member
-	informed, denied := a.walk(t, nobody), map[int16]bool{}
-	for _, request := range informed {
-		answer, sent := answerTo(nobody, request), request.AppendTo(nil)
-		for _, secret := range []string{"secret", "987654321", target, member, string(topicID[:])} {
-			assert.False(t, bytes.Contains(answer, []byte(secret)) && !bytes.Contains(sent, []byte(secret)), "version %d of %T tells %q", request.GetVersion(), request, secret)
-		}
-		described := fmt.Sprintf("%+v", rig.Ask[kmsg.Response](t, nobody, request))
-		denied[request.Key()] = denied[request.Key()] || slices.ContainsFunc(
-			[]*kerr.Error{kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed},
-			func(e *kerr.Error) bool { return strings.Contains(described, fmt.Sprint("ErrorCode:", e.Code, " ")) })
-
-		for _, handshake := range []bool{false, true} {
-			stranger := rig.Dial(t, address)
-			if handshake {
-				rig.Ask[kmsg.Response](t, stranger, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
-			}
-			require.NoError(t, stranger.Send(request))
-			_, err := stranger.Receive()
-			require.Error(t, err, "%T is answered before SASL", request)
-			require.NoError(t, stranger.Close())
-		}
+	// A client that has also come by the topic's id and the member's learns nothing more, and changes nothing.
+	values["TopicID"] = topicID
+	values["MemberID"] = member
+	byID := values.everyRequest(t, nobody)
+	secrets := []string{"secret", secretSetting, target, member, string(topicID[:])}
+	denied := map[int16]bool{}
+	for _, request := range byID {
+		assertTellsNone(t, nobody, request, secrets)
+		response := rig.Ask[kmsg.Response](t, nobody, request)
+		denied[request.Key()] = denied[request.Key()] || isDenial(response)
+		requireNeedsSASL(t, address, request)
 	}
+	// These APIs leave out what the client may not see. Every other refuses.
+	filtering := []kmsg.Key{kmsg.ListGroups, kmsg.ListTransactions, kmsg.DescribeCluster}
 	for key, refused := range denied {
-		filters := slices.Contains([]kmsg.Key{kmsg.ListGroups, kmsg.ListTransactions, kmsg.DescribeCluster}, kmsg.Key(key))
-		assert.NotEqual(t, filters, refused, kmsg.NameForKey(key))
+		assert.NotEqual(t, slices.Contains(filtering, kmsg.Key(key)), refused, kmsg.NameForKey(key))
 	}
 	require.Equal(t, before, dump(t, database))
 
-	// The same requests do take effect for a client with the right. Those that list come before those that delete,
-	// and the one that gives the other client rights comes last.
+	// The same requests do take effect for a client with the right, so the checks above were not vacuous.
+	sortHarmlessFirst(byID)
 	differs := map[int16]bool{}
-	rank := func(r kmsg.Request) string { return strings.TrimPrefix(kmsg.NameForKey(r.Key()), "CreateACLs") }
-	slices.SortStableFunc(informed, func(a, b kmsg.Request) int { return strings.Compare(rank(b), rank(a)) })
-	for _, request := range informed {
-		differs[request.Key()] = differs[request.Key()] || !bytes.Equal(answerTo(nobody, request), answerTo(admin, request))
+	for _, request := range byID {
+		if differs[request.Key()] {
+			continue
+		}
+		toNobody := rawAnswer(t, nobody, request)
+		toAdmin := rawAnswer(t, admin, request)
+		differs[request.Key()] = !bytes.Equal(toNobody, toAdmin)
 	}
 	for key, differed := range differs {
 		assert.True(t, differed, kmsg.NameForKey(key))

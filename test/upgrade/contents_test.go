@@ -32,9 +32,11 @@ type contents struct {
 type stage int
 
 const (
-	inSegments  stage = iota + 1
-	inBucketWAL       // A lone broker's last snapshot is of the end of this stage.
-	beforeKill        // A lone broker has these records only on its disk.
+	inSegments stage = iota + 1
+	// inBucketWAL is the stage at whose end a lone broker took its last snapshot.
+	inBucketWAL
+	// beforeKill is the stage whose records a lone broker has only on its disk.
+	beforeKill
 )
 
 // An outcome says how the transaction of a record or of an offset commit ended. Outside a transaction it is committed.

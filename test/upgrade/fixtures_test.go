@@ -43,7 +43,7 @@ func TestAllThatEachReleaseStoredOpensAndCanBeAddedTo(t *testing.T) {
 		f.checkLiveGroupResumes()
 
 		f.appendRecords()
-		f.rollOldWAL()
+		f.rewriteOldWAL()
 		f.checkRecords(kgo.ReadUncommitted(), committed, aborted, open)
 		f.checkRecords(kgo.ReadCommitted(), committed)
 	})
@@ -84,10 +84,12 @@ func TestALoneBrokerIsRestoredFromTheBucketOfEachRelease(t *testing.T) {
 // A fixture is a copy of what a release stored, with today's broker on it.
 type fixture struct {
 	contents
-	t        *testing.T
-	dir      string // The original, which is only read.
-	bucket   string
-	database string // Empty for a lone broker.
+	t *testing.T
+	// dir is the original in testdata, which is only read.
+	dir    string
+	bucket string
+	// database is empty for a lone broker.
+	database string
 	broker   *servers.Yarder
 	options  clientOptions
 	admin    *kadm.Client
@@ -117,6 +119,7 @@ func copyFixture(t *testing.T, dir string) *fixture {
 		require.NoError(t, os.CopyFS(f.broker.DataDir(), os.DirFS(filepath.Join(dir, "data"))))
 		return f
 	}
+
 	f.database = rig.NewDatabase(t)
 	f.broker.Flags = append(f.broker.Flags, "--catalog="+f.database)
 	f.execute(string(f.read("catalog.sql")))
@@ -173,6 +176,7 @@ func (f *fixture) checkTopics() {
 	assert.ElementsMatch(f.t, f.topicNames(), topics.Names())
 	starts, err := f.admin.ListStartOffsets(ctx, f.topicNames()...)
 	require.NoError(f.t, err)
+
 	for _, want := range f.Topics {
 		got := storedTopic{Name: want.Name, ID: topics[want.Name].ID, Configs: map[string]string{}}
 		for _, partition := range topics[want.Name].Partitions.Sorted() {
@@ -323,6 +327,7 @@ func (f *fixture) appendRecords() {
 	for _, record := range f.Records {
 		require.NotEqual(f.t, record.ProducerID, id, "a producer id was given out again")
 	}
+
 	transactional := f.options.connect(f.t, kgo.TransactionalID(f.Open[0].ID))
 	require.NoError(f.t, transactional.BeginTransaction())
 	for _, producer := range []*kgo.Client{idempotent, transactional} {
@@ -335,11 +340,13 @@ func (f *fixture) appendRecords() {
 	require.NoError(f.t, transactional.EndTransaction(ctx, kgo.TryCommit))
 }
 
-// rollOldWAL restarts the broker with an eager janitor, and waits until the release's WAL files have been rolled and deleted.
-func (f *fixture) rollOldWAL() {
+// rewriteOldWAL restarts the broker with an eager janitor, and waits until the release's WAL files have been rewritten
+// as segments and deleted.
+func (f *fixture) rewriteOldWAL() {
 	old, err := os.ReadDir(filepath.Join(f.dir, "bucket", "wal"))
 	require.NoError(f.t, err)
 	require.NotEmpty(f.t, old)
+
 	f.broker.Stop(rig.Patience)
 	f.broker.Flags = append(f.broker.Flags, "--roll-bytes=1KiB", "--roll-age=1s", "--garbage-grace=1s", "--snapshot-interval=200ms")
 	f.start()

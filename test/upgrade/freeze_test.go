@@ -100,7 +100,8 @@ func (w *writer) writeStages() {
 	w.joinLiveGroup()
 	w.writeRecordsAndOffsets()
 	w.transact("open-late", open, 0, 1)
-	// The newest WAL file is over the least --roll-bytes, so a test can have every file rolled without waiting for its age.
+	// This takes the newest WAL file over the least --roll-bytes, so that a test can have every file rewritten as segments
+	// without waiting for its age.
 	w.produce(w.options.connect(w.t), committed, &kgo.Record{Topic: orders, Value: workload.Value(1, 4000)})
 	for _, broker := range w.brokers {
 		broker.Kill()
@@ -200,7 +201,13 @@ func (w *writer) writeRecordsAndOffsets() {
 		w.contents.LastSequence = sequence
 	}
 
-	commit := storedCommit{Group: "readers", Offset: int64(w.stage), Metadata: fmt.Sprint("stage ", w.stage), Stage: w.stage, Outcome: committed}
+	commit := storedCommit{
+		Group:    "readers",
+		Offset:   int64(w.stage),
+		Metadata: fmt.Sprint("stage ", w.stage),
+		Stage:    w.stage,
+		Outcome:  committed,
+	}
 	var offsets kadm.Offsets
 	offsets.Add(kadm.Offset{Topic: orders, At: commit.Offset, LeaderEpoch: -1, Metadata: commit.Metadata})
 	require.NoError(w.t, w.admin.CommitAllOffsets(rig.Patient(w.t), commit.Group, offsets))
@@ -239,7 +246,7 @@ func (w *writer) transact(id string, end outcome, partitions ...int32) {
 	require.NoError(w.t, producer.EndTransaction(ctx, end == committed))
 }
 
-// deleteFirstRecord moves the start of partition 1 past its first record.
+// deleteFirstRecord moves the log start offset of partition 1 past its first record.
 func (w *writer) deleteFirstRecord() {
 	var offsets kadm.Offsets
 	offsets.AddOffset(orders, 1, 1, -1)
@@ -271,7 +278,8 @@ func (w *writer) joinLiveGroup() {
 				continue
 			}
 			require.NoError(w.t, member.CommitRecords(ctx, record))
-			id, _ := member.GroupMetadata() // franz-go commits its member id as the metadata.
+			// franz-go commits its member id as the metadata.
+			id, _ := member.GroupMetadata()
 			commit := storedCommit{Group: liveGroup, Offset: record.Offset + 1, Metadata: id, Stage: w.stage, Outcome: committed}
 			w.contents.Commits = append(w.contents.Commits, commit)
 			return

@@ -48,18 +48,20 @@ func (o clientOptions) connect(t *testing.T, more ...kgo.Opt) *kgo.Client {
 func (o clientOptions) readAll(t *testing.T, level kgo.IsolationLevel, topics ...string) []*kgo.Record {
 	t.Helper()
 	ctx := rig.Patient(t)
-	// Transactions' markers are kept, because the last offset of a partition may be one.
+	// Control records are kept, because the last offset of a partition may be one.
 	consumer := o.connect(t, kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(level), kgo.KeepControlRecords())
 	defer consumer.Close()
 	ends, err := kadm.NewClient(consumer).ListEndOffsets(ctx, topics...)
 	require.NoError(t, err)
 	require.NoError(t, ends.Error())
+
 	unfinished := 0
 	ends.Each(func(end kadm.ListedOffset) {
 		if end.Offset > 0 {
 			unfinished++
 		}
 	})
+
 	var records []*kgo.Record
 	for unfinished > 0 {
 		fetches := consumer.PollFetches(ctx)
@@ -73,6 +75,7 @@ func (o clientOptions) readAll(t *testing.T, level kgo.IsolationLevel, topics ..
 			}
 		}
 	}
+
 	// The sort is stable and ignores offsets, so that records which came out of order stay so.
 	slices.SortStableFunc(records, func(a, b *kgo.Record) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))

@@ -28,10 +28,14 @@ const (
 	// pause is between an application's rounds, and keeps the load light enough for a small machine.
 	pause = 20 * time.Millisecond
 
-	events   = "events"   // Written by an idempotent producer.
-	payments = "payments" // Written in transactions, of which some abort.
-	copies   = "copies"   // Written by a group that copies events exactly once.
-	relay    = "relay"    // Written and read through each broker in turn.
+	// events is written by an idempotent producer.
+	events = "events"
+	// payments is written in transactions, of which some abort.
+	payments = "payments"
+	// copies is written by a group that copies events exactly once.
+	copies = "copies"
+	// relay is written and read through each broker in turn.
+	relay = "relay"
 )
 
 // This test stays for every release: servers.LastRelease names the one that it starts from.
@@ -63,6 +67,8 @@ func TestAClusterOfTheLastReleaseUpgradesOneBrokerAtATimeUnderLoad(t *testing.T)
 		assert.NotEmpty(c, store.Objects(t, faultproxy.KeyHas("/"+relay+"-"), faultproxy.KeyHas(".rsm-manifest")))
 	})
 	apps.awaitProgress()
+
+	// Without a Binary of its own, a broker restarts as today's.
 	for _, broker := range brokers {
 		broker.Stop(rig.Patience)
 		require.Zero(t, broker.ExitCode())
@@ -73,7 +79,7 @@ func TestAClusterOfTheLastReleaseUpgradesOneBrokerAtATimeUnderLoad(t *testing.T)
 	}
 	apps.finish()
 
-	// The WAL becomes garbage as it is rolled, and segments that the release wrote do when their topic is deleted.
+	// WAL files become garbage once they are rewritten as segments. Segments that the release wrote do when their topic is deleted.
 	_, err = admin.DeleteTopic(rig.Patient(t), relay)
 	require.NoError(t, err)
 	rig.Eventually(t, func(c *assert.CollectT) {
@@ -148,8 +154,9 @@ func newRound(topic string, round int) []*kgo.Record {
 
 // applications are clients that run throughout the upgrade. Any error that reaches one of them fails the test.
 type applications struct {
-	t       *testing.T
-	ctx     context.Context // It ends at the first error.
+	t *testing.T
+	// ctx ends at the first error.
+	ctx     context.Context
 	group   *errgroup.Group
 	closing atomic.Bool
 
