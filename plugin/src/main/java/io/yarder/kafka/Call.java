@@ -41,29 +41,29 @@ final class Call {
     }
 
     /** Returns the time for a whole copy or delete, or for the next byte of a read. */
-    Patience newPatience() {
-        return new Patience(supervisor.limitMs(operation) + SLACK_MS);
+    WaitBudget newWaitBudget() {
+        return new WaitBudget(supervisor.limitMs(operation) + SLACK_MS);
     }
 
     /** Sends a request on a new connection, waiting for a daemon if need be. */
-    Connection send(Map<String, Object> request, Patience patience) throws IOException {
+    Connection send(Map<String, Object> request, WaitBudget budget) throws IOException {
         disconnect();
-        Connection opened = supervisor.connect(patience);
+        Connection opened = supervisor.connect(budget);
         connection = opened;
         if (ended) { // by another thread
             disconnect();
             throw new Failure(Failure.Kind.FAILED, "the stream is closed");
         }
-        opened.send(Json.line(request), patience);
+        opened.send(Json.line(request), budget);
         return opened;
     }
 
     /** Makes a copy or a delete, and returns the payload of the daemon's last frame. */
     byte[] exchange(Map<String, Object> request) throws IOException {
-        Patience patience = newPatience();
+        WaitBudget budget = newWaitBudget();
         while (true) {
             try {
-                return awaitReply(send(request, patience), patience);
+                return awaitReply(send(request, budget), budget);
             } catch (Failure e) {
                 // A copy that had begun is Kafka's to repeat, under a new id.
                 if (operation == Operation.COPY && !phase.equals(FIRST_PHASE)) {
@@ -74,14 +74,14 @@ final class Call {
         }
     }
 
-    private byte[] awaitReply(Connection from, Patience patience) throws IOException {
+    private byte[] awaitReply(Connection from, WaitBudget budget) throws IOException {
         while (true) {
-            byte type = from.nextFrame(patience);
-            byte[] payload = from.payload(patience);
+            byte type = from.nextFrame(budget);
+            byte[] payload = from.payload(budget);
             if (type == Connection.DONE) {
                 return payload;
             } else if (type == Connection.STATUS) {
-                patience.grant(Connection.longAt(payload));
+                budget.grant(Connection.longAt(payload));
                 phase = Connection.textAt(payload, Long.BYTES);
             } else if (type == Connection.LOG) {
                 Log.PLUGIN.relay(Connection.textAt(payload, 0));

@@ -12,7 +12,7 @@ import java.nio.channels.SocketChannel;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 
-/** One call's connection to the daemon. No method waits longer than its {@link Patience} allows. */
+/** One call's connection to the daemon. No method waits longer than its {@link WaitBudget} allows. */
 final class Connection {
     static final byte LOG = 'L';
     static final byte STATUS = 'S';
@@ -35,17 +35,17 @@ final class Connection {
     private int frameLeft;
 
     /** Connects. If that fails, the caller must still call {@link #close}. */
-    void connect(Path socket, Patience patience) throws IOException {
+    void connect(Path socket, WaitBudget budget) throws IOException {
         handles.channel = SocketChannel.open(StandardProtocolFamily.UNIX);
         handles.selector = Selector.open();
         key = handles.channel.configureBlocking(false).register(handles.selector, 0);
         handles.channel.connect(UnixDomainSocketAddress.of(socket));
         while (!handles.channel.finishConnect()) {
-            await(SelectionKey.OP_CONNECT, patience);
+            await(SelectionKey.OP_CONNECT, budget);
         }
     }
 
-    void send(byte[] request, Patience patience) throws IOException {
+    void send(byte[] request, WaitBudget budget) throws IOException {
         for (int sent = 0; sent < request.length;) {
             int n;
             try {
@@ -55,20 +55,20 @@ final class Connection {
             }
             sent += n;
             if (n == 0) {
-                await(SelectionKey.OP_WRITE, patience);
+                await(SelectionKey.OP_WRITE, budget);
             }
         }
     }
 
     /** Begins the next frame and returns its type, or throws the failure that it carries. */
-    byte nextFrame(Patience patience) throws IOException {
-        patience.slice();
-        readFully(header, patience);
+    byte nextFrame(WaitBudget budget) throws IOException {
+        budget.slice();
+        readFully(header, budget);
         frameLeft = ByteBuffer.wrap(header).getInt(1);
         if (header[0] != ERROR) {
             return header[0];
         }
-        byte[] error = payload(patience);
+        byte[] error = payload(budget);
         Failure.Kind kind = error[0] == 'M' ? Failure.Kind.MISSING : error[0] == 'X' ? Failure.Kind.NO_INDEX : Failure.Kind.FAILED;
         throw new Failure(kind, textAt(error, 1));
     }
@@ -78,19 +78,19 @@ final class Connection {
     }
 
     /** Returns the rest of a frame that is not data. */
-    byte[] payload(Patience patience) throws IOException {
+    byte[] payload(WaitBudget budget) throws IOException {
         if (frameLeft < 0 || frameLeft > MAX_MESSAGE) {
             throw new Failure(Failure.Kind.FAILED, "the daemon sent a frame of " + frameLeft + " bytes");
         }
         byte[] payload = new byte[frameLeft];
-        readFully(payload, patience);
+        readFully(payload, budget);
         frameLeft = 0;
         return payload;
     }
 
     /** Reads at least one byte of a data frame. */
-    int readData(byte[] into, int offset, int length, Patience patience) throws IOException {
-        int n = read(into, offset, Math.min(length, frameLeft), patience);
+    int readData(byte[] into, int offset, int length, WaitBudget budget) throws IOException {
+        int n = read(into, offset, Math.min(length, frameLeft), budget);
         frameLeft -= n;
         return n;
     }
@@ -103,19 +103,19 @@ final class Connection {
         return new String(payload, offset, payload.length - offset, StandardCharsets.UTF_8);
     }
 
-    private void readFully(byte[] into, Patience patience) throws IOException {
+    private void readFully(byte[] into, WaitBudget budget) throws IOException {
         for (int n = 0; n < into.length;) {
-            n += read(into, n, into.length - n, patience);
+            n += read(into, n, into.length - n, budget);
         }
     }
 
-    private int read(byte[] into, int offset, int length, Patience patience) throws IOException {
+    private int read(byte[] into, int offset, int length, WaitBudget budget) throws IOException {
         if (!buffer.hasRemaining()) {
             if (length >= buffer.capacity()) {
-                return receive(ByteBuffer.wrap(into, offset, Math.min(length, MAX_TRANSFER)), patience);
+                return receive(ByteBuffer.wrap(into, offset, Math.min(length, MAX_TRANSFER)), budget);
             }
             try {
-                receive(buffer.clear(), patience);
+                receive(buffer.clear(), budget);
             } finally {
                 buffer.flip();
             }
@@ -125,7 +125,7 @@ final class Connection {
         return n;
     }
 
-    private int receive(ByteBuffer into, Patience patience) throws IOException {
+    private int receive(ByteBuffer into, WaitBudget budget) throws IOException {
         while (true) {
             int n;
             try {
@@ -138,15 +138,15 @@ final class Connection {
             } else if (n < 0) {
                 throw lost("it closed the connection");
             }
-            await(SelectionKey.OP_READ, patience);
+            await(SelectionKey.OP_READ, budget);
         }
     }
 
     /** A Unix channel has no read timeout of its own. */
-    private void await(int readiness, Patience patience) throws IOException {
+    private void await(int readiness, WaitBudget budget) throws IOException {
         try {
             key.interestOps(readiness);
-            handles.selector.select(patience.slice());
+            handles.selector.select(budget.slice());
             handles.selector.selectedKeys().clear();
         } catch (ClosedSelectorException e) {
             throw lost("the connection was closed");

@@ -14,7 +14,7 @@ final class Daemon {
     private static final long STOP_MS = 5_000;
 
     private final Process process;
-    private final Beans beans;
+    private final JmxMetrics jmxMetrics;
     private final Thread relay;
     private volatile String greeting;
 
@@ -24,14 +24,14 @@ final class Daemon {
     private long deleteMs;
     private long silenceMs;
 
-    private Daemon(Process process, Beans beans) {
+    private Daemon(Process process, JmxMetrics jmxMetrics) {
         this.process = process;
-        this.beans = beans;
+        this.jmxMetrics = jmxMetrics;
         relay = Threads.persistent("yarder-log", this::relayLog);
     }
 
     /** Returns a daemon that has answered a call, or leaves none running. */
-    static Daemon start(Path binary, byte[] hello, Beans beans) throws IOException {
+    static Daemon start(Path binary, byte[] hello, JmxMetrics jmxMetrics) throws IOException {
         Process process;
         try {
             process = new ProcessBuilder(binary.toString(), "tier").start();
@@ -39,7 +39,7 @@ final class Daemon {
             throw new Failure(Failure.Kind.FAILED, e.getMessage());
         }
         try {
-            Daemon daemon = new Daemon(process, beans);
+            Daemon daemon = new Daemon(process, jmxMetrics);
             daemon.relay.start();
             daemon.awaitReady(binary, hello);
             return daemon;
@@ -54,9 +54,9 @@ final class Daemon {
         Thread greeter = new Thread(() -> greet(hello), "yarder-start");
         greeter.setDaemon(true);
         greeter.start();
-        Patience patience = new Patience(START_MS);
+        WaitBudget budget = new WaitBudget(START_MS);
         while (greeting == null) {
-            patience.pause();
+            budget.pause();
         }
         String[] fields = greeting.split("\t", 6);
         if (fields.length != 6 || !fields[0].equals("ready")) {
@@ -69,7 +69,7 @@ final class Daemon {
         deleteMs = Long.parseLong(fields[3]);
         silenceMs = Long.parseLong(fields[4]);
         socket = Path.of(fields[5]);
-        ping(patience);
+        ping(budget);
     }
 
     private void greet(byte[] hello) {
@@ -100,10 +100,10 @@ final class Daemon {
         return operation == Operation.COPY ? copyMs : operation == Operation.DELETE ? deleteMs : fetchMs;
     }
 
-    Connection connect(Patience patience) throws IOException {
+    Connection connect(WaitBudget budget) throws IOException {
         Connection connection = new Connection();
         try {
-            connection.connect(socket, patience);
+            connection.connect(socket, budget);
             return connection;
         } catch (Throwable t) {
             connection.close();
@@ -111,18 +111,18 @@ final class Daemon {
         }
     }
 
-    private void ping(Patience patience) throws IOException {
-        Connection connection = connect(patience);
+    private void ping(WaitBudget budget) throws IOException {
+        Connection connection = connect(budget);
         byte[] events;
         try {
-            connection.send(Json.line(Requests.ping()), patience);
-            connection.nextFrame(patience);
-            events = connection.payload(patience);
+            connection.send(Json.line(Requests.ping()), budget);
+            connection.nextFrame(budget);
+            events = connection.payload(budget);
         } finally {
             connection.close();
         }
         try {
-            beans.record(Connection.textAt(events, 0));
+            jmxMetrics.record(Connection.textAt(events, 0));
         } catch (RuntimeException | LinkageError e) {
             Log.PLUGIN.warn("cannot record JMX metrics", e);
         }
@@ -130,14 +130,14 @@ final class Daemon {
 
     /** Watches the daemon for up to a second more than it may be silent. Returns what is wrong with it, or null. */
     String check() throws IOException, InterruptedException {
-        Patience patience = new Patience(silenceMs);
+        WaitBudget budget = new WaitBudget(silenceMs);
         for (long waitMs = 1000; !process.waitFor(waitMs, TimeUnit.MILLISECONDS); waitMs = 50) {
             try {
-                patience.slice();
-                ping(patience);
+                budget.slice();
+                ping(budget);
                 return null;
             } catch (IOException e) {
-                Patience.checkInterrupt();
+                WaitBudget.checkInterrupt();
                 if (Failure.is(e, Failure.Kind.TIMED_OUT)) {
                     return "has not answered for " + silenceMs + " ms";
                 }

@@ -27,7 +27,7 @@ final class Launcher {
     private static final List<String> INHERITED = List.of("aws.", "http.", "https.", "user.home", "java.io.tmpdir");
 
     final Map<String, String> settings = new HashMap<>();
-    final Beans beans;
+    final JmxMetrics jmxMetrics;
 
     private final Path binary;
     private final Map<String, Object> hello = new HashMap<>();
@@ -39,7 +39,7 @@ final class Launcher {
             }
         }
         binary = findBinary(settings.get(BINARY_KEY));
-        beans = new Beans(settings);
+        jmxMetrics = new JmxMetrics(settings);
         byte[] secret = new byte[32];
         new SecureRandom().nextBytes(secret);
         hello.put("version", version());
@@ -52,7 +52,7 @@ final class Launcher {
     Daemon launch(boolean replacement) throws IOException {
         hello.put("replacement", replacement);
         hello.put("debug", Log.PLUGIN.isDebugEnabled());
-        return Daemon.start(binary, Json.line(hello), beans);
+        return Daemon.start(binary, Json.line(hello), jmxMetrics);
     }
 
     /** Undoes the parsing that a caller may already have done. */

@@ -48,7 +48,7 @@ public class RemoteStorageManager implements org.apache.kafka.server.log.remote.
     /** A class that fails to load once, as on a full heap, never loads; so load them all now. */
     private static void loadClasses() throws ClassNotFoundException {
         Class<?>[] classes = {
-            Call.class, Connection.class, Failure.class, Failure.Kind.class, Json.class, Operation.class, Patience.class,
+            Call.class, Connection.class, Failure.class, Failure.Kind.class, Json.class, Operation.class, WaitBudget.class,
             RemoteStream.class, Requests.class, RemoteResourceNotFoundException.class, CustomMetadata.class, IndexType.class,
         };
         for (Class<?> c : classes) {

@@ -37,10 +37,10 @@ final class RemoteStream extends InputStream {
 
     static RemoteStream open(Call call, Map<String, Object> request, long start) throws IOException {
         RemoteStream stream = new RemoteStream(call, request, start);
-        Patience patience = call.newPatience();
+        WaitBudget budget = call.newWaitBudget();
         while (stream.connection == null) {
             try {
-                stream.connect(patience);
+                stream.connect(budget);
             } catch (Failure e) {
                 call.survive(e);
             }
@@ -49,11 +49,11 @@ final class RemoteStream extends InputStream {
         return stream;
     }
 
-    private void connect(Patience patience) throws IOException {
+    private void connect(WaitBudget budget) throws IOException {
         request.put("start", start + delivered);
-        Connection opened = call.send(request, patience);
-        expect(Connection.LENGTH, opened.nextFrame(patience));
-        long total = delivered + Connection.longAt(opened.payload(patience));
+        Connection opened = call.send(request, budget);
+        expect(Connection.LENGTH, opened.nextFrame(budget));
+        long total = delivered + Connection.longAt(opened.payload(budget));
         if (length >= 0 && total != length) {
             throw new Failure(Failure.Kind.FAILED, "the length changed from " + length + " to " + total + " during the read");
         }
@@ -81,17 +81,17 @@ final class RemoteStream extends InputStream {
         } else if (delivered == length) {
             return -1;
         }
-        Patience.checkInterrupt();
-        Patience patience = call.newPatience();
+        WaitBudget.checkInterrupt();
+        WaitBudget budget = call.newWaitBudget();
         while (true) {
             try {
                 if (connection == null) {
-                    connect(patience);
+                    connect(budget);
                 }
                 while (connection.frameLeft() == 0) {
-                    expect(Connection.DATA, connection.nextFrame(patience));
+                    expect(Connection.DATA, connection.nextFrame(budget));
                 }
-                int n = connection.readData(into, offset, (int) Math.min(wanted, length - delivered), patience);
+                int n = connection.readData(into, offset, (int) Math.min(wanted, length - delivered), budget);
                 delivered += n;
                 call.progress();
                 endIfDone();

@@ -21,7 +21,7 @@ final class Supervisor {
 
     private long launched = System.nanoTime();
     private long backoffMs;
-    private Lookout lookout;
+    private StallReporter stallReporter;
 
     private Supervisor(Launcher launcher, ClosingLines closingLines) {
         this.launcher = launcher;
@@ -45,18 +45,18 @@ final class Supervisor {
     }
 
     /** Connects to the daemon, or to its replacement once there is one. */
-    Connection connect(Patience patience) throws Failure {
+    Connection connect(WaitBudget budget) throws Failure {
         while (!closed) {
             String obstacle = trouble;
             try {
                 if (obstacle == null) {
-                    return daemon.connect(patience);
+                    return daemon.connect(budget);
                 }
             } catch (IOException e) {
                 obstacle = e.toString();
             }
             try {
-                patience.pause();
+                budget.pause();
             } catch (Failure e) {
                 throw new Failure(e.kind, e.getMessage() + ": " + obstacle);
             }
@@ -72,19 +72,19 @@ final class Supervisor {
                 replace();
             }
             closingLines.writeDeferred();
-            if (lookout == null) {
-                lookout = Lookout.start(this, launcher.settings);
+            if (stallReporter == null) {
+                stallReporter = StallReporter.start(this, launcher.settings);
             }
         }
-        if (lookout != null) {
-            lookout.close();
+        if (stallReporter != null) {
+            stallReporter.close();
         }
         if (trouble == null) {
             daemon.stop();
         } else {
             daemon.kill();
         }
-        launcher.beans.close();
+        launcher.jmxMetrics.close();
     }
 
     private void watch() throws IOException, InterruptedException {

@@ -19,14 +19,14 @@ import org.apache.kafka.common.metrics.stats.Rate;
  * The MBeans that dashboards for Aiven's plugin read. They are fed from the events that the daemon's
  * jmx.go describes, on the supervisor's thread, so they cost a call nothing and outlast any one daemon.
  */
-final class Beans {
+final class JmxMetrics {
     private static final String DOMAIN = "aiven.kafka.server.tieredstorage";
 
     private final Map<String, String> settings;
     private final Map<String, Metrics> byGroup = new HashMap<>();
 
     /** The daemon checks the settings before any event comes. */
-    Beans(Map<String, String> settings) {
+    JmxMetrics(Map<String, String> settings) {
         this.settings = settings;
     }
 

@@ -4,7 +4,7 @@ package io.yarder.kafka;
  * How much longer a thread may wait for the daemon. It is spent in short slices, and a slice that
  * overruns is charged as two, so that a long pause of the JVM is not blamed on the daemon.
  */
-final class Patience {
+final class WaitBudget {
     private static final long SLICE_MS = 250;
     private static final long NANOS_PER_MS = 1_000_000;
 
@@ -13,7 +13,7 @@ final class Patience {
     private long spentNanos;
     private long mark = System.nanoTime();
 
-    Patience(long allowedMs) {
+    WaitBudget(long allowedMs) {
         this.allowedMs = allowedMs;
     }
 

@@ -24,7 +24,7 @@ import org.apache.kafka.common.errors.TopicAuthorizationException;
 import org.apache.kafka.common.errors.UnknownTopicOrPartitionException;
 
 /** Tells the daemon's stall watch what only Kafka knows: which partitions it leads, where they are, and which it is meant to copy. */
-final class Lookout {
+final class StallReporter {
     private static final String CLIENT_PREFIX = "yarder.kafka.";
     /** How many topics are named in the log because they may not be described. */
     private static final int MAX_REFUSALS = 20;
@@ -42,7 +42,7 @@ final class Lookout {
     private Admin admin;
     private String trouble;
 
-    private Lookout(Supervisor supervisor, Map<String, String> settings) {
+    private StallReporter(Supervisor supervisor, Map<String, String> settings) {
         this.supervisor = supervisor;
         settings.forEach((key, value) -> {
             if (key.startsWith(CLIENT_PREFIX)) {
@@ -51,10 +51,10 @@ final class Lookout {
         });
     }
 
-    static Lookout start(Supervisor supervisor, Map<String, String> settings) {
-        Lookout lookout = new Lookout(supervisor, settings);
-        lookout.thread.start();
-        return lookout;
+    static StallReporter start(Supervisor supervisor, Map<String, String> settings) {
+        StallReporter stallReporter = new StallReporter(supervisor, settings);
+        stallReporter.thread.start();
+        return stallReporter;
     }
 
     void close() {
@@ -102,13 +102,13 @@ final class Lookout {
             "copyErrors", byTopic("RemoteCopyErrorsPerSec", "Count"),
             "copyLag", byTopic("RemoteCopyLagSegments", "Value"),
             "enabled", enabled);
-        Patience patience = new Patience(30_000);
-        Connection connection = supervisor.connect(patience);
+        WaitBudget budget = new WaitBudget(30_000);
+        Connection connection = supervisor.connect(budget);
         String[] reply;
         try {
-            connection.send(Json.line(Map.of("op", "watch", "leaders", leaders, "meant", meant, "report", report)), patience);
-            connection.nextFrame(patience);
-            reply = Connection.textAt(connection.payload(patience), 0).split(" ");
+            connection.send(Json.line(Map.of("op", "watch", "leaders", leaders, "meant", meant, "report", report)), budget);
+            connection.nextFrame(budget);
+            reply = Connection.textAt(connection.payload(budget), 0).split(" ");
         } finally {
             connection.close();
         }
