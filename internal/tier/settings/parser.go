@@ -15,16 +15,24 @@ import (
 // Prefix is what Kafka strips from each key before it passes the settings on.
 const Prefix = "rsm.config."
 
-// A parser reads values as Kafka does, and gathers every mistake so that one
-// start-up reports them all. A key is known once it has been asked for.
+// A parser fills in Settings. It reads values as Kafka does, and gathers every mistake so that one start-up reports them all.
+//
+// There is no list of valid keys. A key becomes known when the parser looks it up, and any other is warned of at the end.
+// A method that reads a value records a mistake and returns a default if the value is wrong, so that its caller can go on.
 type parser struct {
+	*Settings
 	values   map[string]string
 	known    map[string]bool
 	mistakes []error
-	guest    bool // it is not the plugin that asks
-	*Settings
+	// forTool says that a command is reading a broker's settings. It needs neither every key pair nor to write to the store.
+	forTool bool
 }
 
+func newParser(values map[string]string) *parser {
+	return &parser{Settings: &Settings{}, values: values, known: map[string]bool{}}
+}
+
+// refuse records a mistake, which will stop start-up.
 func (p *parser) refuse(key, format string, args ...any) {
 	p.mistakes = append(p.mistakes, fmt.Errorf("%s%s: %s", Prefix, key, fmt.Sprintf(format, args...)))
 }
@@ -33,19 +41,31 @@ func (p *parser) warn(key, format string, args ...any) {
 	p.Warnings = append(p.Warnings, Prefix+key+": "+fmt.Sprintf(format, args...))
 }
 
-// note says, of each of keys that is set, why it has no effect.
-func (p *parser) note(reason string, keys ...string) {
+// exclude refuses each of others that is set, if key is.
+func (p *parser) exclude(key string, others ...string) {
+	for _, other := range others {
+		if p.has(key) && p.has(other) {
+			p.refuse(other, "cannot be set together with %s%s", Prefix, key)
+		}
+	}
+}
+
+// noteNoEffect says, of each of keys that is set, why it has no effect.
+func (p *parser) noteNoEffect(reason string, keys ...string) {
 	for _, key := range keys {
-		if _, set := p.lookup(key); set {
+		if p.has(key) {
 			p.Notes = append(p.Notes, Prefix+key+" has no effect: "+reason)
 		}
 	}
 }
 
+// trim removes spaces and control characters from both ends, as Java's String.trim does.
 func trim(text string) string { return strings.TrimFunc(text, func(r rune) bool { return r <= ' ' }) }
 
+func (p *parser) markKnown(key string) { p.known[key] = true }
+
 func (p *parser) lookup(key string) (value string, set bool) {
-	p.known[key] = true
+	p.markKnown(key)
 	value, set = p.values[key]
 	return trim(value), set
 }
@@ -74,22 +94,23 @@ func (p *parser) text(key string) string {
 }
 
 func (p *parser) required(key string) string {
-	if _, set := p.lookup(key); !set {
+	if !p.has(key) {
 		p.refuse(key, "must be set")
 	}
 	return p.text(key)
 }
 
 func (p *parser) boolean(key string, fallback bool) bool {
-	switch value, set := p.lookup(key); {
+	value, set := p.lookup(key)
+	switch {
 	case !set:
+		return fallback
 	case strings.EqualFold(value, "true"):
 		return true
 	case strings.EqualFold(value, "false"):
 		return false
-	default:
-		p.refuse(key, "%q is neither true nor false", value)
 	}
+	p.refuse(key, "%q is neither true nor false", value)
 	return fallback
 }
 
@@ -110,18 +131,20 @@ func (p *parser) number(key string, fallback, least, most int64) int64 {
 	return fallback
 }
 
-// longestMillis is a century, which stands for any longer time and overflows nothing.
+// longestMillis is a century. It stands for any longer time, which could overflow a time.Duration.
 const longestMillis = 100 * 365 * 24 * 3600 * 1000
 
 func (p *parser) millis(key string, fallback time.Duration) time.Duration {
-	return time.Duration(min(p.number(key, fallback.Milliseconds(), 1, math.MaxInt64), longestMillis)) * time.Millisecond
+	millis := p.number(key, fallback.Milliseconds(), 1, math.MaxInt64)
+	return time.Duration(min(millis, longestMillis)) * time.Millisecond
 }
 
 func (p *parser) list(key string) []string {
 	value, _ := p.lookup(key)
 	var items []string
 	for item := range strings.SplitSeq(value, ",") {
-		if item = trim(item); item != "" {
+		item = trim(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}
@@ -139,24 +162,28 @@ func (p *parser) oneOf(key, value string, choices ...string) (string, bool) {
 	return "", false
 }
 
-// warnOfUnknown never repeats a value, since a misspelt key may hold a secret.
-func (p *parser) warnOfUnknown() {
+// maxKeyLength is how much of an unknown key is compared and logged.
+const maxKeyLength = 200
+
+// warnOfUnknownKeys never repeats a value, since a misspelt key may hold a secret.
+func (p *parser) warnOfUnknownKeys() {
 	known := slices.Sorted(maps.Keys(p.known))
 	for _, key := range slices.Sorted(maps.Keys(p.values)) {
 		if p.known[key] {
 			continue
 		}
-		clipped := key[:min(len(key), 200)]
+		clipped := key[:min(len(key), maxKeyLength)]
 		nearest := slices.MinFunc(known, func(a, b string) int { return distance(clipped, a) - distance(clipped, b) })
 		p.warn(clipped, "unknown, so it is ignored; the nearest setting is %s%s", Prefix, nearest)
 	}
 }
 
-// distance counts a key with a missing or an extra prefix, such as "storage.", as very near.
+// distance measures how unlike two keys are, in quarters of an edit. If one is the other with a missing or an extra prefix,
+// such as "storage.", each character counts for only a tenth of such a quarter.
 func distance(a, b string) int {
-	d := 4 * levenshtein.ComputeDistance(a, b)
+	edits := levenshtein.ComputeDistance(a, b)
 	if strings.HasSuffix(a, "."+b) || strings.HasSuffix(b, "."+a) {
-		return min(d, 1+d/40)
+		return min(4*edits, 1+edits/10)
 	}
-	return d
+	return 4 * edits
 }

@@ -13,20 +13,24 @@ import (
 )
 
 const (
-	awsProviders = "software.amazon.awssdk.auth.credentials."
+	s3Bucket       = "storage.s3.bucket.name"
+	s3Region       = "storage.s3.region"
+	s3Endpoint     = "storage.s3.endpoint.url"
+	s3PathStyle    = "storage.s3.path.style.access.enabled"
+	s3StorageClass = "storage.s3.storage.class"
+	s3PartSize     = "storage.s3.multipart.upload.part.size"
 
-	s3PartKey    = "storage.s3.multipart.upload.part.size"
-	accessKeyKey = "storage.aws.access.key.id"
-	secretKeyKey = "storage.aws.secret.access.key"
-	tokenKey     = "storage.aws.session.token"
-	keyFileKey   = "storage.aws.credentials.file"
-	providerKey  = "storage.aws.credentials.provider.class"
+	awsCheckCertificate = "storage.aws.certificate.check.enabled"
+	awsAccessKey        = "storage.aws.access.key.id"
+	awsSecretKey        = "storage.aws.secret.access.key"
+	awsToken            = "storage.aws.session.token"
+	awsKeyFile          = "storage.aws.credentials.file"
+	awsProvider         = "storage.aws.credentials.provider.class"
 )
 
 var s3Keys = []string{
-	"storage.s3.bucket.name", "storage.s3.region", "storage.s3.endpoint.url", "storage.s3.path.style.access.enabled",
-	"storage.s3.storage.class", "storage.aws.certificate.check.enabled",
-	accessKeyKey, secretKeyKey, tokenKey, keyFileKey, providerKey, s3PartKey,
+	s3Bucket, s3Region, s3Endpoint, s3PathStyle, s3StorageClass, awsCheckCertificate,
+	awsAccessKey, awsSecretKey, awsToken, awsKeyFile, awsProvider, s3PartSize,
 }
 
 var storageClasses = []string{
@@ -34,13 +38,19 @@ var storageClasses = []string{
 	"OUTPOSTS", "GLACIER_IR", "SNOW", "EXPRESS_ONEZONE", "FSX_OPENZFS", "FSX_ONTAP",
 }
 
+const (
+	providerPackage = "software.amazon.awssdk.auth.credentials."
+	staticProvider  = providerPackage + "StaticCredentialsProvider"
+)
+
+// providers maps the credentials providers of the AWS SDK for Java to their equivalents here.
 var providers = map[string]s3.Source{
-	awsProviders + "EnvironmentVariableCredentialsProvider":  s3.Environment,
-	awsProviders + "WebIdentityTokenFileCredentialsProvider": s3.WebIdentity,
-	awsProviders + "ProfileCredentialsProvider":              s3.Profile,
-	awsProviders + "ContainerCredentialsProvider":            s3.Container,
-	awsProviders + "InstanceProfileCredentialsProvider":      s3.Instance,
-	awsProviders + "AnonymousCredentialsProvider":            s3.Anonymous,
+	providerPackage + "EnvironmentVariableCredentialsProvider":  s3.Environment,
+	providerPackage + "WebIdentityTokenFileCredentialsProvider": s3.WebIdentity,
+	providerPackage + "ProfileCredentialsProvider":              s3.Profile,
+	providerPackage + "ContainerCredentialsProvider":            s3.Container,
+	providerPackage + "InstanceProfileCredentialsProvider":      s3.Instance,
+	providerPackage + "AnonymousCredentialsProvider":            s3.Anonymous,
 }
 
 var (
@@ -49,60 +59,81 @@ var (
 )
 
 func (p *parser) s3(jvm map[string]string) {
-	const bucketKey, regionKey, endpointKey = "storage.s3.bucket.name", "storage.s3.region", "storage.s3.endpoint.url"
-	const classKey, verifyKey = "storage.s3.storage.class", "storage.aws.certificate.check.enabled"
-	c := &s3.Config{
-		Bucket:      p.required(bucketKey),
-		Region:      cmp.Or(p.text(regionKey), jvm["aws.region"], os.Getenv("AWS_REGION")),
-		Endpoint:    p.endpoint(endpointKey),
-		PathStyle:   p.boolean("storage.s3.path.style.access.enabled", false),
-		Network:     web.Network{SkipVerify: !p.boolean(verifyKey, true)},
-		Credentials: p.credentials(jvm),
+	config := &s3.Config{
+		Bucket:      p.required(s3Bucket),
+		Region:      cmp.Or(p.text(s3Region), jvm["aws.region"], os.Getenv("AWS_REGION")),
+		Endpoint:    p.endpoint(s3Endpoint),
+		PathStyle:   p.boolean(s3PathStyle, false),
+		Network:     web.Network{SkipVerify: !p.boolean(awsCheckCertificate, true)},
+		Credentials: p.awsCredentials(jvm),
 	}
-	p.S3, p.Upload.PartSize = c, p.number(s3PartKey, upload.DefaultPartSize, s3.MinPartSize, math.MaxInt32)
-	if p.CredentialsKey = providerKey; c.Credentials.Source == s3.File {
-		p.CredentialsKey = keyFileKey
+	p.S3 = config
+	p.Upload.PartSize = p.number(s3PartSize, upload.DefaultPartSize, s3.MinPartSize, math.MaxInt32)
+
+	p.CredentialsKey = awsProvider
+	if config.Credentials.Source == s3.File {
+		p.CredentialsKey = awsKeyFile
 	}
-	p.Secrets = append(p.Secrets, c.Credentials.SecretKey, c.Credentials.SessionToken)
-	if c.Bucket != "" && !bucketName.MatchString(c.Bucket) {
-		p.refuse(bucketKey, "%q is not a bucket's name (a path inside the bucket goes in %skey.prefix)", c.Bucket, Prefix)
+	p.Secrets = append(p.Secrets, config.Credentials.SecretKey, config.Credentials.SessionToken)
+
+	if config.Bucket != "" && !bucketName.MatchString(config.Bucket) {
+		p.refuse(s3Bucket, "%q is not a bucket's name (a path inside the bucket goes in %skey.prefix)", config.Bucket, Prefix)
 	}
-	if c.Region == "" {
-		p.required(regionKey)
-	} else if !regionName.MatchString(c.Region) {
-		p.refuse(regionKey, "%q is not a region's name", c.Region)
+	if config.Region == "" {
+		p.required(s3Region)
+	} else if !regionName.MatchString(config.Region) {
+		p.refuse(s3Region, "%q is not a region's name", config.Region)
 	}
-	if c.SkipVerify {
-		p.warn(verifyKey, "the store's certificate is not checked, so anyone on the path can pose as the store")
+	if config.SkipVerify {
+		p.warn(awsCheckCertificate, "the store's certificate is not checked, so anyone on the path can pose as the store")
 	}
-	if value, set := p.lookup(classKey); set {
-		switch c.StorageClass, _ = p.oneOf(classKey, value, storageClasses...); c.StorageClass {
-		case "STANDARD":
-			c.StorageClass = ""
-		case "GLACIER", "DEEP_ARCHIVE":
-			p.warn(classKey, "Kafka cannot read segments in %s until they are restored", c.StorageClass)
-		}
-	}
+	config.StorageClass = p.storageClass()
 }
 
-func (p *parser) credentials(jvm map[string]string) s3.Credentials {
-	static := s3.Credentials{Source: s3.Static, AccessKey: p.text(accessKeyKey), SecretKey: p.text(secretKeyKey), SessionToken: p.text(tokenKey)}
-	file, class := p.text(keyFileKey), p.text(providerKey)
+// storageClass returns the storage class to ask for, or "" for the standard one.
+func (p *parser) storageClass() string {
+	value, set := p.lookup(s3StorageClass)
+	if !set {
+		return ""
+	}
+
+	class, _ := p.oneOf(s3StorageClass, value, storageClasses...)
+	switch class {
+	case "STANDARD":
+		return ""
+	case "GLACIER", "DEEP_ARCHIVE":
+		p.warn(s3StorageClass, "Kafka cannot read segments in %s until they are restored", class)
+	}
+	return class
+}
+
+// awsCredentials chooses among keys in the settings, a file of keys, and a provider class. At most one may be set.
+func (p *parser) awsCredentials(jvm map[string]string) s3.Credentials {
+	static := s3.Credentials{
+		Source:       s3.Static,
+		AccessKey:    p.text(awsAccessKey),
+		SecretKey:    p.text(awsSecretKey),
+		SessionToken: p.text(awsToken),
+	}
+	file := p.text(awsKeyFile)
+	class := p.text(awsProvider)
 	hasStatic := static.AccessKey+static.SecretKey+static.SessionToken != ""
-	if hasStatic && class == awsProviders+"StaticCredentialsProvider" {
+	if hasStatic && class == staticProvider {
+		// This class only confirms the keys, so it is not a second source.
 		class = ""
 	}
+
 	const choose = "cannot be set together with " + Prefix + "%s; choose one source of credentials"
 	switch {
 	case hasStatic && file != "":
-		p.refuse(keyFileKey, choose, accessKeyKey)
+		p.refuse(awsKeyFile, choose, awsAccessKey)
 	case class != "" && hasStatic:
-		p.refuse(providerKey, choose, accessKeyKey)
+		p.refuse(awsProvider, choose, awsAccessKey)
 	case class != "" && file != "":
-		p.refuse(providerKey, choose, keyFileKey)
-	case hasStatic, class == awsProviders+"StaticCredentialsProvider":
-		p.required(accessKeyKey)
-		p.required(secretKeyKey)
+		p.refuse(awsProvider, choose, awsKeyFile)
+	case hasStatic, class == staticProvider:
+		p.required(awsAccessKey)
+		p.required(awsSecretKey)
 	case file != "":
 		return s3.Credentials{Source: s3.File, Path: file}
 	default:
@@ -111,26 +142,33 @@ func (p *parser) credentials(jvm map[string]string) s3.Credentials {
 	return static
 }
 
+// provider returns the credentials that a provider class would find. With no class, it acts as the SDK's default chain
+// for Java does, which looks at the JVM's system properties first.
 func (p *parser) provider(class string, jvm map[string]string) s3.Credentials {
 	if source, ok := providers[class]; ok {
 		return s3.Credentials{Source: source}
 	}
+
 	keys := s3.Credentials{
-		Source: s3.Static, AccessKey: trim(jvm["aws.accessKeyId"]), SessionToken: trim(jvm["aws.sessionToken"]),
-		SecretKey: trim(cmp.Or(jvm["aws.secretAccessKey"], jvm["aws.secretKey"])),
+		Source:       s3.Static,
+		AccessKey:    trim(jvm["aws.accessKeyId"]),
+		SecretKey:    trim(cmp.Or(jvm["aws.secretAccessKey"], jvm["aws.secretKey"])),
+		SessionToken: trim(jvm["aws.sessionToken"]),
 	}
 	switch class {
-	case "", awsProviders + "DefaultCredentialsProvider":
+	case "", providerPackage + "DefaultCredentialsProvider":
 		if keys.AccessKey+keys.SecretKey == "" {
 			return s3.Credentials{Source: s3.DefaultChain}
 		}
-	case awsProviders + "SystemPropertyCredentialsProvider":
+	case providerPackage + "SystemPropertyCredentialsProvider":
+		// The keys must be in the system properties, which is checked below.
 	default:
-		p.refuse(providerKey, "%s", customClass(class, "one of the providers in "+strings.TrimSuffix(awsProviders, ".")))
+		p.refuse(awsProvider, "%s", unknownClass(class, "one of the providers in "+strings.TrimSuffix(providerPackage, ".")))
 		return keys
 	}
+
 	if keys.AccessKey == "" || keys.SecretKey == "" {
-		p.refuse(providerKey, "the JVM's properties must set both aws.accessKeyId and aws.secretAccessKey")
+		p.refuse(awsProvider, "the JVM's properties must set both aws.accessKeyId and aws.secretAccessKey")
 	}
 	return keys
 }

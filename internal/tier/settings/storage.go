@@ -3,6 +3,7 @@ package settings
 import (
 	"fmt"
 	"maps"
+	"math"
 	"net"
 	"net/url"
 	"slices"
@@ -17,52 +18,75 @@ import (
 const (
 	backendKey = "storage.backend.class"
 
-	aiven      = "io.aiven.kafka.tieredstorage."
-	s3Class    = aiven + "storage.s3.S3Storage"
-	gcsClass   = aiven + "storage.gcs.GcsStorage"
-	azureClass = aiven + "storage.azure.AzureBlobStorage"
-	dirClass   = aiven + "storage.filesystem.FileSystemStorage"
+	aivenPackage = "io.aiven.kafka.tieredstorage."
+	s3Class      = aivenPackage + "storage.s3.S3Storage"
+	gcsClass     = aivenPackage + "storage.gcs.GcsStorage"
+	azureClass   = aivenPackage + "storage.azure.AzureBlobStorage"
+	dirClass     = aivenPackage + "storage.filesystem.FileSystemStorage"
 )
 
-func customClass(class string, known ...string) string {
-	return fmt.Sprintf("%q is not a class that Yarder knows, and it cannot run custom Java classes; use %s", class, strings.Join(known, " or "))
+const (
+	rootKey = "storage.root"
+
+	proxyHost     = "storage.proxy.host"
+	proxyPort     = "storage.proxy.port"
+	proxyUser     = "storage.proxy.username"
+	proxyPassword = "storage.proxy.password"
+)
+
+// unknownClass returns the reason for refusing a Java class that is none of the known ones.
+func unknownClass(class string, known ...string) string {
+	return fmt.Sprintf("%q is not a class that Yarder knows, and it cannot run custom Java classes; use %s",
+		class, strings.Join(known, " or "))
 }
 
+// A backend is a kind of store, with the keys that apply to it alone.
+type backend struct {
+	parse func()
+	keys  []string
+}
+
+// storage reads the keys of the store that storage.backend.class names, and notes those of the others.
 func (p *parser) storage(jvm map[string]string) {
-	backends := map[string]struct {
-		parse func()
-		keys  []string
-	}{
-		s3Class: {func() { p.s3(jvm) }, s3Keys}, gcsClass: {p.gcs, gcsKeys}, azureClass: {p.azure, azureKeys}, dirClass: {p.directory, []string{"storage.root"}},
+	backends := map[string]backend{
+		s3Class:    {parse: func() { p.s3(jvm) }, keys: s3Keys},
+		gcsClass:   {parse: p.gcs, keys: gcsKeys},
+		azureClass: {parse: p.azure, keys: azureKeys},
+		dirClass:   {parse: p.directory, keys: []string{rootKey}},
 	}
+
 	chosen := p.required(backendKey)
 	if _, ok := backends[chosen]; !ok && chosen != "" {
-		p.refuse(backendKey, "%s", customClass(chosen, s3Class, gcsClass, azureClass, dirClass))
+		p.refuse(backendKey, "%s", unknownClass(chosen, s3Class, gcsClass, azureClass, dirClass))
 	}
 	for _, class := range slices.Sorted(maps.Keys(backends)) {
 		if class == chosen {
 			backends[class].parse()
 		} else {
-			p.note("it is for another "+backendKey, backends[class].keys...)
+			p.noteNoEffect("it is for another "+backendKey, backends[class].keys...)
 		}
 	}
-	p.note("a copy always replaces what is there, as Kafka requires", "storage.overwrite.enabled")
-	p.note("every upload carries a checksum that the store enforces", "storage.aws.checksum.check.enabled", "storage.s3.legacy.md5.plugin.enabled")
+
+	p.noteNoEffect("a copy always replaces what is there, as Kafka requires", "storage.overwrite.enabled")
+	p.noteNoEffect("every upload carries a checksum that the store enforces",
+		"storage.aws.checksum.check.enabled", "storage.s3.legacy.md5.plugin.enabled")
 	p.proxy()
 }
 
 func (p *parser) proxy() {
-	const hostKey, portKey, userKey, passwordKey = "storage.proxy.host", "storage.proxy.port", "storage.proxy.username", "storage.proxy.password"
-	keys := []string{hostKey, portKey, userKey, passwordKey}
+	keys := []string{proxyHost, proxyPort, proxyUser, proxyPassword}
 	if p.Network() == nil || !slices.ContainsFunc(keys, p.has) {
-		p.note("a directory needs no proxy", keys...)
+		p.noteNoEffect("a directory needs no proxy", keys...)
 		return
 	}
-	p.required(portKey)
-	proxy := &url.URL{Scheme: "socks5", Host: net.JoinHostPort(p.required(hostKey), fmt.Sprint(p.number(portKey, 0, 1, 65535)))}
-	if p.has(userKey) || p.has(passwordKey) {
-		proxy.User = url.UserPassword(p.required(userKey), p.secret(passwordKey))
-		p.required(passwordKey)
+
+	p.required(proxyPort)
+	host := p.required(proxyHost)
+	port := p.number(proxyPort, 0, 1, math.MaxUint16)
+	proxy := &url.URL{Scheme: "socks5", Host: net.JoinHostPort(host, fmt.Sprint(port))}
+	if p.has(proxyUser) || p.has(proxyPassword) {
+		proxy.User = url.UserPassword(p.required(proxyUser), p.secret(proxyPassword))
+		p.required(proxyPassword)
 	}
 	p.Network().Proxy = proxy
 }
@@ -77,14 +101,15 @@ func (p *parser) endpoint(key string) string {
 }
 
 func (p *parser) directory() {
-	const key = "storage.root"
-	if p.Dir = p.required(key); p.Dir == "" {
+	p.Dir = p.required(rootKey)
+	if p.Dir == "" {
 		return
 	}
+
 	if _, err := dir.Open(p.Dir); err != nil {
-		p.refuse(key, "%v", err)
-	} else if err := unix.Access(p.Dir, unix.W_OK); err != nil && !p.guest {
-		p.refuse(key, "cannot write to %s: %v", p.Dir, err)
+		p.refuse(rootKey, "%v", err)
+	} else if err := unix.Access(p.Dir, unix.W_OK); err != nil && !p.forTool {
+		p.refuse(rootKey, "cannot write to %s: %v", p.Dir, err)
 	}
 	if err := dir.CheckKey(p.KeyPrefix + "topic"); err != nil {
 		p.refuse("key.prefix", "%v", err)
