@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 )
 
-// aivenCacheLeftovers returns the folders that Aiven's plugin has left files in under a disk cache's directory.
-// It empties them when it starts, and so after a switch nothing ever does. They are not ours to delete.
-func aivenCacheLeftovers(dir string) (folders []string) {
+// aivenCacheFolders returns the folders under a disk cache's directory in which Aiven's plugin has left files.
+// That plugin empties them only when it starts, so after a switch to Yarder they stay full. They are not Yarder's to delete.
+func aivenCacheFolders(dir string) (folders []string) {
 	for _, name := range []string{"cache", "temp"} {
 		path := filepath.Join(dir, name)
 		folder, err := os.Open(path)

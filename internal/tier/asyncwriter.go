@@ -8,12 +8,14 @@ import (
 	"github.com/yarder-project/yarder/internal/panics"
 )
 
-const outboxBytes = 1 << 20
+// maxQueuedBytes is how far an asyncWriter's reader may fall behind before messages are dropped.
+const maxQueuedBytes = 1 << 20
 
-// An outbox writes messages in order on a goroutine of its own. When its reader
-// falls behind it drops them, so that logging never holds up the work.
-type outbox struct {
-	wake, done chan struct{}
+// An asyncWriter writes messages in order, on a goroutine of its own.
+// When its reader falls behind it drops them, so that logging never holds up the work.
+type asyncWriter struct {
+	wake chan struct{}
+	done chan struct{}
 
 	mu      sync.Mutex
 	queue   []byte
@@ -21,57 +23,67 @@ type outbox struct {
 	closed  bool
 }
 
-// newOutbox returns an outbox that writes to w. lost makes the message that
-// stands in for dropped ones.
-func newOutbox(w io.Writer, lost func(count int) []byte) *outbox {
-	o := &outbox{wake: make(chan struct{}, 1), done: make(chan struct{})}
+// newAsyncWriter returns an asyncWriter that writes to out. dropNotice makes the message that stands in for dropped ones.
+func newAsyncWriter(out io.Writer, dropNotice func(count int) []byte) *asyncWriter {
+	w := &asyncWriter{wake: make(chan struct{}, 1), done: make(chan struct{})}
 	go func() {
-		defer close(o.done)
-		_ = panics.Catch(func() error { return o.drain(w, lost) }) // nobody is left to tell
+		defer close(w.done)
+		// An error has nowhere to go, since this is the way to the log.
+		_ = panics.Catch(func() error { return w.writeLoop(out, dropNotice) })
 	}()
-	return o
+	return w
 }
 
-func (o *outbox) drain(w io.Writer, lost func(int) []byte) error {
+func (w *asyncWriter) writeLoop(out io.Writer, dropNotice func(int) []byte) error {
 	for {
-		<-o.wake
-		o.mu.Lock()
-		batch, dropped, closed := o.queue, o.dropped, o.closed
-		o.queue, o.dropped = nil, 0
-		o.mu.Unlock()
+		<-w.wake
+		w.mu.Lock()
+		batch := w.queue
+		dropped := w.dropped
+		closed := w.closed
+		w.queue = nil
+		w.dropped = 0
+		w.mu.Unlock()
+
 		if dropped > 0 {
-			batch = append(lost(dropped), batch...)
+			batch = append(dropNotice(dropped), batch...)
 		}
-		if _, err := w.Write(batch); err != nil || closed {
+		if _, err := out.Write(batch); err != nil {
 			return err
+		}
+		if closed {
+			return nil
 		}
 	}
 }
 
-func (o *outbox) offer(message []byte) { o.add(message, false) }
+// offer queues a message, or drops it if the queue is full. It never blocks.
+func (w *asyncWriter) offer(message []byte) { w.enqueue(message, false) }
 
-// close adds a last message, which is never dropped, and waits up to timeout for
-// everything to be written.
-func (o *outbox) close(last []byte, timeout time.Duration) {
-	o.add(last, true)
+// close queues a last message, which is never dropped, and waits up to timeout for everything to be written.
+func (w *asyncWriter) close(last []byte, timeout time.Duration) {
+	w.enqueue(last, true)
 	select {
-	case <-o.done:
+	case <-w.done:
 	case <-time.After(timeout):
 	}
 }
 
-func (o *outbox) add(message []byte, last bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+func (w *asyncWriter) enqueue(message []byte, last bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	switch {
-	case o.closed:
-	case last || len(o.queue)+len(message) <= outboxBytes:
-		o.queue, o.closed = append(o.queue, message...), last
+	case w.closed:
+		// Nothing may follow the last message.
+	case last || len(w.queue)+len(message) <= maxQueuedBytes:
+		w.queue = append(w.queue, message...)
+		w.closed = last
 	default:
-		o.dropped++
+		w.dropped++
 	}
+
 	select {
-	case o.wake <- struct{}{}:
+	case w.wake <- struct{}{}:
 	default:
 	}
 }

@@ -13,11 +13,10 @@ import (
 
 	"github.com/yarder-project/yarder/internal/panics"
 	"github.com/yarder-project/yarder/internal/storage/segment"
-	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// callerTimeout is how long the plugin may leave a connection unread or
-// unwritten. A stream that is dropped for it resumes when it is read again.
+// callerTimeout is how long the plugin may leave a connection unread or unwritten.
+// If a stream's connection is dropped for that reason, the plugin resumes it when Kafka reads again.
 const callerTimeout = time.Minute
 
 var errCallerLeft = errors.New("the caller gave up")
@@ -29,83 +28,116 @@ type call struct {
 	conn net.Conn
 	name segment.Name
 	log  *slog.Logger
-	out  *outbox // nil for a read, which writes to conn itself
+	// replies carries the frames of a copy or a delete. It is nil for other calls, which write to conn themselves.
+	replies *asyncWriter
 }
 
+// serve reads one request from conn, runs it, and sends its final frame.
 func (d *daemon) serve(ctx context.Context, conn net.Conn) {
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
+	var closeWatcher sync.WaitGroup
+	defer closeWatcher.Wait()
 	defer conn.Close()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+
 	// Blocked reads and writes must not keep a stopping daemon alive.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(drainTimeout, func() { _ = conn.Close() }) })()
+	stopClosing := context.AfterFunc(ctx, func() {
+		time.AfterFunc(drainTimeout, func() { _ = conn.Close() })
+	})
+	defer stopClosing()
 
 	c := &call{daemon: d, conn: conn}
 	var result []byte
 	var started time.Time
 	err := panics.Catch(func() (err error) {
 		input := bufio.NewReader(conn)
-		_ = conn.SetReadDeadline(time.Now().Add(callerTimeout))
-		if err := readLine(input, &c.request); err != nil {
-			return fmt.Errorf("read the request: %w", err)
+		if err := c.readRequest(input); err != nil {
+			return err
 		}
-		_ = conn.SetReadDeadline(time.Time{})
-		watcher.Go(func() {
+
+		// The plugin sends nothing after the request, so this read ends when the connection is closed.
+		closeWatcher.Go(func() {
 			_, _ = io.Copy(io.Discard, input)
 			cancel(errCallerLeft)
 		})
+
 		started = time.Now()
 		result, err = c.run(ctx)
 		return err
 	})
-	if !started.IsZero() && c.Op != "ping" && c.Op != "watch" {
-		c.conclude(time.Since(started), err)
+
+	if !started.IsZero() && c.isFromKafka() {
+		c.recordOutcome(time.Since(started), err)
 	}
-	if errors.Is(err, errCallerLeft) && c.out == nil {
-		return // perhaps in the middle of a frame
-	}
-	final := frame(frameDone, result)
-	if err != nil {
-		final = frame(frameError, append([]byte{kindOf(err)}, d.lines.censor.clean(err.Error())...))
-	}
-	if c.out != nil {
-		c.out.close(final, callerTimeout)
-	} else {
-		_ = c.write(final) // if the caller has left, nobody wants it
-	}
+	c.sendFinalFrame(result, err)
 }
 
+func (c *call) readRequest(input *bufio.Reader) error {
+	_ = c.conn.SetReadDeadline(time.Now().Add(callerTimeout))
+	if err := readLine(input, &c.request); err != nil {
+		return fmt.Errorf("read the request: %w", err)
+	}
+	_ = c.conn.SetReadDeadline(time.Time{})
+	return nil
+}
+
+// run does the work of the request, and returns the payload of the final frame.
 func (c *call) run(ctx context.Context) (result []byte, err error) {
 	switch c.Op {
-	case "ping":
-		return c.ledger.events.take(), nil
-	case "watch":
-		return c.watch(ctx), nil
+	case opPing:
+		return c.metrics.jmx.take(), nil
+	case opWatch:
+		return c.checkStalls(ctx), nil
 	}
-	if c.name, err = c.Segment.Name(c.settings.KeyPrefix).WithCustom(c.Custom); err != nil {
+
+	c.name, err = c.Segment.Name(c.settings.KeyPrefix).WithCustom(c.Custom)
+	if err != nil {
 		return nil, err
 	}
-	lines := c.lines
-	lines.debug = c.Debug
-	// The lines of a copy or a delete travel with its reply, so that they come
-	// before its closing line. A download can outlive its reader's connection.
-	if c.Op == "copy" || c.Op == "delete" {
-		c.out = newOutbox(c.conn, func(count int) []byte { return frame(frameLog, lostLines(count)) })
-		lines.emit = func(line []byte) { c.out.offer(frame(frameLog, line)) }
-	}
-	c.log = slog.New(lines).With("segment", c.Segment.ID, "partition", fmt.Sprintf("%s-%d", c.Segment.Topic, c.Segment.Partition))
+	c.openLog()
+
 	switch c.Op {
-	case "copy":
+	case opCopy:
 		return c.copy(ctx)
-	case "delete":
+	case opDelete:
 		return nil, c.delete(ctx)
-	case "fetch":
+	case opFetch:
 		return nil, c.fetch(ctx)
-	case "index":
+	case opIndex:
 		return nil, c.index(ctx)
 	}
 	return nil, fmt.Errorf("unknown call %q", c.Op)
+}
+
+// openLog sets up the call's logger. The lines of a copy or a delete travel on its connection, so that they reach the broker's
+// log before its closing line. Those of a read go to standard error, because a download can outlive its reader's connection.
+func (c *call) openLog() {
+	handler := c.logHandler
+	handler.debug = c.Debug
+	if c.Op == opCopy || c.Op == opDelete {
+		c.replies = newAsyncWriter(c.conn, func(count int) []byte { return frame(frameLog, droppedLinesWarning(count)) })
+		handler.emit = func(line []byte) { c.replies.offer(frame(frameLog, line)) }
+	}
+	c.log = slog.New(handler).With("segment", c.Segment.ID, "partition", c.partitionName())
+}
+
+func (c *call) sendFinalFrame(result []byte, err error) {
+	if errors.Is(err, errCallerLeft) && c.replies == nil {
+		// A write may have stopped in the middle of a frame, and more bytes would be taken for the rest of it.
+		return
+	}
+
+	final := frame(frameDone, result)
+	if err != nil {
+		final = frame(frameError, append([]byte{errorKind(err)}, c.redact(err.Error())...))
+	}
+
+	if c.replies != nil {
+		c.replies.close(final, callerTimeout)
+		return
+	}
+	// This fails only if the caller has left, and then nobody wants the frame.
+	_ = c.write(final)
 }
 
 func (c *call) write(buffers ...[]byte) error {
@@ -116,17 +148,7 @@ func (c *call) write(buffers ...[]byte) error {
 	return nil
 }
 
-func kindOf(err error) byte {
-	switch {
-	case errors.Is(err, segment.ErrNoIndex):
-		return errorNoIndex
-	case store.ClassOf(err) == store.NotFound:
-		return errorMissing
-	}
-	return errorFailed
-}
-
-// deadlineOf returns the cause for a deadline that the given setting names.
-func deadlineOf(what string, limit time.Duration, setting string) error {
+// timeoutError returns the cause of a missed deadline. It names the setting that the operator can raise.
+func timeoutError(what string, limit time.Duration, setting string) error {
 	return fmt.Errorf("%s within %s (%s)", what, limit, setting)
 }

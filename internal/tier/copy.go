@@ -1,15 +1,11 @@
 package tier
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/deadline"
@@ -20,32 +16,40 @@ import (
 )
 
 const (
-	// statusInterval must be well inside the slack that the plugin adds to a deadline.
-	statusInterval   = 250 * time.Millisecond
+	// statusInterval must be well inside the slack that the plugin adds to a deadline (SLACK_MS in Call.java).
+	statusInterval = 250 * time.Millisecond
+	// progressInterval is the longest that a slow copy goes without a line in the log.
 	progressInterval = 10 * time.Second
 )
 
+// copy tiers a segment, and tells the stall detector how that went, even after a panic.
 func (c *call) copy(ctx context.Context) (result []byte, err error) {
-	ended := c.stalls.Copying(c.Segment, c.Paths["log"])
+	ended := c.stalls.CopyStarted(c.Segment, c.Paths["log"])
 	err = panics.Catch(func() error {
 		result, err = c.writeSegment(ctx)
 		return err
 	})
+
 	if err != nil {
-		ended(c.lines.censor.clean(err.Error()))
+		ended(c.redact(err.Error()))
 	} else {
 		ended("")
 	}
 	return result, err
 }
 
+// writeSegment writes the segment to the bucket, and returns its stored size followed by its custom metadata.
 func (c *call) writeSegment(ctx context.Context) ([]byte, error) {
 	limit := c.settings.CopyTimeout
-	ctx, timeLimit := deadline.With(ctx, limit, deadlineOf("not finished", limit, "yarder.copy.timeout.ms"))
+	ctx, timeLimit := deadline.With(ctx, limit, timeoutError("not finished", limit, "yarder.copy.timeout.ms"))
 	defer timeLimit.Stop()
+
+	// A status frame tells the plugin the phase, for the closing line. It also says how long the deadline has been held,
+	// as it is by the rate limit, so that the plugin extends its own deadline by as much.
 	var phase atomic.Value
 	sendStatus := func() {
-		c.out.offer(frame(frameStatus, append(int64Bytes(timeLimit.Held().Milliseconds()), phase.Load().(string)...)))
+		held := int64Bytes(timeLimit.Held().Milliseconds())
+		c.replies.offer(frame(frameStatus, append(held, phase.Load().(string)...)))
 	}
 	phase.Store("open")
 	sendStatus()
@@ -58,18 +62,22 @@ func (c *call) writeSegment(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, unlock, err := c.segments.lock(ctx, c.name, false)
+
+	ctx, unlock, err := c.locks.lockForCopy(ctx, c.name)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
 	defer c.reader.Forget(c.name)
-	defer c.report(sendStatus)()
+	stopReporting := c.startReporting(sendStatus)
+	defer stopReporting()
+
 	if err := c.checkActiveKey(ctx); err != nil {
 		return nil, err
 	}
 
-	in.Name, in.Meta = c.name, c.Segment
+	in.Name = c.name
+	in.Meta = c.Segment
 	in.Enter = func(next segment.Phase) error {
 		if err := files.checkSizes(); err != nil {
 			return err
@@ -79,30 +87,38 @@ func (c *call) writeSegment(ctx context.Context) ([]byte, error) {
 		c.log.Info("copy phase", "phase", next)
 		return nil
 	}
-	in.Wrote = func(phase segment.Phase, size int64) { c.ledger.events.uploaded(c.Segment, phase, size) }
+	in.Wrote = func(phase segment.Phase, size int64) { c.metrics.jmx.objectUploaded(c.Segment, phase, size) }
 	size, err := c.writer.Write(ctx, c.log, in)
 	if err != nil {
 		return nil, err
 	}
-	custom, leftOut := segment.EncodeCustom(c.settings.CustomFields, c.name, size, c.settings.CustomLimit)
+	return append(int64Bytes(size), c.customMetadata(size)...), nil
+}
+
+// customMetadata returns what Kafka is to keep with the segment's metadata, cut down to the size that Kafka accepts.
+func (c *call) customMetadata(storedSize int64) []byte {
+	custom, leftOut := segment.EncodeCustom(c.settings.CustomFields, c.name, storedSize, c.settings.CustomLimit)
 	if len(leftOut) > 0 {
-		c.customFitted.Do(func() {
+		c.customMetadataWarning.Do(func() {
 			c.log.Warn("leaving fields out of the custom metadata, since Kafka stops tiering a partition when it is too long; "+
 				"to keep them, raise both remote.log.metadata.custom.metadata.max.bytes and "+settings.Prefix+settings.CustomLimitKey,
 				"fields", leftOut, "limit", c.settings.CustomLimit)
 		})
 	}
-	return append(int64Bytes(size), custom...), nil
+	return custom
 }
 
-// report keeps the plugin's deadline in step with ours, and logs the progress of a slow copy.
-func (c *call) report(sendStatus func()) (stop func()) {
+// startReporting sends status frames, and logs the progress of a slow copy, until stop is called.
+func (c *call) startReporting(sendStatus func()) (stop func()) {
 	done := make(chan struct{})
 	var reporter sync.WaitGroup
 	reporter.Go(func() {
-		status, progress := time.NewTicker(statusInterval), time.NewTicker(min(progressInterval, max(c.settings.CopyTimeout/4, statusInterval)))
+		status := time.NewTicker(statusInterval)
 		defer status.Stop()
+		// With a short timeout, progress is logged more often, so that it shows before the copy fails.
+		progress := time.NewTicker(min(progressInterval, max(c.settings.CopyTimeout/4, statusInterval)))
 		defer progress.Stop()
+
 		err := panics.Catch(func() error {
 			for {
 				select {
@@ -119,6 +135,7 @@ func (c *call) report(sendStatus func()) (stop func()) {
 			c.log.Warn("cannot report the copy's progress", "cause", err)
 		}
 	})
+
 	return func() {
 		close(done)
 		reporter.Wait()
@@ -127,11 +144,19 @@ func (c *call) report(sendStatus func()) (stop func()) {
 
 func (c *call) logProgress() {
 	for _, s := range c.engine.InFlight() {
-		if object, ours := strings.CutPrefix(s.Key, c.name.String()+"."); ours {
-			c.log.Info("copy in progress", "object", object, "step", s.Phase, "attempt", s.Attempt, "sent", s.Sent,
-				"parts", describeParts(s.Parts), "upload", s.UploadID,
-				"running", time.Since(s.Started).Round(time.Second), "idle", time.Since(s.LastProgress).Round(time.Second))
+		object, ours := strings.CutPrefix(s.Key, c.name.String()+".")
+		if !ours {
+			continue
 		}
+		c.log.Info("copy in progress",
+			"object", object,
+			"step", s.Phase,
+			"attempt", s.Attempt,
+			"sent", s.Sent,
+			"parts", describeParts(s.Parts),
+			"upload", s.UploadID,
+			"running", time.Since(s.Started).Round(time.Second),
+			"idle", time.Since(s.LastProgress).Round(time.Second))
 	}
 }
 
@@ -141,65 +166,4 @@ func describeParts(parts []upload.PartStatus) string {
 		words[i] = fmt.Sprintf("%d: %d/%d bytes, attempt %d", p.Number, p.Sent, p.Size, p.Attempt)
 	}
 	return strings.Join(words, "; ")
-}
-
-// segmentFiles holds a segment's files open for a whole copy.
-type segmentFiles struct {
-	files []*os.File
-	sizes []int64
-}
-
-func (f *segmentFiles) open(r request) (in segment.Input, err error) {
-	if in.Log, err = f.add(r.Paths["log"]); err != nil {
-		return in, err
-	}
-	if in.Log.Size() != r.Size {
-		return in, fmt.Errorf("%s has %d bytes, and Kafka's metadata says %d", r.Paths["log"], in.Log.Size(), r.Size)
-	}
-	in.Indexes[segment.LeaderEpochIndex] = io.NewSectionReader(bytes.NewReader(r.LeaderEpochs), 0, int64(len(r.LeaderEpochs)))
-	for index := range segment.IndexCount {
-		if path, ok := r.Paths[index.String()]; ok {
-			if in.Indexes[index], err = f.add(path); err != nil {
-				return in, err
-			}
-		}
-	}
-	return in, nil
-}
-
-func (f *segmentFiles) add(path string) (*io.SectionReader, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // opening a FIFO would block
-	if err != nil {
-		return nil, err
-	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a regular file", path)
-	}
-	if err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	f.files, f.sizes = append(f.files, file), append(f.sizes, info.Size())
-	return io.NewSectionReader(file, 0, info.Size()), nil
-}
-
-// checkSizes fails if Kafka has truncated a file since it was opened.
-func (f *segmentFiles) checkSizes() error {
-	for i, file := range f.files {
-		info, err := file.Stat()
-		if err != nil {
-			return err
-		}
-		if info.Size() != f.sizes[i] {
-			return fmt.Errorf("%s changed from %d to %d bytes during the copy", file.Name(), f.sizes[i], info.Size())
-		}
-	}
-	return nil
-}
-
-func (f *segmentFiles) close() {
-	for _, file := range f.files {
-		_ = file.Close()
-	}
 }

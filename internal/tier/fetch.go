@@ -13,40 +13,47 @@ import (
 // fetchDeadline limits the wait for the next byte. It is held while the plugin is slow to read.
 func (c *call) fetchDeadline(ctx context.Context) (context.Context, *deadline.Deadline) {
 	limit := c.settings.FetchTimeout
-	return deadline.With(ctx, limit, deadlineOf("no byte", limit, "yarder.fetch.timeout.ms"))
+	return deadline.With(ctx, limit, timeoutError("no byte", limit, "yarder.fetch.timeout.ms"))
 }
 
+// fetch sends a range of a segment's log. Kafka mostly closes the stream long before its end, which cancels the call.
 func (c *call) fetch(ctx context.Context) error {
 	ctx, timeLimit := c.fetchDeadline(ctx)
 	defer timeLimit.Stop()
-	bytes, err := c.reader.Open(ctx, c.log, c.name, c.Start, c.End)
+
+	stream, err := c.reader.Open(ctx, c.log, c.name, c.Start, c.End)
 	if err != nil {
 		return err
 	}
-	c.ledger.events.ofSegment(c.Segment, "sum", "segment-fetch-requested-bytes", bytes.Len(), "")
-	// The length goes with the first bytes, so that a missing or damaged object
-	// fails the call and not just its stream.
-	length := frame(frameLength, int64Bytes(bytes.Len()))
+	c.metrics.jmx.addForSegment(c.Segment, kindSum, "segment-fetch-requested-bytes", stream.Len(), "")
+
+	// The length is sent with the first bytes, so that a missing or damaged object fails the call and not just its stream.
+	lengthFrame := frame(frameLength, int64Bytes(stream.Len()))
 	for {
-		data, err := bytes.Slice(ctx)
-		if errors.Is(err, io.EOF) && bytes.Len() == 0 {
-			return c.write(length)
-		} else if err != nil {
+		data, err := stream.Slice(ctx)
+		if errors.Is(err, io.EOF) && stream.Len() == 0 {
+			// The length is still unsent only if the range was empty.
+			return c.write(lengthFrame)
+		}
+		if err != nil {
 			return err
 		}
+
 		release := timeLimit.Hold()
-		if err := c.write(length, frameHeader(frameData, len(data)), data); err != nil {
+		if err := c.write(lengthFrame, frameHeader(frameData, len(data)), data); err != nil {
 			return err
 		}
 		timeLimit.Renew()
 		release()
-		length = nil
+		lengthFrame = nil
 	}
 }
 
+// index sends one of a segment's indexes.
 func (c *call) index(ctx context.Context) error {
 	ctx, timeLimit := c.fetchDeadline(ctx)
 	defer timeLimit.Stop()
+
 	index, ok := segment.IndexNamed(c.Index)
 	if !ok {
 		return fmt.Errorf("unknown index %q", c.Index)
@@ -55,9 +62,11 @@ func (c *call) index(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+
 	if c.Start < 0 || c.Start > int64(len(data)) {
 		return fmt.Errorf("position %d is outside the %d bytes of the %s index", c.Start, len(data), index)
 	}
 	data = data[c.Start:]
-	return c.write(frame(frameLength, int64Bytes(int64(len(data)))), frameHeader(frameData, len(data)), data)
+	lengthFrame := frame(frameLength, int64Bytes(int64(len(data))))
+	return c.write(lengthFrame, frameHeader(frameData, len(data)), data)
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -17,38 +16,51 @@ import (
 	"github.com/yarder-project/yarder/internal/tier/settings"
 )
 
-// maxSocketPath is macOS's limit, the lowest.
-const maxSocketPath = 103
+const (
+	stateDirSetting = settings.Prefix + settings.StateDirKey
 
-// openJournal opens the upload journal of this broker and bucket, and returns the
-// state directory that holds it. Only a directory that the operator chose can fail it.
+	journalLockPoll = 50 * time.Millisecond
+	// journalNumberLimit bounds the search for a journal that no other broker has locked.
+	journalNumberLimit = 100
+)
+
+// openJournal opens the upload journal of this broker and bucket, and returns it with the state directory that holds it.
+//
+// It fails only if the operator has chosen a directory. Otherwise it tries the user's state directory and then the temporary
+// one, and as a last resort returns no journal, which makes the upload engine keep one in memory.
 func openJournal(ctx context.Context, s *settings.Settings, bucket, tempDir string, log *slog.Logger) (*upload.Journal, string, error) {
-	open := func(dir string) (*upload.Journal, error) { return lockJournal(ctx, dir, s.BrokerID, bucket, log) }
-	const key = settings.Prefix + settings.StateDirKey
+	openIn := func(dir string) (*upload.Journal, error) { return lockJournal(ctx, dir, s.BrokerID, bucket, log) }
+
 	if s.StateDir != "" {
-		journal, err := open(s.StateDir)
+		journal, err := openIn(s.StateDir)
 		if err != nil {
-			return nil, "", fmt.Errorf("%s: %w", key, err)
+			return nil, "", fmt.Errorf("%s: %w", stateDirSetting, err)
 		}
 		return journal, s.StateDir, nil
 	}
 
-	dir, err := userStateDir()
 	var journal *upload.Journal
-	if err == nil {
-		if journal, err = open(dir); err == nil {
-			return journal, dir, nil
-		}
+	dir, userErr := userStateDir()
+	if userErr == nil {
+		journal, userErr = openIn(dir)
 	}
+	if userErr == nil {
+		return journal, dir, nil
+	}
+
 	dir = filepath.Join(tempDir, fmt.Sprintf("yarder-state-%d", os.Getuid()))
-	tempErr := makePrivate(dir)
+	tempErr := makePrivateDir(dir)
 	if tempErr == nil {
-		if journal, tempErr = open(dir); tempErr == nil {
-			log.Warn("the upload journal is in the temporary directory, where it may not survive a restart; set "+key, "directory", dir, "cause", err)
-			return journal, dir, nil
-		}
+		journal, tempErr = openIn(dir)
 	}
-	log.Warn("the upload journal is in memory only, so a crash can leave unfinished uploads in the store; set "+key, "cause", errors.Join(err, tempErr))
+	if tempErr == nil {
+		log.Warn("the upload journal is in the temporary directory, where it may not survive a restart; set "+stateDirSetting,
+			"directory", dir, "cause", userErr)
+		return journal, dir, nil
+	}
+
+	log.Warn("the upload journal is in memory only, so a crash can leave unfinished uploads in the store; set "+stateDirSetting,
+		"cause", errors.Join(userErr, tempErr))
 	return nil, "", nil
 }
 
@@ -60,72 +72,69 @@ func userStateDir() (string, error) {
 	return filepath.Join(home, ".local", "state", "yarder"), err
 }
 
-// makePrivate makes dir, or checks that it is ours: a journal that someone else
-// had planted could order deletes.
-func makePrivate(dir string) error {
+// makePrivateDir makes dir, or checks that only this user can write to it.
+// A journal lists objects to delete, so nobody else may be able to plant one.
+func makePrivateDir(dir string) error {
 	if err := os.Mkdir(dir, 0o700); !errors.Is(err, os.ErrExist) {
 		return err
 	}
+
 	info, err := os.Lstat(dir)
 	if err != nil {
 		return err
 	}
-	if stat, ok := info.Sys().(*syscall.Stat_t); !ok || int(stat.Uid) != os.Getuid() || info.Mode() != os.ModeDir|0o700 {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	ours := ok && int(stat.Uid) == os.Getuid()
+	if !ours || info.Mode() != os.ModeDir|0o700 {
 		return fmt.Errorf("%s is not a private directory of this user", dir)
 	}
 	return nil
 }
 
+// lockJournal opens the journal of one broker and one bucket under the state directory dir.
 func lockJournal(ctx context.Context, dir string, brokerID int64, bucket string, log *slog.Logger) (*upload.Journal, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
-	for above := dir; above != filepath.Dir(above); above = filepath.Dir(above) {
-		if _, err := os.Stat(filepath.Join(above, "meta.properties")); err == nil {
-			return nil, fmt.Errorf("%s is inside %s, one of Kafka's log.dirs, where Kafka refuses strange folders", dir, above)
-		}
+	if err := checkOutsideLogDirs(dir); err != nil {
+		return nil, err
 	}
 	sum := sha256.Sum256([]byte(bucket))
 	path := filepath.Join(dir, fmt.Sprintf("broker-%d", brokerID), fmt.Sprintf("journal-%x", sum[:6]))
 
-	// The daemon of a broker that was just killed is still tidying up.
-	journal, err := upload.OpenJournal(path, log)
-	for limit := time.Now().Add(drainTimeout + time.Second); errors.Is(err, upload.ErrJournalLocked) && time.Now().Before(limit); {
-		if err = deadline.Sleep(ctx, 50*time.Millisecond); err == nil {
-			journal, err = upload.OpenJournal(path, log)
-		}
-	}
-	// Two clusters on one machine can share a broker id and a bucket.
-	for n := 2; errors.Is(err, upload.ErrJournalLocked) && n < 100; n++ {
-		other := fmt.Sprintf("%s.%d", path, n)
-		if journal, err = upload.OpenJournal(other, log); err == nil {
-			log.Warn("another broker with this id has locked the upload journal; give each its own "+settings.Prefix+settings.StateDirKey, "using", other)
+	journal, err := awaitJournal(ctx, path, log)
+
+	// A lock that lasts belongs to another cluster on this machine, which has the same broker id and bucket.
+	for n := 2; errors.Is(err, upload.ErrJournalLocked) && n < journalNumberLimit; n++ {
+		numbered := fmt.Sprintf("%s.%d", path, n)
+		journal, err = upload.OpenJournal(numbered, log)
+		if err == nil {
+			log.Warn("another broker with this id has locked the upload journal; give each its own "+stateDirSetting, "using", numbered)
 		}
 	}
 	return journal, err
 }
 
-// listen opens the socket in a new private directory, inside the first of parents that will do.
-func listen(parents ...string) (net.Listener, error) {
-	var errs []error
-	for _, parent := range parents {
-		if !filepath.IsAbs(parent) {
-			continue
+// awaitJournal opens a journal. If it is locked, it waits as long as the daemon of a broker that was just killed needs to stop.
+func awaitJournal(ctx context.Context, path string, log *slog.Logger) (*upload.Journal, error) {
+	journal, err := upload.OpenJournal(path, log)
+	giveUpAt := time.Now().Add(drainTimeout + time.Second)
+	for errors.Is(err, upload.ErrJournalLocked) && time.Now().Before(giveUpAt) {
+		if err := deadline.Sleep(ctx, journalLockPoll); err != nil {
+			return nil, err
 		}
-		dir, err := os.MkdirTemp(parent, "yarder-")
-		if err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		path := filepath.Join(dir, "socket")
-		var listener net.Listener
-		if len(path) > maxSocketPath {
-			err = fmt.Errorf("%s is too long a path for a socket", path)
-		} else if listener, err = net.Listen("unix", path); err == nil {
-			return listener, nil
-		}
-		errs = append(errs, err, os.Remove(dir))
+		journal, err = upload.OpenJournal(path, log)
 	}
-	return nil, fmt.Errorf("find a place for the daemon's socket: %w", errors.Join(errs...))
+	return journal, err
+}
+
+// checkOutsideLogDirs fails if dir is inside one of Kafka's log.dirs. The plugin is not told those, but each has a meta.properties.
+func checkOutsideLogDirs(dir string) error {
+	for ancestor := dir; ancestor != filepath.Dir(ancestor); ancestor = filepath.Dir(ancestor) {
+		if _, err := os.Stat(filepath.Join(ancestor, "meta.properties")); err == nil {
+			return fmt.Errorf("%s is inside %s, one of Kafka's log.dirs, where Kafka refuses strange folders", dir, ancestor)
+		}
+	}
+	return nil
 }

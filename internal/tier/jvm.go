@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"os"
@@ -45,8 +46,10 @@ func environmentOf(properties map[string]string) map[string]string {
 	if home := properties["user.home"]; os.Getenv("HOME") == "" && strings.HasPrefix(home, "/") {
 		env["HOME"] = home
 	}
+
 	// Java's AWS SDK sends https requests through http.proxyHost too.
-	plain, secure := proxyURL(properties, "http", "80"), proxyURL(properties, "https", "443")
+	plain := proxyURL(properties, "http", "80")
+	secure := proxyURL(properties, "https", "443")
 	if plain != "" {
 		env["HTTP_PROXY"] = plain
 	}
@@ -59,32 +62,36 @@ func environmentOf(properties map[string]string) map[string]string {
 	return env
 }
 
+// proxyURL returns the proxy that the JVM uses for a scheme, or "" if it has none.
 func proxyURL(properties map[string]string, scheme, defaultPort string) string {
 	host := properties[scheme+".proxyHost"]
 	if host == "" {
 		return ""
 	}
-	proxy := url.URL{Scheme: "http", Host: net.JoinHostPort(host, cmp.Or(properties[scheme+".proxyPort"], defaultPort))}
+
+	port := cmp.Or(properties[scheme+".proxyPort"], defaultPort)
+	proxy := url.URL{Scheme: "http", Host: net.JoinHostPort(host, port)}
 	if user := properties[scheme+".proxyUser"]; user != "" {
 		proxy.User = url.UserPassword(user, properties[scheme+".proxyPassword"])
 	}
 	return proxy.String()
 }
 
-// noProxy translates http.nonProxyHosts, in which "10.1.*" means a network.
+// noProxy translates http.nonProxyHosts to NO_PROXY. A pattern such as "10.1.*" becomes the network "10.1.0.0/16".
 func noProxy(hosts string) string {
 	patterns := strings.Split(hosts, "|")
 	for i, pattern := range patterns {
-		network, wild := strings.CutSuffix(strings.TrimSpace(pattern), ".*")
-		if octets := strings.Count(network, ".") + 1; wild && octets < 4 {
-			patterns[i] = network + strings.Repeat(".0", 4-octets) + []string{"", "/8", "/16", "/24"}[octets]
+		network, hasWildcard := strings.CutSuffix(strings.TrimSpace(pattern), ".*")
+		octets := strings.Count(network, ".") + 1
+		if hasWildcard && octets < net.IPv4len {
+			patterns[i] = fmt.Sprintf("%s%s/%d", network, strings.Repeat(".0", net.IPv4len-octets), 8*octets)
 		}
 	}
 	return strings.Join(patterns, ",")
 }
 
-// inherit makes this process see what a plugin inside the JVM would.
-func inherit(properties map[string]string) error {
+// inheritProperties sets this process's environment so that it has the credentials and proxies of a plugin inside the JVM.
+func inheritProperties(properties map[string]string) error {
 	var errs []error
 	for variable, value := range environmentOf(properties) {
 		errs = append(errs, os.Setenv(variable, value))
@@ -99,7 +106,7 @@ func trustPool(anchors [][]byte) *x509.CertPool {
 	}
 	pool := x509.NewCertPool()
 	for _, der := range anchors {
-		// Java takes some old certificates that Go does not. They can sign nothing here.
+		// Java accepts some old certificates that Go cannot parse. Those are left out.
 		if certificate, err := x509.ParseCertificate(der); err == nil {
 			pool.AddCert(certificate)
 		}

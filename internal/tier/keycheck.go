@@ -12,19 +12,21 @@ import (
 // keyCheckTimeout bounds what the check adds to a copy.
 const keyCheckTimeout = 10 * time.Second
 
+// A partitionID tells a partition apart from that of an earlier topic with the same name.
 type partitionID struct {
 	topicID string
 	index   int32
 }
 
-// checkActiveKey fails a partition's copies while the bucket shows that this broker has another key under the active id than
-// the brokers that tiered before. Kafka would drop its local segment, and no other broker could read the copy.
+// checkActiveKey guards against a broker that has a different key under the active key pair's id than the brokers that tiered
+// before it. Kafka would drop its local segment after the copy, and no other broker could read that copy. So a partition's
+// copies fail for as long as this broker's key opens none of the earlier segments that are sampled under that id.
 //
-// The neighbouring partitions are tried too, since other brokers usually lead them, and so may have used a new id first.
+// The neighbouring partitions are sampled too, since other brokers usually lead them, and so may have used a new id first.
 // A store that does not answer proves nothing, and stops no copy.
 func (c *call) checkActiveKey(ctx context.Context) error {
 	active := c.settings.Format.Keys.Active
-	id := partitionID{c.Segment.TopicID, c.Segment.Partition}
+	id := partitionID{topicID: c.Segment.TopicID, index: c.Segment.Partition}
 	_, checked := c.keyChecked.Load(id)
 	if active == "" || checked {
 		return nil
@@ -43,8 +45,10 @@ func (c *call) checkActiveKey(ctx context.Context) error {
 		if err == nil {
 			continue
 		}
+
 		c.log.Debug("cannot try the key pair on earlier segments", "cause", err)
-		if store.ClassOf(err) == store.Denied { // The right to list is optional, so it is not asked for again.
+		if store.ClassOf(err) == store.Denied {
+			// The permission to list is optional, so the check is not tried again.
 			c.keyChecked.Store(id, true)
 		}
 		if len(trial.Unopened) == 0 {
@@ -54,7 +58,8 @@ func (c *call) checkActiveKey(ctx context.Context) error {
 	}
 
 	if len(trial.Unopened) > 0 && len(trial.Opened) == 0 {
-		return fmt.Errorf("the key pair %q does not open %s, which is under the same id, so some broker has had another key by that name; "+
+		return fmt.Errorf("the key pair %q does not open %s, which is under the same id, "+
+			"so some broker has had another key by that name; "+
 			"correct this broker's key files, or give all brokers a pair with a new id", active, trial.Unopened[0])
 	}
 	if len(trial.Unopened) > 0 {

@@ -10,40 +10,65 @@ import (
 	"github.com/yarder-project/yarder/internal/tier/stall"
 )
 
+// page returns the status page for a browser.
 func (d *daemon) page() monitor.Page {
 	s := d.status()
-	p := monitor.Page{
-		Title: fmt.Sprint("Yarder plugin on broker ", d.settings.BrokerID), Facts: [][2]string{{"store", s.Store}}, Uploads: s.Uploads, Caches: s.Caches,
-		Partitions: monitor.Table{
-			Title: "Partitions by lag", Empty: "This broker leads no partition that is known to tier.",
-			Columns: []string{"Partition", "State", "Oldest untiered segment has waited", "Last error"},
-		},
-	}
+	partitions, late := partitionTable(s.Partitions)
+
+	var problems []string
 	if s.StoreError != "" {
-		p.Problems = append(p.Problems, s.StoreError)
-	}
-	slices.SortStableFunc(s.Partitions, func(a, b stall.Status) int { return cmp.Compare(b.Seconds, a.Seconds) })
-	late := 0
-	for _, status := range s.Partitions {
-		if status.State != stall.OK {
-			late++
-		}
-		p.Partitions.Rows = append(p.Partitions.Rows, monitor.Row{Bad: status.State != stall.OK, Cells: []any{
-			fmt.Sprint(status.Topic, "-", status.Partition), status.State, time.Duration(status.Seconds) * time.Second, status.LastError,
-		}})
+		problems = append(problems, s.StoreError)
 	}
 	if late > 0 {
-		p.Problems = append(p.Problems, fmt.Sprint("partitions that are behind or stalled: ", late))
+		problems = append(problems, fmt.Sprint("partitions that are behind or stalled: ", late))
 	}
-	for _, v := range s.Verdicts {
-		if v.Error != "" {
-			p.Failures = append(p.Failures, monitor.Failure{At: v.At, What: v.Op + " of " + v.Partition, Cause: v.Error})
+
+	return monitor.Page{
+		Title:      fmt.Sprint("Yarder plugin on broker ", d.settings.BrokerID),
+		Facts:      [][2]string{{"store", s.Store}},
+		Problems:   problems,
+		Uploads:    s.Uploads,
+		Caches:     s.Caches,
+		Partitions: partitions,
+		Failures:   d.recentFailures(s.RecentCalls),
+	}
+}
+
+// partitionTable lists the partitions that have waited longest first, and counts those that are behind or stalled.
+func partitionTable(partitions []stall.Status) (table monitor.Table, late int) {
+	table = monitor.Table{
+		Title:   "Partitions by lag",
+		Empty:   "This broker leads no partition that is known to tier.",
+		Columns: []string{"Partition", "State", "Oldest untiered segment has waited", "Last error"},
+	}
+	slices.SortStableFunc(partitions, func(a, b stall.Status) int { return cmp.Compare(b.Seconds, a.Seconds) })
+
+	for _, p := range partitions {
+		isLate := p.State != stall.OK
+		if isLate {
+			late++
+		}
+		waited := time.Duration(p.Seconds) * time.Second
+		table.Rows = append(table.Rows, monitor.Row{
+			Bad:   isLate,
+			Cells: []any{fmt.Sprint(p.Topic, "-", p.Partition), p.State, waited, p.LastError},
+		})
+	}
+	return table, late
+}
+
+// recentFailures merges the failed calls with the failed requests to the store, the newest first.
+func (d *daemon) recentFailures(calls []callOutcome) []monitor.Failure {
+	var failures []monitor.Failure
+	for _, outcome := range calls {
+		if outcome.Error != "" {
+			failures = append(failures, monitor.Failure{At: outcome.At, What: outcome.Op + " of " + outcome.Partition, Cause: outcome.Error})
 		}
 	}
-	for _, f := range d.ledger.store.Failures() {
-		f.Cause = d.lines.censor.clean(f.Cause)
-		p.Failures = append(p.Failures, f)
+	for _, failure := range d.metrics.store.Failures() {
+		failure.Cause = d.redact(failure.Cause)
+		failures = append(failures, failure)
 	}
-	slices.SortStableFunc(p.Failures, func(a, b monitor.Failure) int { return b.At.Compare(a.At) })
-	return p
+	slices.SortStableFunc(failures, func(a, b monitor.Failure) int { return b.At.Compare(a.At) })
+	return failures
 }

@@ -1,6 +1,3 @@
-// Package stall finds partitions that have stopped tiering. Some stalls begin
-// inside Kafka, and no call ever arrives, so it does not wait for one: it holds the
-// closed segments on the broker's disk against the bucket.
 package stall
 
 import (
@@ -17,257 +14,205 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
+const (
+	checksPerThreshold = 8
+	minInterval        = 100 * time.Millisecond
+	maxInterval        = 10 * time.Second
+)
+
 // A Leader is a partition that this broker leads, as Kafka's MBeans describe it.
 type Leader struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
-	Stable    int64  `json:"stable"` // Kafka tiers nothing past the last stable offset
+	// LastStableOffset is the offset past which Kafka tiers nothing.
+	LastStableOffset int64 `json:"stable"`
 }
 
+// String returns the partition's name, which is also that of its directory.
 func (l Leader) String() string { return fmt.Sprint(l.Topic, "-", l.Partition) }
 
-// A State is how a partition is faring.
+// A State says whether a partition is tiering.
 type State string
 
-// The states.
 const (
+	// OK means that no segment has waited for longer than the threshold.
 	OK State = "ok"
-	// Behind has had a segment waiting for longer than the threshold, perhaps on purpose.
+	// Behind means that a segment has waited for longer than the threshold, perhaps on purpose.
 	Behind State = "behind"
-	// Stalled is behind, is making no progress, and is known to be meant to.
+	// Stalled means that the partition is behind and makes no progress, although its topic is set to be copied at once.
 	Stalled State = "stalled"
 )
 
 // A Status describes one partition.
 type Status struct {
-	Topic     string  `json:"topic"`
-	Partition int32   `json:"partition"`
-	State     State   `json:"state"`
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	State     State  `json:"state"`
+	// Segments is how many segments wait to be tiered, and Seconds is how long the oldest has waited.
 	Segments  int     `json:"waitingSegments"`
 	Seconds   float64 `json:"oldestSeconds"`
 	LastError string  `json:"lastError,omitempty"`
 }
 
-// Options configure a Watch.
+// Options configure a Detector.
 type Options struct {
+	// Threshold is how long a segment may wait before its partition is behind.
 	Threshold time.Duration
-	File      string // where it remembers topics; "" for nowhere
-	// Tiered returns the offset after the last that the bucket holds of a partition.
-	Tiered func(ctx context.Context, partition segment.Meta) (int64, error)
-	Log    *slog.Logger
+	// File is where the Detector saves the topics that it has seen copies of. If it is empty, they are not saved.
+	File string
+	// TieredEnd returns the offset after the last one that the bucket holds of a partition.
+	TieredEnd func(ctx context.Context, partition segment.Meta) (int64, error)
+	Log       *slog.Logger
 }
 
-// A Watch is safe for concurrent use.
-type Watch struct {
+// A Detector tracks the partitions that one broker leads. It is safe for concurrent use.
+type Detector struct {
 	Options
+	// checking lets one Check run at a time. It is taken before mu.
 	checking sync.Mutex
 
+	// mu guards the fields below and all that they point to. It is released while the bucket is asked.
 	mu         sync.Mutex
-	topics     *memory
-	partitions map[string]*partition
-	evidence   map[string]*evidence // by topic
+	known      *knownTopics
+	partitions map[string]*partition // The key is the partition's name.
+	evidence   map[string]*evidence  // The key is the topic's name.
 	logDirs    []string
 }
 
-type partition struct {
-	topicID  string
-	tiered   int64
-	waiting  map[int64]time.Time // since when each segment could have been tiered from here
-	copying  int
-	progress time.Time // when tiered last rose
-	lookedAt time.Time // in the bucket
-	warnedAt time.Time
-
-	copyError string // of the last copy, while a segment waits
-	lookError string // of the last look in the bucket, while a segment waits
-	// noSnapshotBefore is the end of the last waiting segment that Kafka fails to copy for lack of a producer snapshot, or 0.
-	noSnapshotBefore int64
-
-	Status
-}
-
-// New returns a Watch that knows what an earlier one learned.
-func New(opts Options) *Watch {
-	return &Watch{Options: opts, topics: recall(opts.File, opts.Log), partitions: map[string]*partition{}}
+// New returns a Detector that knows the topics that an earlier one saved.
+func New(opts Options) *Detector {
+	return &Detector{
+		Options:    opts,
+		known:      loadKnownTopics(opts.File, opts.Log),
+		partitions: map[string]*partition{},
+	}
 }
 
 // Interval returns how often Check should be called.
-func (w *Watch) Interval() time.Duration {
-	return max(min(w.Threshold/8, 10*time.Second), 100*time.Millisecond)
+func (d *Detector) Interval() time.Duration {
+	return max(min(d.Threshold/checksPerThreshold, maxInterval), minInterval)
 }
 
-func (w *Watch) partition(l Leader, topicID string) *partition {
-	p := w.partitions[l.String()]
+// partition returns a partition's state, which starts afresh if its topic has been created anew. The caller holds d.mu.
+func (d *Detector) partition(leader Leader, topicID string) *partition {
+	p := d.partitions[leader.String()]
 	if p == nil || p.topicID != topicID {
-		p = &partition{topicID: topicID, Status: Status{Topic: l.Topic, Partition: l.Partition, State: OK}}
-		w.partitions[l.String()] = p
+		p = &partition{
+			topicID: topicID,
+			Status:  Status{Topic: leader.Topic, Partition: leader.Partition, State: OK},
+		}
+		d.partitions[leader.String()] = p
 	}
 	return p
 }
 
-// Copying notes the start of a copy of the file at path. ended takes the text of its error, or "".
-func (w *Watch) Copying(m segment.Meta, path string) (ended func(failure string)) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.topics.learn(m.Topic, m.TopicID, filepath.Dir(filepath.Dir(path)))
-	p := w.partition(Leader{Topic: m.Topic, Partition: m.Partition}, m.TopicID)
-	p.copying++
+// CopyStarted notes that Kafka has asked for a copy of the segment whose log is at logPath.
+// The caller must call ended with the text of the copy's error, or with "" if it succeeded.
+func (d *Detector) CopyStarted(meta segment.Meta, logPath string) (ended func(failure string)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+
+	logDir := filepath.Dir(filepath.Dir(logPath))
+	d.known.add(meta.Topic, meta.TopicID, logDir)
+	p := d.partition(Leader{Topic: meta.Topic, Partition: meta.Partition}, meta.TopicID)
+	p.copiesRunning++
+
 	return func(failure string) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		p.copying--
-		p.copyError, p.lookError = failure, ""
-		if failure == "" {
-			p.advance(m.EndOffset + 1)
-			p.noSnapshotBefore = 0
-		}
-		p.LastError = p.lastError()
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		p.copyEnded(meta.EndOffset+1, failure)
 	}
 }
 
-func (p *partition) advance(tiered int64) {
-	if tiered > p.tiered {
-		p.tiered, p.progress = tiered, time.Now()
-	}
-}
+// Check updates the state of the partitions that this broker leads, and forgets the others.
+//
+// copiesAtOnce says, of the topics whose configs are known, whether Kafka is set to copy their segments as soon as they close.
+// Check returns the topics whose configs it wants for next time, beginning with those that are behind or stalled.
+func (d *Detector) Check(ctx context.Context, leaders []Leader, copiesAtOnce map[string]bool) (toDescribe []string) {
+	d.checking.Lock()
+	defer d.checking.Unlock()
 
-// Check looks at the partitions that this broker leads, and forgets the others. meant says, of some topics,
-// whether Kafka is set to copy their segments at once. It returns the topics that it would like to know that of.
-func (w *Watch) Check(ctx context.Context, leaders []Leader, meant map[string]bool) (ask []string) {
-	w.checking.Lock()
-	defer w.checking.Unlock()
-	led := map[string]bool{}
-	for _, l := range leaders {
-		known, tiers := w.locate(l.Topic)
-		if !tiers {
+	checked := map[string]bool{}
+	var late []string
+	for _, leader := range leaders {
+		topic, tiered := d.locate(leader.Topic)
+		if !tiered {
 			continue
 		}
-		topicID, closed, ok := known.closedSegments(l)
+		topicID, closed, ok := topic.closedSegments(leader)
 		if !ok {
 			continue
 		}
-		led[l.String()] = true
-		if w.check(ctx, l, topicID, closed, meant) != OK {
-			ask = append(ask, l.Topic)
+		checked[leader.String()] = true
+		if d.checkPartition(ctx, leader, topicID, closed, copiesAtOnce[leader.Topic]) != OK {
+			late = append(late, leader.Topic)
 		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	maps.DeleteFunc(w.partitions, func(name string, p *partition) bool { return !led[name] && p.copying == 0 })
-	ask = slices.Compact(slices.Sorted(slices.Values(ask)))
-	others := slices.DeleteFunc(w.questions(), func(topic string) bool { return slices.Contains(ask, topic) })
-	return append(ask, others...)
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	maps.DeleteFunc(d.partitions, func(name string, p *partition) bool { return !checked[name] && p.copiesRunning == 0 })
+
+	slices.Sort(late)
+	late = slices.Compact(late)
+	others := slices.DeleteFunc(d.takeTopicsToDescribe(), func(topic string) bool { return slices.Contains(late, topic) })
+	return append(late, others...)
 }
 
-func (w *Watch) check(ctx context.Context, l Leader, topicID string, closed []span, meant map[string]bool) State {
-	w.mu.Lock()
-	p := w.partition(l, topicID)
-	// Another leader may have tiered them, so the bucket is asked before they count, and now and then after.
-	look := p.wait(closed) > 0 && p.copying == 0 && time.Since(p.lookedAt) > w.Threshold/2
-	w.mu.Unlock()
-	var tiered int64
+func (d *Detector) checkPartition(ctx context.Context, leader Leader, topicID string, closed []closedSegment, copiesAtOnce bool) State {
+	d.mu.Lock()
+	p := d.partition(leader, topicID)
+	// Another leader may have tiered the waiting segments, so the bucket is asked at once, and again twice per threshold.
+	waited := p.updateWaiting(closed)
+	askBucket := waited > 0 && p.copiesRunning == 0 && time.Since(p.askedBucketAt) > d.Threshold/2
+	d.mu.Unlock()
+
+	var tieredEnd int64
 	var err error
-	if look {
-		tiered, err = w.Tiered(ctx, segment.Meta{Topic: l.Topic, TopicID: topicID, Partition: l.Partition})
+	if askBucket {
+		tieredEnd, err = d.TieredEnd(ctx, segment.Meta{Topic: leader.Topic, TopicID: topicID, Partition: leader.Partition})
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if look && ctx.Err() == nil {
-		p.looked(tiered, err)
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if askBucket && ctx.Err() == nil {
+		p.bucketAnswered(tieredEnd, err)
 	}
-	age, was := p.wait(closed), p.State
-	p.diagnose(closed, w.failing(l.Topic))
-	switch on, known := meant[l.Topic]; {
-	case age <= w.Threshold:
-		p.State = OK
-	case known && on && p.copying == 0 && time.Since(p.progress) > w.Threshold, known && on && p.LastError != "" && was == Stalled:
-		p.State = Stalled
-	default:
-		p.State = Behind
-	}
-	w.report(p, was)
+	waited = p.updateWaiting(closed)
+	p.diagnose(closed, d.copiesFailInKafka(leader.Topic))
+
+	previous := p.State
+	p.State = p.nextState(waited, d.Threshold, copiesAtOnce)
+	d.logState(p, previous)
 	return p.State
 }
 
-// looked notes what the bucket holds of the partition, or why that is not known.
-func (p *partition) looked(tiered int64, err error) {
-	p.lookedAt = time.Now()
-	p.lookError = ""
-	if err != nil {
-		p.lookError = err.Error()
-	}
-	p.tiered = max(p.tiered, tiered)
-}
+// logState logs a change of state, and repeats the warning about a stall once per threshold.
+func (d *Detector) logState(p *partition, previous State) {
+	log := d.Log.With(
+		"waiting", p.Segments,
+		"for", time.Duration(p.Seconds)*time.Second,
+		"partition", Leader{Topic: p.Topic, Partition: p.Partition})
+	warningDue := previous != Stalled || time.Since(p.warnedAt) > d.Threshold
 
-// diagnose brings LastError up to date. kafkaFails says that Kafka counts failed copies of the partition's topic.
-func (p *partition) diagnose(closed []span, kafkaFails bool) {
-	if p.Segments == 0 {
-		p.copyError, p.lookError = "", ""
-	}
-	p.noSnapshotBefore = 0
-	first := slices.IndexFunc(closed, func(s span) bool { return s.end > p.tiered })
-	if kafkaFails && first >= 0 && !closed[first].hasSnapshot {
-		for _, s := range closed[first:] {
-			if !s.hasSnapshot {
-				p.noSnapshotBefore = s.end
-			}
-		}
-	}
-	p.LastError = p.lastError()
-}
-
-func (p *partition) lastError() string {
-	if p.noSnapshotBefore > 0 {
-		return fmt.Sprint("Kafka fails before it calls the plugin, since a segment before offset ",
-			p.noSnapshotBefore, " has no producer snapshot")
-	}
-	return cmp.Or(p.copyError, p.lookError)
-}
-
-func (p *partition) remedy() string {
 	switch {
-	case p.noSnapshotBefore > 0:
-		return fmt.Sprint("reassign the partition to new replicas, which write the snapshots as they copy it, ",
-			"or give up the records before offset ", p.noSnapshotBefore, " with kafka-delete-records.sh")
-	case p.LastError != "":
-		return "mend the cause of the last error, and Kafka goes on by itself; if it does not, move the partition's leadership"
-	}
-	return "Kafka is not asking for copies; move the partition's leadership to another replica and back, or restart this broker"
-}
-
-// wait notes which of the closed segments are not tiered, and returns the age of the oldest.
-func (p *partition) wait(closed []span) (oldest time.Duration) {
-	waiting := map[int64]time.Time{}
-	for _, s := range closed {
-		if s.end > p.tiered {
-			waiting[s.base] = cmp.Or(p.waiting[s.base], time.Now())
-			oldest = max(oldest, time.Since(waiting[s.base]), time.Nanosecond)
-		}
-	}
-	p.waiting, p.Segments, p.Seconds = waiting, len(waiting), oldest.Round(time.Millisecond).Seconds()
-	return oldest
-}
-
-func (w *Watch) report(p *partition, was State) {
-	log := w.Log.With("waiting", p.Segments, "for", time.Duration(p.Seconds)*time.Second, "partition", Leader{Topic: p.Topic, Partition: p.Partition})
-	switch {
-	case p.State == Stalled && (was != Stalled || time.Since(p.warnedAt) > w.Threshold):
+	case p.State == Stalled && warningDue:
 		p.warnedAt = time.Now()
 		log.Warn("tiering has stalled", "lastError", cmp.Or(p.LastError, "none"), "remedy", p.remedy())
-	case p.State == Behind && was == OK:
+	case p.State == Behind && previous == OK:
 		log.Info("tiering is behind", "lastError", cmp.Or(p.LastError, "none"))
-	case p.State == OK && was != OK:
+	case p.State == OK && previous != OK:
 		log.Info("tiering has caught up")
 	}
 }
 
-// Statuses returns each partition's, by name.
-func (w *Watch) Statuses() []Status {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// Statuses returns the status of each partition, in the order of their names.
+func (d *Detector) Statuses() []Status {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	statuses := []Status{}
-	for _, name := range slices.Sorted(maps.Keys(w.partitions)) {
-		statuses = append(statuses, w.partitions[name].Status)
+	for _, name := range slices.Sorted(maps.Keys(d.partitions)) {
+		statuses = append(statuses, d.partitions[name].Status)
 	}
 	return statuses
 }

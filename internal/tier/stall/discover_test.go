@@ -26,7 +26,7 @@ type kafka struct {
 }
 
 func (k *kafka) run(t *testing.T, b *broker, d time.Duration) {
-	leaders := []stall.Leader{{Topic: "t", Stable: 35}}
+	leaders := []stall.Leader{{Topic: "t", LastStableOffset: 35}}
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(b.Interval()) {
 		k.errors += k.errorsEachTime
 		report := stall.Report{
@@ -62,9 +62,11 @@ func TestATopicThatWasNeverCopiedFromIsWatchedIfKafkaTiersIt(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				b := newBroker(t)
 				if c.earlierID != "" {
-					b.Copying(segment.Meta{Topic: "t", TopicID: c.earlierID, Partition: 1}, t.TempDir()+"/t-1/any.log")("")
+					ended := b.CopyStarted(segment.Meta{Topic: "t", TopicID: c.earlierID, Partition: 1}, t.TempDir()+"/t-1/any.log")
+					ended("")
 				}
 				c.kafka.run(t, b, 15*time.Minute)
+
 				if c.want == "" {
 					assert.Empty(t, b.Statuses())
 					assert.Empty(t, b.log.String())

@@ -21,7 +21,7 @@ import (
 
 // A broker leads t-0, which has segments at offsets 0, 10, 20 and 30.
 type broker struct {
-	*stall.Watch
+	*stall.Detector
 	logDir     string
 	log        strings.Builder
 	tiered     int64
@@ -35,24 +35,26 @@ func newBroker(t *testing.T) *broker {
 	for base := range 4 {
 		require.NoError(t, os.WriteFile(b.path(fmt.Sprintf("%020d.log", 10*base)), nil, 0o600))
 	}
-	b.Watch = stall.New(stall.Options{
+	b.Detector = stall.New(stall.Options{
 		Threshold: 10 * time.Minute,
 		Log:       slog.New(slog.NewTextHandler(&b.log, nil)),
-		Tiered:    func(context.Context, segment.Meta) (int64, error) { return b.tiered, b.storeError },
+		TieredEnd: func(context.Context, segment.Meta) (int64, error) { return b.tiered, b.storeError },
 	})
 	return b
 }
 
 func (b *broker) path(name string) string { return filepath.Join(b.logDir, "t-0", name) }
 
+// copy reports a copy of the segment that stops before the offset end.
 func (b *broker) copy(end int64, failure string) {
-	b.Copying(segment.Meta{Topic: "t", TopicID: "id", EndOffset: end - 1}, b.path("any.log"))(failure)
+	ended := b.CopyStarted(segment.Meta{Topic: "t", TopicID: "id", EndOffset: end - 1}, b.path("any.log"))
+	ended(failure)
 }
 
 // pass checks the partition for a while, and returns its last error.
 func (b *broker) pass(t *testing.T, d time.Duration) string {
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(b.Interval()) {
-		b.Check(t.Context(), []stall.Leader{{Topic: "t", Stable: 35}}, map[string]bool{"t": true})
+		b.Check(t.Context(), []stall.Leader{{Topic: "t", LastStableOffset: 35}}, map[string]bool{"t": true})
 	}
 	require.Len(t, b.Statuses(), 1)
 	return b.Statuses()[0].LastError
