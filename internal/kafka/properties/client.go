@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -16,15 +17,17 @@ import (
 func (f File) Client() (opts []kgo.Opt, err error) {
 	security, securityErr := f.Under("security.")
 	ssl, sslErr := f.Under("ssl.")
-	sasl, saslErr := f.Under("sasl.")
+	saslSettings, saslErr := f.Under("sasl.")
 	if err := cmp.Or(securityErr, sslErr, saslErr); err != nil {
 		return nil, err
 	}
+
 	protocol := strings.ToUpper(cmp.Or(strings.TrimSpace(security["protocol"]), "PLAINTEXT"))
 	transport, authenticated := strings.CutPrefix(protocol, "SASL_")
 	if transport != "SSL" && transport != "PLAINTEXT" {
 		return nil, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
 	}
+
 	if transport == "SSL" {
 		config, err := tlsConfig(ssl)
 		if err != nil {
@@ -32,33 +35,55 @@ func (f File) Client() (opts []kgo.Opt, err error) {
 		}
 		opts = append(opts, kgo.DialTLSConfig(config))
 	}
-	if !authenticated {
-		return opts, nil
+	if authenticated {
+		mechanism, err := saslMechanism(saslSettings)
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.SASL(mechanism))
 	}
-	login := jaasOptions(sasl["jaas.config"])
-	user, password := login["username"], login["password"]
-	switch mechanism := cmp.Or(strings.TrimSpace(sasl["mechanism"]), "GSSAPI"); {
-	case mechanism != "PLAIN" && mechanism != "SCRAM-SHA-256" && mechanism != "SCRAM-SHA-512":
-		return nil, fmt.Errorf("sasl.mechanism is %.30s, and only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512 work here", mechanism)
-	case user == "" || password == "":
+	return opts, nil
+}
+
+// saslMechanism reads the sasl.* settings, whose keys lack that prefix.
+func saslMechanism(settings map[string]string) (sasl.Mechanism, error) {
+	login := jaasOptions(settings["jaas.config"])
+	user := login["username"]
+	password := login["password"]
+
+	var mechanism sasl.Mechanism
+	name := cmp.Or(strings.TrimSpace(settings["mechanism"]), "GSSAPI")
+	switch name {
+	case "PLAIN":
+		mechanism = plain.Auth{User: user, Pass: password}.AsMechanism()
+	case "SCRAM-SHA-256":
+		mechanism = scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
+	case "SCRAM-SHA-512":
+		mechanism = scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
+	default:
+		return nil, fmt.Errorf("sasl.mechanism is %.30s, and only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512 work here", name)
+	}
+
+	if user == "" || password == "" {
 		return nil, errors.New(`sasl.jaas.config must hold username="…" and password="…"`)
-	case mechanism == "PLAIN":
-		return append(opts, kgo.SASL(plain.Auth{User: user, Pass: password}.AsMechanism())), nil
-	case mechanism == "SCRAM-SHA-256":
-		return append(opts, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism())), nil
 	}
-	return append(opts, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha512Mechanism())), nil
+	return mechanism, nil
 }
 
 var (
+	// jaasOption matches name=value, where the value is in double quotes, in single quotes, or bare.
 	jaasOption = regexp.MustCompile(`(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))`)
 	jaasEscape = regexp.MustCompile(`\\(.)`)
 )
 
+// jaasOptions returns the options of a JAAS login module's entry.
 func jaasOptions(entry string) map[string]string {
 	options := map[string]string{}
 	for _, match := range jaasOption.FindAllStringSubmatch(entry, -1) {
-		options[match[1]] = jaasEscape.ReplaceAllString(match[2]+match[3], "$1") + match[4]
+		// Only one of the three forms of value has matched, and the others are empty.
+		quoted := match[2] + match[3]
+		bare := match[4]
+		options[match[1]] = jaasEscape.ReplaceAllString(quoted, "$1") + bare
 	}
 	return options
 }

@@ -32,12 +32,25 @@ func plugin(t *testing.T, text string) (map[string]string, error) {
 
 func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 	t.Setenv("BUCKET", "logs")
-	text := "rsm.config.a = ${env:BUCKET}\n# no\\\n! no\nrsm.config.b: one,\\\n    two\n  rsm.config.c C:\\\\keys\\u00e9\nother=${env:UNSET}\n" +
+	text := "rsm.config.a = ${env:BUCKET}\n" +
+		"# no\\\n! no\n" +
+		"rsm.config.b: one,\\\n    two\n" +
+		"  rsm.config.c C:\\\\keys\\u00e9\n" +
+		"other=${env:UNSET}\n" +
 		"rsm.config.d=${file:" + saved(t, "secret=sé\r\n") + ":secret}/${not:provided}\n"
 	windows := strings.ReplaceAll(text, "\n", "\r\n")
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
 	require.NoError(t, err)
-	for _, variant := range []string{text, windows, "\ufeff" + windows, wide, strings.ReplaceAll(text, "\n", "\r"), strings.TrimSpace(text), strings.TrimSpace(text) + `\`} {
+
+	for _, variant := range []string{
+		text,
+		windows,
+		"\ufeff" + windows,
+		wide,
+		strings.ReplaceAll(text, "\n", "\r"),
+		strings.TrimSpace(text),
+		strings.TrimSpace(text) + `\`,
+	} {
 		values, err := plugin(t, variant)
 		require.NoError(t, err)
 		assert.Equal(t, map[string]string{"a": "logs", "b": "one,two", "c": `C:\keysé`, "d": "sé/${not:provided}"}, values)
@@ -63,17 +76,24 @@ func TestAnErrorNamesItsCauseAndNoValue(t *testing.T) {
 func TestWhatJavaWouldEscapeComesBack(t *testing.T) {
 	escaped := func(text string) (out string) {
 		for _, r := range text {
-			out += map[bool]string{true: string(r), false: fmt.Sprintf(`\u%04x`, r)}['a' <= r && r <= 'z']
+			if 'a' <= r && r <= 'z' {
+				out += string(r)
+			} else {
+				out += fmt.Sprintf(`\u%04x`, r)
+			}
 		}
 		return out
 	}
 	word := rapid.StringOfN(rapid.RuneFrom([]rune("abu \t\n=:#!\\é€$}{")), 1, 8, -1)
 	rapid.Check(t, func(t *rapid.T) {
-		want, text := rapid.MapOf(word, word).Draw(t, "values"), ""
-		separator, end := rapid.SampledFrom([]string{"=", ":", " ", " = ", "=\\\n  "}).Draw(t, "separator"), rapid.SampledFrom([]string{"\n", "\r\n", "\n\n#\n"}).Draw(t, "end")
+		want := rapid.MapOf(word, word).Draw(t, "values")
+		separator := rapid.SampledFrom([]string{"=", ":", " ", " = ", "=\\\n  "}).Draw(t, "separator")
+		end := rapid.SampledFrom([]string{"\n", "\r\n", "\n\n#\n"}).Draw(t, "end")
+		var text string
 		for key, value := range want {
 			text += escaped(key) + separator + escaped(value) + end
 		}
+
 		got, err := parse([]byte(text), properties.ISO_8859_1)
 		require.NoError(t, err)
 		assert.Equal(t, File(want), got)
