@@ -4,14 +4,19 @@ import java.io.IOException;
 import java.util.Map;
 import org.apache.kafka.server.log.remote.storage.RemoteLogSegmentMetadata;
 
-/** One operation on one segment, from its start to its single closing line. */
+/**
+ * One operation on one segment, from its start to its closing line. It uses one connection at a time,
+ * and opens another if the daemon is replaced. Only {@link #succeed} and {@link #fail} may be called
+ * from a second thread.
+ */
 final class Call {
+    /** This is the phase of a copy until the daemon reports one. */
     static final String FIRST_PHASE = "start";
 
-    /** The plugin waits this much longer than the daemon, whose own verdict says more. */
+    /** The plugin waits this much longer than the daemon does, because the daemon's own error says more about the cause. */
     private static final long SLACK_MS = 1000;
-    /** A call that kills every daemon must not do so for ever. */
-    private static final int MAX_LOSSES = 3;
+    /** A call is sent again at most this often in a row, in case it is the call itself that kills each daemon. */
+    private static final int MAX_RETRIES = 3;
 
     private final Operation operation;
     private final RemoteLogSegmentMetadata segment;
@@ -20,7 +25,8 @@ final class Call {
     private final long started = System.nanoTime();
 
     private String phase = FIRST_PHASE;
-    private int losses;
+    private int retries;
+    /** The closing line has been written, or has been left with {@link ClosingLines} to write later. */
     private boolean logged;
     private volatile Connection connection;
     private volatile boolean ended;
@@ -42,7 +48,7 @@ final class Call {
 
     /** Returns the time for a whole copy or delete, or for the next byte of a read. */
     WaitBudget newWaitBudget() {
-        return new WaitBudget(supervisor.limitMs(operation) + SLACK_MS);
+        return new WaitBudget(supervisor.timeoutMs(operation) + SLACK_MS);
     }
 
     /** Sends a request on a new connection, waiting for a daemon if need be. */
@@ -50,7 +56,8 @@ final class Call {
         disconnect();
         Connection opened = supervisor.connect(budget);
         connection = opened;
-        if (ended) { // by another thread
+        if (ended) {
+            // Another thread has ended the call meanwhile, and did not see this connection.
             disconnect();
             throw new Failure(Failure.Kind.FAILED, "the stream is closed");
         }
@@ -65,11 +72,11 @@ final class Call {
             try {
                 return awaitReply(send(request, budget), budget);
             } catch (Failure e) {
-                // A copy that had begun is Kafka's to repeat, under a new id.
+                // A copy that the daemon had begun is not sent again. Kafka deletes it, and repeats it under a new id.
                 if (operation == Operation.COPY && !phase.equals(FIRST_PHASE)) {
                     throw e;
                 }
-                survive(e);
+                retryOrThrow(e);
             }
         }
     }
@@ -80,8 +87,9 @@ final class Call {
             byte[] payload = from.payload(budget);
             if (type == Connection.DONE) {
                 return payload;
-            } else if (type == Connection.STATUS) {
-                budget.grant(Connection.longAt(payload));
+            }
+            if (type == Connection.STATUS) {
+                budget.extendBy(Connection.longAt(payload));
                 phase = Connection.textAt(payload, Long.BYTES);
             } else if (type == Connection.LOG) {
                 Log.PLUGIN.relay(Connection.textAt(payload, 0));
@@ -90,17 +98,21 @@ final class Call {
     }
 
     /** Returns if the request should be sent again after this failure, and otherwise throws it. */
-    void survive(Failure failure) throws Failure {
-        if (failure.kind != Failure.Kind.DAEMON_LOST || ended || ++losses > MAX_LOSSES) {
+    void retryOrThrow(Failure failure) throws Failure {
+        if (failure.kind != Failure.Kind.DAEMON_LOST || ended) {
+            throw failure;
+        }
+        retries++;
+        if (retries > MAX_RETRIES) {
             throw failure;
         }
         Log.PLUGIN.warn("retrying request=\"" + operation.label + "\" cause=\"" + failure.getMessage() + "\""
             + ClosingLines.identify(segment), null);
     }
 
-    /** Notes that bytes have arrived, so earlier losses no longer count. */
-    void progress() {
-        losses = 0;
+    /** Notes that bytes have arrived, so earlier retries no longer count. */
+    void resetRetries() {
+        retries = 0;
     }
 
     void succeed(long bytes) {
@@ -108,17 +120,20 @@ final class Call {
     }
 
     void fail(Throwable cause) {
-        end(-1, cause);
+        end(ClosingLines.NO_SIZE, cause);
     }
 
-    /** If this throws, the call is still to be closed by {@link #fail}. */
+    /** Writes the closing line, unless that has been done. If this throws, the call must still be closed by {@link #fail}. */
     private synchronized void end(long bytes, Throwable cause) {
-        if (!logged) {
-            ended = true;
-            disconnect();
-            closingLines.write(operation, segment, phase, (System.nanoTime() - started) / 1_000_000, bytes, cause);
-            logged = true;
+        if (logged) {
+            return;
         }
+        ended = true;
+        disconnect();
+
+        long millis = (System.nanoTime() - started) / 1_000_000;
+        closingLines.write(operation, segment, phase, millis, bytes, cause);
+        logged = true;
     }
 
     private void disconnect() {

@@ -12,8 +12,12 @@ import java.nio.channels.SocketChannel;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 
-/** One call's connection to the daemon. No method waits longer than its {@link WaitBudget} allows. */
+/**
+ * One call's connection to the daemon, which carries a request and then frames in reply. No method
+ * waits longer than its {@link WaitBudget} allows.
+ */
 final class Connection {
+    // These are the types of frame. internal/tier/protocol.go says what each holds.
     static final byte LOG = 'L';
     static final byte STATUS = 'S';
     static final byte LENGTH = 'N';
@@ -21,17 +25,26 @@ final class Connection {
     static final byte DONE = 'K';
     static final byte ERROR = 'E';
 
-    /** NIO keeps a direct buffer as large as the largest transfer, for each thread. */
+    // These are the kinds of error that are more than a plain failure.
+    private static final byte ERROR_MISSING = 'M';
+    private static final byte ERROR_NO_INDEX = 'X';
+
+    /** A frame's header is its type and a 32-bit length. */
+    private static final int HEADER_BYTES = 5;
+    private static final int BUFFER_BYTES = 8 << 10;
+    /** Reads and writes are limited, because NIO keeps for each thread a direct buffer as large as its largest transfer. */
     private static final int MAX_TRANSFER = 256 << 10;
+    /** This limits the frames that are read into the heap whole, which is all but the data frames. */
     private static final int MAX_MESSAGE = 1 << 20;
-    /** Frees the connection of a stream that Kafka drops without closing it. */
+    /** The cleaner frees the connection of a stream that Kafka drops without closing it. */
     private static final Cleaner CLEANER = Cleaner.create();
 
     private final Handles handles = new Handles();
     private final Cleaner.Cleanable cleanable = CLEANER.register(this, handles);
-    private final ByteBuffer buffer = ByteBuffer.allocate(8 << 10).flip();
-    private final byte[] header = new byte[5];
+    private final ByteBuffer buffer = ByteBuffer.allocate(BUFFER_BYTES).flip();
+    private final byte[] header = new byte[HEADER_BYTES];
     private SelectionKey key;
+    /** This many bytes of the current frame's payload have not been read. */
     private int frameLeft;
 
     /** Connects. If that fails, the caller must still call {@link #close}. */
@@ -46,7 +59,8 @@ final class Connection {
     }
 
     void send(byte[] request, WaitBudget budget) throws IOException {
-        for (int sent = 0; sent < request.length;) {
+        int sent = 0;
+        while (sent < request.length) {
             int n;
             try {
                 n = handles.channel.write(ByteBuffer.wrap(request, sent, Math.min(request.length - sent, MAX_TRANSFER)));
@@ -62,14 +76,20 @@ final class Connection {
 
     /** Begins the next frame and returns its type, or throws the failure that it carries. */
     byte nextFrame(WaitBudget budget) throws IOException {
-        budget.slice();
+        // This fails a call that is interrupted or out of time, even if frames keep coming.
+        budget.nextWaitMs();
         readFully(header, budget);
         frameLeft = ByteBuffer.wrap(header).getInt(1);
         if (header[0] != ERROR) {
             return header[0];
         }
+
         byte[] error = payload(budget);
-        Failure.Kind kind = error[0] == 'M' ? Failure.Kind.MISSING : error[0] == 'X' ? Failure.Kind.NO_INDEX : Failure.Kind.FAILED;
+        Failure.Kind kind = switch (error[0]) {
+            case ERROR_MISSING -> Failure.Kind.MISSING;
+            case ERROR_NO_INDEX -> Failure.Kind.NO_INDEX;
+            default -> Failure.Kind.FAILED;
+        };
         throw new Failure(kind, textAt(error, 1));
     }
 
@@ -104,11 +124,13 @@ final class Connection {
     }
 
     private void readFully(byte[] into, WaitBudget budget) throws IOException {
-        for (int n = 0; n < into.length;) {
-            n += read(into, n, into.length - n, budget);
+        int filled = 0;
+        while (filled < into.length) {
+            filled += read(into, filled, into.length - filled, budget);
         }
     }
 
+    /** Reads at least one byte. Small reads go through the buffer, and large ones straight into the caller's array. */
     private int read(byte[] into, int offset, int length, WaitBudget budget) throws IOException {
         if (!buffer.hasRemaining()) {
             if (length >= buffer.capacity()) {
@@ -135,18 +157,19 @@ final class Connection {
             }
             if (n > 0) {
                 return n;
-            } else if (n < 0) {
+            }
+            if (n < 0) {
                 throw lost("it closed the connection");
             }
             await(SelectionKey.OP_READ, budget);
         }
     }
 
-    /** A Unix channel has no read timeout of its own. */
+    /** Waits a while for the channel to be ready. It takes a selector, because a Unix channel has no timeout of its own. */
     private void await(int readiness, WaitBudget budget) throws IOException {
         try {
             key.interestOps(readiness);
-            handles.selector.select(budget.slice());
+            handles.selector.select(budget.nextWaitMs());
             handles.selector.selectedKeys().clear();
         } catch (ClosedSelectorException e) {
             throw lost("the connection was closed");
@@ -163,10 +186,11 @@ final class Connection {
             handles.close();
             cleanable.clean();
         } catch (Throwable t) {
-            // See above.
+            // The cleaner is still registered.
         }
     }
 
+    /** These are what must be closed. They are apart from the connection, since a cleaner's action must not refer to it. */
     private static final class Handles implements Runnable {
         volatile SocketChannel channel;
         volatile Selector selector;
@@ -188,7 +212,7 @@ final class Connection {
             try {
                 close();
             } catch (IOException e) {
-                // Nobody is left to tell.
+                // This runs for a connection that is no longer used, so the error concerns nobody.
             }
         }
     }

@@ -2,11 +2,12 @@ package io.yarder.kafka;
 
 import java.io.IOException;
 
-/** A failure whose message says all there is to say, so that it needs no stack trace. */
+/** A failure that the plugin expects. Its message explains it fully, so it has no stack trace. */
 final class Failure extends IOException {
     private static final long serialVersionUID = 1;
 
     enum Kind {
+        /** This is any failure that needs no special handling. */
         FAILED,
         /** An object does not exist. */
         MISSING,
@@ -14,7 +15,9 @@ final class Failure extends IOException {
         NO_INDEX,
         /** The connection to the daemon broke. */
         DAEMON_LOST,
+        /** The {@link WaitBudget} ran out. */
         TIMED_OUT,
+        /** Kafka interrupted the calling thread, as it does at a change of leader and at shutdown. */
         INTERRUPTED,
     }
 

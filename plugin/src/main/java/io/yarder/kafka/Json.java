@@ -5,12 +5,12 @@ import java.util.Base64;
 import java.util.Collection;
 import java.util.Map;
 
-/** Writes the JSON that the daemon reads. */
+/** Writes the JSON that the daemon reads, so that the plugin needs no library for it. */
 final class Json {
     private Json() {
     }
 
-    /** Returns one line. Bytes become base64. */
+    /** Returns an object as one line of UTF-8. A byte array becomes base64, and an unknown type its {@code toString}. */
     static byte[] line(Map<String, ?> object) {
         StringBuilder out = new StringBuilder(512);
         write(out, object);
@@ -22,15 +22,18 @@ final class Json {
         if (value instanceof Map<?, ?> map) {
             out.append('{');
             for (Map.Entry<?, ?> entry : map.entrySet()) {
-                quote(out.append(comma), entry.getKey().toString());
-                write(out.append(':'), entry.getValue());
+                out.append(comma);
+                quote(out, entry.getKey().toString());
+                out.append(':');
+                write(out, entry.getValue());
                 comma = ",";
             }
             out.append('}');
         } else if (value instanceof Collection<?> items) {
             out.append('[');
             for (Object item : items) {
-                write(out.append(comma), item);
+                out.append(comma);
+                write(out, item);
                 comma = ",";
             }
             out.append(']');

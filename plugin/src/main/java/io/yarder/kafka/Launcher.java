@@ -21,9 +21,14 @@ import javax.net.ssl.TrustManagerFactory;
 import javax.net.ssl.X509TrustManager;
 import org.apache.kafka.common.config.types.Password;
 
-/** Knows where the binary is and what to tell it. Settings and secrets go by standard input, never in arguments. */
+/**
+ * Finds the binary, and starts daemons with the hello that internal/tier/protocol.go describes. Settings
+ * travel by standard input, never in arguments, where other users of the machine could read the secrets.
+ */
 final class Launcher {
     private static final String BINARY_KEY = "yarder.binary";
+    private static final int SECRET_BYTES = 32;
+    /** The daemon is given the system properties that begin like this, so that it behaves as a plugin inside the JVM would. */
     private static final List<String> INHERITED = List.of("aws.", "http.", "https.", "user.home", "java.io.tmpdir");
 
     final Map<String, String> settings = new HashMap<>();
@@ -40,7 +45,8 @@ final class Launcher {
         }
         binary = findBinary(settings.get(BINARY_KEY));
         jmxMetrics = new JmxMetrics(settings);
-        byte[] secret = new byte[32];
+
+        byte[] secret = new byte[SECRET_BYTES];
         new SecureRandom().nextBytes(secret);
         hello.put("version", version());
         hello.put("settings", settings);
@@ -49,19 +55,22 @@ final class Launcher {
         hello.put("secret", secret);
     }
 
+    /** Starts a daemon. It is a replacement if an earlier one of this plugin has died. */
     Daemon launch(boolean replacement) throws IOException {
         hello.put("replacement", replacement);
         hello.put("debug", Log.PLUGIN.isDebugEnabled());
         return Daemon.start(binary, Json.line(hello), jmxMetrics);
     }
 
-    /** Undoes the parsing that a caller may already have done. */
+    /** Returns a setting as it would be written in a file. The caller may already have parsed it. */
     private static String text(Object value) {
         if (value instanceof Password password) {
             return password.value();
-        } else if (value instanceof Class<?> named) {
+        }
+        if (value instanceof Class<?> named) {
             return named.getName();
-        } else if (value instanceof Collection<?> items) {
+        }
+        if (value instanceof Collection<?> items) {
             StringJoiner list = new StringJoiner(",");
             for (Object item : items) {
                 list.add(text(item));
@@ -72,15 +81,21 @@ final class Launcher {
     }
 
     private static Path findBinary(String configured) throws Failure, URISyntaxException {
-        Path path = configured != null
-            ? Path.of(configured.trim()).toAbsolutePath()
-            : Path.of(Launcher.class.getProtectionDomain().getCodeSource().getLocation().toURI()).resolveSibling("yarder");
+        Path path;
+        if (configured != null) {
+            path = Path.of(configured.trim()).toAbsolutePath();
+        } else {
+            Path jar = Path.of(Launcher.class.getProtectionDomain().getCodeSource().getLocation().toURI());
+            path = jar.resolveSibling("yarder");
+        }
+
         if (!Files.isRegularFile(path)) {
             throw new Failure(Failure.Kind.FAILED,
                 "there is no binary at " + path + "; put yarder beside the jar, or set rsm.config." + BINARY_KEY + " to its path");
-        } else if (!Files.isExecutable(path)) {
-            throw new Failure(Failure.Kind.FAILED,
-                path + " is not executable; use chmod +x, or set rsm.config." + BINARY_KEY + " to a copy on a file system without noexec");
+        }
+        if (!Files.isExecutable(path)) {
+            throw new Failure(Failure.Kind.FAILED, path + " is not executable; use chmod +x, or set rsm.config." + BINARY_KEY
+                + " to a copy on a file system without noexec");
         }
         return path;
     }
@@ -103,6 +118,7 @@ final class Launcher {
         return properties;
     }
 
+    /** Returns the certificates in the JVM's default trust store, in DER. */
     private static List<byte[]> trustAnchors() throws Failure {
         try {
             TrustManagerFactory factory = TrustManagerFactory.getInstance(TrustManagerFactory.getDefaultAlgorithm());

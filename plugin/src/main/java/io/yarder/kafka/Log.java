@@ -5,6 +5,7 @@ import org.slf4j.LoggerFactory;
 
 /** The broker's log. A logger that throws fails no call: the line goes to standard error instead. */
 final class Log {
+    // These are the levels, as they begin the daemon's lines.
     static final char DEBUG = 'D';
     static final char INFO = 'I';
     static final char WARN = 'W';
@@ -44,9 +45,10 @@ final class Log {
         write(ERROR, text, null);
     }
 
-    /** Logs a line of the daemon's. One with no level is from a crash of its runtime. */
+    /** Logs a line from the daemon. A line with no level comes from Go's runtime, which writes such lines when it crashes. */
     void relay(String line) {
-        if (line.length() > 2 && line.charAt(1) == ' ' && "DIWE".indexOf(line.charAt(0)) >= 0) {
+        boolean hasLevel = line.length() > 2 && line.charAt(1) == ' ' && "DIWE".indexOf(line.charAt(0)) >= 0;
+        if (hasLevel) {
             write(line.charAt(0), line.substring(2), null);
         } else if (!line.isBlank()) {
             write(WARN, "daemon: " + line, null);
@@ -57,7 +59,7 @@ final class Log {
         try {
             writeOrThrow(level, text, cause);
         } catch (Throwable t) {
-            writeElsewhere(text);
+            writeToStandardError(text);
         }
     }
 
@@ -70,11 +72,11 @@ final class Log {
         }
     }
 
-    static void writeElsewhere(String text) {
+    static void writeToStandardError(String text) {
         try {
             System.err.println("yarder (the logger failed): " + text);
         } catch (Throwable t) {
-            // There is nowhere left.
+            // There is nowhere else to write the line.
         }
     }
 }

@@ -13,15 +13,20 @@ import org.apache.kafka.server.log.remote.storage.RemoteResourceNotFoundExceptio
 import org.apache.kafka.server.log.remote.storage.RemoteStorageException;
 
 /**
- * Tiers Kafka's segments through a child process, {@code yarder tier}.
+ * Tiers Kafka's segments through a child process, the daemon {@code yarder tier}. This class and its
+ * package only pass calls on: all work on the bucket is done in Go. The life of a call, from Kafka
+ * to the daemon and back, is told in internal/tier/doc.go.
  *
- * <p>Kafka's tasks catch only {@code Exception}, and one that meets an {@code Error} is never run
- * again. So every call here ends, within a deadline, in success or a {@link RemoteStorageException}.
- * Each method has its own last resort, because on a full stack not even a helper can be called.
+ * <p>Kafka's tasks catch only {@code Exception}, and a task that meets an {@code Error} is never run
+ * again: its partition silently stops tiering. So every call here ends, within a deadline, in success
+ * or a {@link RemoteStorageException}, and with one line in the log (see {@link ClosingLines}).
+ *
+ * <p>That is why each method repeats the same two nested {@code catch} blocks. They cannot move into a
+ * helper, because on a full stack even the call of that helper would throw.
  */
 public class RemoteStorageManager implements org.apache.kafka.server.log.remote.storage.RemoteStorageManager {
-    /** Thrown when no other exception can be made. */
-    private final RemoteStorageException spare =
+    /** This is thrown when the heap or the stack is too full to make another exception. */
+    private final RemoteStorageException preallocatedFailure =
         new RemoteStorageException("the call failed, and the JVM has no memory or stack left to say why", null);
 
     private final ClosingLines closingLines = new ClosingLines();
@@ -45,7 +50,7 @@ public class RemoteStorageManager implements org.apache.kafka.server.log.remote.
         }
     }
 
-    /** A class that fails to load once, as on a full heap, never loads; so load them all now. */
+    /** Loads now what calls will need, because a class that fails to initialize once, as on a full heap, never does. */
     private static void loadClasses() throws ClassNotFoundException {
         Class<?>[] classes = {
             Call.class, Connection.class, Failure.class, Failure.Kind.class, Json.class, Operation.class, WaitBudget.class,
@@ -64,16 +69,18 @@ public class RemoteStorageManager implements org.apache.kafka.server.log.remote.
             call = new Call(Operation.COPY, segment, supervisor, closingLines);
             call.logStart();
             byte[] reply = call.exchange(Requests.copy(segment, data));
+
+            // The reply is the stored size, and then the custom metadata.
             byte[] custom = Arrays.copyOfRange(reply, Long.BYTES, reply.length);
             Optional<CustomMetadata> result = custom.length == 0 ? Optional.empty() : Optional.of(new CustomMetadata(custom));
             call.succeed(Connection.longAt(reply));
             return result;
         } catch (Throwable t) {
-            RemoteStorageException failure = spare;
+            RemoteStorageException failure = preallocatedFailure;
             try {
                 failure = fail(call, Operation.COPY, segment, t);
             } catch (Throwable again) {
-                // The spare will do.
+                // The preallocated exception is thrown instead.
             }
             throw failure;
         }
@@ -95,11 +102,11 @@ public class RemoteStorageManager implements org.apache.kafka.server.log.remote.
             }
             return RemoteStream.open(call, Requests.fetch(segment, endPosition), startPosition);
         } catch (Throwable t) {
-            RemoteStorageException failure = spare;
+            RemoteStorageException failure = preallocatedFailure;
             try {
                 failure = fail(call, Operation.FETCH, segment, t);
             } catch (Throwable again) {
-                // The spare will do.
+                // The preallocated exception is thrown instead.
             }
             throw failure;
         }
@@ -113,11 +120,11 @@ public class RemoteStorageManager implements org.apache.kafka.server.log.remote.
             call = new Call(operation, segment, supervisor, closingLines);
             return RemoteStream.open(call, Requests.index(segment, type), 0);
         } catch (Throwable t) {
-            RemoteStorageException failure = spare;
+            RemoteStorageException failure = preallocatedFailure;
             try {
                 failure = fail(call, operation, segment, t);
             } catch (Throwable again) {
-                // The spare will do.
+                // The preallocated exception is thrown instead.
             }
             throw failure;
         }
@@ -129,32 +136,34 @@ public class RemoteStorageManager implements org.apache.kafka.server.log.remote.
         try {
             call = new Call(Operation.DELETE, segment, supervisor, closingLines);
             call.exchange(Requests.delete(segment));
-            call.succeed(-1);
+            call.succeed(ClosingLines.NO_SIZE);
         } catch (Throwable t) {
-            RemoteStorageException failure = spare;
+            RemoteStorageException failure = preallocatedFailure;
             try {
                 failure = fail(call, Operation.DELETE, segment, t);
             } catch (Throwable again) {
-                // The spare will do.
+                // The preallocated exception is thrown instead.
             }
             throw failure;
         }
     }
 
-    /** Ends a call, which is null if it could not even be made, and returns what to throw. */
+    /** Ends a call that has failed, and returns what to throw. The call is null if it could not even be created. */
     private RemoteStorageException fail(Call call, Operation operation, RemoteLogSegmentMetadata segment, Throwable cause) {
         if (call != null) {
             call.fail(cause);
         } else {
-            closingLines.write(operation, segment, Call.FIRST_PHASE, 0, -1, cause);
+            closingLines.write(operation, segment, Call.FIRST_PHASE, 0, ClosingLines.NO_SIZE, cause);
         }
+
         String message = operation.label + " failed: " + Failure.describe(cause);
         if (!(cause instanceof Failure failure)) {
             return new RemoteStorageException(message, cause);
         }
-        return failure.kind == operation.notFound
-            ? new RemoteResourceNotFoundException(message)
-            : new RemoteStorageException(message);
+        if (failure.kind == operation.notFound) {
+            return new RemoteResourceNotFoundException(message);
+        }
+        return new RemoteStorageException(message);
     }
 
     @Override

@@ -7,26 +7,30 @@ import java.util.Map;
 import java.util.Objects;
 
 /**
- * Bytes of a log or an index.
+ * The bytes of a log or an index, as Kafka reads them.
  *
- * <p>Kafka takes an early end for the end of the segment and skips the rest, so this stream knows its
- * length, and anything short of it is an {@link IOException}, now and at every later read. It resumes
- * where it was if the daemon is replaced. Once it has thrown or ended it holds no connection.
+ * <p>If a stream ends early, Kafka takes that for the end of the segment, and the consumer skips the
+ * remaining records. So this stream is told its length first, and ending short of it is an
+ * {@link IOException}, now and at every later read. If the daemon is replaced, the stream asks the new
+ * one for the bytes that it has yet to deliver. Once it has thrown or ended it holds no connection.
  */
 final class RemoteStream extends InputStream {
-    /** Thrown when no other exception can be made. */
-    private static final IOException SPARE =
+    /** This is thrown when the heap or the stack is too full to make another exception. */
+    private static final IOException PREALLOCATED_FAILURE =
         new IOException("the read failed, and the JVM has no memory or stack left to say why", null);
 
     private final Call call;
     private final Map<String, Object> request;
     private final long start;
-    private final byte[] single = new byte[1];
+    private final byte[] oneByte = new byte[1];
 
+    /** This is null while the stream has to connect again. */
     private Connection connection;
+    /** This is the stream's whole length, or -1 until the daemon has first said it. */
     private long length = -1;
     private long delivered;
-    private Throwable broken;
+    /** Once this is set, every read fails. */
+    private Throwable firstFailure;
     private volatile boolean closed;
 
     private RemoteStream(Call call, Map<String, Object> request, long start) {
@@ -35,6 +39,7 @@ final class RemoteStream extends InputStream {
         this.start = start;
     }
 
+    /** Returns a stream once its length is known. From then on it is the stream that ends the call. */
     static RemoteStream open(Call call, Map<String, Object> request, long start) throws IOException {
         RemoteStream stream = new RemoteStream(call, request, start);
         WaitBudget budget = call.newWaitBudget();
@@ -42,13 +47,14 @@ final class RemoteStream extends InputStream {
             try {
                 stream.connect(budget);
             } catch (Failure e) {
-                call.survive(e);
+                call.retryOrThrow(e);
             }
         }
         stream.endIfDone();
         return stream;
     }
 
+    /** Asks the daemon for the bytes that have not been delivered. */
     private void connect(WaitBudget budget) throws IOException {
         request.put("start", start + delivered);
         Connection opened = call.send(request, budget);
@@ -74,13 +80,19 @@ final class RemoteStream extends InputStream {
     }
 
     private int receive(byte[] into, int offset, int wanted) throws IOException {
-        if (closed || broken != null) {
-            throw new Failure(Failure.Kind.FAILED, closed ? "the stream is closed" : Failure.describe(broken));
-        } else if (wanted == 0) {
+        if (closed) {
+            throw new Failure(Failure.Kind.FAILED, "the stream is closed");
+        }
+        if (firstFailure != null) {
+            throw new Failure(Failure.Kind.FAILED, Failure.describe(firstFailure));
+        }
+        if (wanted == 0) {
             return 0;
-        } else if (delivered == length) {
+        }
+        if (delivered == length) {
             return -1;
         }
+
         WaitBudget.checkInterrupt();
         WaitBudget budget = call.newWaitBudget();
         while (true) {
@@ -93,12 +105,12 @@ final class RemoteStream extends InputStream {
                 }
                 int n = connection.readData(into, offset, (int) Math.min(wanted, length - delivered), budget);
                 delivered += n;
-                call.progress();
+                call.resetRetries();
                 endIfDone();
                 return n;
             } catch (Failure e) {
                 connection = null;
-                call.survive(e);
+                call.retryOrThrow(e);
             }
         }
     }
@@ -107,9 +119,12 @@ final class RemoteStream extends InputStream {
     private IOException fail(Throwable cause) {
         try {
             call.fail(cause);
-            return cause instanceof IOException known ? known : new IOException("the read failed: " + cause, cause);
+            if (cause instanceof IOException known) {
+                return known;
+            }
+            return new IOException("the read failed: " + cause, cause);
         } catch (Throwable again) {
-            return SPARE;
+            return PREALLOCATED_FAILURE;
         }
     }
 
@@ -119,13 +134,15 @@ final class RemoteStream extends InputStream {
         try {
             return receive(into, offset, wanted);
         } catch (Throwable t) {
-            // Bytes may have been taken and not counted, so there is no going on.
-            broken = broken == null ? t : broken;
-            IOException failure = SPARE;
+            // Bytes may have been taken from the connection and not counted, so the stream cannot go on.
+            if (firstFailure == null) {
+                firstFailure = t;
+            }
+            IOException failure = PREALLOCATED_FAILURE;
             try {
                 failure = fail(t);
             } catch (Throwable again) {
-                // The spare will do.
+                // The preallocated exception is thrown instead.
             }
             throw failure;
         }
@@ -134,13 +151,16 @@ final class RemoteStream extends InputStream {
     @Override
     public int read() throws IOException {
         try {
-            return read(single, 0, 1) < 0 ? -1 : single[0] & 0xff;
+            if (read(oneByte, 0, 1) < 0) {
+                return -1;
+            }
+            return oneByte[0] & 0xff;
         } catch (Error e) {
             throw failInherited(e);
         }
     }
 
-    // These inherited methods allocate, so they can fail outside read.
+    // These inherited methods allocate, so they can throw an Error outside read. Kafka must get an IOException instead.
 
     @Override
     public byte[] readNBytes(int wanted) throws IOException {
@@ -170,13 +190,16 @@ final class RemoteStream extends InputStream {
     }
 
     private IOException failInherited(Error cause) {
-        broken = cause;
+        firstFailure = cause;
         return fail(cause);
     }
 
     @Override
     public int available() {
-        return closed || broken != null ? 0 : (int) (length - delivered);
+        if (closed || firstFailure != null) {
+            return 0;
+        }
+        return (int) (length - delivered);
     }
 
     @Override

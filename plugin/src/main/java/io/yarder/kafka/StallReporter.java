@@ -23,30 +23,46 @@ import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.TopicAuthorizationException;
 import org.apache.kafka.common.errors.UnknownTopicOrPartitionException;
 
-/** Tells the daemon's stall watch what only Kafka knows: which partitions it leads, where they are, and which it is meant to copy. */
+/**
+ * Tells the daemon's stall detector what only Kafka knows: which partitions this broker leads, where
+ * they are on disk, and which topics are set to be copied. internal/tier/stall/doc.go explains the alarm.
+ *
+ * <p>Most of that comes from the broker's own MBeans. The topics' configs take an Admin client, which
+ * exists only if {@code rsm.config.yarder.kafka.*} is set. The daemon's reply to each report names the
+ * topics to describe for the next.
+ */
 final class StallReporter {
     private static final String CLIENT_PREFIX = "yarder.kafka.";
-    /** How many topics are named in the log because they may not be described. */
-    private static final int MAX_REFUSALS = 20;
+    /** At most this many topics are named in the log because the client may not describe them. */
+    private static final int MAX_DENIED_TOPICS = 20;
+    private static final long REPORT_TIMEOUT_MS = 30_000;
+    private static final int DESCRIBE_TIMEOUT_MS = 10_000;
 
     private final Supervisor supervisor;
-    private final Map<String, Object> client = new HashMap<>();
-    private final Set<String> refused = new HashSet<>();
+    private final Map<String, Object> clientConfig = new HashMap<>();
+    private final Set<String> deniedTopics = new HashSet<>();
     private final Thread thread = Threads.persistent("yarder-lookout", this::run);
     private volatile boolean closed;
 
-    private long pauseMs = 1000;
-    private boolean led;
-    private Map<String, Boolean> meant = Map.of();
+    // Only the reporter's thread uses the remaining fields.
+
+    /** This is the time between reports. The daemon sets it in each reply. */
+    private long intervalMs = 1000;
+    /** The broker has led a partition at some time, so the daemon has been sent a report. */
+    private boolean hasLed;
+    /** This says, of each topic last described, whether it is set to be copied as soon as its segments close. */
+    private Map<String, Boolean> copiesAtOnce = Map.of();
+    /** This holds remote.storage.enable of each topic last described. */
     private Map<String, Boolean> enabled = Map.of();
     private Admin admin;
-    private String trouble;
+    /** This is the failure that was last logged, so that one that persists is logged once. */
+    private String lastWarning;
 
     private StallReporter(Supervisor supervisor, Map<String, String> settings) {
         this.supervisor = supervisor;
         settings.forEach((key, value) -> {
             if (key.startsWith(CLIENT_PREFIX)) {
-                client.put(key.substring(CLIENT_PREFIX.length()), value);
+                clientConfig.put(key.substring(CLIENT_PREFIX.length()), value);
             }
         });
     }
@@ -64,18 +80,19 @@ final class StallReporter {
 
     private void run() {
         while (!closed) {
-            LockSupport.parkNanos(pauseMs * 1_000_000);
+            LockSupport.parkNanos(intervalMs * 1_000_000);
             try {
-                look();
-                trouble = null;
+                report();
+                lastWarning = null;
             } catch (IOException e) {
-                // The supervisor reports on the daemon.
+                // The daemon did not answer, which is for the supervisor to report.
             } catch (InterruptedException e) {
                 // Only close() interrupts this thread.
             } catch (JMException | ExecutionException | RuntimeException e) {
-                closeAdmin(); // The next one reads its key stores anew.
-                if (!closed && !e.toString().equals(trouble)) {
-                    trouble = e.toString();
+                // A new client reads its key stores again, and they may have been renewed.
+                closeAdmin();
+                if (!closed && !e.toString().equals(lastWarning)) {
+                    lastWarning = e.toString();
                     Log.PLUGIN.warn("cannot ask Kafka whether tiering has stalled; check rsm.config." + CLIENT_PREFIX + "*", e);
                 }
             }
@@ -87,41 +104,49 @@ final class StallReporter {
         Admin open = admin;
         admin = null;
         if (open != null) {
-            Thread.interrupted(); // Closing waits for the client's thread.
+            // Closing waits for the client's thread, which a pending interrupt would prevent.
+            Thread.interrupted();
             open.close(Duration.ZERO);
         }
     }
 
-    private void look() throws IOException, JMException, ExecutionException, InterruptedException {
+    private void report() throws IOException, JMException, ExecutionException, InterruptedException {
         List<Map<String, Object>> leaders = leaders();
-        if (leaders.isEmpty() && !led) {
+        // Reports go on when nothing is led any more: a copy may outlast its leadership, and its partition must then be forgotten.
+        if (leaders.isEmpty() && !hasLed) {
             return;
         }
+
         Map<String, Object> report = Map.of(
             "logDirs", logDirs(),
             "copyErrors", byTopic("RemoteCopyErrorsPerSec", "Count"),
             "copyLag", byTopic("RemoteCopyLagSegments", "Value"),
             "enabled", enabled);
-        WaitBudget budget = new WaitBudget(30_000);
-        Connection connection = supervisor.connect(budget);
-        String[] reply;
-        try {
-            connection.send(Json.line(Map.of("op", "watch", "leaders", leaders, "meant", meant, "report", report)), budget);
-            connection.nextFrame(budget);
-            reply = Connection.textAt(connection.payload(budget), 0).split(" ");
-        } finally {
-            connection.close();
-        }
-        // The calls go on when nothing is led any more: a copy may outlast its leadership, and its partition must then be forgotten.
-        led = true;
-        pauseMs = Long.parseLong(reply[0]);
-        meant = new HashMap<>();
+        String[] reply = send(Requests.watch(leaders, copiesAtOnce, report)).split(" ");
+
+        // The reply is the interval, and then the topics to describe.
+        hasLed = true;
+        intervalMs = Long.parseLong(reply[0]);
+        copiesAtOnce = new HashMap<>();
         enabled = new HashMap<>();
-        if (reply.length > 1 && !client.isEmpty()) {
+        if (reply.length > 1 && !clientConfig.isEmpty()) {
             describe(List.of(reply).subList(1, reply.length));
         }
     }
 
+    private String send(Map<String, Object> request) throws IOException {
+        WaitBudget budget = new WaitBudget(REPORT_TIMEOUT_MS);
+        Connection connection = supervisor.connect(budget);
+        try {
+            connection.send(Json.line(request), budget);
+            connection.nextFrame(budget);
+            return Connection.textAt(connection.payload(budget), 0);
+        } finally {
+            connection.close();
+        }
+    }
+
+    /** Returns the partitions that this broker leads and that can tier, each with its last stable offset. */
     private static List<Map<String, Object>> leaders() throws JMException {
         MBeanServer server = ManagementFactory.getPlatformMBeanServer();
         List<Map<String, Object>> leaders = new ArrayList<>();
@@ -130,20 +155,22 @@ final class StallReporter {
             String partition = name.getKeyProperty("partition");
             String tags = ",topic=" + topic + ",partition=" + partition;
             try {
-                // A follower counts no replicas. With too few in sync, nothing new becomes stable.
-                if (gauge(server, name.toString()) > 0 && gauge(server, "kafka.cluster:type=Partition,name=UnderMinIsr" + tags) == 0) {
+                // A follower counts no replicas.
+                boolean leads = gauge(server, name.toString()) > 0;
+                // With too few replicas in sync, nothing new becomes stable.
+                if (leads && gauge(server, "kafka.cluster:type=Partition,name=UnderMinIsr" + tags) == 0) {
                     long end = gauge(server, "kafka.log:type=Log,name=LogEndOffset" + tags);
                     long lag = gauge(server, "kafka.cluster:type=Partition,name=LastStableOffsetLag" + tags);
                     leaders.add(Map.of("topic", topic, "partition", Integer.valueOf(partition), "stable", end - lag));
                 }
             } catch (InstanceNotFoundException e) {
-                // It has just come or gone.
+                // The partition has just come or gone, and has only some of its MBeans.
             }
         }
         return leaders;
     }
 
-    /** The plugin is not given log.dirs, but Kafka has a gauge for each. */
+    /** Returns the broker's log.dirs. The plugin is not given that setting, but Kafka has a gauge for each directory. */
     private static List<String> logDirs() throws JMException {
         MBeanServer server = ManagementFactory.getPlatformMBeanServer();
         List<String> dirs = new ArrayList<>();
@@ -160,14 +187,15 @@ final class StallReporter {
     private static Map<String, Long> byTopic(String metric, String attribute) throws JMException {
         MBeanServer server = ManagementFactory.getPlatformMBeanServer();
         Map<String, Long> values = new HashMap<>();
-        for (ObjectName name : server.queryNames(new ObjectName("kafka.server:type=BrokerTopicMetrics,name=" + metric + ",topic=*"), null)) {
+        ObjectName pattern = new ObjectName("kafka.server:type=BrokerTopicMetrics,name=" + metric + ",topic=*");
+        for (ObjectName name : server.queryNames(pattern, null)) {
             try {
                 long value = ((Number) server.getAttribute(name, attribute)).longValue();
                 if (value > 0) {
                     values.put(name.getKeyProperty("topic"), value);
                 }
             } catch (InstanceNotFoundException e) {
-                // It has just gone.
+                // The topic has just gone.
             }
         }
         return values;
@@ -180,20 +208,21 @@ final class StallReporter {
     /** Learns whether each topic tiers, and whether it is set to be copied as soon as its segments close. */
     private void describe(List<String> topics) throws ExecutionException, InterruptedException {
         if (admin == null) {
-            admin = Admin.create(client);
+            admin = Admin.create(clientConfig);
         }
         List<ConfigResource> resources = topics.stream().map(topic -> new ConfigResource(ConfigResource.Type.TOPIC, topic)).toList();
-        for (var entry : admin.describeConfigs(resources, new DescribeConfigsOptions().timeoutMs(10_000)).values().entrySet()) {
+        DescribeConfigsOptions options = new DescribeConfigsOptions().timeoutMs(DESCRIBE_TIMEOUT_MS);
+        for (var entry : admin.describeConfigs(resources, options).values().entrySet()) {
             String topic = entry.getKey().name();
             try {
                 Config config = entry.getValue().get();
-                boolean tiers = is(config, "remote.storage.enable", "true");
-                boolean undelayed = is(config, "remote.copy.lag.ms", "0") || is(config, "remote.copy.lag.bytes", "0");
+                boolean tiers = isOrAbsent(config, "remote.storage.enable", "true");
+                boolean undelayed = isOrAbsent(config, "remote.copy.lag.ms", "0") || isOrAbsent(config, "remote.copy.lag.bytes", "0");
                 enabled.put(topic, tiers);
-                meant.put(topic, tiers && undelayed && is(config, "remote.log.copy.disable", "false"));
+                copiesAtOnce.put(topic, tiers && undelayed && isOrAbsent(config, "remote.log.copy.disable", "false"));
             } catch (ExecutionException e) {
                 if (e.getCause() instanceof TopicAuthorizationException) {
-                    noteRefusal(topic);
+                    warnDenied(topic);
                 } else if (!(e.getCause() instanceof UnknownTopicOrPartitionException)) {
                     throw e;
                 }
@@ -201,16 +230,16 @@ final class StallReporter {
         }
     }
 
-    /** The client may have been given rights to the tiered topics alone, so a refusal keeps no other topic from being described. */
-    private void noteRefusal(String topic) {
-        if (refused.size() < MAX_REFUSALS && refused.add(topic)) {
+    /** The client may have rights to the tiered topics alone, so a denial is only a warning, and other topics are still described. */
+    private void warnDenied(String topic) {
+        if (deniedTopics.size() < MAX_DENIED_TOPICS && deniedTopics.add(topic)) {
             Log.PLUGIN.warn("rsm.config." + CLIENT_PREFIX + "* lacks DescribeConfigs on a topic; "
                 + "if it tiers, it can be reported as behind but never as stalled topic=" + topic, null);
         }
     }
 
-    /** A setting that this Kafka does not have passes. */
-    private static boolean is(Config config, String name, String value) {
+    /** Returns whether a config has this value. One that this version of Kafka lacks counts as having it. */
+    private static boolean isOrAbsent(Config config, String name, String value) {
         ConfigEntry entry = config.get(name);
         return entry == null || value.equals(entry.value());
     }

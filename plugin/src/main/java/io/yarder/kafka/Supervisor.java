@@ -2,24 +2,40 @@ package io.yarder.kafka;
 
 import java.io.IOException;
 
-/** Keeps one daemon running, from {@code configure} to {@code close}. Its thread outlives any Throwable. */
+/**
+ * Keeps one daemon running, from {@code configure} to {@code close}.
+ *
+ * <p>The supervisor's thread pings the daemon every second. If the daemon has ended, or has not answered
+ * for {@code yarder.daemon.timeout.ms}, the thread kills it, waits for it to end, and starts another.
+ * It backs off while daemons keep dying young. The thread starts over after any Throwable (see
+ * {@link Threads}), so its state is kept in fields.
+ *
+ * <p>A call that arrives while there is no daemon waits for the next one, within its own deadline. A call
+ * that was under way sees its connection break, and {@link Call} decides what follows: a delete is sent
+ * again, a read resumes where it was, and a copy that had begun fails, for Kafka to repeat. The new
+ * daemon finds the old one's unfinished uploads in the upload journal, and aborts them.
+ *
+ * <p>If the JVM itself dies, the daemon's standard input closes, and the daemon stops by itself.
+ */
 final class Supervisor {
     private static final long MIN_BACKOFF_MS = 50;
     private static final long MAX_BACKOFF_MS = 5_000;
     /** A daemon that lived this long is replaced without a pause. */
-    private static final long STEADY_NANOS = 10_000_000_000L;
+    private static final long STABLE_NANOS = 10_000_000_000L;
+    private static final long CLOSE_MS = 15_000;
 
     private final Launcher launcher;
     private final ClosingLines closingLines;
     private final Thread thread = Threads.persistent("yarder-supervisor", this::run);
 
-    /** The newest daemon, which may be dead. */
+    /** This is the newest daemon, which may be dead. */
     private volatile Daemon daemon;
-    /** Why there is no daemon, or null while there is one. */
-    private volatile String trouble;
+    /** This says why there is no daemon. It is null while there is one. */
+    private volatile String outage;
     private volatile boolean closed;
 
-    private long launched = System.nanoTime();
+    // Only the supervisor's thread uses these.
+    private long launchedAtNanos = System.nanoTime();
     private long backoffMs;
     private StallReporter stallReporter;
 
@@ -28,6 +44,7 @@ final class Supervisor {
         this.closingLines = closingLines;
     }
 
+    /** Starts the first daemon on the caller's thread, so that wrong settings fail {@code configure}. */
     static Supervisor start(Launcher launcher, ClosingLines closingLines) throws IOException {
         Supervisor supervisor = new Supervisor(launcher, closingLines);
         supervisor.daemon = launcher.launch(false);
@@ -40,25 +57,25 @@ final class Supervisor {
         return supervisor;
     }
 
-    long limitMs(Operation operation) {
-        return daemon.limitMs(operation);
+    long timeoutMs(Operation operation) {
+        return daemon.timeoutMs(operation);
     }
 
     /** Connects to the daemon, or to its replacement once there is one. */
     Connection connect(WaitBudget budget) throws Failure {
         while (!closed) {
-            String obstacle = trouble;
+            String reason = outage;
             try {
-                if (obstacle == null) {
+                if (reason == null) {
                     return daemon.connect(budget);
                 }
             } catch (IOException e) {
-                obstacle = e.toString();
+                reason = e.toString();
             }
             try {
                 budget.pause();
             } catch (Failure e) {
-                throw new Failure(e.kind, e.getMessage() + ": " + obstacle);
+                throw new Failure(e.kind, e.getMessage() + ": " + reason);
             }
         }
         throw new Failure(Failure.Kind.FAILED, "the plugin is closed");
@@ -66,7 +83,7 @@ final class Supervisor {
 
     private void run() throws IOException, InterruptedException {
         while (!closed) {
-            if (trouble == null) {
+            if (outage == null) {
                 watch();
             } else {
                 replace();
@@ -76,10 +93,11 @@ final class Supervisor {
                 stallReporter = StallReporter.start(this, launcher.settings);
             }
         }
+
         if (stallReporter != null) {
             stallReporter.close();
         }
-        if (trouble == null) {
+        if (outage == null) {
             daemon.stop();
         } else {
             daemon.kill();
@@ -90,24 +108,29 @@ final class Supervisor {
     private void watch() throws IOException, InterruptedException {
         String fault = daemon.check();
         if (fault != null && !closed) {
-            trouble = "the daemon " + fault;
-            Log.PLUGIN.error(trouble + "; replacing it pid=" + daemon.pid());
+            outage = "the daemon " + fault;
+            Log.PLUGIN.error(outage + "; replacing it pid=" + daemon.pid());
         }
     }
 
     private void replace() throws InterruptedException {
         daemon.kill();
-        boolean steady = System.nanoTime() - launched > STEADY_NANOS;
-        backoffMs = steady ? 0 : Math.min(MAX_BACKOFF_MS, Math.max(MIN_BACKOFF_MS, 2 * backoffMs));
+
+        if (System.nanoTime() - launchedAtNanos > STABLE_NANOS) {
+            backoffMs = 0;
+        } else {
+            backoffMs = Math.min(MAX_BACKOFF_MS, Math.max(MIN_BACKOFF_MS, 2 * backoffMs));
+        }
         Thread.sleep(backoffMs);
-        launched = System.nanoTime();
+
+        launchedAtNanos = System.nanoTime();
         try {
             daemon = launcher.launch(true);
-            trouble = null;
+            outage = null;
         } catch (IOException e) {
-            trouble = "cannot start a new daemon: " + Failure.describe(e);
+            outage = "cannot start a new daemon: " + Failure.describe(e);
             if (!closed) {
-                Log.PLUGIN.error(trouble);
+                Log.PLUGIN.error(outage);
             }
         }
     }
@@ -117,7 +140,7 @@ final class Supervisor {
         closed = true;
         thread.interrupt();
         try {
-            thread.join(15_000);
+            thread.join(CLOSE_MS);
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
         }

@@ -2,7 +2,7 @@ package io.yarder.kafka;
 
 import java.util.concurrent.locks.LockSupport;
 
-/** The plugin's own threads, which a full heap must not end. */
+/** Makes the plugin's own threads, which an Error such as a full heap must not end. */
 final class Threads {
     private static final long PAUSE_NANOS = 100_000_000;
 
@@ -21,9 +21,11 @@ final class Threads {
     }
 
     private static void persist(Work work) {
-        for (long pause = 0; ; pause = PAUSE_NANOS) {
+        long pause = 0;
+        while (true) {
             try {
                 if (pause > 0) {
+                    // A pending interrupt would cut the pause short.
                     Thread.interrupted();
                 }
                 LockSupport.parkNanos(pause);
@@ -31,6 +33,7 @@ final class Threads {
                 return;
             } catch (Throwable t) {
                 // Nothing may be called here: even linking a first call takes memory.
+                pause = PAUSE_NANOS;
             }
         }
     }
