@@ -62,7 +62,8 @@ func (d *daemon) recentFailures(calls []callOutcome) []monitor.Failure {
 	var failures []monitor.Failure
 	for _, outcome := range calls {
 		if outcome.Error != "" {
-			failures = append(failures, monitor.Failure{At: outcome.At, What: outcome.Op + " of " + outcome.Partition, Cause: outcome.Error})
+			what := outcome.Op + " of " + outcome.Partition
+			failures = append(failures, monitor.Failure{At: outcome.At, What: what, Cause: outcome.Error})
 		}
 	}
 	for _, failure := range d.metrics.store.Failures() {
