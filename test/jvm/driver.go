@@ -105,8 +105,8 @@ func (d *Driver) dispatch(replies io.ReadCloser) {
 	}
 }
 
-// A Hardship is trouble that the JVM is in during one call.
-type Hardship struct {
+// A Fault is trouble that the JVM is in during one call.
+type Fault struct {
 	// Error is thrown, Times in a row, once Skip methods of the plugin have been entered. It needs an Agent.
 	Error string `json:"error,omitempty"`
 	Skip  int    `json:"skip,omitempty"`
@@ -132,7 +132,7 @@ type Order struct {
 	Target   int               `json:"target"` // the ID of the Reply that opened a stream
 	Limit    int64             `json:"limit"`
 	Path     string            `json:"path,omitempty"`
-	Hardship Hardship          `json:"hardship"`
+	Fault Fault          `json:"fault"`
 }
 
 // A Reply says how a call ended.
@@ -141,7 +141,7 @@ type Reply struct {
 	Thrown      string // the class's simple name, or "" for success
 	Message     string
 	Custom      []byte
-	SprungIn    string // the method where a Hardship's Error was first thrown
+	ThrownIn    string // the method where a Fault's Error was first thrown
 	Interrupted bool
 	Beans       map[string]map[string]string
 }
@@ -208,10 +208,10 @@ func (d *Driver) Beans(pattern string) map[string]map[string]string {
 }
 
 // Read returns up to limit bytes of the stream that an earlier call opened.
-func (d *Driver) Read(stream Reply, limit int64, hardship Hardship) ([]byte, Reply) {
+func (d *Driver) Read(stream Reply, limit int64, fault Fault) ([]byte, Reply) {
 	path := filepath.Join(d.dir, fmt.Sprint("stream-", stream.ID))
 	defer os.Remove(path)
-	reply := d.Do(Order{Op: "read", Target: stream.ID, Limit: limit, Path: path, Hardship: hardship})
+	reply := d.Do(Order{Op: "read", Target: stream.ID, Limit: limit, Path: path, Fault: fault})
 	data, _ := os.ReadFile(path) // no file, no bytes
 	return data, reply
 }
@@ -223,7 +223,7 @@ func (d *Driver) ReadAll(order Order) ([]byte, error) {
 		return nil, stream.Err()
 	}
 	defer d.Do(Order{Op: "closeStream", Target: stream.ID})
-	data, reply := d.Read(stream, 1<<40, Hardship{})
+	data, reply := d.Read(stream, 1<<40, Fault{})
 	return data, reply.Err()
 }
 

@@ -41,10 +41,10 @@ func TestTheDaemonIsReplacedInMidCall(t *testing.T) {
 		})
 		t.Run(name+" in a read", func(t *testing.T) {
 			stream := driver.Do(fetchOf(s))
-			head, reply := driver.Read(stream, mib+7, jvm.Hardship{})
+			head, reply := driver.Read(stream, mib+7, jvm.Fault{})
 			require.NoError(t, reply.Err())
 			require.NoError(t, driver.SignalDaemon(signal))
-			tail, reply := driver.Read(stream, 1<<30, jvm.Hardship{})
+			tail, reply := driver.Read(stream, 1<<30, jvm.Fault{})
 			require.NoError(t, reply.Err())
 			assert.True(t, slices.Equal(s.File(t, ".log"), append(head, tail...)), "the stream has a gap")
 		})

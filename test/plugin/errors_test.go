@@ -11,25 +11,25 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-// A trial makes one kind of call under a hardship, and requires that it ends in a verdict.
-type trial func(t *testing.T, hardship jvm.Hardship) jvm.Reply
+// A trial makes one kind of call under a fault, and requires that it ends in a verdict.
+type trial func(t *testing.T, fault jvm.Fault) jvm.Reply
 
 // trials returns a trial of each method of the plugin and of its streams. A copy
 // that is logged at all must be closed exactly once, unless no method can be entered any more.
 func trials(t *testing.T, driver *jvm.Driver) map[string]trial {
 	s := requireTiers(t, driver, jvm.NewSegment(t, 300_000))
 	log := s.File(t, ".log")
-	call := func(t *testing.T, order jvm.Order, hardship jvm.Hardship) jvm.Reply {
-		order.Hardship = hardship
+	call := func(t *testing.T, order jvm.Order, fault jvm.Fault) jvm.Reply {
+		order.Fault = fault
 		reply := driver.Do(order)
-		require.Contains(t, []string{"", failure}, reply.Thrown, "%+v: %+v", hardship, reply)
+		require.Contains(t, []string{"", failure}, reply.Thrown, "%+v: %+v", fault, reply)
 		return reply
 	}
 	open := func(order jvm.Order, want []byte) trial {
-		return func(t *testing.T, hardship jvm.Hardship) jvm.Reply {
-			stream := call(t, order, hardship)
+		return func(t *testing.T, fault jvm.Fault) jvm.Reply {
+			stream := call(t, order, fault)
 			if stream.Err() == nil {
-				got, reply := driver.Read(stream, 1<<30, jvm.Hardship{})
+				got, reply := driver.Read(stream, 1<<30, jvm.Fault{})
 				require.NoError(t, reply.Err())
 				require.Equal(t, want, got)
 			}
@@ -37,33 +37,33 @@ func trials(t *testing.T, driver *jvm.Driver) map[string]trial {
 		}
 	}
 	return map[string]trial{
-		"copy": func(t *testing.T, hardship jvm.Hardship) jvm.Reply {
+		"copy": func(t *testing.T, fault jvm.Fault) jvm.Reply {
 			again := s.Again()
-			reply := call(t, copyOf(again), hardship)
-			if hardship.Times <= 1 && (reply.Err() == nil || len(rig.Lines(driver.Process, "copy started", again.ID)) > 0) {
+			reply := call(t, copyOf(again), fault)
+			if fault.Times <= 1 && (reply.Err() == nil || len(rig.Lines(driver.Process, "copy started", again.ID)) > 0) {
 				requireClosedOnce(t, driver, again, map[bool]string{true: "copy finished", false: "copy failed"}[reply.Err() == nil])
 			}
 			return reply
 		},
-		"delete": func(t *testing.T, hardship jvm.Hardship) jvm.Reply {
-			return call(t, jvm.Order{Op: "delete", Segment: s.Again()}, hardship)
+		"delete": func(t *testing.T, fault jvm.Fault) jvm.Reply {
+			return call(t, jvm.Order{Op: "delete", Segment: s.Again()}, fault)
 		},
 		"fetch": open(fetchOf(s), log),
 		"index": open(jvm.Order{Op: "index", Segment: s, Index: "TRANSACTION"}, s.File(t, ".txnindex")),
-		"read": func(t *testing.T, hardship jvm.Hardship) jvm.Reply {
-			stream := call(t, fetchOf(s), jvm.Hardship{})
-			got, reply := driver.Read(stream, 1<<30, hardship)
+		"read": func(t *testing.T, fault jvm.Fault) jvm.Reply {
+			stream := call(t, fetchOf(s), jvm.Fault{})
+			got, reply := driver.Read(stream, 1<<30, fault)
 			if reply.Err() == nil {
 				require.Equal(t, log, got)
 				return reply
 			}
-			require.Contains(t, []string{"IOException", "Failure"}, reply.Thrown, "%+v: %+v", hardship, reply)
-			_, later := driver.Read(stream, 1, jvm.Hardship{})
+			require.Contains(t, []string{"IOException", "Failure"}, reply.Thrown, "%+v: %+v", fault, reply)
+			_, later := driver.Read(stream, 1, jvm.Fault{})
 			require.Error(t, later.Err(), "a broken stream went on, or seemed to end")
 			return reply
 		},
-		"close a stream": func(t *testing.T, hardship jvm.Hardship) jvm.Reply {
-			return call(t, jvm.Order{Op: "closeStream", Target: call(t, fetchOf(s), jvm.Hardship{}).ID}, hardship)
+		"close a stream": func(t *testing.T, fault jvm.Fault) jvm.Reply {
+			return call(t, jvm.Order{Op: "closeStream", Target: call(t, fetchOf(s), jvm.Fault{}).ID}, fault)
 		},
 	}
 }
@@ -78,12 +78,12 @@ func TestAnErrorInAnyMethodEndsInAVerdict(t *testing.T) {
 			for _, times := range []int{1, 1000} {
 				methods := map[string]bool{}
 				for skip := 0; ; skip++ {
-					reply := try(t, jvm.Hardship{Error: jvm.Errors[skip%len(jvm.Errors)], Skip: skip, Times: times})
-					if reply.SprungIn == "" {
+					reply := try(t, jvm.Fault{Error: jvm.Errors[skip%len(jvm.Errors)], Skip: skip, Times: times})
+					if reply.ThrownIn == "" {
 						require.NoError(t, reply.Err())
 						break
 					}
-					methods[reply.SprungIn] = true
+					methods[reply.ThrownIn] = true
 				}
 				assert.Greater(t, len(methods), 3)
 			}
@@ -96,13 +96,13 @@ func TestAFullHeapEndsInAVerdict(t *testing.T) {
 	t.Parallel()
 	driver := start(t, jvm.Options{JVM: []string{"-Xmx24m", "-XX:-UseTLAB"}}, directory(t, t.TempDir()))
 	all := trials(t, driver)
-	all["delete"](t, jvm.Hardship{FreeHeap: 1, FullMillis: 3000}) // so that the plugin's own threads meet it too
+	all["delete"](t, jvm.Fault{FreeHeap: 1, FullMillis: 3000}) // so that the plugin's own threads meet it too
 	for name, try := range all {
 		t.Run(name, func(t *testing.T) {
 			for _, free := range []int{1, 300, 2000, 12_000, 300_000} {
-				try(t, jvm.Hardship{FreeHeap: free})
+				try(t, jvm.Fault{FreeHeap: free})
 			}
-			require.NoError(t, try(t, jvm.Hardship{}).Err())
+			require.NoError(t, try(t, jvm.Fault{}).Err())
 		})
 	}
 	assert.NotEmpty(t, rig.Lines(driver.Process, "ERROR copy failed", "OutOfMemoryError"))
@@ -116,9 +116,9 @@ func TestAFullStackEndsInAVerdict(t *testing.T) {
 	for name, try := range trials(t, driver) {
 		t.Run(name, func(t *testing.T) {
 			for frames := 8; frames < 80; frames += 3 {
-				try(t, jvm.Hardship{FreeFrames: frames})
+				try(t, jvm.Fault{FreeFrames: frames})
 			}
-			require.NoError(t, try(t, jvm.Hardship{}).Err())
+			require.NoError(t, try(t, jvm.Fault{}).Err())
 		})
 	}
 	assert.NotEmpty(t, rig.Lines(driver.Process, "ERROR copy failed", "StackOverflowError"))
@@ -130,7 +130,7 @@ func TestALoggerThatThrowsFailsNoCall(t *testing.T) {
 	driver := start(t, jvm.Options{JVM: []string{agent.Option}}, directory(t, t.TempDir()))
 	agent.BreakLogger(t, true)
 	for name, try := range trials(t, driver) {
-		assert.NoError(t, try(t, jvm.Hardship{}).Err(), name)
+		assert.NoError(t, try(t, jvm.Fault{}).Err(), name)
 	}
 	assert.Contains(t, driver.Log(), "yarder (the logger failed): copy finished")
 }
@@ -140,7 +140,7 @@ func TestAnInterruptedCallerGetsAVerdictAndKeepsItsFlag(t *testing.T) {
 	store := rig.NewStore(t, rig.Fake)
 	driver := start(t, jvm.Options{}, store.Settings(t))
 	for name, try := range trials(t, driver) {
-		assert.True(t, try(t, jvm.Hardship{Interrupted: true}).Interrupted, name)
+		assert.True(t, try(t, jvm.Fault{Interrupted: true}).Interrupted, name)
 	}
 
 	gate, s := faultproxy.NewGate(), jvm.NewSegment(t, threeParts)

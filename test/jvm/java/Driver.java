@@ -63,7 +63,7 @@ public final class Driver {
     private void answer(JsonNode order) {
         ObjectNode reply = JSON.createObjectNode().put("id", order.get("id").asInt());
         try {
-            obey(order, reply, new Hardship(order.path("hardship"), reply));
+            obey(order, reply, new Fault(order.path("fault"), reply));
         } catch (Throwable t) {
             reply.put("thrown", t.getClass().getSimpleName()).put("message", String.valueOf(t.getMessage()));
             if (t instanceof Error) {
@@ -74,7 +74,7 @@ public final class Driver {
         System.out.println(reply.put("interrupted", Thread.interrupted()));
     }
 
-    private void obey(JsonNode order, ObjectNode reply, Hardship hardship) throws Exception {
+    private void obey(JsonNode order, ObjectNode reply, Fault fault) throws Exception {
         int id = order.get("id").asInt();
         JsonNode spec = order.path("segment");
         RemoteLogSegmentMetadata segment = spec.isObject() ? metadata(spec) : null;
@@ -86,19 +86,19 @@ public final class Driver {
             }
             case "copy" -> {
                 LogSegmentData data = files(spec);
-                hardship.endure(() -> plugin.copyLogSegmentData(segment, data)).ifPresent(custom -> reply.put("custom", custom.value()));
+                fault.during(() -> plugin.copyLogSegmentData(segment, data)).ifPresent(custom -> reply.put("custom", custom.value()));
             }
             case "fetch" -> {
                 int start = order.path("start").asInt();
                 int end = order.path("end").asInt();
                 boolean bounded = order.has("end");
-                streams.put(id, hardship.endure(() -> bounded ? plugin.fetchLogSegment(segment, start, end) : plugin.fetchLogSegment(segment, start)));
+                streams.put(id, fault.during(() -> bounded ? plugin.fetchLogSegment(segment, start, end) : plugin.fetchLogSegment(segment, start)));
             }
             case "index" -> {
                 RemoteStorageManager.IndexType type = RemoteStorageManager.IndexType.valueOf(order.get("index").asText());
-                streams.put(id, hardship.endure(() -> plugin.fetchIndex(segment, type)));
+                streams.put(id, fault.during(() -> plugin.fetchIndex(segment, type)));
             }
-            case "read" -> read(streams.get(order.get("target").asInt()), order.get("limit").asLong(), Path.of(order.get("path").asText()), hardship);
+            case "read" -> read(streams.get(order.get("target").asInt()), order.get("limit").asLong(), Path.of(order.get("path").asText()), fault);
             case "consume" -> {
                 Fetches fetches = new Fetches(plugin);
                 for (JsonNode each : order.get("segments")) {
@@ -108,16 +108,16 @@ public final class Driver {
             }
             case "closeStream" -> {
                 InputStream stream = streams.remove(order.get("target").asInt());
-                hardship.endure(() -> {
+                fault.during(() -> {
                     stream.close();
                     return null;
                 });
             }
-            case "delete" -> hardship.endure(() -> {
+            case "delete" -> fault.during(() -> {
                 plugin.deleteLogSegmentData(segment);
                 return null;
             });
-            case "close" -> hardship.endure(() -> {
+            case "close" -> fault.during(() -> {
                 plugin.close();
                 return null;
             });
@@ -139,12 +139,12 @@ public final class Driver {
         }
     }
 
-    /** Appends up to limit bytes to a file. Only the first read meets the hardship. */
-    private static void read(InputStream stream, long limit, Path path, Hardship hardship) throws Exception {
+    /** Appends up to limit bytes to a file. Only the first read meets the fault. */
+    private static void read(InputStream stream, long limit, Path path, Fault fault) throws Exception {
         byte[] buffer = new byte[(int) Math.min(limit, 256 << 10)];
         try (OutputStream out = Files.newOutputStream(path, StandardOpenOption.CREATE, StandardOpenOption.APPEND)) {
             long left = limit;
-            for (int n = hardship.endure(() -> stream.read(buffer)); n > 0; n = stream.read(buffer, 0, (int) Math.min(left, buffer.length))) {
+            for (int n = fault.during(() -> stream.read(buffer)); n > 0; n = stream.read(buffer, 0, (int) Math.min(left, buffer.length))) {
                 out.write(buffer, 0, n);
                 left -= n;
             }

@@ -39,7 +39,7 @@ public final class Sabotage {
         private final Thread thread;
         private int skip;
         private int times;
-        String sprungIn = "";
+        String thrownIn = "";
 
         /** A null thread stands for any. */
         Trap(String error, String prefix, Thread thread, int skip, int times) {
@@ -55,8 +55,8 @@ public final class Sabotage {
             if (thread != null && thread != Thread.currentThread() || !wanted || skip-- > 0 || times-- <= 0) {
                 return;
             }
-            if (sprungIn.isEmpty()) {
-                sprungIn = method;
+            if (thrownIn.isEmpty()) {
+                thrownIn = method;
             }
             if (thread == null) {
                 System.err.println("sabotage: " + error + " in " + method);

@@ -6,18 +6,18 @@ import java.util.Arrays;
 import java.util.concurrent.Callable;
 
 /** Makes a call of the plugin while its JVM is in trouble. */
-final class Hardship {
+final class Fault {
     private static Object[] ballast;
 
     private final JsonNode spec;
     private final ObjectNode reply;
 
-    Hardship(JsonNode spec, ObjectNode reply) {
+    Fault(JsonNode spec, ObjectNode reply) {
         this.spec = spec;
         this.reply = reply;
     }
 
-    <T> T endure(Callable<T> call) throws Exception {
+    <T> T during(Callable<T> call) throws Exception {
         if (spec.has("error")) {
             Sabotage.Trap trap = new Sabotage.Trap(spec.get("error").asText(), "", Thread.currentThread(),
                 spec.path("skip").asInt(), spec.path("times").asInt(1));
@@ -26,7 +26,7 @@ final class Hardship {
                 return call.call();
             } finally {
                 Sabotage.set(null);
-                reply.put("sprungIn", trap.sprungIn);
+                reply.put("thrownIn", trap.thrownIn);
             }
         } else if (spec.has("freeHeap")) {
             long millis = spec.path("fullMillis").asLong();
