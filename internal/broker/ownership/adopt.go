@@ -11,11 +11,11 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// A bucket that was written by a release without tokens does not say which copy of its catalog is the owner, and an upgrade is
-// often rehearsed on a copy. So a catalog adopts such a bucket only if it knows the WAL files and snapshots there.
-// It searches at every check until it is confirmed, and once more before its first delete.
+// A bucket that was written by a release without tokens does not say which copy of its catalog is the owner, and an
+// upgrade is often rehearsed on a copy. So a catalog adopts such a bucket only if it knows the WAL files and snapshots
+// there. It searches for unknown ones at every check until it is confirmed, and once more before its first delete.
 
-// searchForUnknownObjects refuses if the bucket has an object whose id is above adoptedUpTo, and which the catalog does not know.
+// searchForUnknownObjects refuses if the bucket has an object that the catalog does not know, with an id above adoptedUpTo.
 //
 // It also returns a WAL file that the catalog had only reserved by then, if the bucket has one. Such a file proves nothing:
 // a broker that was killed leaves the same behind as one that went on with the catalog's original.

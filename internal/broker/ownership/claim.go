@@ -17,8 +17,8 @@ const claimTimeout = Silence
 
 // claim writes file unless the prefix has a cluster file already.
 //
-// Two new clusters may do this at once. Each leaves a claim and then lists the claims, so at least one of them sees the other's.
-// Only one that sees no rival goes on. The other withdraws its claim, and tries again after a random pause.
+// Two new clusters may do this at once. Each leaves a claim and then lists the claims, so at least one of them sees
+// the other's. Only one that sees no rival goes on. The other withdraws its claim, and tries again after a random pause.
 func (b *Bucket) claim(ctx context.Context, file ClusterFile) error {
 	firstSeen := map[note]time.Time{}
 	for {
