@@ -14,7 +14,7 @@ import (
 	"github.com/yarder-project/yarder/internal/tools/audit"
 )
 
-// auditFlags say which cluster a bucket is held against.
+// auditFlags say which cluster a bucket is compared with.
 type auditFlags struct {
 	brokers []string
 	config  string
@@ -24,8 +24,9 @@ type auditFlags struct {
 func (f *auditFlags) define(cmd *cobra.Command) {
 	cmd.Flags().StringSliceVar(&f.brokers, "brokers", nil, "the `addresses` of some of the cluster's brokers")
 	cmd.Flags().StringVar(&f.config, "command-config", "", "a Kafka client's properties `file`, for TLS and SASL")
-	spanFlag(cmd.Flags(), &f.overdue, "stall-after", 10*time.Minute, time.Second, "how long a copy or a delete may take before it counts as stuck")
-	_ = cmd.MarkFlagFilename("command-config") // it has just been defined
+	spanFlag(cmd.Flags(), &f.overdue, "stall-after", 10*time.Minute, time.Second,
+		"how long a copy or a delete may take before it counts as stuck")
+	_ = cmd.MarkFlagFilename("command-config") // It fails only for a flag that is not defined.
 }
 
 func (f *auditFlags) check() error {
@@ -35,20 +36,27 @@ func (f *auditFlags) check() error {
 	return nil
 }
 
+// security returns the client's options for TLS and SASL.
+func (f *auditFlags) security() ([]kgo.Opt, error) {
+	if f.config == "" {
+		return nil, nil
+	}
+	file, err := properties.Load(f.config)
+	if err != nil {
+		return nil, err
+	}
+	return file.Client()
+}
+
 func (f *auditFlags) audit(ctx context.Context, i *inspection) (*audit.Report, error) {
-	var security []kgo.Opt
-	if f.config != "" {
-		file, err := properties.Load(f.config)
-		if err == nil {
-			security, err = file.Client()
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--command-config: %w", err)
-		}
+	security, err := f.security()
+	if err != nil {
+		return nil, fmt.Errorf("--command-config: %w", err)
 	}
 	cluster, err := audit.Connect(ctx, f.brokers, security...)
 	if err != nil {
-		return nil, fmt.Errorf("cannot use %s; check --brokers, and --command-config for TLS and SASL: %w", strings.Join(f.brokers, ","), err)
+		return nil, fmt.Errorf("cannot use %s; check --brokers, and --command-config for TLS and SASL: %w",
+			strings.Join(f.brokers, ","), err)
 	}
 	defer cluster.Close()
 	return audit.Audit(ctx, i.Archive, cluster, f.overdue)
@@ -56,7 +64,7 @@ func (f *auditFlags) audit(ctx context.Context, i *inspection) (*audit.Report, e
 
 func auditCommand() *cobra.Command {
 	var f auditFlags
-	cmd := inspecting(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "audit",
 		Short: "Hold a tiered bucket against Kafka's record of it",
 		Long: `Hold a tiered bucket against Kafka's record of it, and change nothing.
@@ -70,13 +78,15 @@ If the store is down, it says so, lists what Kafka's record alone shows, and exi
 		Example: `  yarder audit --brokers localhost:9092 --kafka-config server.properties
   yarder audit --brokers kafka:9093 --command-config client.properties --store s3://my-bucket/tiered --json`,
 		Args: cobra.NoArgs,
-	}, f.check, func(ctx context.Context, i *inspection) error {
-		r, err := f.audit(ctx, i)
+	}
+	run := func(ctx context.Context, i *inspection) error {
+		report, err := f.audit(ctx, i)
 		if err != nil {
 			return err
 		}
-		return i.report(r, r.Healthy(), func() { i.printAudit(r) })
-	})
+		return i.report(report, report.Healthy(), func() { i.printAudit(report) })
+	}
+	bucketCommand{check: f.check, run: run}.bind(cmd)
 	f.define(cmd)
 	return cmd
 }
@@ -108,8 +118,10 @@ func (i *inspection) printAudit(r *audit.Report) {
 			counted(r.Segments, "segment"), counted(r.Partitions, "partition"), len(r.Stalled), len(r.Unfinished))
 		return
 	}
-	i.printf("%s in %s: %d stalled, %d missing, %d unfinished, %s, %s; %s wasted.\n", counted(r.Segments, "segment"), counted(r.Partitions, "partition"),
-		len(r.Stalled), len(r.Missing), len(r.Unfinished), counted(len(r.Orphans), "orphan"), counted(len(r.Uploads), "abandoned upload"), bytesText(r.WastedBytes))
+	i.printf("%s in %s: %d stalled, %d missing, %d unfinished, %s, %s; %s wasted.\n",
+		counted(r.Segments, "segment"), counted(r.Partitions, "partition"),
+		len(r.Stalled), len(r.Missing), len(r.Unfinished),
+		counted(len(r.Orphans), "orphan"), counted(len(r.Uploads), "abandoned upload"), bytesText(r.WastedBytes))
 }
 
 func (i *inspection) printNotes(notes []string) {
@@ -130,7 +142,10 @@ func (i *inspection) printCopies(title string, copies []audit.Copy) {
 	var rows [][]any
 	headings := "PARTITION,SEGMENT,FIRST,LAST,BROKER,STARTED,STORED"
 	for _, c := range copies {
-		rows = append(rows, []any{fmt.Sprint(c.Topic, "-", c.Partition), c.Segment, c.First, c.Last, c.Broker, timeText(c.Started), bytesText(c.Bytes), strings.Join(c.Lacks, " ")})
+		rows = append(rows, []any{
+			fmt.Sprint(c.Topic, "-", c.Partition), c.Segment, c.First, c.Last, c.Broker,
+			timeText(c.Started), bytesText(c.Bytes), strings.Join(c.Lacks, " "),
+		})
 	}
 	if len(copies) > 0 && len(copies[0].Lacks) > 0 {
 		headings += ",LACKS"
@@ -141,7 +156,11 @@ func (i *inspection) printCopies(title string, copies []audit.Copy) {
 func (i *inspection) printGarbage(title string, garbage []audit.Garbage) {
 	var rows [][]any
 	for _, g := range garbage {
-		rows = append(rows, []any{map[bool]string{true: "object", false: "upload"}[g.Upload == ""], g.Key, bytesText(g.Bytes), timeText(g.Since), g.Reason})
+		kind := "object"
+		if g.Upload != "" {
+			kind = "upload"
+		}
+		rows = append(rows, []any{kind, g.Key, bytesText(g.Bytes), timeText(g.Since), g.Reason})
 	}
 	i.printSection(title, "KIND,KEY,SIZE,SINCE,REASON", rows)
 }

@@ -13,10 +13,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yarder-project/yarder/internal/broker/offline"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/storage/archive"
 )
 
+// recordTimeLayout is RFC 3339 with milliseconds, for times in UTC.
+const recordTimeLayout = "2006-01-02T15:04:05.000Z"
+
+// catFlags select records. A partition, lastOffset or count of -1 sets no limit.
 type catFlags struct {
 	partition                 int32
 	offset, lastOffset, count int64
@@ -27,7 +32,7 @@ type catFlags struct {
 
 func catCommand() *cobra.Command {
 	f := &catFlags{}
-	cmd := inspecting(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "cat TOPIC",
 		Short: "Print a topic's records from a tiered bucket",
 		Long: `Print a topic's records from a tiered bucket, one partition after another.
@@ -42,15 +47,18 @@ it goes on into WAL files, as far as the catalog's newest snapshot describes the
   yarder cat orders --kafka-config server.properties --since 2026-03-01T09:00:00Z --until 2026-03-01T10:00:00Z
   yarder cat orders --store ./bucket --isolation-level read_committed --json | jq -r '.value | @base64d'`,
 		Args: cobra.ExactArgs(1),
-	}, f.check, f.run)
+	}
+	bucketCommand{check: f.check, run: f.run}.bind(cmd)
 	flags := cmd.Flags()
 	flags.Int32VarP(&f.partition, "partition", "p", -1, "only this partition")
 	flags.Int64VarP(&f.offset, "offset", "o", 0, "the first offset")
 	flags.Int64Var(&f.lastOffset, "last-offset", -1, "the last offset")
-	flags.Var(&f.since, "since", "begin at the first record of this time or later: RFC 3339, a date in UTC, Unix milliseconds, or a time ago such as 2h")
+	flags.Var(&f.since, "since",
+		"begin at the first record of this time or later: RFC 3339, a date in UTC, Unix milliseconds, or a time ago such as 2h")
 	flags.Var(&f.until, "until", "end before the first record of this time or later")
 	flags.Int64VarP(&f.count, "count", "n", -1, "the most records")
-	f.isolation = choiceFlag(flags, "isolation-level", "whether to leave out transactions that were aborted or are still open", "read_uncommitted", "read_committed")
+	f.isolation = choiceFlag(flags, "isolation-level",
+		"whether to leave out transactions that were aborted or are still open", "read_uncommitted", "read_committed")
 	flags.BoolVar(&f.skipGaps, "skip-gaps", false, "pass over offsets that no segment holds")
 	return cmd
 }
@@ -62,6 +70,7 @@ func (f *catFlags) check() error {
 	return nil
 }
 
+// errEnough ends the reading once --count records have been printed.
 var errEnough = errors.New("enough records")
 
 func (f *catFlags) run(ctx context.Context, i *inspection) error {
@@ -82,11 +91,13 @@ func (f *catFlags) run(ctx context.Context, i *inspection) error {
 	}
 	i.Progress.Begin("records", 0)
 	for _, p := range topics[0].Partitions {
-		if err := f.partitionOf(ctx, i, p); errors.Is(err, errEnough) {
+		err := f.printPartition(ctx, i, contents, p)
+		switch {
+		case errors.Is(err, errEnough):
 			return nil
-		} else if errors.Is(err, archive.ErrGap) {
+		case errors.Is(err, archive.ErrGap):
 			return fmt.Errorf("%w; --skip-gaps goes on past them", err)
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 	}
@@ -94,61 +105,93 @@ func (f *catFlags) run(ctx context.Context, i *inspection) error {
 }
 
 // bounds returns the first offset that is wanted, and the one after the last.
-func (f *catFlags) bounds(ctx context.Context, t *archive.Log) (from, to int64, err error) {
-	offsetAt := func(at instant, otherwise int64) int64 {
-		if at.IsZero() || err != nil {
-			return otherwise
-		}
-		var mark batch.TimestampOffset
-		if mark, err = t.FirstSince(ctx, at.UnixMilli()); mark == batch.NoTimestampOffset {
-			return t.Limit(false)
-		}
-		return mark.Offset
+func (f *catFlags) bounds(ctx context.Context, log *offline.Log) (from, to int64, err error) {
+	from = f.offset
+	to = math.MaxInt64
+	if !f.since.IsZero() {
+		var since int64
+		since, err = offsetAt(ctx, log, f.since)
+		from = max(from, since)
 	}
-	from, to = max(f.offset, offsetAt(f.since, 0)), offsetAt(f.until, math.MaxInt64)
+	if !f.until.IsZero() && err == nil {
+		to, err = offsetAt(ctx, log, f.until)
+	}
 	if f.lastOffset >= 0 && f.lastOffset < to {
 		to = f.lastOffset + 1
 	}
 	return from, to, err
 }
 
-func (f *catFlags) partitionOf(ctx context.Context, i *inspection, p *archive.Partition) error {
-	t, err := i.LogOf(ctx, p)
+// offsetAt returns the offset of the first record of a time or later, or the log's end if there is none.
+func offsetAt(ctx context.Context, log *offline.Log, at instant) (int64, error) {
+	found, err := log.FirstSince(ctx, at.UnixMilli())
+	if found == batch.NoTimestampOffset {
+		return log.Limit(false), err
+	}
+	return found.Offset, err
+}
+
+func (f *catFlags) printPartition(ctx context.Context, i *inspection, contents *offline.Contents, p *archive.Partition) error {
+	log, err := contents.Log(ctx, p)
 	if err != nil {
 		return err
 	}
-	committed := *f.isolation == "read_committed"
-	t.SkipGaps = f.skipGaps
-	from, to, err := f.bounds(ctx, t)
-	if f.offset > 0 && (f.offset < t.LogStartOffset || f.offset >= t.Limit(false)) {
-		i.remark("the bucket holds offsets %d to %d of %s", t.LogStartOffset, t.Limit(false)-1, p.String())
+	log.SkipGaps = f.skipGaps
+	from, to, boundsErr := f.bounds(ctx, log)
+
+	if f.offset > 0 && (f.offset < log.LogStartOffset || f.offset >= log.Limit(false)) {
+		i.remark("the bucket holds offsets %d to %d of %s", log.LogStartOffset, log.Limit(false)-1, p.String())
 	}
-	if p.Tail != nil && p.Tail.Bytes > 0 && p.Tail.FirstOffset < t.HighWatermark {
+	tail := contents.Tail(p)
+	if tail != nil && tail.Bytes > 0 && tail.FirstOffset < log.HighWatermark {
 		i.remark("offsets %d to %d of %s come from segments that the catalog has given up, as a restore does; "+
-			"the broker may have other records at those offsets, in WAL files", p.Tail.FirstOffset, t.HighWatermark-1, p.String())
+			"the broker may have other records at those offsets, in WAL files", tail.FirstOffset, log.HighWatermark-1, p.String())
 	}
-	for _, piece := range t.Pieces {
-		if f.skipGaps && piece.Err != nil && piece.To > from && piece.From < to {
-			i.remark("skipping %s", piece.Err.Error())
+	for _, r := range log.Ranges {
+		if f.skipGaps && r.Err != nil && r.To > from && r.From < to {
+			i.remark("skipping %s", r.Err.Error())
 		}
 	}
-	for run := (archive.Run{Next: from}); err == nil && run.Next < min(to, t.Limit(committed)); {
-		run, err = t.Read(ctx, run.Next, archive.ReadSize, committed)
+	if boundsErr != nil {
+		return boundsErr
+	}
+
+	committed := *f.isolation == "read_committed"
+	err = eachRecord(ctx, log, from, to, committed, func(r batch.Record) error { return f.print(i, p, r) })
+	if err != nil {
+		return err
+	}
+	if committed && log.Limit(true) < min(to, log.Limit(false)) {
+		i.remark("%s stops before offset %d, where a transaction begins whose outcome is not in the bucket yet",
+			p.String(), log.Limit(true))
+	}
+	return nil
+}
+
+// eachRecord visits the records from an offset up to another, as a consumer would get them.
+func eachRecord(ctx context.Context, log *offline.Log, from, to int64, committed bool, visit func(batch.Record) error) error {
+	visitIfWanted := func(r batch.Record) error {
+		if r.Offset < from || r.Offset >= to {
+			return nil
+		}
+		return visit(r)
+	}
+	for next := from; next < min(to, log.Limit(committed)); {
+		run, err := log.Read(ctx, next, archive.ReadSize, committed)
+		if err != nil {
+			return err
+		}
 		for _, b := range run.Batches {
-			if err == nil && !b.Control() && !run.Aborted(b) {
-				err = b.Records(func(r batch.Record) error {
-					if r.Offset < from || r.Offset >= to {
-						return nil
-					}
-					return f.print(i, p, r)
-				})
+			if b.Control() || run.Aborted(b) {
+				continue
+			}
+			if err := b.Records(visitIfWanted); err != nil {
+				return err
 			}
 		}
+		next = run.Next
 	}
-	if err == nil && committed && t.Limit(true) < min(to, t.Limit(false)) {
-		i.remark("%s stops before offset %d, where a transaction begins whose outcome is not in the bucket yet", p.String(), t.Limit(true))
-	}
-	return err
+	return nil
 }
 
 type jsonRecord struct {
@@ -170,24 +213,47 @@ func (f *catFlags) print(i *inspection, p *archive.Partition, r batch.Record) (e
 	if f.count == 0 {
 		return errEnough
 	}
-	if i.Progress.Add(1); i.asJSON {
-		record := jsonRecord{p.Topic.Name, p.Index, r.Offset, r.Timestamp, r.Key, r.Value, []jsonHeader{}}
-		for key, value := range r.Headers {
-			record.Headers = append(record.Headers, jsonHeader{string(key), value})
-		}
-		err = json.NewEncoder(i).Encode(record)
+	i.Progress.Add(1)
+	if i.asJSON {
+		err = json.NewEncoder(i).Encode(newJSONRecord(p, r))
 	} else {
-		line := fmt.Appendf(i.AvailableBuffer(), "%d\t%d\t%s\t", p.Index, r.Offset, time.UnixMilli(r.Timestamp).UTC().Format("2006-01-02T15:04:05.000Z"))
-		line = appendEscaped(append(appendEscaped(line, r.Key), '\t'), r.Value)
-		for key, value := range r.Headers {
-			line = appendEscaped(append(appendEscaped(append(line, '\t'), key), '='), value)
-		}
-		_, err = i.Write(append(line, '\n'))
+		_, err = i.Write(appendRecordLine(i.AvailableBuffer(), p, r))
 	}
-	if f.count--; f.count == 0 && err == nil {
+	f.count--
+	if f.count == 0 && err == nil {
 		return errEnough
 	}
 	return err
+}
+
+func newJSONRecord(p *archive.Partition, r batch.Record) jsonRecord {
+	record := jsonRecord{
+		Topic:     p.Topic.Name,
+		Partition: p.Index,
+		Offset:    r.Offset,
+		Timestamp: r.Timestamp,
+		Key:       r.Key,
+		Value:     r.Value,
+		Headers:   []jsonHeader{},
+	}
+	for key, value := range r.Headers {
+		record.Headers = append(record.Headers, jsonHeader{Key: string(key), Value: value})
+	}
+	return record
+}
+
+func appendRecordLine(line []byte, p *archive.Partition, r batch.Record) []byte {
+	line = fmt.Appendf(line, "%d\t%d\t%s\t", p.Index, r.Offset, time.UnixMilli(r.Timestamp).UTC().Format(recordTimeLayout))
+	line = appendEscaped(line, r.Key)
+	line = append(line, '\t')
+	line = appendEscaped(line, r.Value)
+	for key, value := range r.Headers {
+		line = append(line, '\t')
+		line = appendEscaped(line, key)
+		line = append(line, '=')
+		line = appendEscaped(line, value)
+	}
+	return append(line, '\n')
 }
 
 // appendEscaped writes any bytes as printable text that tells them apart. Quotes stay, so that JSON is easy to read.
@@ -195,9 +261,12 @@ func appendEscaped(line, data []byte) []byte {
 	if data == nil {
 		return append(line, `\N`...)
 	}
-	for piece := range bytes.SplitSeq(data, []byte(`"`)) {
-		start := len(line)
-		line = slices.Delete(strconv.AppendQuote(line, string(piece)), start, start+1) // the closing quote is the one between pieces
+	// Each part between quotes is quoted by itself, and loses its opening quote.
+	// Its closing quote stands for the one that followed it in data, and the last of those is dropped.
+	for part := range bytes.SplitSeq(data, []byte(`"`)) {
+		opening := len(line)
+		line = strconv.AppendQuote(line, string(part))
+		line = slices.Delete(line, opening, opening+1)
 	}
 	return line[:len(line)-1]
 }

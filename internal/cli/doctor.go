@@ -9,7 +9,7 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	return inspecting(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find out whether a store is safe to use",
 		Long: `Find out whether a store is safe to use.
@@ -21,18 +21,30 @@ if a check fails.`,
 		Example: `  yarder doctor --store 's3://my-bucket/tiered?region=eu-west-1'
   yarder doctor --kafka-config server.properties`,
 		Args: cobra.NoArgs,
-	}, nil, func(ctx context.Context, i *inspection) error {
-		i.Log = discard // each failure is a finding
-		r := doctor.Examine(ctx, i.Archive)
-		return i.report(r, r.Safe, func() {
-			var rows [][]any
-			for _, f := range r.Findings {
-				if rows = append(rows, []any{f.Status, f.Check, f.Detail}); f.Remedy != "" {
-					rows = append(rows, []any{"", "", "to mend: " + f.Remedy})
-				}
-			}
-			i.table("STATUS,CHECK,DETAIL", rows)
-			i.printf("\n%s is %s.\n", r.Store, map[bool]string{true: "safe to use", false: "not safe to use"}[r.Safe])
-		})
-	})
+	}
+	bucketCommand{run: runDoctor}.bind(cmd)
+	return cmd
+}
+
+func runDoctor(ctx context.Context, i *inspection) error {
+	i.Log = discard // Each failure is a finding, and need not be logged as well.
+	report := doctor.Examine(ctx, i.Archive)
+	return i.report(report, report.Safe, func() { i.printFindings(report) })
+}
+
+func (i *inspection) printFindings(report doctor.Report) {
+	var rows [][]any
+	for _, f := range report.Findings {
+		rows = append(rows, []any{f.Status, f.Check, f.Detail})
+		if f.Remedy != "" {
+			rows = append(rows, []any{"", "", "to mend: " + f.Remedy})
+		}
+	}
+	i.table("STATUS,CHECK,DETAIL", rows)
+
+	verdict := "safe to use"
+	if !report.Safe {
+		verdict = "not safe to use"
+	}
+	i.printf("\n%s is %s.\n", report.Store, verdict)
 }

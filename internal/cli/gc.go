@@ -10,11 +10,15 @@ import (
 	"github.com/yarder-project/yarder/internal/tools/audit"
 )
 
+type gcFlags struct {
+	auditFlags
+	olderThan time.Duration
+	remove    bool
+}
+
 func gcCommand() *cobra.Command {
-	var f auditFlags
-	var age time.Duration
-	var remove bool
-	cmd := inspecting(&cobra.Command{
+	f := &gcFlags{}
+	cmd := &cobra.Command{
 		Use:   "gc",
 		Short: "Remove what an audit proves to be garbage",
 		Long: `Remove what an audit proves to be garbage. It is a dry run without --delete.
@@ -25,27 +29,38 @@ and leaves whatever is younger than --older-than or of unknown age.`,
 		Example: `  yarder gc --brokers localhost:9092 --kafka-config server.properties
   yarder gc --brokers localhost:9092 --store s3://my-bucket/tiered --older-than 7d --delete`,
 		Args: cobra.NoArgs,
-	}, f.check, func(ctx context.Context, i *inspection) error {
-		r, err := f.audit(ctx, i)
-		if err != nil {
-			return err
-		}
-		c, err := audit.Collect(ctx, i.Archive, r, age, !remove)
-		if c == nil {
-			return err
-		}
-		return cmp.Or(i.report(c, true, func() {
-			verb := map[bool]string{true: "Removed", false: "Would remove"}[remove]
-			i.printGarbage(verb, c.Removed)
-			i.printGarbage("Kept, as too young or of unknown age", c.Kept)
-			i.printNotes(c.Notes)
-			if i.printf("%s %s of %s.\n", verb, counted(len(c.Removed), "item"), bytesText(c.Bytes)); !remove {
-				i.printf("This was a dry run; --delete removes them.\n")
-			}
-		}), err)
-	})
+	}
+	bucketCommand{check: f.check, run: f.run}.bind(cmd)
 	f.define(cmd)
-	spanFlag(cmd.Flags(), &age, "older-than", day, 0, "the safety age")
-	cmd.Flags().BoolVar(&remove, "delete", false, "really remove it")
+	spanFlag(cmd.Flags(), &f.olderThan, "older-than", day, 0, "the safety age")
+	cmd.Flags().BoolVar(&f.remove, "delete", false, "really remove it")
 	return cmd
+}
+
+func (f *gcFlags) run(ctx context.Context, i *inspection) error {
+	report, err := f.audit(ctx, i)
+	if err != nil {
+		return err
+	}
+	collection, collectErr := audit.Collect(ctx, i.Archive, report, f.olderThan, !f.remove)
+	if collection == nil {
+		return collectErr
+	}
+	// What was removed before a failure is printed too.
+	printErr := i.report(collection, true, func() { i.printCollection(collection) })
+	return cmp.Or(printErr, collectErr)
+}
+
+func (i *inspection) printCollection(c *audit.Collection) {
+	verb := "Removed"
+	if c.DryRun {
+		verb = "Would remove"
+	}
+	i.printGarbage(verb, c.Removed)
+	i.printGarbage("Kept, as too young or of unknown age", c.Kept)
+	i.printNotes(c.Notes)
+	i.printf("%s %s of %s.\n", verb, counted(len(c.Removed), "item"), bytesText(c.Bytes))
+	if c.DryRun {
+		i.printf("This was a dry run; --delete removes them.\n")
+	}
 }

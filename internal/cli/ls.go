@@ -6,12 +6,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yarder-project/yarder/internal/broker/offline"
 	"github.com/yarder-project/yarder/internal/storage/archive"
 )
 
+// maxJSONYear is the last year that encoding/json writes a time in.
+const maxJSONYear = 9999
+
 func lsCommand() *cobra.Command {
 	var bySegment bool
-	cmd := inspecting(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "ls [TOPIC...]",
 		Short: "List the topics and partitions in a tiered bucket",
 		Long: `List the topics and partitions in a tiered bucket, with their offsets, times and sizes.
@@ -22,24 +26,27 @@ record was written, so FROM is the time of the first segment's newest record.
 In a broker's prefix it also lists what is still in WAL files.`,
 		Example: `  yarder ls --store s3://my-bucket/tiered
   yarder ls orders --segments --kafka-config server.properties --json`,
-	}, nil, func(ctx context.Context, i *inspection) error {
-		contents, err := i.contents(ctx, archive.AllPartitions)
-		if err != nil {
-			return err
-		}
-		defer contents.Close()
-		listing := list(contents.Topics, bySegment)
-		listing.WAL = contents.WAL
-		return i.report(listing, len(listing.Problems) == 0, func() { i.printListing(listing, bySegment) })
-	})
+	}
+	bucketCommand{run: func(ctx context.Context, i *inspection) error { return runLs(ctx, i, bySegment) }}.bind(cmd)
 	cmd.Flags().BoolVar(&bySegment, "segments", false, "list each segment")
 	return cmd
 }
 
+func runLs(ctx context.Context, i *inspection, bySegment bool) error {
+	contents, err := i.contents(ctx, offline.AllPartitions)
+	if err != nil {
+		return err
+	}
+	defer contents.Close()
+	l := newListing(contents, bySegment)
+	return i.report(l, len(l.Problems) == 0, func() { i.printListing(l, bySegment) })
+}
+
+// A listing is what ls prints.
 type listing struct {
 	Partitions []listedPartition `json:"partitions"`
 	Problems   []archive.Problem `json:"problems"`
-	WAL        *archive.WAL      `json:"wal,omitempty"`
+	WAL        *offline.WAL      `json:"wal,omitempty"`
 }
 
 // A listedRange is one segment or many.
@@ -69,9 +76,9 @@ type listedSegment struct {
 	KeyPair     string `json:"keyPair,omitempty"`
 }
 
-func list(topics []*archive.Topic, bySegment bool) listing {
-	l := listing{Partitions: []listedPartition{}, Problems: []archive.Problem{}}
-	for _, t := range topics {
+func newListing(contents *offline.Contents, bySegment bool) listing {
+	l := listing{Partitions: []listedPartition{}, Problems: []archive.Problem{}, WAL: contents.WAL}
+	for _, t := range contents.Topics {
 		for _, p := range t.Partitions {
 			listed := listedPartition{Topic: t.Name, TopicID: t.ID, Partition: p.Index}
 			for _, s := range p.Segments {
@@ -90,30 +97,48 @@ func list(topics []*archive.Topic, bySegment bool) listing {
 }
 
 func (p *listedPartition) add(s *archive.Segment, bySegment bool) {
-	one := listedRange{FirstOffset: s.Start, LastOffset: s.About.End - 1, Bytes: s.About.Size, StoredBytes: s.Stored()}
-	if at := time.UnixMilli(s.About.MaxTimestamp).UTC(); s.About.MaxTimestamp >= 0 && at.Year() <= 9999 {
-		one.To = at
+	one := listedRange{FirstOffset: s.Start, LastOffset: s.About.End - 1, Bytes: s.About.Size, StoredBytes: s.StoredBytes()}
+	newest := time.UnixMilli(s.About.MaxTimestamp).UTC()
+	if s.About.MaxTimestamp >= 0 && newest.Year() <= maxJSONYear {
+		one.To = newest
 	}
 	if bySegment {
-		p.Segments = append(p.Segments, listedSegment{s.String(), s.ID, one, s.About.Epochs.Current(), s.About.KeyPair})
+		p.Segments = append(p.Segments, listedSegment{
+			Key:         s.String(),
+			ID:          s.ID,
+			listedRange: one,
+			LeaderEpoch: s.About.Epochs.Current(),
+			KeyPair:     s.About.KeyPair,
+		})
 	}
-	if p.Count++; p.Count == 1 {
-		p.FirstOffset, p.From = one.FirstOffset, one.To
+
+	if p.Count == 0 {
+		p.FirstOffset = one.FirstOffset
+		p.From = one.To
 	}
 	if one.To.After(p.To) {
 		p.To = one.To
 	}
-	p.LastOffset, p.Bytes, p.StoredBytes = max(p.LastOffset, one.LastOffset), p.Bytes+one.Bytes, p.StoredBytes+one.StoredBytes
+	p.Count++
+	p.LastOffset = max(p.LastOffset, one.LastOffset)
+	p.Bytes += one.Bytes
+	p.StoredBytes += one.StoredBytes
 }
 
 func (i *inspection) printListing(l listing, bySegment bool) {
 	var rows [][]any
 	for _, p := range l.Partitions {
 		if !bySegment {
-			rows = append(rows, []any{p.Topic, p.Partition, p.Count, p.FirstOffset, p.LastOffset, timeText(p.From), timeText(p.To), bytesText(p.Bytes), bytesText(p.StoredBytes)})
+			rows = append(rows, []any{
+				p.Topic, p.Partition, p.Count, p.FirstOffset, p.LastOffset,
+				timeText(p.From), timeText(p.To), bytesText(p.Bytes), bytesText(p.StoredBytes),
+			})
 		}
 		for _, s := range p.Segments {
-			rows = append(rows, []any{p.Topic, p.Partition, s.ID, s.FirstOffset, s.LastOffset, s.LeaderEpoch, timeText(s.To), bytesText(s.Bytes), bytesText(s.StoredBytes), s.KeyPair})
+			rows = append(rows, []any{
+				p.Topic, p.Partition, s.ID, s.FirstOffset, s.LastOffset, s.LeaderEpoch,
+				timeText(s.To), bytesText(s.Bytes), bytesText(s.StoredBytes), s.KeyPair,
+			})
 		}
 	}
 	switch {

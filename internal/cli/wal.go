@@ -3,12 +3,12 @@ package cli
 import (
 	"context"
 
-	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/broker/offline"
 )
 
 // contents returns what the prefix holds of the topics that the command names. The caller must call Close.
-func (i *inspection) contents(ctx context.Context, partition int32) (*archive.Contents, error) {
-	c, err := i.Contents(ctx, partition, i.args...)
+func (i *inspection) contents(ctx context.Context, partition int32) (*offline.Contents, error) {
+	c, err := offline.Open(ctx, i.Archive, partition, i.args...)
 	if err != nil {
 		return nil, err
 	}
@@ -19,7 +19,7 @@ func (i *inspection) contents(ctx context.Context, partition int32) (*archive.Co
 }
 
 // printWAL lists the records that are in WAL files alone. It allows a nil w.
-func (i *inspection) printWAL(w *archive.WAL) {
+func (i *inspection) printWAL(w *offline.WAL) {
 	if w == nil {
 		return
 	}
@@ -37,7 +37,7 @@ func (i *inspection) printWAL(w *archive.WAL) {
 }
 
 // printVerifiedWAL says what verify has read of WAL files. It allows a nil w.
-func (i *inspection) printVerifiedWAL(w *archive.WAL) {
+func (i *inspection) printVerifiedWAL(w *offline.WAL) {
 	if w == nil {
 		return
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-var empty = &partition{timeline: &archive.Timeline{History: batch.OneEpoch}}
+// emptyPartition stands for a partition that has no segment in the bucket.
+var emptyPartition = &partition{timeline: &archive.Timeline{History: batch.OneEpoch}}
 
 func (l *Logs) partition(id topic.Partition) *partition {
 	l.mu.Lock()
@@ -22,17 +23,22 @@ func (l *Logs) partition(id topic.Partition) *partition {
 	if p := l.served[id]; p != nil {
 		return p
 	}
-	return empty
+	return emptyPartition
 }
 
 func (p *partition) offsets(id topic.Partition) (catalog.Partition, error) {
 	if p.err != nil {
 		return catalog.Partition{}, p.err
 	}
-	return catalog.Partition{ID: id, LogStartOffset: p.timeline.LogStartOffset, LastStableOffset: p.timeline.LastStableOffset, HighWatermark: p.timeline.HighWatermark}, nil
+	return catalog.Partition{
+		ID:               id,
+		LogStartOffset:   p.timeline.LogStartOffset,
+		LastStableOffset: p.timeline.LastStableOffset,
+		HighWatermark:    p.timeline.HighWatermark,
+	}, nil
 }
 
-// Offsets returns a partition's Start, Stable and End.
+// Offsets returns a partition's log start offset, last stable offset and high watermark.
 func (l *Logs) Offsets(_ context.Context, id topic.Partition) (catalog.Partition, error) {
 	return l.partition(id).offsets(id)
 }
@@ -45,17 +51,25 @@ func (l *Logs) History(id topic.Partition) batch.EpochHistory {
 	return batch.OneEpoch
 }
 
-// Plan lets a reader that is past the end wait, since its offset may only not have been tiered yet.
+// Plan finds out whether there is anything to read.
+// It lets a reader that is past the end wait, since its offset may only not have been tiered yet.
 func (l *Logs) Plan(_ context.Context, r *partitionlog.Read) (err error) {
 	p := l.partition(r.Partition)
 	r.Skip()
-	if r.State, err = p.offsets(r.Partition); err != nil {
+	r.State, err = p.offsets(r.Partition)
+	if err != nil {
 		return err
-	} else if r.Offset < r.State.LogStartOffset {
+	}
+	if r.Offset < r.State.LogStartOffset {
 		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the bucket's first, %d", r.Offset, r.State.LogStartOffset)
 	}
-	if r.More = r.Offset < p.timeline.Limit(r.Committed); r.More && (r.MaxBytes > 0 || r.Oversize) {
-		r.Size, r.Cold = max(r.MaxBytes, 1), true
+
+	r.More = r.Offset < p.timeline.Limit(r.Committed)
+	hasRoom := r.MaxBytes > 0 || r.Oversize
+	if r.More && hasRoom {
+		// The size is not known before the read, so the plan takes all the room.
+		r.Size = max(r.MaxBytes, 1)
+		r.Cold = true
 	}
 	return nil
 }
@@ -64,29 +78,38 @@ func (l *Logs) Plan(_ context.Context, r *partitionlog.Read) (err error) {
 func (l *Logs) Load(ctx context.Context, r *partitionlog.Read) (err error) {
 	p := l.partition(r.Partition)
 	r.Skip()
-	if r.State, err = p.offsets(r.Partition); err != nil || r.Offset < r.State.LogStartOffset {
+	r.State, err = p.offsets(r.Partition)
+	if err != nil || r.Offset < r.State.LogStartOffset {
 		return err
 	}
+
 	run, err := p.timeline.Read(ctx, r.Offset, r.MaxBytes, r.Committed)
-	if err != nil || run.Size > r.MaxBytes && !r.Oversize {
-		return l.excuse(ctx, p.timeline, run.Next, err)
+	if err != nil {
+		return l.classifyMissingSegment(ctx, p.timeline, run.Next, err)
+	}
+	if run.Size > r.MaxBytes && !r.Oversize {
+		return nil
 	}
 	for _, b := range run.Batches {
 		r.Data = append(r.Data, b)
 	}
-	r.Size, r.Aborts = run.Size, run.Aborts
+	r.Size = run.Size
+	r.Aborts = run.Aborts
 	return nil
 }
 
-// excuse tells damage from a segment that Kafka has deleted since the last listing.
-func (l *Logs) excuse(ctx context.Context, t *archive.Timeline, offset int64, err error) error {
-	if i := t.At(offset); store.ClassOf(err) == store.NotFound && i < len(t.Pieces) && t.Pieces[i].Segment != nil {
-		if there, _ := l.Archive.Exists(ctx, t.Pieces[i].Segment.Manifest()); !there {
-			signal(l.hurry)
-			return store.Errorf(store.Transient, "the segment has been deleted: %s", err.Error())
-		}
+// classifyMissingSegment tells damage from a segment that Kafka has deleted since the last listing.
+// For the latter it asks for a new listing and returns a transient error. Any other err is returned as it is.
+func (l *Logs) classifyMissingSegment(ctx context.Context, t *archive.Timeline, offset int64, err error) error {
+	s := t.SegmentAt(offset)
+	if s == nil || store.ClassOf(err) != store.NotFound {
+		return err
 	}
-	return err
+	if exists, _ := l.Archive.Exists(ctx, s.Manifest()); exists {
+		return err
+	}
+	signal(l.refreshNow)
+	return store.Errorf(store.Transient, "the segment has been deleted: %s", err.Error())
 }
 
 // FirstSince finds the first record whose timestamp is at least millis.
@@ -99,25 +122,27 @@ func (l *Logs) Latest(ctx context.Context, id topic.Partition) (batch.TimestampO
 	return l.find(ctx, id, func(t *archive.Timeline) (batch.TimestampOffset, error) { return t.Latest(ctx) })
 }
 
-func (l *Logs) find(ctx context.Context, id topic.Partition, search func(*archive.Timeline) (batch.TimestampOffset, error)) (batch.TimestampOffset, error) {
+type timeSearch func(*archive.Timeline) (batch.TimestampOffset, error)
+
+func (l *Logs) find(ctx context.Context, id topic.Partition, search timeSearch) (batch.TimestampOffset, error) {
 	p := l.partition(id)
 	if p.err != nil {
 		return batch.NoTimestampOffset, p.err
 	}
-	mark, err := search(p.timeline)
-	return mark, l.excuse(ctx, p.timeline, p.timeline.LogStartOffset, err)
+	found, err := search(p.timeline)
+	return found, l.classifyMissingSegment(ctx, p.timeline, p.timeline.LogStartOffset, err)
 }
 
-// Watch is woken by each listing.
+// Watch returns a channel that is signalled after each listing, whichever partitions it changed.
 func (l *Logs) Watch([]topic.Partition) (woken <-chan struct{}, stop func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := make(chan struct{}, 1)
-	l.woken[w] = true
+	l.watchers[w] = true
 	return w, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		delete(l.woken, w)
+		delete(l.watchers, w)
 	}
 }
 

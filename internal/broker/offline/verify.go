@@ -1,4 +1,4 @@
-package archive
+package offline
 
 import (
 	"bufio"
@@ -7,120 +7,142 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/archive"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// A walVerifier checks the WAL files that may hold the only copy of some records. Those that are known to have been rolled are left alone.
-type walVerifier struct {
-	*verifier
-	wal   *WAL
-	names map[topic.Partition]string
+const verifyBufferSize = 256 << 10
+
+// SegmentOffsets returns the offsets of a partition that must be in the segments that were listed, if the snapshot proves any.
+func (c *Contents) SegmentOffsets(p *archive.Partition) (from, to int64, ok bool) {
+	tail := c.tails[p]
+	if tail == nil || !c.WAL.snapshotOutlivedListing {
+		return 0, 0, false
+	}
+	return tail.state.LogStartOffset, tail.state.SegmentsEnd, true
 }
 
-func (v *verifier) walFiles(ctx context.Context, w *WAL, atOnce int) error {
-	if w.damage != nil {
-		v.report(*w.damage)
+// VerifyWAL checks the WAL files that may hold the only copy of some records, so many at once, and counts WAL.Records.
+// Files that are known to have been rewritten as segments are left alone.
+func (c *Contents) VerifyWAL(ctx context.Context, atOnce int) ([]archive.Problem, error) {
+	if c.WAL == nil {
+		return nil, nil
 	}
-	wv := &walVerifier{verifier: v, wal: w, names: map[topic.Partition]string{}}
+	v := &verifier{wal: c.WAL, names: map[topic.Partition]string{}}
+	if c.WAL.snapshotProblem != nil {
+		v.report(*c.WAL.snapshotProblem)
+	}
+
 	byFile := map[string][]catalog.Extent{}
-	for _, tail := range w.Partitions {
-		wv.names[tail.state.ID] = fmt.Sprint(tail.Topic, "-", tail.Partition)
+	for _, tail := range c.WAL.Partitions {
+		v.names[tail.state.ID] = fmt.Sprint(tail.Topic, "-", tail.Partition)
 		for _, e := range tail.extents {
 			if e.Kind == catalog.WAL {
 				byFile[e.Key] = append(byFile[e.Key], e)
 			}
 		}
 	}
-	if err := Each(ctx, v.Archive, "verifying WAL files", atOnce, slices.Collect(maps.Values(byFile)), wv.extents); err != nil {
-		return err
+	err := archive.Each(ctx, c.archive, "verifying WAL files", atOnce, slices.Collect(maps.Values(byFile)), v.checkExtents)
+	if err != nil {
+		return v.problems, err
 	}
-	return Each(ctx, v.Archive, "verifying unaccounted WAL files", atOnce, w.unaccounted, wv.frames)
+	err = archive.Each(ctx, c.archive, "verifying unaccounted WAL files", atOnce, c.WAL.unaccounted, v.checkFrames)
+	return v.problems, err
 }
 
-// extents checks some extents of one file, and reports one problem for each partition that has lost any.
-func (v *walVerifier) extents(ctx context.Context, extents []catalog.Extent) error {
+type verifier struct {
+	wal   *WAL
+	names map[topic.Partition]string
+
+	mu       sync.Mutex // guards problems and wal.Records
+	problems []archive.Problem
+}
+
+func (v *verifier) report(problem archive.Problem) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.problems = append(v.problems, problem)
+}
+
+// lostOffsets holds, for each partition, one extent from the first offset that a file has lost to the last.
+type lostOffsets map[topic.Partition]catalog.Extent
+
+func (l lostOffsets) add(e catalog.Extent) {
+	if earlier, ok := l[e.Partition]; ok {
+		e.Base = earlier.Base
+	}
+	l[e.Partition] = e
+}
+
+// checkExtents checks some extents of one file, and reports one problem for each partition that has lost any.
+func (v *verifier) checkExtents(ctx context.Context, extents []catalog.Extent) error {
 	slices.SortFunc(extents, func(a, b catalog.Extent) int { return cmp.Compare(a.Position, b.Position) })
 	key := extents[0].Key
-	lost := map[topic.Partition]catalog.Extent{} // from the first offset that is lost to the last
-	lose := func(e catalog.Extent) {
-		if earlier, ok := lost[e.Partition]; ok {
-			e.Base = earlier.Base
-		}
-		lost[e.Partition] = e
-	}
-	kind, cause := "missing", "the catalog's snapshot needs this file"
-	var records int64
-
-	if _, listed := v.wal.files[key]; listed {
-		err := v.wal.reader.Scan(ctx, extents, func(i int, data []byte, fault error) error {
-			if store.ClassOf(fault) == store.NotFound { // The broker has rolled and deleted it since the listing.
-				return nil
-			}
-			if fault != nil {
-				kind, cause = "damaged", fault.Error()
-				lose(extents[i])
-				return nil //nolint:nilerr // The damage is a finding, and the scan goes on.
-			}
-			batches, err := cutBatches(data)
-			for _, b := range batches {
-				records += b.Count()
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	} else {
+	lost := lostOffsets{}
+	if _, listed := v.wal.files[key]; !listed {
 		for _, e := range extents {
-			lose(e)
+			lost.add(e)
 		}
+		v.reportLost(key, lost, archive.Missing, "the catalog's snapshot needs this file")
+		return nil
 	}
 
-	for id, e := range lost {
-		v.report(Problem{
-			Kind:      kind,
-			Partition: v.names[id],
-			Object:    v.Prefix + key,
-			Cause:     fmt.Sprintf("offsets %d to %d of %s: %s", e.Base, e.End-1, v.names[id], cause),
-		})
+	var records int64
+	var cause string
+	err := v.wal.reader.Scan(ctx, extents, func(i int, data []byte, fault error) error {
+		if store.ClassOf(fault) == store.NotFound {
+			return nil // The broker has rewritten the file as segments and deleted it since the listing.
+		}
+		if fault != nil {
+			cause = fault.Error()
+			lost.add(extents[i])
+			return nil //nolint:nilerr // The damage is a finding, and the scan goes on.
+		}
+		batches, err := splitBatches(data)
+		for _, b := range batches {
+			records += b.Count()
+		}
+		return err
+	})
+	if err != nil {
+		return err
 	}
+	v.reportLost(key, lost, archive.Damaged, cause)
+
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.wal.Records += records
 	return nil
 }
 
-// frames checks the checksums of a whole file, which needs no catalog.
-func (v *walVerifier) frames(ctx context.Context, file store.Info) error {
-	err := v.download(ctx, file.Key, func(object *store.Object) error {
-		source := &watchedReader{reader: object}
-		return source.blame(wal.Verify(bufio.NewReaderSize(source, 256<<10), object.Length))
+func (v *verifier) reportLost(key string, lost lostOffsets, kind, cause string) {
+	for id, e := range lost {
+		v.report(archive.Problem{
+			Kind:      kind,
+			Partition: v.names[id],
+			Object:    v.wal.archive.Prefix + key,
+			Cause:     fmt.Sprintf("offsets %d to %d of %s: %s", e.Base, e.End-1, v.names[id], cause),
+		})
+	}
+}
+
+// checkFrames checks the checksums of a whole file, which needs no catalog.
+func (v *verifier) checkFrames(ctx context.Context, file store.Info) error {
+	err := v.wal.archive.Download(ctx, file.Key, func(object *store.Object) error {
+		source := &errorTrackingReader{reader: object}
+		return source.classify(wal.Verify(bufio.NewReaderSize(source, verifyBufferSize), object.Length))
 	})
 	switch store.ClassOf(err) {
-	case store.NotFound: // The broker has rolled and deleted it since the listing.
-		return nil
+	case store.NotFound:
+		return nil // The broker has rewritten the file as segments and deleted it since the listing.
 	case store.Corrupt:
-		v.report(Problem{Kind: "damaged", Object: file.Key, Cause: err.Error()})
+		v.report(archive.Problem{Kind: archive.Damaged, Object: file.Key, Cause: err.Error()})
 		return nil
 	}
 	return err
-}
-
-// lostEnds reports offsets before a partition's first segment or after its last that the snapshot says are in segments.
-// From the segments alone, such a partition only looks shorter.
-func (v *verifier) lostEnds(p *Partition, t *Timeline) {
-	if p.Tail == nil || !p.Tail.wal.coversListing {
-		return
-	}
-	start, rolled := p.Tail.state.LogStartOffset, p.Tail.state.SegmentsEnd
-	gaps := [][2]int64{{start, min(t.LogStartOffset, rolled)}, {max(start, t.HighWatermark), rolled}}
-	for _, gap := range gaps {
-		if gap[0] < gap[1] {
-			v.report(Problem{Kind: "gap", Partition: p.String(), Cause: fmt.Sprintf("no segment holds offsets %d to %d", gap[0], gap[1]-1)})
-		}
-	}
 }

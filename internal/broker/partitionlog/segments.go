@@ -7,9 +7,9 @@ import (
 )
 
 // loadSegment fills a read whose only extent is in a segment. It copies no bytes: r.Data points into the segment cache.
-func (s *Logs) loadSegment(ctx context.Context, r *Read) error {
+func (l *Logs) loadSegment(ctx context.Context, r *Read) error {
 	extent := &r.extents[0]
-	found, err := s.Segments.ReadBatches(ctx, s.Log, segment.BatchQuery{
+	found, err := l.Segments.ReadBatches(ctx, l.Log, segment.BatchQuery{
 		Name:       segment.Name{Key: extent.Key},
 		BaseOffset: extent.Base,
 		Offset:     r.Offset,

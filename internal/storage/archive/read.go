@@ -9,15 +9,29 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// ReadSize suits a reader that goes on to the end.
-const ReadSize = 1 << 20
+const (
+	// ReadSize suits a reader that goes on to the end.
+	ReadSize = 1 << 20
+	// searchReadSize suits a search by time, which the time index has brought close to its record.
+	searchReadSize = ReadSize / 4
+)
 
 // A Run is batches that follow each other, and have passed their CRCs.
 type Run struct {
 	Batches []batch.Batch
 	Size    int64
-	Next    int64                      // where to go on
-	Aborts  []batch.AbortedTransaction // for a read of committed records
+	Next    int64                      // the offset at which to go on
+	Aborts  []batch.AbortedTransaction // set only by a read of committed records
+}
+
+// Aborted reports whether one of the run's batches belongs to a transaction that was aborted.
+func (r Run) Aborted(b batch.Batch) bool {
+	if !b.Transactional() {
+		return false
+	}
+	return slices.ContainsFunc(r.Aborts, func(a batch.AbortedTransaction) bool {
+		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() < a.Last
+	})
 }
 
 // Limit returns the offset that a reader stops before.
@@ -30,34 +44,56 @@ func (t *Timeline) Limit(committed bool) int64 {
 
 // Read returns up to maxBytes from the batch that holds offset on, but at least one batch unless
 // the log has ended. What lies before a fault is returned, and the fault is left for the next Read.
-func (t *Timeline) Read(ctx context.Context, offset, maxBytes int64, committed bool) (run Run, err error) {
-	for run.Next = max(offset, t.LogStartOffset); run.Size == 0 && run.Next < t.Limit(committed); {
-		i := t.At(run.Next)
-		p := t.Pieces[i]
-		if p.Segment == nil && t.SkipGaps {
-			run.Next = p.To
-			continue
-		} else if p.Segment == nil {
-			return run, p.Err
-		}
-		from, ended := run.Next, outcomes{known: p.To}
-		if committed {
-			if ended, err = t.outcomesOf(ctx, i); err != nil {
-				return run, err
-			} else if ended.known <= from {
-				return run, store.Errorf(store.Corrupt, "a transaction at offset %d of %s ends in offsets that cannot be read, so only read_uncommitted can go on", from, t.name)
-			}
-		}
-		if err := t.readPiece(ctx, p.Segment, &run, min(ended.known, t.Limit(committed)), maxBytes); err != nil && run.Size == 0 {
+func (t *Timeline) Read(ctx context.Context, offset, maxBytes int64, committed bool) (Run, error) {
+	run := Run{Next: max(offset, t.LogStartOffset)}
+	// A range may yield no batch, if it is a gap that is skipped or compaction has emptied it.
+	for run.Size == 0 && run.Next < t.Limit(committed) {
+		if err := t.readRange(ctx, &run, maxBytes, committed); err != nil {
 			return run, err
 		}
-		run.Aborts = slices.DeleteFunc(slices.Clone(ended.aborts), func(a batch.AbortedTransaction) bool { return a.Last < from || a.First >= run.Next })
 	}
 	return run, nil
 }
 
-// readPiece fills an empty run from one segment, beginning at run.Next and stopping before the offset end.
-func (t *Timeline) readPiece(ctx context.Context, s *Segment, run *Run, end, maxBytes int64) error {
+// readRange fills an empty run from the range that holds run.Next.
+func (t *Timeline) readRange(ctx context.Context, run *Run, maxBytes int64, committed bool) error {
+	from := run.Next
+	index := t.rangeAt(from)
+	current := t.Ranges[index]
+	if current.Segment == nil {
+		if !t.SkipGaps {
+			return current.Err
+		}
+		run.Next = current.To
+		return nil
+	}
+
+	end := current.To
+	var aborted []batch.AbortedTransaction
+	if committed {
+		txns, err := t.transactionsIn(ctx, index)
+		if err != nil {
+			return err
+		}
+		if txns.decidedUpTo <= from {
+			return store.Errorf(store.Corrupt,
+				"a transaction at offset %d of %s ends in offsets that cannot be read, so only read_uncommitted can go on", from, t.name)
+		}
+		end = txns.decidedUpTo
+		aborted = txns.aborted
+	}
+
+	err := t.readSegment(ctx, current.Segment, run, min(end, t.Limit(committed)), maxBytes)
+	if err != nil && run.Size == 0 {
+		return err
+	}
+	outsideRun := func(a batch.AbortedTransaction) bool { return a.Last < from || a.First >= run.Next }
+	run.Aborts = slices.DeleteFunc(slices.Clone(aborted), outsideRun)
+	return nil
+}
+
+// readSegment fills an empty run from one segment, beginning at run.Next and stopping before the offset end.
+func (t *Timeline) readSegment(ctx context.Context, s *Segment, run *Run, end, maxBytes int64) error {
 	found, err := t.archive.Reader.ReadBatches(ctx, t.archive.Log, segment.BatchQuery{
 		Name:        s.Name,
 		BaseOffset:  s.Start,
@@ -94,52 +130,63 @@ func offsetChecker(s *Segment, offset int64) func(header batch.Batch, position i
 		case header == nil:
 			return nil
 		case header.BaseOffset() < previousEnd, header.EndOffset() > s.About.End:
-			return outOfPlace(s, header, position)
+			return s.MisplacedBatchError(header, position)
 		}
 		previousEnd = header.EndOffset()
 		return nil
 	}
 }
 
-func outOfPlace(s *Segment, header batch.Batch, position int64) error {
-	return store.Errorf(store.Corrupt, "%s: damaged: the batch at byte %d has the offsets %d to %d, which do not belong there", s.Log(), position, header.BaseOffset(), header.EndOffset()-1)
-}
-
-// Aborted reports whether one of the run's batches belongs to a transaction that was aborted.
-func (r Run) Aborted(b batch.Batch) bool {
-	return b.Transactional() && slices.ContainsFunc(r.Aborts, func(a batch.AbortedTransaction) bool {
-		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() < a.Last
-	})
+// MisplacedBatchError is the error for a batch whose offsets go backward, or past the segment's end.
+func (s *Segment) MisplacedBatchError(header batch.Batch, position int64) error {
+	return store.Errorf(store.Corrupt, "%s: damaged: the batch at byte %d has the offsets %d to %d, which do not belong there",
+		s.Log(), position, header.BaseOffset(), header.EndOffset()-1)
 }
 
 // FirstSince finds the first record whose timestamp is at least millis.
 func (t *Timeline) FirstSince(ctx context.Context, millis int64) (batch.TimestampOffset, error) {
-	for _, p := range t.Pieces {
-		if p.Segment == nil || p.Segment.About.MaxTimestamp < millis {
+	for _, r := range t.Ranges {
+		if r.Segment == nil || r.Segment.About.MaxTimestamp < millis {
 			continue
 		}
-		index, err := t.archive.Reader.Index(ctx, t.archive.Log, p.Segment.Name, segment.TimeIndex)
-		for run := (Run{Next: max(p.From, p.Segment.Start+batch.OffsetBefore(index, millis))}); err == nil && run.Next < p.To; {
-			run, err = t.Read(ctx, run.Next, ReadSize/4, false)
-			for _, b := range run.Batches {
-				if mark, err := b.FirstSince(0, millis); mark != batch.NoTimestampOffset || err != nil {
-					return mark, err
-				}
-			}
+		found, err := t.firstSinceIn(ctx, r, millis)
+		if found != batch.NoTimestampOffset || err != nil {
+			return found, err
 		}
+	}
+	return batch.NoTimestampOffset, nil
+}
+
+// firstSinceIn searches one range, from the place that its segment's time index gives.
+func (t *Timeline) firstSinceIn(ctx context.Context, r OffsetRange, millis int64) (batch.TimestampOffset, error) {
+	timeIndex, err := t.archive.Reader.Index(ctx, t.archive.Log, r.Segment.Name, segment.TimeIndex)
+	if err != nil {
+		return batch.NoTimestampOffset, err
+	}
+	next := max(r.From, r.Segment.Start+batch.OffsetBefore(timeIndex, millis))
+	for next < r.To {
+		run, err := t.Read(ctx, next, searchReadSize, false)
 		if err != nil {
 			return batch.NoTimestampOffset, err
 		}
+		for _, b := range run.Batches {
+			found, err := b.FirstSince(0, millis)
+			if found != batch.NoTimestampOffset || err != nil {
+				return found, err
+			}
+		}
+		next = run.Next
 	}
 	return batch.NoTimestampOffset, nil
 }
 
 // Latest finds the first record with the greatest timestamp.
 func (t *Timeline) Latest(ctx context.Context) (batch.TimestampOffset, error) {
-	latest := int64(0)
-	for _, p := range t.Pieces {
-		if p.Segment != nil && p.To == p.Segment.About.End {
-			latest = max(latest, p.Segment.About.MaxTimestamp)
+	var latest int64
+	for _, r := range t.Ranges {
+		// The greatest timestamp of a segment whose end was truncated may be that of a record that is gone.
+		if r.Segment != nil && r.To == r.Segment.About.End {
+			latest = max(latest, r.Segment.About.MaxTimestamp)
 		}
 	}
 	return t.FirstSince(ctx, latest)

@@ -15,89 +15,115 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 	"github.com/yarder-project/yarder/internal/storage/upload"
+	"github.com/yarder-project/yarder/internal/tools/verify"
 	_ "github.com/yarder-project/yarder/test/seeded"
 	"github.com/yarder-project/yarder/test/tiered"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
 
-func read(ctx context.Context, t require.TestingT, timeline *archive.Timeline, from, size int64, committed bool) (values []string) {
-	for run := (archive.Run{Next: from}); run.Next < timeline.Limit(committed); {
-		var err error
-		run, err = timeline.Read(ctx, run.Next, size, committed)
+// readValues returns the values that a consumer gets from an offset to the end, in reads of size bytes.
+func readValues(ctx context.Context, t require.TestingT, timeline *archive.Timeline, from, size int64, committed bool) []string {
+	var values []string
+	for next := from; next < timeline.Limit(committed); {
+		run, err := timeline.Read(ctx, next, size, committed)
 		require.NoError(t, err)
 		for _, b := range run.Batches {
-			if !b.Control() && !run.Aborted(b) {
-				require.NoError(t, b.Records(func(r batch.Record) error {
-					values = append(values, string(r.Value))
-					return nil
-				}))
+			if b.Control() || run.Aborted(b) {
+				continue
 			}
+			require.NoError(t, b.Records(func(r batch.Record) error {
+				values = append(values, string(r.Value))
+				return nil
+			}))
 		}
+		next = run.Next
 	}
 	return values
 }
 
-func expected(l *tiered.Log, from int64, committed bool) (values []string) {
-	aborted, open := l.Transactions(l.End())
-	for offset := from; offset < l.End(); offset++ {
-		e := l.Entries[offset]
-		if committed && slices.ContainsFunc(open, func(a batch.AbortedTransaction) bool { return a.First <= offset }) {
+// expectedValues returns the same from the model of the leader's log.
+func expectedValues(log *tiered.Log, from int64, committed bool) []string {
+	var values []string
+	aborted, open := log.Transactions(log.End())
+	for offset := from; offset < log.End(); offset++ {
+		entry := log.Entries[offset]
+		unstable := slices.ContainsFunc(open, func(a batch.AbortedTransaction) bool { return a.First <= offset })
+		isAborted := slices.ContainsFunc(aborted, func(a batch.AbortedTransaction) bool {
+			return a.Producer == entry.Producer && a.First <= offset && offset < a.Last
+		})
+		if committed && unstable {
 			break
-		} else if e.Value != "" && (!committed || !slices.ContainsFunc(aborted, func(a batch.AbortedTransaction) bool {
-			return a.Producer == e.Producer && a.First <= offset && offset < a.Last
-		})) {
-			values = append(values, e.Value)
 		}
+		if entry.Value == "" || committed && isAborted {
+			continue
+		}
+		values = append(values, entry.Value)
 	}
 	return values
+}
+
+// tierRandomHistory appends records, ends transactions, tiers segments and holds unclean elections, and then tiers the rest.
+func tierRandomHistory(t *rapid.T, engine *upload.Engine) *tiered.Log {
+	log := tiered.NewLog("orders")
+	var copied int64
+	tier := func(to int64) {
+		// A new leader's segments begin elsewhere than the old one's.
+		from := max(0, copied-rapid.Int64Range(0, 3).Draw(t, "overlap"))
+		_, err := log.Tier(t.Context(), segment.NewWriter(engine, segment.Format{}, nil), "p/", from, to)
+		require.NoError(t, err)
+		copied = to
+	}
+	for range rapid.IntRange(0, 60).Draw(t, "steps") {
+		step := rapid.IntRange(0, 11).Draw(t, "step")
+		switch {
+		case step < 6:
+			log.Append(int64(step%3 - 1))
+		case step < 8:
+			log.Entries = append(log.Entries, tiered.Entry{Producer: int64(step % 2), Commit: rapid.Bool().Draw(t, "commit")})
+		case step < 11 && copied < log.End():
+			tier(rapid.Int64Range(copied+1, log.End()).Draw(t, "to"))
+		default:
+			log.Elect(max(0, log.End()-rapid.Int64Range(0, 8).Draw(t, "lost")))
+			copied = min(copied, log.End())
+		}
+	}
+	log.Append(tiered.None)
+	tier(log.End())
+	return log
 }
 
 func TestATimelineIsTheNewestLeadersLog(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		bucket, l, copied := storetest.NewMemory(), tiered.NewLog("orders"), int64(0)
+		bucket := storetest.NewMemory()
 		engine := upload.New(bucket, upload.Options{})
 		defer engine.Close()
-		tier := func(to int64) {
-			// A new leader's segments begin elsewhere than the old one's.
-			_, err := l.Tier(t.Context(), segment.NewWriter(engine, segment.Format{}, nil), "p/", max(0, copied-rapid.Int64Range(0, 3).Draw(t, "overlap")), to)
-			require.NoError(t, err)
-			copied = to
-		}
-		for range rapid.IntRange(0, 60).Draw(t, "steps") {
-			switch step := rapid.IntRange(0, 11).Draw(t, "step"); {
-			case step < 6:
-				l.Append(int64(step%3 - 1))
-			case step < 8:
-				l.Entries = append(l.Entries, tiered.Entry{Producer: int64(step % 2), Commit: rapid.Bool().Draw(t, "commit")})
-			case step < 11 && copied < l.End():
-				tier(rapid.Int64Range(copied+1, l.End()).Draw(t, "to"))
-			default:
-				l.Elect(max(0, l.End()-rapid.Int64Range(0, 8).Draw(t, "lost")))
-				copied = min(copied, l.End())
-			}
-		}
-		l.Append(tiered.None)
-		tier(l.End())
+		log := tierRandomHistory(t, engine)
 
 		a := archive.Open(bucket, "p/", segment.ReaderOptions{}, quiet)
 		defer a.Close()
-		topics, err := a.Survey(t.Context())
+		segments, err := a.Select(t.Context())
 		require.NoError(t, err)
+		require.NoError(t, a.Describe(t.Context(), segments))
+		topics := archive.Topics(segments)
 		timeline, err := a.Timeline(t.Context(), topics[0].Partitions[0])
 		require.NoError(t, err)
-		from, size := rapid.Int64Range(0, l.End()-1).Draw(t, "from"), rapid.Int64Range(1, 1000).Draw(t, "size")
+
+		from := rapid.Int64Range(0, log.End()-1).Draw(t, "from")
+		size := rapid.Int64Range(1, 1000).Draw(t, "size")
 		for _, committed := range []bool{false, true} {
-			assert.Equal(t, expected(l, from, committed), read(t.Context(), t, timeline, from, size, committed), "committed: %v", committed)
+			got := readValues(t.Context(), t, timeline, from, size, committed)
+			assert.Equal(t, expectedValues(log, from, committed), got, "committed: %v", committed)
 		}
-		if l.Entries[from].Value != "" {
-			mark, err := timeline.FirstSince(t.Context(), tiered.Epoch+from)
+		if log.Entries[from].Value != "" {
+			found, err := timeline.FirstSince(t.Context(), tiered.Epoch+from)
 			require.NoError(t, err)
-			assert.Equal(t, from, mark.Offset)
+			assert.Equal(t, from, found.Offset)
 		}
-		verdict, err := a.Verify(t.Context(), topics, 2)
+
+		result, err := verify.Run(t.Context(), a, topics, nil, 2)
 		require.NoError(t, err)
-		assert.Empty(t, verdict.Problems)
+		assert.Empty(t, result.Problems)
 	})
 }
 
@@ -106,8 +132,8 @@ func FuzzLocate(f *testing.F) {
 	f.Add("p/.log")
 	a := &archive.Archive{Prefix: "p/"}
 	f.Fuzz(func(t *testing.T, key string) {
-		if place, suffix, ok := a.Locate(key); ok {
-			assert.Equal(t, key, place.String()+"."+suffix)
+		if id, suffix, ok := a.ParseKey(key); ok {
+			assert.Equal(t, key, id.String()+"."+suffix)
 		}
 	})
 }

@@ -8,60 +8,78 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
-// outcomes is what became of the transactions that have records in a piece.
-type outcomes struct {
-	aborts []batch.AbortedTransaction
-	known  int64 // up to this offset, any other was committed
+const (
+	transactionCacheBytes = 16 << 20
+	bytesPerAbort         = 32
+)
+
+// transactions is what became of the transactions that have records in an OffsetRange.
+type transactions struct {
+	aborted []batch.AbortedTransaction
+	// decidedUpTo is the offset below which every transaction has ended. Those that are not in aborted were committed.
+	decidedUpTo int64
 }
 
-type pieceKey struct {
-	segment.Name
-	to int64
+type rangeKey struct {
+	name segment.Name
+	to   int64
 }
 
-type outcomeCache = cache.Cache[pieceKey, outcomes]
+type transactionCache = cache.Cache[rangeKey, transactions]
 
-func newOutcomeCache() *outcomeCache {
-	return cache.New[pieceKey](16<<20, func(o outcomes) int64 { return 32 * int64(cap(o.aborts)) })
+func newTransactionCache() *transactionCache {
+	return cache.New[rangeKey](transactionCacheBytes, func(t transactions) int64 { return bytesPerAbort * int64(cap(t.aborted)) })
 }
 
-// outcomesOf reads on from a piece until a producer snapshot shows that all of its
-// transactions have ended. An abort is listed only in the segment that holds its marker.
-func (t *Timeline) outcomesOf(ctx context.Context, piece int) (o outcomes, err error) {
-	p, a := t.Pieces[piece], t.archive
-	if p.Segment == nil {
-		return outcomes{known: p.From}, nil
-	}
-	key := pieceKey{p.Segment.Name, p.To}
-	if found, ok := a.outcomes.Get(key); ok {
+// transactionsIn finds out what became of the transactions in one of the ranges.
+//
+// Kafka lists an abort only in the transaction index of the segment that holds its control batch, which may be a later
+// one than holds the records. So this reads on from the range until a segment's producer snapshot shows no transaction
+// open that began before the range's end. If the log or its readable part ends first, the rest stays undecided.
+func (t *Timeline) transactionsIn(ctx context.Context, index int) (transactions, error) {
+	wanted := t.Ranges[index]
+	found := transactions{decidedUpTo: wanted.From}
+	if wanted.Segment == nil {
 		return found, nil
 	}
-	o.known = p.From
-	later := piece
-	for ; later < len(t.Pieces) && t.Pieces[later].Segment != nil; later++ {
-		next := t.Pieces[later]
-		aborts, err := parsed(ctx, a, next.Segment, segment.TransactionIndex, batch.ParseAborts)
-		if err != nil {
-			return o, err
-		}
-		for _, abort := range aborts {
-			if abort.First < p.To && next.From <= abort.Last && abort.Last < next.To {
-				o.aborts = append(o.aborts, abort)
-			}
-		}
-		if next.To < next.Segment.About.End { // its snapshot is of a log that was cut off
-			continue
-		}
-		o.known, err = parsed(ctx, a, next.Segment, segment.ProducerSnapshot, func(data []byte) (int64, error) { return batch.LastStableOffset(data, p.To) })
-		if err != nil {
-			return o, err
-		} else if o.known == p.To {
+	key := rangeKey{name: wanted.Segment.Name, to: wanted.To}
+	if cached, ok := t.archive.transactions.Get(key); ok {
+		return cached, nil
+	}
+	lastStableOffset := func(snapshot []byte) (int64, error) { return batch.LastStableOffset(snapshot, wanted.To) }
+
+	for i, later := range t.Ranges[index:] {
+		if later.Segment == nil {
 			break
 		}
+		aborts, err := ParseIndex(ctx, t.archive, later.Segment, segment.TransactionIndex, batch.ParseAborts)
+		if err != nil {
+			return found, err
+		}
+		for _, abort := range aborts {
+			endsInLater := later.From <= abort.Last && abort.Last < later.To
+			if abort.First < wanted.To && endsInLater {
+				found.aborted = append(found.aborted, abort)
+			}
+		}
+
+		if later.To < later.Segment.About.End {
+			continue // The segment's end was truncated, so its snapshot describes another log than this.
+		}
+		found.decidedUpTo, err = ParseIndex(ctx, t.archive, later.Segment, segment.ProducerSnapshot, lastStableOffset)
+		if err != nil {
+			return found, err
+		}
+		if found.decidedUpTo != wanted.To {
+			continue
+		}
+
+		// An answer that depends on later segments is not cached, since an unclean election can replace them.
+		if i == 0 {
+			entry, _ := t.archive.transactions.Claim(key)
+			entry.Fill(found, nil)
+		}
+		break
 	}
-	if later == piece { // an unclean election can change what follows
-		entry, _ := a.outcomes.Claim(key)
-		entry.Fill(o, nil)
-	}
-	return o, nil
+	return found, nil
 }

@@ -1,7 +1,7 @@
-// Package audit holds a tiered bucket against Kafka's record of it, and removes what that proves to be garbage.
+// Package audit compares a tiered bucket with Kafka's record of it, the topic __remote_log_metadata. It finds partitions
+// that have stopped tiering (stalls.go), segments that the bucket lacks (missing.go), and garbage (garbage.go).
 //
-// The proof rests on an order, and on no clock. Kafka records a copy before it writes a
-// byte, so whatever was listed before the record was read to its end is in that record.
+// Audit changes nothing. Collect removes only what an audit has proved that Kafka will never read; garbage.go has the proof.
 package audit
 
 import (
@@ -39,7 +39,10 @@ type Report struct {
 
 // Healthy reports whether nothing needs an operator. Leader changes leave unfinished copies, which Kafka's retention removes.
 func (r *Report) Healthy() bool {
-	return r.Incomplete == "" && r.StoreError == "" && len(r.Stalled)+len(r.Missing)+len(r.Orphans)+len(r.Uploads) == 0
+	if r.Incomplete != "" || r.StoreError != "" {
+		return false
+	}
+	return len(r.Stalled) == 0 && len(r.Missing) == 0 && len(r.Orphans) == 0 && len(r.Uploads) == 0
 }
 
 // A Copy is a segment in Kafka's record.
@@ -69,164 +72,157 @@ type auditor struct {
 	*archive.Archive
 	*Report
 	cluster *Cluster
-	cutoff  int64
+	cutoff  int64 // What began before this time, in Unix milliseconds, is overdue.
 
 	listed  map[string]*archive.Segment // by name
 	uploads []store.Upload
-	view    *view
-	ledger  *ledger
-	deleted map[string]bool // topic ids
+
+	state         *clusterState
+	metadata      *remoteMetadata
+	deletedTopics map[string]bool // by id
 }
 
 // Audit changes nothing. What has been under way for longer than overdue is taken to be stuck.
-func Audit(ctx context.Context, a *archive.Archive, c *Cluster, overdue time.Duration) (_ *Report, err error) {
-	u := &auditor{
-		Archive: a, cluster: c, cutoff: time.Now().Add(-overdue).UnixMilli(), ledger: newLedger(a.Prefix),
-		Report: &Report{Stalled: []Stall{}, Unfinished: []Copy{}, Missing: []Copy{}, Orphans: []Garbage{}, Uploads: []Garbage{}, Notes: []string{}},
+func Audit(ctx context.Context, bucket *archive.Archive, cluster *Cluster, overdue time.Duration) (*Report, error) {
+	a := &auditor{
+		Archive: bucket,
+		Report: &Report{
+			Stalled: []Stall{}, Unfinished: []Copy{}, Missing: []Copy{},
+			Orphans: []Garbage{}, Uploads: []Garbage{}, Notes: []string{},
+		},
+		cluster:  cluster,
+		cutoff:   time.Now().Add(-overdue).UnixMilli(),
+		metadata: newRemoteMetadata(bucket.Prefix),
 	}
+
+	// The order is part of the proof: the bucket is listed before Kafka's record is read,
+	// and checkPartitions decides whether that is complete before anything is called garbage.
 	steps := []func(context.Context) error{
-		u.inStore(u.probeStore),
-		u.inStore(u.list),
-		u.readKafka,
-		u.findMissing,
-		u.findStalls,
-		u.inStore(u.findOrphans),
-		u.inStore(u.findUploads),
+		a.storeStep(a.probeStore),
+		a.storeStep(a.list),
+		a.readKafka,
+		a.findMissing,
+		a.checkPartitions,
+		a.storeStep(a.findOrphans),
+		a.storeStep(a.findUploads),
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if u.StoreError != "" {
-		u.blameStore()
+	if a.StoreError != "" {
+		a.qualifyRemedies()
 	}
-	for _, e := range u.ledger.entries {
-		if e.state == copyFinished && !u.deleted[e.key.topicID] {
-			u.Segments++
-		} else if e.state == copyStarted && e.begun < u.cutoff && !u.deleted[e.key.topicID] {
-			u.Unfinished = append(u.Unfinished, u.copyOf(e))
-			u.WastedBytes += u.copyOf(e).Bytes
-		}
-	}
-	for _, copies := range [][]Copy{u.Unfinished, u.Missing} {
-		slices.SortFunc(copies, func(a, b Copy) int {
-			return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.First, b.First), a.Started.Compare(b.Started))
-		})
-	}
-	for _, g := range slices.Concat(u.Orphans, u.Uploads) {
-		u.WastedBytes += g.Bytes
-	}
-	return u.Report, nil
+	a.summarize()
+	return a.Report, nil
 }
 
-func (u *auditor) note(format string, args ...any) {
-	u.Notes = append(u.Notes, fmt.Sprintf(format, args...))
-}
-
-func (u *auditor) list(ctx context.Context) (err error) {
-	if u.uploads, err = u.listUploads(ctx); store.ClassOf(err) == store.Denied || store.ClassOf(err) == store.Permanent && err != nil {
-		u.note("multipart uploads were not checked: %v", err)
-	} else if err != nil {
-		return err
-	}
-	segments, err := u.List(ctx, "")
-	u.listed = make(map[string]*archive.Segment, len(segments))
-	for _, s := range segments {
-		u.listed[s.String()] = s
-	}
-	return err
-}
-
-func (u *auditor) readKafka(ctx context.Context) (err error) {
-	if u.view, err = u.cluster.look(ctx); err != nil {
-		return err
-	}
-	if err := u.ledger.catchUp(ctx, u.cluster, &u.Progress); err != nil {
-		return err
-	}
-	u.Partitions = len(u.view.partitions)
-	u.deleted, err = u.cluster.deleted(ctx, u.view, u.ledger.topics)
-	return err
-}
-
-func (u *auditor) copyOf(e *entry) Copy {
-	c := Copy{Topic: e.topic, Partition: e.partition, Segment: e.key.id, First: e.start, Last: e.end - 1, Broker: e.broker, Started: time.UnixMilli(e.begun).UTC()}
-	if s := u.listed[e.name.String()]; s != nil {
-		c.Bytes = s.Stored()
-	}
-	return c
-}
-
-// findMissing looks again at what the listing lacked, which may have been written
-// since, and then asks Kafka again, which may have deleted it meanwhile.
-func (u *auditor) findMissing(ctx context.Context) error {
-	if u.StoreError != "" {
-		return nil
-	}
-	type suspect struct {
-		*entry
-		lacks []string
-	}
-	elsewhere := map[string]string{}
-	for _, s := range u.listed {
-		if s.Prefix != u.Prefix {
-			elsewhere[s.Key] = s.Prefix
-		}
-	}
-	var suspects []*suspect
-	direct := len(u.listed) > len(elsewhere)
-	for _, e := range u.ledger.entries {
-		if s := u.listed[e.name.String()]; e.state != copyFinished || u.deleted[e.key.topicID] || s != nil && s.Whole() {
+// summarize finds the unfinished copies, adds up the totals, and sorts the lists.
+func (a *auditor) summarize() {
+	for _, c := range a.metadata.copies {
+		switch {
+		case a.deletedTopics[c.key.topicID]:
 			continue
-		} else if prefix, ok := elsewhere[e.name.Key]; ok && !direct {
-			return fmt.Errorf("this cluster's segments are under %s in the bucket; name that as the store's prefix", prefix)
+		case c.state == copyFinished:
+			a.Segments++
+		case c.state == copyStarted && c.begun < a.cutoff:
+			unfinished := a.describeCopy(c)
+			a.Unfinished = append(a.Unfinished, unfinished)
+			a.WastedBytes += unfinished.Bytes
 		}
-		suspects = append(suspects, &suspect{entry: e})
 	}
-	err := archive.Each(ctx, u.Archive, "looking for segments", archive.RequestsAtOnce, suspects, func(ctx context.Context, s *suspect) error {
-		for _, key := range []string{s.name.Log(), s.name.Indexes(), s.name.Manifest()} {
-			if there, err := u.Exists(ctx, key); err != nil {
-				return err
-			} else if !there {
-				s.lacks = append(s.lacks, key)
-			}
-		}
-		return nil
-	})
+	for _, g := range slices.Concat(a.Orphans, a.Uploads) {
+		a.WastedBytes += g.Bytes
+	}
+	slices.SortFunc(a.Unfinished, compareCopies)
+	slices.SortFunc(a.Missing, compareCopies)
+}
+
+func compareCopies(a, b Copy) int {
+	return cmp.Or(
+		strings.Compare(a.Topic, b.Topic),
+		cmp.Compare(a.Partition, b.Partition),
+		cmp.Compare(a.First, b.First),
+		a.Started.Compare(b.Started),
+	)
+}
+
+func (a *auditor) note(format string, args ...any) {
+	a.Notes = append(a.Notes, fmt.Sprintf(format, args...))
+}
+
+// list lists the bucket's multipart uploads and segments. It does without the uploads if the store refuses to list them.
+func (a *auditor) list(ctx context.Context) (err error) {
+	a.uploads, err = a.listUploads(ctx)
 	if err != nil {
-		return u.storeFailed(ctx, err)
-	}
-	if len(suspects) > 0 {
-		err = u.ledger.catchUp(ctx, u.cluster, &u.Progress)
-	}
-	for _, s := range suspects {
-		if c := u.copyOf(s.entry); s.state == copyFinished && len(s.lacks) > 0 {
-			c.Lacks = s.lacks
-			u.Missing = append(u.Missing, c)
+		if class := store.ClassOf(err); class != store.Denied && class != store.Permanent {
+			return err
 		}
+		a.note("multipart uploads were not checked: %v", err)
+	}
+
+	segments, err := a.List(ctx, "")
+	a.listed = make(map[string]*archive.Segment, len(segments))
+	for _, s := range segments {
+		a.listed[s.String()] = s
 	}
 	return err
 }
 
-func (u *auditor) findStalls(ctx context.Context) error {
-	j := judge{cutoff: u.cutoff, broker: u.cluster.seeds[0], firstAfterCutoff: func(p *live) (int64, error) {
-		listed, err := u.cluster.admin.ListOffsetsAfterMilli(ctx, u.cutoff, p.topic)
-		return offsetIn(listed, err, p)
-	}}
-	for _, p := range slices.SortedFunc(maps.Values(u.view.partitions), func(a, b *live) int {
-		return cmp.Or(strings.Compare(a.topic, b.topic), cmp.Compare(a.index, b.index))
-	}) {
-		entries := u.ledger.partitions[p.partitionKey]
-		if p.unknown != nil {
-			u.note("%s-%d was not checked: %v", p.topic, p.index, p.unknown)
-		} else if p.start < p.localStart && !slices.ContainsFunc(entries, func(e *entry) bool { return e.finished > 0 && e.start < p.localStart && p.start < e.end }) {
-			u.ledger.lacks("%s-%d has offsets %d to %d in the bucket alone, and %s has no record of them", p.topic, p.index, p.start, p.localStart-1, metadataTopic)
+func (a *auditor) readKafka(ctx context.Context) (err error) {
+	a.state, err = a.cluster.describe(ctx)
+	if err != nil {
+		return err
+	}
+	if err := a.metadata.catchUp(ctx, a.cluster, &a.Progress); err != nil {
+		return err
+	}
+	a.Partitions = len(a.state.partitions)
+	a.deletedTopics, err = a.cluster.findDeletedTopics(ctx, a.state, a.metadata.topics)
+	return err
+}
+
+func (a *auditor) describeCopy(c *segmentCopy) Copy {
+	described := Copy{
+		Topic:     c.topic,
+		Partition: c.partition,
+		Segment:   c.key.id,
+		First:     c.start,
+		Last:      c.end - 1,
+		Broker:    c.broker,
+		Started:   time.UnixMilli(c.begun).UTC(),
+	}
+	if s, ok := a.listed[c.name.String()]; ok {
+		described.Bytes = s.StoredBytes()
+	}
+	return described
+}
+
+// checkPartitions finds the stalled partitions, and decides whether Kafka's record is complete.
+func (a *auditor) checkPartitions(ctx context.Context) error {
+	detector := stallDetector{
+		cutoff:          a.cutoff,
+		bootstrapServer: a.cluster.seeds[0],
+		firstAfterCutoff: func(p *tieredPartition) (int64, error) {
+			listed, err := a.cluster.admin.ListOffsetsAfterMilli(ctx, a.cutoff, p.topic)
+			return offsetIn(listed, err, p)
+		},
+	}
+	partitions := slices.SortedFunc(maps.Values(a.state.partitions), func(p, q *tieredPartition) int {
+		return cmp.Or(strings.Compare(p.topic, q.topic), cmp.Compare(p.index, q.index))
+	})
+	for _, p := range partitions {
+		copies := a.metadata.partitions[p.partitionKey]
+		if p.offsetsErr != nil {
+			a.note("%s-%d was not checked: %v", p.topic, p.index, p.offsetsErr)
+		} else {
+			a.checkRemoteOffsetsRecorded(p, copies)
 		}
-		if stall := j.stall(p, entries); stall != nil {
-			u.Stalled = append(u.Stalled, *stall)
+		if stall := detector.check(p, copies); stall != nil {
+			a.Stalled = append(a.Stalled, *stall)
 		}
 	}
-	u.Incomplete = u.ledger.flaw
+	a.Incomplete = a.metadata.incomplete
 	return nil
 }

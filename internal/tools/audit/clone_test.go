@@ -31,13 +31,13 @@ func TestACopyOfAClusterCondemnsNothingThatTheOriginalTieredSince(t *testing.T) 
 			for range 30 {
 				log.Append(tiered.None)
 			}
-			ledger := newLedger("")
+			metadata := newRemoteMetadata("")
 			for from := int64(0); from < 30; from += 10 {
 				meta, err := log.Tier(t.Context(), segment.NewWriter(engine, segment.Format{}, nil), "", from, from+10)
 				require.NoError(t, err)
 				if from == 0 {
-					ledger.take(0, 0, tiered.Started(meta))
-					ledger.take(0, 1, tiered.Finished(meta))
+					metadata.apply(0, 0, tiered.Started(meta))
+					metadata.apply(0, 1, tiered.Finished(meta))
 				}
 			}
 			bucket.Set("owner/token", []byte("a broker's"))
@@ -45,13 +45,14 @@ func TestACopyOfAClusterCondemnsNothingThatTheOriginalTieredSince(t *testing.T) 
 			a := archive.Open(bucket, "", segment.ReaderOptions{}, slog.New(slog.DiscardHandler))
 			defer a.Close()
 			key := partitionKey{topicID: log.TopicID}
-			cluster := &view{partitions: map[partitionKey]*live{key: {partitionKey: key, topic: "orders", end: c.end}}}
-			u := &auditor{Archive: a, Report: &Report{}, ledger: ledger, view: cluster}
+			partition := &tieredPartition{partitionKey: key, topic: "orders", highWatermark: c.end}
+			cluster := &clusterState{partitions: map[partitionKey]*tieredPartition{key: partition}}
+			audit := &auditor{Archive: a, Report: &Report{}, metadata: metadata, state: cluster}
 
-			require.NoError(t, u.list(t.Context()))
-			require.NoError(t, u.findOrphans(t.Context()))
-			assert.Len(t, u.Orphans, c.orphans)
-			_, err := Collect(t.Context(), a, u.Report, 0, false)
+			require.NoError(t, audit.list(t.Context()))
+			require.NoError(t, audit.findOrphans(t.Context()))
+			assert.Len(t, audit.Orphans, c.orphans)
+			_, err := Collect(t.Context(), a, audit.Report, 0, false)
 			if c.orphans == 0 {
 				assert.ErrorContains(t, err, "a copy of the cluster")
 			}

@@ -17,6 +17,9 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
+// metadataMinAge lets the client ask for metadata again soon after a leader has changed.
+const metadataMinAge = 100 * time.Millisecond
+
 // A Cluster is a connection to Kafka. It only ever reads.
 type Cluster struct {
 	seeds   []string
@@ -26,11 +29,13 @@ type Cluster struct {
 }
 
 // Connect returns a Cluster once one of its brokers has answered. The caller must call Close.
-func Connect(ctx context.Context, seeds []string, security ...kgo.Opt) (c *Cluster, err error) {
-	c = &Cluster{seeds: seeds, options: append(security, kgo.SeedBrokers(seeds...), kgo.ClientID("yarder"), kgo.MetadataMinAge(100*time.Millisecond))}
-	if c.client, err = kgo.NewClient(c.options...); err != nil {
+func Connect(ctx context.Context, seeds []string, security ...kgo.Opt) (*Cluster, error) {
+	options := slices.Concat(security, []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.ClientID("yarder"), kgo.MetadataMinAge(metadataMinAge)})
+	client, err := kgo.NewClient(options...)
+	if err != nil {
 		return nil, err
 	}
+	c := &Cluster{seeds: seeds, options: options, client: client}
 	if err := c.client.Ping(ctx); err != nil {
 		c.Close()
 		return nil, err
@@ -42,121 +47,153 @@ func Connect(ctx context.Context, seeds []string, security ...kgo.Opt) (c *Clust
 // Close ends the connection.
 func (c *Cluster) Close() { c.client.Close() }
 
-// A live partition is one of a topic that tiers.
-type live struct {
+// A tieredPartition is a partition of a topic that has remote storage enabled.
+type tieredPartition struct {
 	partitionKey
-	topic         string
-	leader        int32
-	replicas, isr []int32
-	prompt        bool // its copying is neither off nor delayed
-	segmentBytes  int64
+	topic          string
+	leader         int32
+	replicas, isr  []int32
+	copiesPromptly bool // Its copying is neither off nor delayed.
+	segmentBytes   int64
 
-	// unknown says why it has no offsets.
-	unknown                        error
-	start, localStart, stable, end int64
-	localBytes                     int64 // on its leader; 0 if that is not known
+	offsetsErr    error // why the offsets below are not known
+	logStart      int64
+	localLogStart int64
+	lastStable    int64
+	highWatermark int64
+	localBytes    int64 // on its leader; 0 if that is not known
 }
 
-// A view is a cluster at one time.
-type view struct {
+// A clusterState is a cluster at one time.
+type clusterState struct {
 	brokers    []int32
 	topics     map[string]string // names by id
-	partitions map[partitionKey]*live
+	partitions map[partitionKey]*tieredPartition
 }
 
-func (c *Cluster) look(ctx context.Context) (*view, error) {
+func (c *Cluster) describe(ctx context.Context) (*clusterState, error) {
 	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.client)
 	if err != nil {
 		return nil, fmt.Errorf("list the topics: %w", err)
 	}
-	v, byName := &view{topics: map[string]string{}, partitions: map[partitionKey]*live{}}, map[string]kmsg.MetadataResponseTopic{}
+	state := &clusterState{topics: map[string]string{}, partitions: map[partitionKey]*tieredPartition{}}
 	for _, b := range metadata.Brokers {
-		v.brokers = append(v.brokers, b.NodeID)
+		state.brokers = append(state.brokers, b.NodeID)
 	}
+	byName := map[string]kmsg.MetadataResponseTopic{}
 	for _, t := range metadata.Topics {
-		v.topics[topic.ID(t.TopicID).String()], byName[*t.Topic] = *t.Topic, t
+		state.topics[topic.ID(t.TopicID).String()] = *t.Topic
+		byName[*t.Topic] = t
 	}
+
 	configs, err := c.admin.DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(byName))...)
 	if err != nil {
 		return nil, fmt.Errorf("describe the topics' settings: %w", err)
 	}
 	tiered := kadm.TopicsSet{}
 	for _, described := range configs {
-		settings := map[string]string{}
-		for _, config := range described.Configs {
-			settings[config.Key] = config.MaybeValue()
-		}
-		if settings["remote.storage.enable"] != "true" {
-			continue
-		}
-		t, undelayed := byName[described.Name], cmp.Or(settings["remote.copy.lag.ms"], "0") == "0" || settings["remote.copy.lag.bytes"] == "0"
-		segmentBytes, _ := strconv.ParseInt(settings["segment.bytes"], 10, 64)
-		for _, p := range t.Partitions {
-			key := partitionKey{topic.ID(t.TopicID).String(), p.Partition}
-			v.partitions[key] = &live{
-				partitionKey: key, topic: described.Name, leader: p.Leader, replicas: p.Replicas, isr: p.ISR,
-				prompt: undelayed && settings["remote.log.copy.disable"] != "true", segmentBytes: segmentBytes,
-			}
-			tiered.Add(described.Name, p.Partition)
+		for _, p := range tieredPartitionsOf(byName[described.Name], described) {
+			state.partitions[p.partitionKey] = p
+			tiered.Add(p.topic, p.index)
 		}
 	}
+
 	if len(tiered) > 0 {
-		c.measure(ctx, v, tiered)
+		c.readOffsets(ctx, state, tiered)
+		c.readLocalSizes(ctx, state, tiered)
 	}
-	return v, ctx.Err()
+	return state, ctx.Err()
 }
 
-func offsetIn(listed kadm.ListedOffsets, failure error, p *live) (int64, error) {
+// tieredPartitionsOf returns nothing for a topic that does not tier.
+func tieredPartitionsOf(t kmsg.MetadataResponseTopic, described kadm.ResourceConfig) []*tieredPartition {
+	settings := map[string]string{}
+	for _, config := range described.Configs {
+		settings[config.Key] = config.MaybeValue()
+	}
+	if settings["remote.storage.enable"] != "true" {
+		return nil
+	}
+	undelayed := cmp.Or(settings["remote.copy.lag.ms"], "0") == "0" || settings["remote.copy.lag.bytes"] == "0"
+	segmentBytes, _ := strconv.ParseInt(settings["segment.bytes"], 10, 64)
+
+	var partitions []*tieredPartition
+	for _, p := range t.Partitions {
+		partitions = append(partitions, &tieredPartition{
+			partitionKey:   partitionKey{topicID: topic.ID(t.TopicID).String(), index: p.Partition},
+			topic:          described.Name,
+			leader:         p.Leader,
+			replicas:       p.Replicas,
+			isr:            p.ISR,
+			copiesPromptly: undelayed && settings["remote.log.copy.disable"] != "true",
+			segmentBytes:   segmentBytes,
+		})
+	}
+	return partitions
+}
+
+// offsetIn returns a partition's offset from a listing, which may have failed for other partitions.
+func offsetIn(listed kadm.ListedOffsets, failure error, p *tieredPartition) (int64, error) {
 	if found, ok := listed.Lookup(p.topic, p.index); ok {
 		return found.Offset, found.Err
 	}
 	return 0, cmp.Or(failure, error(kerr.LeaderNotAvailable))
 }
 
-func (c *Cluster) measure(ctx context.Context, v *view, tiered kadm.TopicsSet) {
-	for _, step := range []struct {
-		list func(context.Context, ...string) (kadm.ListedOffsets, error)
-		into func(*live) *int64
-	}{ // all of them only rise, so this order makes none seem further ahead of the next than it is
-		{c.admin.ListLocalLogStartOffsets, func(p *live) *int64 { return &p.localStart }},
-		{c.admin.ListStartOffsets, func(p *live) *int64 { return &p.start }},
-		{c.admin.ListCommittedOffsets, func(p *live) *int64 { return &p.stable }},
-		{c.admin.ListEndOffsets, func(p *live) *int64 { return &p.end }},
-	} {
-		listed, failure := step.list(ctx, tiered.Topics()...)
-		for _, p := range v.partitions {
+func (c *Cluster) readOffsets(ctx context.Context, state *clusterState, tiered kadm.TopicsSet) {
+	read := func(list func(context.Context, ...string) (kadm.ListedOffsets, error), set func(*tieredPartition, int64)) {
+		listed, failure := list(ctx, tiered.Topics()...)
+		for _, p := range state.partitions {
 			offset, err := offsetIn(listed, failure, p)
-			*step.into(p), p.unknown = offset, cmp.Or(p.unknown, err)
+			set(p, offset)
+			p.offsetsErr = cmp.Or(p.offsetsErr, err)
 		}
 	}
-	dirs, _ := c.admin.DescribeAllLogDirs(ctx, tiered) // it takes a further permission, and only one sign of a stall needs it
-	for _, p := range v.partitions {
+	// The offsets only rise, so in this order none seems further ahead of the next than it is.
+	read(c.admin.ListLocalLogStartOffsets, func(p *tieredPartition, offset int64) { p.localLogStart = offset })
+	read(c.admin.ListStartOffsets, func(p *tieredPartition, offset int64) { p.logStart = offset })
+	read(c.admin.ListCommittedOffsets, func(p *tieredPartition, offset int64) { p.lastStable = offset })
+	read(c.admin.ListEndOffsets, func(p *tieredPartition, offset int64) { p.highWatermark = offset })
+}
+
+// readLocalSizes ignores a failure: the request takes a further permission, and only one sign of a stall needs it.
+func (c *Cluster) readLocalSizes(ctx context.Context, state *clusterState, tiered kadm.TopicsSet) {
+	dirs, _ := c.admin.DescribeAllLogDirs(ctx, tiered)
+	for _, p := range state.partitions {
 		if found, ok := dirs[p.leader].LookupPartition(p.topic, p.index); ok {
 			p.localBytes = found.Size
 		}
 	}
 }
 
-// deleted returns those topic ids that every broker denies knowing. One that is merely hidden from this client gets another answer.
-func (c *Cluster) deleted(ctx context.Context, v *view, known map[string]string) (map[string]bool, error) {
-	request, denials := kmsg.NewPtrMetadataRequest(), map[string]int{}
-	for text := range known {
-		if id, ok := topic.ParseID(text); ok && v.topics[text] == "" {
+// findDeletedTopics returns those of the recorded topic ids that every broker denies knowing.
+// A topic that is merely hidden from this client gets another answer.
+func (c *Cluster) findDeletedTopics(ctx context.Context, state *clusterState, recorded map[string]string) (map[string]bool, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	for text := range recorded {
+		if id, ok := topic.ParseID(text); ok && state.topics[text] == "" {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{TopicID: id})
 		}
 	}
-	gone := map[string]bool{}
-	for i := 0; i < len(v.brokers) && len(request.Topics) > 0; i++ {
-		response, err := c.client.Broker(int(v.brokers[i])).RetriableRequest(ctx, request)
+	deleted := map[string]bool{}
+	if len(request.Topics) == 0 {
+		return deleted, nil
+	}
+
+	denials := map[string]int{}
+	for _, broker := range state.brokers {
+		response, err := c.client.Broker(int(broker)).RetriableRequest(ctx, request)
 		if err != nil {
-			return nil, fmt.Errorf("ask broker %d about deleted topics: %w", v.brokers[i], err)
+			return nil, fmt.Errorf("ask broker %d about deleted topics: %w", broker, err)
 		}
 		for _, t := range response.(*kmsg.MetadataResponse).Topics {
-			if id := topic.ID(t.TopicID).String(); t.ErrorCode == kerr.UnknownTopicID.Code {
-				denials[id]++
-				gone[id] = denials[id] == len(v.brokers)
+			if t.ErrorCode == kerr.UnknownTopicID.Code {
+				denials[topic.ID(t.TopicID).String()]++
 			}
 		}
 	}
-	return gone, nil
+	for id, count := range denials {
+		deleted[id] = count == len(state.brokers)
+	}
+	return deleted, nil
 }

@@ -27,6 +27,13 @@ const (
 	partitionDeleted
 )
 
+const (
+	// frameVersion begins every record of the metadata topic.
+	frameVersion = 1
+	// leaderEpochEntrySize is an epoch and its first offset.
+	leaderEpochEntrySize = 4 + 8
+)
+
 // An event is one record of Kafka's metadata topic.
 type event struct {
 	kind uint32
@@ -37,39 +44,56 @@ type event struct {
 }
 
 // parseEvent reads version 0 of Kafka's RemoteLogSegmentMetadataRecord, its update, or a partition's deletion.
-func parseEvent(value []byte) (e event, err error) {
-	r := kbin.Reader{Src: value}
-	endStruct := func() {
-		for tags := r.Uvarint(); tags > 0 && r.Ok(); tags-- {
-			r.Uvarint()
-			r.Span(int(r.Uvarint()))
-		}
+func parseEvent(value []byte) (event, error) {
+	r := &kbin.Reader{Src: value}
+	frame := r.Uvarint()
+	e := event{kind: r.Uvarint()}
+	version := r.Uvarint()
+	if !r.Ok() || frame != frameVersion || e.kind > partitionDeleted || version != 0 {
+		return e, fmt.Errorf("it has frame %d, kind %d and version %d, which this release does not know", frame, e.kind, version)
 	}
-	frame, kind, version := r.Uvarint(), r.Uvarint(), r.Uvarint()
-	if e.kind = kind; !r.Ok() || frame != 1 || kind > partitionDeleted || version != 0 {
-		return e, fmt.Errorf("it has frame %d, kind %d and version %d, which this release does not know", frame, kind, version)
-	}
-	e.Topic, e.TopicID, e.Partition = r.CompactString(), topic.ID(r.Uuid()).String(), r.Int32()
-	if endStruct(); kind != partitionDeleted {
+
+	e.Topic = r.CompactString()
+	e.TopicID = topic.ID(r.Uuid()).String()
+	e.Partition = r.Int32()
+	skipTaggedFields(r)
+	if e.kind != partitionDeleted {
 		e.ID = topic.ID(r.Uuid()).String()
-		endStruct()
+		skipTaggedFields(r)
 	}
-	if kind == segmentAdded {
-		e.StartOffset, e.EndOffset, e.BrokerID, e.MaxTimestampMs, e.EventTimestampMs = r.Int64(), r.Int64(), r.Int32(), r.Int64(), r.Int64()
+
+	if e.kind == segmentAdded {
+		e.StartOffset = r.Int64()
+		e.EndOffset = r.Int64()
+		e.BrokerID = r.Int32()
+		e.MaxTimestampMs = r.Int64()
+		e.EventTimestampMs = r.Int64()
 		for epochs := r.CompactArrayLen(); epochs > 0 && r.Ok(); epochs-- {
-			r.Span(4 + 8)
-			endStruct()
+			r.Span(leaderEpochEntrySize)
+			skipTaggedFields(r)
 		}
 		e.size = int64(r.Int32())
 	} else {
-		e.BrokerID, e.EventTimestampMs = r.Int32(), r.Int64()
+		e.BrokerID = r.Int32()
+		e.EventTimestampMs = r.Int64()
 	}
-	if kind != partitionDeleted {
+	if e.kind != partitionDeleted {
 		e.custom = r.CompactNullableBytes()
 	}
 	e.state = state(r.Int8())
-	if endStruct(); r.Complete() != nil || len(r.Src) > 0 || e.state < copyStarted || e.state > deleteFinished {
+	skipTaggedFields(r)
+
+	if r.Complete() != nil || len(r.Src) > 0 || e.state < copyStarted || e.state > deleteFinished {
 		return e, errors.New("it is malformed")
 	}
 	return e, nil
+}
+
+// skipTaggedFields reads the end of a struct in Kafka's flexible encoding.
+func skipTaggedFields(r *kbin.Reader) {
+	for tags := r.Uvarint(); tags > 0 && r.Ok(); tags-- {
+		r.Uvarint() // the tag
+		size := r.Uvarint()
+		r.Span(int(size))
+	}
 }

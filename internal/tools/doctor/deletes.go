@@ -13,8 +13,8 @@ import (
 // These checks find settings under which a delete succeeds and frees no space.
 // They cost money and lose no data, so they are warnings.
 
-// versioning needs the scratch object to exist. rules are the bucket's lifecycle rules, as far as they are known.
-func (d *doctor) versioning(ctx context.Context, rules []store.Rule) {
+// checkVersioning needs the scratch object to exist. rules are the bucket's lifecycle rules, as far as they are known.
+func (d *doctor) checkVersioning(ctx context.Context, rules []store.Rule) {
 	const check = "versioning"
 	reporter, ok := d.Bucket.(store.VersioningReporter)
 	if !ok {
@@ -26,7 +26,8 @@ func (d *doctor) versioning(ctx context.Context, rules []store.Rule) {
 		return err
 	})
 	if err != nil {
-		d.add(check, Warning, "unknown: "+err.Error(), "see for yourself that it is off, or that a lifecycle rule expires noncurrent versions")
+		d.add(check, Warning, "unknown: "+err.Error(),
+			"see for yourself that it is off, or that a lifecycle rule expires noncurrent versions")
 		return
 	}
 	if !on {
@@ -43,8 +44,8 @@ func (d *doctor) versioning(ctx context.Context, rules []store.Rule) {
 		"turn versioning off, or add a lifecycle rule that expires noncurrent versions")
 }
 
-// softDelete needs the scratch object to have been deleted.
-func (d *doctor) softDelete(ctx context.Context) {
+// checkSoftDelete needs the scratch object to have been deleted.
+func (d *doctor) checkSoftDelete(ctx context.Context) {
 	const check = "soft delete"
 	reporter, ok := d.Bucket.(store.SoftDeleteReporter)
 	if !ok {

@@ -10,66 +10,90 @@ import (
 // partSize is the least that every store takes.
 const partSize = 5 << 20
 
-// multipart uses one upload for every check, so that a refused abort can be mended by completing it and deleting the object.
-func (d *doctor) multipart(ctx context.Context, canDelete bool) {
-	abort := func(ctx context.Context, u store.Upload) error {
-		return d.Do(ctx, "abort", func(ctx context.Context) error { return d.Bucket.AbortUpload(ctx, u) })
-	}
-	if !canDelete && abort(ctx, store.Upload{Key: d.key, ID: "none"}) != nil {
+// checkMultipart begins an upload and aborts it, and then begins another and completes it. If the store
+// refuses the abort, the first upload is completed instead, so that deleting the object leaves nothing behind.
+func (d *doctor) checkMultipart(ctx context.Context, canDelete bool) {
+	if !canDelete && d.abort(ctx, store.Upload{Key: d.key, ID: "none"}) != nil {
 		d.add("multipart upload", Skipped, "what it began could not be aborted", "")
 		return
 	}
-	data := random(partSize + 1000)
-	u, parts, err := d.begin(ctx, data, true)
-	if u.ID == "" {
+	data := randomBytes(partSize + 1000)
+	upload, parts, sendErr := d.sendParts(ctx, data)
+	if upload.ID == "" {
 		return
 	}
-	tidy := context.WithoutCancel(ctx)
-	if err == nil {
-		_ = d.try(ctx, "list an upload's parts", Warning, func(ctx context.Context) error { return d.Bucket.ProbeUpload(ctx, u, true) })
-		_ = d.try(ctx, "list uploads", Warning, func(ctx context.Context) error {
-			_, err := d.Bucket.ListUploads(ctx, d.key)
-			return err
-		})
+	if sendErr == nil {
+		d.checkUploadListings(ctx, upload)
 	}
-	aborted := d.try(tidy, "abort an upload", Failed, func(ctx context.Context) error { return d.Bucket.AbortUpload(ctx, u) }) == nil
-	if aborted && (err != nil || !canDelete) {
-		return
-	} else if aborted {
-		u, parts, err = d.begin(ctx, data, false)
+
+	// The requests that end an upload go on after an interruption.
+	cleanup := context.WithoutCancel(ctx)
+	abortErr := d.try(cleanup, "abort an upload", Failed, func(ctx context.Context) error { return d.Bucket.AbortUpload(ctx, upload) })
+	if abortErr == nil {
+		if sendErr != nil || !canDelete {
+			return
+		}
+		upload, parts, sendErr = d.sendPartsAgain(ctx, data)
 	}
-	if err == nil && canDelete {
-		if err = d.try(tidy, "complete an upload", Failed, func(ctx context.Context) error { return d.Bucket.CompleteUpload(ctx, u, parts) }); err == nil {
-			_ = d.try(ctx, "read across parts", Failed, func(ctx context.Context) error { return d.read(ctx, partSize-500, store.ToEnd, data[partSize-500:]) })
+
+	if sendErr == nil && canDelete {
+		complete := func(ctx context.Context) error { return d.Bucket.CompleteUpload(ctx, upload, parts) }
+		if d.try(cleanup, "complete an upload", Failed, complete) == nil {
+			const from = partSize - 500
+			_ = d.try(ctx, "read across parts", Failed, func(ctx context.Context) error { return d.read(ctx, from, store.ToEnd, data[from:]) })
 			return
 		}
 	}
-	if u.ID != "" && abort(tidy, u) != nil {
-		d.add("tidy up", Failed, fmt.Sprintf("the upload %s of %s is left", u.ID, d.key), "abort it by hand")
+	if upload.ID != "" && d.abort(cleanup, upload) != nil {
+		d.add("tidy up", Failed, fmt.Sprintf("the upload %s of %s is left", upload.ID, d.key), "abort it by hand")
 	}
 }
 
-// begin sends data in two parts. Unless it is the first time, only a failure is a finding.
-func (d *doctor) begin(ctx context.Context, data []byte, first bool) (u store.Upload, parts []store.Part, err error) {
-	before := len(d.Findings)
-	err = d.try(ctx, "begin an upload", Failed, func(ctx context.Context) (err error) {
-		u, err = d.Bucket.CreateUpload(ctx, d.key, "doctor")
+// abort adds no finding.
+func (d *doctor) abort(ctx context.Context, upload store.Upload) error {
+	return d.Do(ctx, "abort", func(ctx context.Context) error { return d.Bucket.AbortUpload(ctx, upload) })
+}
+
+func (d *doctor) checkUploadListings(ctx context.Context, upload store.Upload) {
+	_ = d.try(ctx, "list an upload's parts", Warning, func(ctx context.Context) error { return d.Bucket.ProbeUpload(ctx, upload, true) })
+	_ = d.try(ctx, "list uploads", Warning, func(ctx context.Context) error {
+		_, err := d.Bucket.ListUploads(ctx, d.key)
 		return err
 	})
-	if parts = make([]store.Part, 2); err == nil {
-		err = d.try(ctx, "send 5 MiB in parts", Failed, func(ctx context.Context) (err error) {
-			if parts[0].Number == 0 {
-				if parts[0], err = d.Bucket.PutPart(ctx, u, 1, 0, store.BytesBody(data[:partSize])); err != nil {
-					parts[0] = store.Part{}
-					return err
-				}
-			}
-			parts[1], err = d.Bucket.PutPart(ctx, u, 2, partSize, store.BytesBody(data[partSize:]))
-			return err
-		})
+}
+
+// sendParts begins an upload, and sends data in two parts.
+func (d *doctor) sendParts(ctx context.Context, data []byte) (upload store.Upload, parts []store.Part, err error) {
+	err = d.try(ctx, "begin an upload", Failed, func(ctx context.Context) (err error) {
+		upload, err = d.Bucket.CreateUpload(ctx, d.key, "doctor")
+		return err
+	})
+	if err != nil {
+		return upload, nil, err
 	}
-	if !first && err == nil {
+
+	parts = make([]store.Part, 2)
+	err = d.try(ctx, "send 5 MiB in parts", Failed, func(ctx context.Context) (err error) {
+		// A retry does not send the large part again once that has arrived.
+		if parts[0].Number == 0 {
+			first, err := d.Bucket.PutPart(ctx, upload, 1, 0, store.BytesBody(data[:partSize]))
+			if err != nil {
+				return err
+			}
+			parts[0] = first
+		}
+		parts[1], err = d.Bucket.PutPart(ctx, upload, 2, partSize, store.BytesBody(data[partSize:]))
+		return err
+	})
+	return upload, parts, err
+}
+
+// sendPartsAgain is sendParts, but keeps its findings only if it fails, since the first time has reported the same.
+func (d *doctor) sendPartsAgain(ctx context.Context, data []byte) (store.Upload, []store.Part, error) {
+	before := len(d.Findings)
+	upload, parts, err := d.sendParts(ctx, data)
+	if err == nil {
 		d.Findings = d.Findings[:before]
 	}
-	return u, parts, err
+	return upload, parts, err
 }
