@@ -49,6 +49,15 @@ type restore struct {
 
 // Restore makes a catalog the owner of a bucket, and reports what has been lost.
 func Restore(ctx context.Context, opts RestoreOptions, log *slog.Logger) (*Report, error) {
+	if opts.Force && !opts.DryRun {
+		// Force fences the owner before anything is read. A mistyped key or a damaged snapshot must not cost it the bucket.
+		rehearsal := opts
+		rehearsal.DryRun = true
+		if _, err := Restore(ctx, rehearsal, log); err != nil {
+			return nil, err
+		}
+	}
+
 	bucket, err := opts.Store.Open(ctx, false)
 	if err != nil {
 		return nil, fmt.Errorf("--store: %w", err)

@@ -192,3 +192,16 @@ func TestTheOffsetsOfAMissingWALFileAreReported(t *testing.T) {
 	assert.Len(t, report.Missing, 1)
 	assert.Equal(t, []recovery.OffsetRange{{Topic: orders, Partition: 0, First: 0, Last: 1}}, report.Unreadable)
 }
+
+func TestAForcedRestoreThatCannotSucceedLeavesTheOwnerAlone(t *testing.T) {
+	s := newSite(t)
+	owner := brokertest.Start(t, s.original)
+	owner.Produce(orders, "a")
+
+	opts := recovery.RestoreOptions{Store: s.restored.Store, Data: s.restored.Data, Snapshot: "snapshots/mistyped", Force: true}
+	_, err := recovery.Restore(t.Context(), opts, quiet)
+	require.ErrorContains(t, err, "there is no snapshot snapshots/mistyped")
+
+	owner.Produce(orders, "b")
+	assert.Equal(t, []string{"a", "b"}, owner.Consume(orders, 2))
+}
