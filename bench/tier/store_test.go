@@ -17,21 +17,24 @@ import (
 )
 
 const (
-	farDelay = 30 * time.Millisecond
-	farRate  = 90e6 // bytes a second, for each request
-	slice    = 256 << 10
+	farDelay  = 30 * time.Millisecond
+	farRate   = 90e6 // bytes a second, for each request
+	pieceSize = 256 << 10
 )
 
 // A bucket is just enough of S3, in memory, so that the processors go to the plugin. It enforces CRC32C as AWS does.
 type bucket struct {
-	far     atomic.Bool
-	discard bool // keep no log's bytes
+	// far gives each request the delay and the rate of a store that is far away.
+	far atomic.Bool
+	// discard drops the bytes of logs, where only copies are measured.
+	discard bool
 
 	received, sent atomic.Int64
 
 	mu      sync.Mutex
 	objects map[string][]byte
-	parts   map[string]map[int][]byte // by key, which serves as the upload's id too
+	// parts holds the parts of each upload, by the object's key and the part's number.
+	parts map[string]map[int][]byte
 }
 
 func newBucket(discard bool) *bucket {
@@ -50,14 +53,16 @@ func (b *bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		b.get(w, r, key)
 	default:
 		_, _ = io.Copy(io.Discard, r.Body)
-		_, _ = io.WriteString(w, b.manage(r, key))
+		_, _ = io.WriteString(w, b.serveMetadata(r, key))
 	}
 }
 
-func (b *bucket) manage(r *http.Request, key string) (reply string) {
+// serveMetadata answers the requests that carry no object's bytes: creating and completing an upload, and listing.
+func (b *bucket) serveMetadata(r *http.Request, key string) (reply string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch query := r.URL.Query(); {
+	query := r.URL.Query()
+	switch {
 	case query.Has("uploads"):
 		b.parts[key] = map[int][]byte{}
 		return "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
@@ -92,31 +97,39 @@ func (b *bucket) pace() func(n int) {
 	}
 }
 
-var buffers = sync.Pool{New: func() any { return new([slice]byte) }}
+var buffers = sync.Pool{New: func() any { return new([pieceSize]byte) }}
 
 func (b *bucket) put(w http.ResponseWriter, r *http.Request, key string) {
-	buf := buffers.Get().(*[slice]byte)
+	buf := buffers.Get().(*[pieceSize]byte)
 	defer buffers.Put(buf)
 	var body io.Reader = r.Body
 	if strings.HasPrefix(r.Header.Get("X-Amz-Content-Sha256"), "STREAMING-") {
 		body = &chunked{from: bufio.NewReader(body)}
 	}
+
 	var data []byte
-	crc, wait := crc32.New(crc32.MakeTable(crc32.Castagnoli)), b.pace()
-	for err := error(nil); err == nil; {
-		var n int
-		n, err = io.ReadFull(body, buf[:])
+	keep := !b.discard || !strings.HasSuffix(key, ".log")
+	crc := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	wait := b.pace()
+	for {
+		n, err := io.ReadFull(body, buf[:])
 		crc.Write(buf[:n])
-		if b.received.Add(int64(n)); !b.discard || !strings.HasSuffix(key, ".log") {
+		b.received.Add(int64(n))
+		if keep {
 			data = append(data, buf[:n]...)
 		}
 		wait(n)
+		if err != nil {
+			break
+		}
 	}
 	_, _ = io.Copy(io.Discard, r.Body)
+
 	if stated := r.Header.Get("X-Amz-Checksum-Crc32c"); stated != "" && stated != base64.StdEncoding.EncodeToString(crc.Sum(nil)) {
 		http.Error(w, "<Error><Code>BadDigest</Code></Error>", http.StatusBadRequest)
 		return
 	}
+
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if number, err := strconv.Atoi(r.URL.Query().Get("partNumber")); err == nil {
@@ -136,18 +149,23 @@ func (b *bucket) get(w http.ResponseWriter, r *http.Request, key string) {
 		http.Error(w, "<Error><Code>NoSuchKey</Code></Error>", http.StatusNotFound)
 		return
 	}
-	first, last, status := 0, len(data)-1, http.StatusOK
+
+	first, last := 0, len(data)-1
+	status := http.StatusOK
 	if n, _ := fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-%d", &first, &last); n > 0 {
-		last, status = min(last, len(data)-1), http.StatusPartialContent
+		last = min(last, len(data)-1)
+		status = http.StatusPartialContent
 		w.Header().Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", first, last, len(data)))
 	}
 	w.Header().Set("Content-Length", strconv.Itoa(last+1-first))
 	w.WriteHeader(status)
+
 	wait := b.pace()
-	for piece := range slices.Chunk(data[first:last+1], slice) {
+	for piece := range slices.Chunk(data[first:last+1], pieceSize) {
 		wait(len(piece))
 		n, err := w.Write(piece)
-		if b.sent.Add(int64(n)); err != nil {
+		b.sent.Add(int64(n))
+		if err != nil {
 			return
 		}
 	}
@@ -166,7 +184,8 @@ func (c *chunked) Read(p []byte) (int, error) {
 		if err != nil || size == "0" {
 			return 0, io.EOF
 		}
-		c.left, _ = strconv.ParseInt(size, 16, 64) // the line after a chunk is empty
+		// The line after a chunk is empty, which leaves the size at zero.
+		c.left, _ = strconv.ParseInt(size, 16, 64)
 	}
 	n, err := c.from.Read(p[:min(int64(len(p)), c.left)])
 	c.left -= int64(n)

@@ -26,29 +26,47 @@ var (
 )
 
 const (
-	yarder, aiven = "Yarder", "Aiven"
+	yarder = "Yarder"
+	aiven  = "Aiven"
+)
 
-	farCopy                          = "One copy to a far store, MB/s"
-	storedSize                       = "Compressed size, % of the log"
-	replaySpeed, replayCPU, replayMB = "Replay, MB/s", "Replay, CPU s/GB", "Replay, peak resident MiB"
-	seekTime, seekBytes              = "Cold seek, ms", "Cold seek, MiB downloaded"
+// These are the figures, by their names in the table.
+const (
+	farCopy      = "One copy to a far store, MB/s"
+	storedSize   = "Compressed size, % of the log"
+	replaySpeed  = "Replay, MB/s"
+	replayCPU    = "Replay, CPU s/GB"
+	replayMemory = "Replay, peak resident MiB"
+	seekTime     = "Cold seek, ms"
+	seekBytes    = "Cold seek, MiB downloaded"
 )
 
 func copyCPU(how string) string { return "Copy, CPU s/GB: " + how }
 
 func atMost(ratio float64) figures.Target { return figures.Target{Against: aiven, AtMost: ratio} }
 
+// targets are the ratios of Yarder's figures to Aiven's that are aimed for.
 var targets = map[string]figures.Target{
-	farCopy: {Against: aiven, AtLeast: 5}, storedSize: atMost(1.05),
-	copyCPU("HTTP"): atMost(1 / 4.0), copyCPU("TLS"): atMost(1 / 2.5), copyCPU("TLS, encrypted"): atMost(1 / 3.0), copyCPU("TLS, compressed"): atMost(1),
-	replaySpeed: {Against: aiven, AtLeast: 2}, replayCPU: atMost(0.5), replayMB: atMost(0.5), seekTime: atMost(0.5), seekBytes: atMost(0.2),
+	farCopy:                    {Against: aiven, AtLeast: 5},
+	storedSize:                 atMost(1.05),
+	copyCPU("HTTP"):            atMost(1 / 4.0),
+	copyCPU("TLS"):             atMost(1 / 2.5),
+	copyCPU("TLS, encrypted"):  atMost(1 / 3.0),
+	copyCPU("TLS, compressed"): atMost(1),
+	replaySpeed:                {Against: aiven, AtLeast: 2},
+	replayCPU:                  atMost(0.5),
+	replayMemory:               atMost(0.5),
+	seekTime:                   atMost(0.5),
+	seekBytes:                  atMost(0.2),
 }
 
 // aivenTuned are the best settings known for Aiven's plugin.
 var aivenTuned = map[string]string{
-	"chunk.size":              "4194304",
-	"fetch.chunk.cache.class": "io.aiven.kafka.tieredstorage.fetch.cache.MemoryChunkCache", "fetch.chunk.cache.size": "268435456",
-	"fetch.chunk.cache.thread.pool.size": "16", "fetch.chunk.cache.prefetch.max.size": "67108864",
+	"chunk.size":                          "4194304",
+	"fetch.chunk.cache.class":             "io.aiven.kafka.tieredstorage.fetch.cache.MemoryChunkCache",
+	"fetch.chunk.cache.size":              "268435456",
+	"fetch.chunk.cache.thread.pool.size":  "16",
+	"fetch.chunk.cache.prefetch.max.size": "67108864",
 }
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -60,20 +78,23 @@ func BenchmarkTier(b *testing.B) {
 	if os.Getenv("AIVEN_LIBS") != "" {
 		systems = append(systems, aiven)
 	}
-	large, small, forms := newSegment(b, 256<<20), newSegment(b, 64<<20), rig.Forms(b)
+	large := newSegment(b, 256<<20)
+	small := newSegment(b, 64<<20)
+	forms := rig.Forms(b)
+
 	var table figures.Table
 	for range *runs {
 		for _, work := range []struct {
 			name    string
 			measure func(*bench)
 		}{
-			{"copy-far", func(r *bench) { r.farCopy(large) }},
-			{"copy-http", func(r *bench) { r.copies(large, "HTTP", nil) }},
-			{"copy-tls", func(r *bench) { r.copies(large, "TLS", nil) }},
-			{"copy-encrypted", func(r *bench) { r.copies(large, "TLS, encrypted", forms["encrypted"]) }},
-			{"copy-compressed", func(r *bench) { r.copies(large, "TLS, compressed", forms["compressed"]) }},
-			{"replay", func(r *bench) { r.replay(small) }},
-			{"seek", func(r *bench) { r.seeks(small) }},
+			{"copy-far", func(b *bench) { b.farCopy(large) }},
+			{"copy-http", func(b *bench) { b.copies(large, "HTTP", nil) }},
+			{"copy-tls", func(b *bench) { b.copies(large, "TLS", nil) }},
+			{"copy-encrypted", func(b *bench) { b.copies(large, "TLS, encrypted", forms["encrypted"]) }},
+			{"copy-compressed", func(b *bench) { b.copies(large, "TLS, compressed", forms["compressed"]) }},
+			{"replay", func(b *bench) { b.replay(small) }},
+			{"seek", func(b *bench) { b.seeks(small) }},
 		} {
 			for _, system := range systems {
 				if name := system + "/" + work.name; wanted.MatchString(name) {
@@ -88,8 +109,9 @@ func BenchmarkTier(b *testing.B) {
 // newSegment gives a segment indexes of the size that Kafka makes for batches of 16 KiB.
 func newSegment(b *testing.B, size int64) *jvm.Segment {
 	s := jvm.NewSegment(b, size)
-	for ending, entry := range map[string]int64{".index": 8, ".timeindex": 12} {
-		require.NoError(b, os.Truncate(s.Base+ending, size>>14*entry))
+	batches := size / (16 << 10)
+	for ending, entrySize := range map[string]int64{".index": 8, ".timeindex": 12} {
+		require.NoError(b, os.Truncate(s.Base+ending, batches*entrySize))
 	}
 	return s
 }
@@ -103,49 +125,57 @@ type bench struct {
 	driver *jvm.Driver
 }
 
-func (r *bench) add(figure string, value float64) { r.table.Add(r.system, figure, value) }
+func (b *bench) add(figure string, value float64) { b.table.Add(b.system, figure, value) }
 
 // serve starts a bucket, and returns what a plugin needs to reach it.
-func (r *bench) serve(discard, secure bool) (opts jvm.Options, settings map[string]string) {
-	r.bucket = newBucket(discard)
-	server := httptest.NewUnstartedServer(r.bucket)
-	r.Cleanup(server.Close)
+func (b *bench) serve(discard, secure bool) (opts jvm.Options, settings map[string]string) {
+	b.bucket = newBucket(discard)
+	server := httptest.NewUnstartedServer(b.bucket)
+	b.Cleanup(server.Close)
 	if secure {
 		authority := faultproxy.NewAuthority()
-		opts, server.TLS = jvm.Trusting(r, authority.PEM()), authority.ServerConfig()
+		opts = jvm.Trusting(b, authority.PEM())
+		server.TLS = authority.ServerConfig()
 		server.StartTLS()
 	} else {
 		server.Start()
 	}
-	return opts, (&servers.Bucket{Name: "bench"}).PluginSettings(strings.Replace(server.URL, "127.0.0.1", "localhost", 1))
+
+	endpoint := strings.Replace(server.URL, "127.0.0.1", "localhost", 1)
+	bucket := servers.Bucket{Name: "bench"}
+	return opts, bucket.PluginSettings(endpoint)
 }
 
-func (r *bench) start(opts jvm.Options, settings map[string]string) {
-	own := map[string]string{"yarder.state.dir": r.TempDir()}
-	if opts.Tuned = true; r.system == aiven {
-		opts.Aiven, opts.Jars, own = true, os.Getenv("AIVEN_LIBS"), aivenTuned
+func (b *bench) start(opts jvm.Options, settings map[string]string) {
+	own := map[string]string{"yarder.state.dir": b.TempDir()}
+	opts.Tuned = true
+	if b.system == aiven {
+		opts.Aiven = true
+		opts.Jars = os.Getenv("AIVEN_LIBS")
+		own = aivenTuned
 	}
-	r.driver = jvm.Start(r, opts)
-	require.NoError(r, r.driver.Configure(rig.Merge(settings, own)))
+	b.driver = jvm.Start(b, opts)
+	require.NoError(b, b.driver.Configure(rig.Merge(settings, own)))
 }
 
-func (r *bench) usage() servers.Usage {
-	usage, err := servers.UsageOf(append(r.driver.Daemons(), r.driver.PID())...)
-	require.NoError(r, err)
+func (b *bench) usage() servers.Usage {
+	usage, err := servers.UsageOf(append(b.driver.Daemons(), b.driver.PID())...)
+	require.NoError(b, err)
 	return usage
 }
 
 // measure makes calls side by side, and returns the seconds and the CPU seconds that they took.
-func (r *bench) measure(orders ...jvm.Order) (seconds, cpu float64) {
-	before, started := r.usage(), time.Now()
+func (b *bench) measure(orders ...jvm.Order) (seconds, cpu float64) {
+	before := b.usage()
+	started := time.Now()
 	var replies []<-chan jvm.Reply
 	for _, order := range orders {
-		replies = append(replies, r.driver.Go(order))
+		replies = append(replies, b.driver.Go(order))
 	}
 	for _, reply := range replies {
-		require.NoError(r, (<-reply).Err())
+		require.NoError(b, (<-reply).Err())
 	}
-	return time.Since(started).Seconds(), (r.usage().CPU - before.CPU).Seconds()
+	return time.Since(started).Seconds(), (b.usage().CPU - before.CPU).Seconds()
 }
 
 func copiesOf(s *jvm.Segment, count int) (orders []jvm.Order) {
@@ -155,75 +185,100 @@ func copiesOf(s *jvm.Segment, count int) (orders []jvm.Order) {
 	return orders
 }
 
-func (r *bench) farCopy(s *jvm.Segment) {
-	r.start(r.serve(true, false))
-	r.measure(copiesOf(s, 4)...)
-	r.bucket.far.Store(true)
-	seconds, _ := r.measure(copiesOf(s, 1)...)
-	r.add(farCopy, float64(s.Size)/1e6/seconds)
+func (b *bench) farCopy(s *jvm.Segment) {
+	b.start(b.serve(true, false))
+	b.measure(copiesOf(s, 4)...) // This warms the JVM up.
+
+	b.bucket.far.Store(true)
+	seconds, _ := b.measure(copiesOf(s, 1)...)
+	b.add(farCopy, float64(s.Size)/1e6/seconds)
 }
 
-func (r *bench) copies(s *jvm.Segment, how string, form map[string]string) {
-	const atOnce, warmUps, rounds = 4, 2, 2
-	opts, settings := r.serve(true, how != "HTTP")
-	r.start(opts, rig.Merge(settings, form))
+func (b *bench) copies(s *jvm.Segment, how string, form map[string]string) {
+	const (
+		atOnce  = 4
+		warmUps = 2
+		rounds  = 2
+	)
+	opts, settings := b.serve(true, how != "HTTP")
+	b.start(opts, rig.Merge(settings, form))
+
 	var total float64
 	for round := range warmUps + rounds {
-		if _, cpu := r.measure(copiesOf(s, atOnce)...); round >= warmUps {
+		_, cpu := b.measure(copiesOf(s, atOnce)...)
+		if round >= warmUps {
 			total += cpu
 		}
 	}
-	r.add(copyCPU(how), total/(float64(rounds*atOnce*s.Size)/1e9))
+
+	b.add(copyCPU(how), total/(float64(rounds*atOnce*s.Size)/1e9))
 	if form["compression.enabled"] != "" {
-		r.add(storedSize, 100*float64(r.bucket.received.Load())/float64((warmUps+rounds)*atOnce*s.Size))
+		b.add(storedSize, 100*float64(b.bucket.received.Load())/float64((warmUps+rounds)*atOnce*s.Size))
 	}
 }
 
 // tiered has the plugin write partitions of so many segments each, and then starts a new JVM, far from them.
-func (r *bench) tiered(s *jvm.Segment, lengths ...int) (partitions [][]*jvm.Segment) {
-	opts, settings := r.serve(false, false)
-	r.start(opts, settings)
+func (b *bench) tiered(s *jvm.Segment, lengths ...int) (partitions [][]*jvm.Segment) {
+	opts, settings := b.serve(false, false)
+	b.start(opts, settings)
 	for _, length := range lengths {
 		var partition []*jvm.Segment
-		for s = s.Elsewhere(); len(partition) < length; s = s.Next() {
-			require.NoError(r, r.driver.Copy(s))
+		s = s.Elsewhere()
+		for range length {
+			require.NoError(b, b.driver.Copy(s))
 			partition = append(partition, s)
+			s = s.Next()
 		}
 		partitions = append(partitions, partition)
 	}
-	r.driver.Kill()
-	r.start(opts, settings)
-	r.bucket.far.Store(true)
+
+	b.driver.Kill()
+	b.start(opts, settings)
+	b.bucket.far.Store(true)
 	return partitions
 }
 
+// unchecked keeps the driver from comparing what it reads with the file, which would count as the plugin's CPU time.
 func unchecked(order jvm.Order) jvm.Order {
 	order.Compare = false
 	return order
 }
 
-func (r *bench) replay(s *jvm.Segment) {
+func (b *bench) replay(s *jvm.Segment) {
 	const segments = 10
-	partitions := r.tiered(s, 1, segments, segments)
-	r.measure(jvm.Consume(0, math.MaxInt32, partitions[0]...))
-	r.measure(unchecked(jvm.Consume(0, math.MaxInt32, partitions[1]...)))
-	seconds, cpu := r.measure(unchecked(jvm.Consume(0, math.MaxInt32, partitions[2]...)))
-	r.add(replaySpeed, float64(segments*s.Size)/1e6/seconds)
-	r.add(replayCPU, cpu/(float64(segments*s.Size)/1e9))
-	r.add(replayMB, float64(r.usage().PeakResident)/(1<<20))
+	partitions := b.tiered(s, 1, segments, segments)
+
+	// The first partition checks the bytes, the second warms the JVM up, and the third is measured.
+	b.measure(jvm.Consume(0, math.MaxInt32, partitions[0]...))
+	b.measure(unchecked(jvm.Consume(0, math.MaxInt32, partitions[1]...)))
+	seconds, cpu := b.measure(unchecked(jvm.Consume(0, math.MaxInt32, partitions[2]...)))
+
+	b.add(replaySpeed, float64(segments*s.Size)/1e6/seconds)
+	b.add(replayCPU, cpu/(float64(segments*s.Size)/1e9))
+	b.add(replayMemory, float64(b.usage().PeakResident)/(1<<20))
 }
 
-func (r *bench) seeks(s *jvm.Segment) {
+// awaitEndOfReadAhead returns once the bucket has sent nothing for a while.
+func (b *bench) awaitEndOfReadAhead() {
+	for {
+		sent := b.bucket.sent.Load()
+		time.Sleep(300 * time.Millisecond)
+		if b.bucket.sent.Load() == sent {
+			return
+		}
+	}
+}
+
+func (b *bench) seeks(s *jvm.Segment) {
 	const warmUps, measured = 5, 7
 	var millis, mebibytes []float64
-	for _, segment := range r.tiered(s, warmUps+measured)[0] {
-		before := r.bucket.sent.Load()
-		seconds, _ := r.measure(jvm.Consume(s.Size/2+12345, 1, segment))
-		for sent := int64(-1); sent != r.bucket.sent.Load(); time.Sleep(300 * time.Millisecond) { // until read-ahead has ended
-			sent = r.bucket.sent.Load()
-		}
-		millis, mebibytes = append(millis, 1000*seconds), append(mebibytes, float64(r.bucket.sent.Load()-before)/(1<<20))
+	for _, segment := range b.tiered(s, warmUps+measured)[0] {
+		before := b.bucket.sent.Load()
+		seconds, _ := b.measure(jvm.Consume(s.Size/2+12345, 1, segment))
+		b.awaitEndOfReadAhead()
+		millis = append(millis, 1000*seconds)
+		mebibytes = append(mebibytes, float64(b.bucket.sent.Load()-before)/(1<<20))
 	}
-	r.add(seekTime, figures.Quantile(millis[warmUps:], 0.5))
-	r.add(seekBytes, figures.Quantile(mebibytes[warmUps:], 0.5))
+	b.add(seekTime, figures.Quantile(millis[warmUps:], 0.5))
+	b.add(seekBytes, figures.Quantile(mebibytes[warmUps:], 0.5))
 }

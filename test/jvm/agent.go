@@ -1,5 +1,5 @@
-// Package jvm runs a Kafka tiering plugin in a real JVM without a broker, and
-// makes trouble for it there or in a broker.
+// Package jvm runs a Kafka tiering plugin in a real JVM without a broker (Driver), and injects Errors into
+// Yarder's plugin, there or in a broker (Agent). The plugin's jar is the released one: it has no hooks for tests.
 package jvm
 
 import (
@@ -23,22 +23,30 @@ func classPath(t testing.TB) (jar, libraries string) {
 	require.NoError(t, err)
 	asm, err := servers.ASMJar(t.Context())
 	require.NoError(t, err)
+
 	sources, err := filepath.Glob(filepath.Join(servers.Root(), "test", "jvm", "java", "*.java"))
 	require.NoError(t, err)
+
+	// The jar is cached under a digest of its sources.
 	digest := sha256.New()
 	for _, source := range sources {
 		text, err := os.ReadFile(source)
 		require.NoError(t, err)
 		digest.Write(text)
 	}
+
 	libraries = asm + ":" + filepath.Join(kafka, "*")
 	dir, err := servers.Cached(fmt.Sprintf("driver-%x", digest.Sum(nil)[:6]), func(dir string) error {
-		manifest := "Premain-Class: io.yarder.test.Sabotage\nClass-Path: ../" + filepath.Base(filepath.Dir(asm)) + "/" + filepath.Base(asm) + "\n"
+		// A broker's class path lacks ASM, so the manifest says where it is.
+		manifest := "Premain-Class: io.yarder.test.Sabotage\n" +
+			"Class-Path: ../" + filepath.Base(filepath.Dir(asm)) + "/" + filepath.Base(asm) + "\n"
 		if err := os.WriteFile(filepath.Join(dir, "manifest"), []byte(manifest), 0o600); err != nil {
 			return err
 		}
+
+		javacFlags := []string{"-Xlint:all,-path", "-Werror", "-proc:none", "-d", "classes", "-cp", libraries}
 		for _, cmd := range []*exec.Cmd{
-			exec.Command("javac", append([]string{"-Xlint:all,-path", "-Werror", "-proc:none", "-d", "classes", "-cp", libraries}, sources...)...),
+			exec.Command("javac", append(javacFlags, sources...)...),
 			exec.Command("jar", "cfm", "driver.jar", "manifest", "-C", "classes", "."),
 		} {
 			cmd.Dir = dir
@@ -85,6 +93,7 @@ func (a *Agent) BreakLogger(t testing.TB, broken bool) {
 	a.order(t, fmt.Sprint("logger ", broken))
 }
 
+// order hands an order to the agent in a file, and waits until the agent has deleted that, which shows that it has obeyed.
 func (a *Agent) order(t testing.TB, text string) {
 	t.Helper()
 	require.NoError(t, os.WriteFile(a.orders+".new", []byte(text), 0o600))

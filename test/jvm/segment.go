@@ -16,7 +16,11 @@ import (
 
 // Indexes maps Kafka's index types to the endings of a Segment's files.
 var Indexes = map[string]string{
-	"OFFSET": ".index", "TIMESTAMP": ".timeindex", "PRODUCER_SNAPSHOT": ".snapshot", "LEADER_EPOCH": ".epochs", "TRANSACTION": ".txnindex",
+	"OFFSET":            ".index",
+	"TIMESTAMP":         ".timeindex",
+	"PRODUCER_SNAPSHOT": ".snapshot",
+	"LEADER_EPOCH":      ".epochs",
+	"TRANSACTION":       ".txnindex",
 }
 
 // A Segment is what Kafka tells a plugin about one.
@@ -37,9 +41,17 @@ type Segment struct {
 func NewSegment(t testing.TB, size int64) *Segment {
 	t.Helper()
 	s := &Segment{
-		Topic: "orders", TopicID: newID(), Partition: 3, ID: newID(), StartOffset: 100, EndOffset: 199,
-		Size: size, Transactions: true, Base: filepath.Join(t.TempDir(), "00000000000000000100"),
+		Topic:        "orders",
+		TopicID:      newID(),
+		Partition:    3,
+		ID:           newID(),
+		StartOffset:  100,
+		EndOffset:    199,
+		Size:         size,
+		Transactions: true,
+		Base:         filepath.Join(t.TempDir(), "00000000000000000100"),
 	}
+
 	log, err := os.Create(s.Base + ".log")
 	require.NoError(t, err)
 	defer log.Close()
@@ -47,6 +59,7 @@ func NewSegment(t testing.TB, size int64) *Segment {
 	_, err = io.CopyN(out, workload.NewLog(uint64(size)), size)
 	require.NoError(t, err)
 	require.NoError(t, out.Flush())
+
 	for _, ending := range Indexes {
 		require.NoError(t, os.WriteFile(s.Base+ending, []byte(ending+rand.Text()), 0o600))
 	}
@@ -56,14 +69,16 @@ func NewSegment(t testing.TB, size int64) *Segment {
 // Again returns the segment under a new id, as Kafka does when it repeats a copy.
 func (s *Segment) Again() *Segment {
 	again := *s
-	again.ID, again.Custom = newID(), nil
+	again.ID = newID()
+	again.Custom = nil
 	return &again
 }
 
 // Next returns a segment with the same files that follows s in its partition.
 func (s *Segment) Next() *Segment {
 	next := s.Again()
-	next.StartOffset, next.EndOffset = s.EndOffset+1, 2*s.EndOffset+1-s.StartOffset
+	next.StartOffset = s.EndOffset + 1
+	next.EndOffset = next.StartOffset + (s.EndOffset - s.StartOffset)
 	return next
 }
 
@@ -84,6 +99,6 @@ func (s *Segment) File(t testing.TB, ending string) []byte {
 
 func newID() string {
 	id := make([]byte, 16)
-	_, _ = rand.Read(id) // it never fails
+	_, _ = rand.Read(id) // It never fails.
 	return base64.RawURLEncoding.EncodeToString(id)
 }

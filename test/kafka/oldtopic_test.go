@@ -65,6 +65,7 @@ func TestTheAlarmNamesAnOldTopicThatKafkaCannotCopy(t *testing.T) {
 	assert.EqualValues(t, 1, metric(`behind\{.*"old"\}`))
 	assert.Empty(t, rig.Lines(broker.Process, "copy started"))
 
+	// With a client to ask for the topics' configs, it can tell a stall from a pause.
 	broker.Stop(rig.Patience)
 	properties, err := os.ReadFile(broker.Properties())
 	require.NoError(t, err)
@@ -79,6 +80,7 @@ func TestTheAlarmNamesAnOldTopicThatKafkaCannotCopy(t *testing.T) {
 
 	t.Run("audit names it while the store is down", func(t *testing.T) { auditWithoutTheStore(t, broker) })
 
+	// The remedy that the alarm names works.
 	deleted, err := old.Admin.DeleteRecords(rig.Patient(t), kadm.Offsets{"old": {0: {Topic: "old", At: segments[1]}}})
 	require.NoError(t, err)
 	require.NoError(t, deleted.Error())
@@ -93,7 +95,8 @@ func TestTheAlarmNamesAnOldTopicThatKafkaCannotCopy(t *testing.T) {
 func auditWithoutTheStore(t *testing.T, broker *servers.Kafka) {
 	down := rig.NewStore(t, rig.Fake)
 	down.Proxy.Add(faultproxy.Status(503, "ServiceUnavailable"))
-	audit := servers.YarderCommand("audit", "--json", "--stall-after=2s", "--brokers", broker.Address, "--store", down.StoreURL(down.Proxy.URL, ""))
+	audit := servers.YarderCommand("audit", "--json", "--stall-after=2s",
+		"--brokers", broker.Address, "--store", down.StoreURL(down.Proxy.URL, ""))
 	stdout, stderr := rig.Output(t, 1, audit)
 
 	var report struct {

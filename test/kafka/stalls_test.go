@@ -18,8 +18,8 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-// requireAVerdictForEachCopy waits until every copy that started has exactly one closing line.
-func requireAVerdictForEachCopy(t *testing.T, broker *servers.Kafka) {
+// requireEachCopyClosedOnce waits until every copy that started has exactly one closing line.
+func requireEachCopyClosedOnce(t *testing.T, broker *servers.Kafka) {
 	t.Helper()
 	rig.Eventually(t, func(c *assert.CollectT) {
 		started := rig.Lines(broker.Process, " copy started ")
@@ -36,12 +36,15 @@ func TestAPartitionGoesOnTieringAfterAnyFault(t *testing.T) {
 	t.Parallel()
 	store, agent := rig.NewStore(t, rig.Seaweed), jvm.NewAgent(t)
 	broker := rig.StartKafka(t, servers.KafkaConfig{JVM: []string{agent.Option}}, store.Settings(t, map[string]string{
-		"yarder.request.idle.timeout.ms": "2000", "yarder.daemon.timeout.ms": "3000", "storage.s3.multipart.upload.part.size": "5242880",
+		"yarder.request.idle.timeout.ms":        "2000",
+		"yarder.daemon.timeout.ms":              "3000",
+		"storage.s3.multipart.upload.part.size": "5242880",
 	}))
 	const segment = 6 * mib
 	topic := newTopic(t, broker, "orders", 1, segment)
 	tier(t, topic, segment+mib)
 	epochs := leaderEpochs(t, topic)
+
 	// survives tiers another segment, and requires that the plugin logs a new line with all of texts meanwhile.
 	survives := func(t *testing.T, meanwhile func(), texts ...string) {
 		before := len(rig.Lines(broker.Process, texts...))
@@ -93,12 +96,15 @@ func TestAPartitionGoesOnTieringAfterAnyFault(t *testing.T) {
 			daemons := len(broker.Daemons())
 			require.NoError(t, broker.SignalDaemon(syscall.SIGKILL))
 			rig.AwaitLines(t, broker.Process, daemons+1, "daemon ready")
-			strike := sync.OnceValue(func() error { return broker.SignalDaemon(signal) })
-			later := func(r faultproxy.Request) bool { return !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-") }
-			defer store.Proxy.Add(faultproxy.When(faultproxy.All(faultproxy.Is(faultproxy.Get), faultproxy.KeyHas(".log"), later), func(c *faultproxy.Call) {
-				assert.NoError(t, strike())
+			signalOnce := sync.OnceValue(func() error { return broker.SignalDaemon(signal) })
+			pastTheStart := func(r faultproxy.Request) bool { return !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-") }
+			midRead := faultproxy.All(faultproxy.Is(faultproxy.Get), faultproxy.KeyHas(".log"), pastTheStart)
+			off := store.Proxy.Add(faultproxy.When(midRead, func(c *faultproxy.Call) {
+				assert.NoError(t, signalOnce())
 				c.Next()
-			}))()
+			}))
+			defer off()
+
 			require.NoError(t, topic.Verify(rig.Patient(t)))
 			assert.Len(t, broker.Daemons(), daemons+2)
 		})
@@ -111,7 +117,7 @@ func TestAPartitionGoesOnTieringAfterAnyFault(t *testing.T) {
 		})
 	}
 
-	requireAVerdictForEachCopy(t, broker)
+	requireEachCopyClosedOnce(t, broker)
 	assert.Equal(t, epochs, leaderEpochs(t, topic))
 	store.AwaitNoUploads(t)
 }
@@ -124,7 +130,7 @@ func TestTenPartitionsTierToASlowStoreFromASmallHeap(t *testing.T) {
 	topic := newTopic(t, broker, "orders", 10, mib)
 	tier(t, topic, 6*mib)
 	require.NoError(t, topic.Verify(rig.Patient(t)))
-	requireAVerdictForEachCopy(t, broker)
+	requireEachCopyClosedOnce(t, broker)
 	assert.NotContains(t, broker.Log(), "OutOfMemoryError")
 }
 
@@ -132,7 +138,8 @@ func TestLongTopicNamesTierWithEveryCustomMetadataField(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
 	broker := rig.StartKafka(t, servers.KafkaConfig{}, store.Settings(t, map[string]string{
-		"custom.metadata.fields.include": "REMOTE_SIZE,OBJECT_PREFIX,OBJECT_KEY", "key.prefix": "tiered/",
+		"custom.metadata.fields.include": "REMOTE_SIZE,OBJECT_PREFIX,OBJECT_KEY",
+		"key.prefix":                     "tiered/",
 	}))
 	for _, length := range []int{6, 82, 249} {
 		topic := newTopic(t, broker, strings.Repeat("t", length), 1, mib)
@@ -154,7 +161,8 @@ func TestAConsumerReadsThroughAStoreThatIsSlowerThanItsPatience(t *testing.T) {
 	assert.NotContains(t, broker.Log(), "at io.yarder")
 	assert.Empty(t, rig.Lines(broker.Process, "ERROR "))
 
-	gets, ends := store.Proxy.Seen(faultproxy.Is(faultproxy.Get), faultproxy.KeyHas(".log")), map[string]int{}
+	// Kafka gives up on each slow read and asks again, yet no byte is downloaded twice.
+	gets := store.Proxy.Seen(faultproxy.Is(faultproxy.Get), faultproxy.KeyHas(".log"))
 	span := func(r faultproxy.Request) (first, last int) {
 		_, err := fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-%d", &first, &last)
 		require.NoError(t, err)
@@ -165,6 +173,7 @@ func TestAConsumerReadsThroughAStoreThatIsSlowerThanItsPatience(t *testing.T) {
 		second, _ := span(b)
 		return first - second
 	})
+	ends := map[string]int{}
 	for _, get := range gets {
 		first, last := span(get)
 		assert.Equal(t, ends[get.Key], first, "bytes of %s came twice", get.Key)

@@ -37,7 +37,8 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 			})
 			t.Run("timestamps are looked up", func(t *testing.T) {
 				for _, offset := range []int64{0, 7, 1500} {
-					found, err := topic.Admin.ListOffsetsAfterMilli(rig.Patient(t), topic.Record(0, offset).Timestamp.UnixMilli(), topic.Name)
+					timestamp := topic.Record(0, offset).Timestamp.UnixMilli()
+					found, err := topic.Admin.ListOffsetsAfterMilli(rig.Patient(t), timestamp, topic.Name)
 					require.NoError(t, err)
 					require.NoError(t, found.Error())
 					assert.Equal(t, offset, found[topic.Name][0].Offset)
@@ -46,7 +47,8 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 			t.Run("aborted transactions stay unseen", func(t *testing.T) { testTransactions(t, broker) })
 			t.Run("retention empties the bucket", func(t *testing.T) {
 				require.NotEmpty(t, store.Objects(t, faultproxy.KeyHas("payments-")))
-				_, err := topic.Admin.AlterTopicConfigs(rig.Patient(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}, "payments")
+				expire := []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}
+				_, err := topic.Admin.AlterTopicConfigs(rig.Patient(t), expire, "payments")
 				require.NoError(t, err)
 				rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, store.Objects(t, faultproxy.KeyHas("payments-"))) })
 			})
@@ -62,6 +64,7 @@ func TestKafkaTiersAndServesEveryForm(t *testing.T) {
 				second := rig.StartKafka(t, servers.KafkaConfig{Join: broker}, store.Settings(t, forms[form]))
 				testRebuild(t, topic, second)
 			})
+
 			store.AwaitNoUploads(t)
 			assert.Empty(t, rig.Lines(broker.Process, "ERROR "))
 		})
@@ -76,6 +79,7 @@ func testTransactions(t *testing.T, broker *servers.Kafka) {
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(128<<10))
 	require.NoError(t, err)
 	defer producer.Close()
+
 	var committed []int64
 	for transaction := range 9 {
 		commit := transaction%2 == 0
@@ -94,11 +98,14 @@ func testTransactions(t *testing.T, broker *servers.Kafka) {
 	}
 	require.NoError(t, topic.AwaitTiered(rig.Patient(t)))
 
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.ConsumeTopics(topic.Name), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.ConsumeTopics(topic.Name),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	require.NoError(t, err)
 	defer consumer.Close()
 	var seen []int64
-	for ctx := rig.Patient(t); len(seen) == 0 || seen[len(seen)-1] < committed[len(committed)-1]; {
+	ctx := rig.Patient(t)
+	lastCommitted := committed[len(committed)-1]
+	for len(seen) == 0 || seen[len(seen)-1] < lastCommitted {
 		fetches := consumer.PollFetches(ctx)
 		require.NoError(t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { seen = append(seen, r.Offset) })
@@ -106,6 +113,7 @@ func testTransactions(t *testing.T, broker *servers.Kafka) {
 	assert.Equal(t, committed, seen)
 }
 
+// testRebuild moves the partition to a new broker, which must take the tiered offsets from the bucket and not from the leader.
 func testRebuild(t *testing.T, topic *workload.Topic, second *servers.Kafka) {
 	assign := func(replicas ...int32) {
 		var move kadm.AlterPartitionAssignmentsReq
@@ -119,6 +127,7 @@ func testRebuild(t *testing.T, topic *workload.Topic, second *servers.Kafka) {
 			assert.ElementsMatch(c, replicas, topics[topic.Name].Partitions[0].ISR)
 		})
 	}
+
 	assign(1, 2)
 	assert.Positive(t, topic.LocalSegments(second, 0)[0], "the new replica copied the whole log from the leader")
 	assign(2)

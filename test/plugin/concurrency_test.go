@@ -19,6 +19,7 @@ func TestReadsGoOnWhileEveryUploadWaits(t *testing.T) {
 	driver := start(t, jvm.Options{}, store.Settings(t, rig.Forms(t)["encrypted"]))
 	s := jvm.NewSegment(t, threeParts)
 	require.NoError(t, driver.Copy(s))
+
 	gate := faultproxy.NewGate()
 	store.Proxy.Add(faultproxy.When(faultproxy.Is(faultproxy.Part), gate.Hold))
 	var copies []<-chan jvm.Reply
@@ -27,8 +28,10 @@ func TestReadsGoOnWhileEveryUploadWaits(t *testing.T) {
 	}
 	rig.Await(t, gate.Reached)
 	rig.AwaitLines(t, driver.Process, 1+len(copies), "phase=log")
+
 	require.NoError(t, driver.Do(jvm.Consume(0, math.MaxInt32, s)).Err())
 	assert.Len(t, rig.Closings(driver.Process, "copy"), 1)
+
 	gate.Open()
 	for _, done := range copies {
 		require.NoError(t, rig.Await(t, done).Err())

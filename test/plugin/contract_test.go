@@ -69,7 +69,10 @@ func TestStartUpNamesAWrongSetting(t *testing.T) {
 	store, driver := rig.NewStore(t, rig.Fake), jvm.Start(t, jvm.Options{})
 	missing := filepath.Join(t.TempDir(), "missing")
 	for key, value := range map[string]string{
-		"chunk.size": "big", "storage.s3.endpoint.url": "localhost:9000", "segment.format": "iceberg", "yarder.binary": missing,
+		"chunk.size":              "big",
+		"storage.s3.endpoint.url": "localhost:9000",
+		"segment.format":          "iceberg",
+		"yarder.binary":           missing,
 		"encryption.key.pairs.k1.private.key.file": missing,
 	} {
 		err := driver.Configure(store.Settings(t, rig.Forms(t)["encrypted"], map[string]string{key: value}))
@@ -123,9 +126,11 @@ func TestACopyLogsEachStepBeforeItIsTaken(t *testing.T) {
 	}
 	var gates []*faultproxy.Gate
 	for _, step := range steps {
-		gates = append(gates, faultproxy.NewGate())
-		store.Proxy.Add(faultproxy.When(step.at, gates[len(gates)-1].Hold))
+		gate := faultproxy.NewGate()
+		gates = append(gates, gate)
+		store.Proxy.Add(faultproxy.When(step.at, gate.Hold))
 	}
+
 	done := driver.Go(copyOf(s))
 	for i, step := range steps {
 		rig.Await(t, gates[i].Reached)
@@ -143,18 +148,18 @@ func TestACopyLogsEachStepBeforeItIsTaken(t *testing.T) {
 	}
 	require.NoError(t, rig.Await(t, done).Err())
 
-	var story []string
+	var copyLines []string
 	for _, line := range rig.Lines(driver.Process) {
 		if !strings.Contains(line, "daemon ready") {
 			assert.True(t, strings.HasSuffix(line, " segment="+s.ID+" partition=orders-3"), line)
 		}
 		if strings.HasPrefix(line, "INFO copy") && !strings.Contains(line, "in progress") {
-			story = append(story, strings.Join(strings.Fields(line)[2:4], " "))
+			copyLines = append(copyLines, strings.Join(strings.Fields(line)[2:4], " "))
 		}
 	}
-	require.Len(t, story, 5)
-	assert.Equal(t, []string{"started offsets=100-199", "phase phase=log", "phase phase=indexes", "phase phase=manifest"}, story[:4])
-	assert.Contains(t, story[4], "finished")
+	require.Len(t, copyLines, 5)
+	assert.Equal(t, []string{"started offsets=100-199", "phase phase=log", "phase phase=indexes", "phase phase=manifest"}, copyLines[:4])
+	assert.Contains(t, copyLines[4], "finished")
 }
 
 func TestKafkaMayMoveASegmentsFilesDuringACopy(t *testing.T) {
@@ -162,6 +167,7 @@ func TestKafkaMayMoveASegmentsFilesDuringACopy(t *testing.T) {
 	for _, form := range []string{"plain", "compressed and encrypted"} {
 		store := rig.NewStore(t, rig.Seaweed)
 		driver := start(t, jvm.Options{}, store.Settings(t, rig.Forms(t)[form], map[string]string{"yarder.upload.concurrency": "1"}))
+		// during copies a segment, and calls change while a request that matches is held up.
 		during := func(t *testing.T, s *jvm.Segment, at faultproxy.Match, change func()) error {
 			gate := faultproxy.NewGate()
 			defer store.Proxy.Add(faultproxy.When(at, gate.Hold))()

@@ -23,7 +23,8 @@ func TestTheDaemonIsReplacedInMidCall(t *testing.T) {
 	driver := start(t, jvm.Options{}, store.Settings(t, map[string]string{"yarder.daemon.timeout.ms": "3000"}))
 	s := jvm.NewSegment(t, threeParts)
 	for name, signal := range signals {
-		strike := func(t *testing.T, at faultproxy.Match, order jvm.Order) jvm.Reply {
+		// signalDuring makes a call, and signals the daemon while a request that matches is held up.
+		signalDuring := func(t *testing.T, at faultproxy.Match, order jvm.Order) jvm.Reply {
 			gate := faultproxy.NewGate()
 			defer store.Proxy.Add(faultproxy.When(at, gate.Hold))()
 			done := driver.Go(order)
@@ -34,7 +35,7 @@ func TestTheDaemonIsReplacedInMidCall(t *testing.T) {
 		}
 		t.Run(name+" in a copy", func(t *testing.T) {
 			s = s.Again()
-			assert.Equal(t, failure, strike(t, faultproxy.PartNumber(2), copyOf(s)).Thrown)
+			assert.Equal(t, failure, signalDuring(t, faultproxy.PartNumber(2), copyOf(s)).Thrown)
 			requireClosedOnce(t, driver, s, "ERROR copy failed phase=log", "the daemon")
 			store.AwaitNoUploads(t)
 			s = requireTiers(t, driver, s)
@@ -49,10 +50,11 @@ func TestTheDaemonIsReplacedInMidCall(t *testing.T) {
 			assert.True(t, slices.Equal(s.File(t, ".log"), append(head, tail...)), "the stream has a gap")
 		})
 		t.Run(name+" in a delete", func(t *testing.T) {
-			require.NoError(t, strike(t, faultproxy.Is(faultproxy.Delete), jvm.Order{Op: "delete", Segment: s}).Err())
+			require.NoError(t, signalDuring(t, faultproxy.Is(faultproxy.Delete), jvm.Order{Op: "delete", Segment: s}).Err())
 			assert.Empty(t, store.Objects(t, faultproxy.KeyHas(s.ID)))
 		})
 	}
+
 	daemons := driver.Daemons()
 	assert.False(t, slices.ContainsFunc(daemons[:len(daemons)-1], servers.Alive), "a replaced daemon lives on")
 	assert.NotEmpty(t, rig.Lines(driver.Process, "WARN daemon: SIGABRT"), "the crash is not in the broker's log")
@@ -62,7 +64,8 @@ func TestTheSupervisorOutlivesErrors(t *testing.T) {
 	t.Parallel()
 	agent := jvm.NewAgent(t)
 	driver := start(t, jvm.Options{JVM: []string{agent.Option}}, directory(t, t.TempDir()))
-	for _, method := range []string{"Supervisor.watch", "Supervisor.replace", "Launcher.launch", "Daemon.awaitReady", "Daemon.kill", "Log.relay"} {
+	methods := []string{"Supervisor.watch", "Supervisor.replace", "Launcher.launch", "Daemon.awaitReady", "Daemon.kill", "Log.relay"}
+	for _, method := range methods {
 		agent.Throw(t, "OutOfMemoryError", method, 1)
 		require.NoError(t, driver.SignalDaemon(syscall.SIGKILL))
 		requireTiers(t, driver, jvm.NewSegment(t, 1000))
@@ -75,7 +78,9 @@ func TestACallEndsAtItsDeadline(t *testing.T) {
 	store := rig.NewStore(t, rig.Fake)
 	s := requireTiers(t, start(t, jvm.Options{}, store.Settings(t)), jvm.NewSegment(t, threeParts))
 	driver := start(t, jvm.Options{}, store.Settings(t, map[string]string{
-		"yarder.copy.timeout.ms": "3000", "yarder.fetch.timeout.ms": "1000", "yarder.delete.timeout.ms": "1000",
+		"yarder.copy.timeout.ms":   "3000",
+		"yarder.fetch.timeout.ms":  "1000",
+		"yarder.delete.timeout.ms": "1000",
 	}))
 
 	off := store.Proxy.Add(faultproxy.When(faultproxy.Is(faultproxy.Part, faultproxy.Get, faultproxy.Delete), faultproxy.NeverAnswer))
@@ -84,6 +89,7 @@ func TestACallEndsAtItsDeadline(t *testing.T) {
 	requireClosedOnce(t, driver, again, "ERROR copy failed phase=log", "yarder.copy.timeout.ms")
 	assert.Equal(t, failure, driver.Do(fetchOf(s)).Thrown)
 	assert.Equal(t, failure, driver.Do(jvm.Order{Op: "delete", Segment: s}).Thrown)
+
 	off()
 	store.AwaitNoUploads(t)
 	rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, store.Objects(t), "the failed delete is never finished") })
@@ -97,15 +103,21 @@ func TestAKilledBrokerLeavesNoDaemonAndNoUpload(t *testing.T) {
 				store := rig.NewStore(t, rig.Fake)
 				settings := store.Settings(t)
 				driver := start(t, jvm.Options{}, settings)
+
+				// The store carries out the request but never answers, and refuses aborts, so that an upload is left behind.
 				reached := make(chan struct{}, 1)
-				off := store.Proxy.Add(faultproxy.When(faultproxy.First(1, at), func(c *faultproxy.Call) {
+				hang := faultproxy.When(faultproxy.First(1, at), func(c *faultproxy.Call) {
 					c.Fetch()
 					reached <- struct{}{}
 					faultproxy.NeverAnswer(c)
-				}), faultproxy.When(faultproxy.Is(faultproxy.Abort), faultproxy.Status(503, "SlowDown")))
+				})
+				refuseAborts := faultproxy.When(faultproxy.Is(faultproxy.Abort), faultproxy.Status(503, "SlowDown"))
+				off := store.Proxy.Add(hang, refuseAborts)
 				driver.Go(copyOf(jvm.NewSegment(t, threeParts)))
 				rig.Await(t, reached)
+
 				if daemonToo {
+					// The JVM is frozen first, so that it cannot replace the daemon.
 					require.NoError(t, syscall.Kill(driver.PID(), syscall.SIGSTOP))
 					require.NoError(t, driver.SignalDaemon(syscall.SIGKILL))
 				}

@@ -11,7 +11,7 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-// A trial makes one kind of call under a fault, and requires that it ends in a verdict.
+// A trial makes one kind of call under a fault, and requires that it either succeeds or throws what Kafka expects.
 type trial func(t *testing.T, fault jvm.Fault) jvm.Reply
 
 // trials returns a trial of each method of the plugin and of its streams. A copy
@@ -40,8 +40,13 @@ func trials(t *testing.T, driver *jvm.Driver) map[string]trial {
 		"copy": func(t *testing.T, fault jvm.Fault) jvm.Reply {
 			again := s.Again()
 			reply := call(t, copyOf(again), fault)
-			if fault.Times <= 1 && (reply.Err() == nil || len(rig.Lines(driver.Process, "copy started", again.ID)) > 0) {
-				requireClosedOnce(t, driver, again, map[bool]string{true: "copy finished", false: "copy failed"}[reply.Err() == nil])
+			logged := reply.Err() == nil || len(rig.Lines(driver.Process, "copy started", again.ID)) > 0
+			if fault.Times <= 1 && logged {
+				want := "copy finished"
+				if reply.Err() != nil {
+					want = "copy failed"
+				}
+				requireClosedOnce(t, driver, again, want)
 			}
 			return reply
 		},
@@ -63,7 +68,8 @@ func trials(t *testing.T, driver *jvm.Driver) map[string]trial {
 			return reply
 		},
 		"close a stream": func(t *testing.T, fault jvm.Fault) jvm.Reply {
-			return call(t, jvm.Order{Op: "closeStream", Target: call(t, fetchOf(s), jvm.Fault{}).ID}, fault)
+			stream := call(t, fetchOf(s), jvm.Fault{})
+			return call(t, jvm.Order{Op: "closeStream", Target: stream.ID}, fault)
 		},
 	}
 }
@@ -74,7 +80,7 @@ func TestAnErrorInAnyMethodEndsInAVerdict(t *testing.T) {
 	driver := start(t, jvm.Options{JVM: []string{agent.Option}}, directory(t, t.TempDir()))
 	for name, try := range trials(t, driver) {
 		t.Run(name, func(t *testing.T) {
-			// Once, and then again in everything that handles it.
+			// The Error is thrown in each method that the call enters, in turn: first once, and then also in all that handles it.
 			for _, times := range []int{1, 1000} {
 				methods := map[string]bool{}
 				for skip := 0; ; skip++ {
@@ -96,7 +102,8 @@ func TestAFullHeapEndsInAVerdict(t *testing.T) {
 	t.Parallel()
 	driver := start(t, jvm.Options{JVM: []string{"-Xmx24m", "-XX:-UseTLAB"}}, directory(t, t.TempDir()))
 	all := trials(t, driver)
-	all["delete"](t, jvm.Fault{FreeHeap: 1, FullMillis: 3000}) // so that the plugin's own threads meet it too
+	// The heap stays full for a while, so that the plugin's own threads meet that too.
+	all["delete"](t, jvm.Fault{FreeHeap: 1, FullMillis: 3000})
 	for name, try := range all {
 		t.Run(name, func(t *testing.T) {
 			for _, free := range []int{1, 300, 2000, 12_000, 300_000} {

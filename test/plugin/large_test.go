@@ -34,9 +34,11 @@ func TestLargeCopiesNeedLittleMemory(t *testing.T) {
 				require.NoError(t, (<-done).Err())
 			}
 			t.Logf("the daemon's peak after the copies: %d MiB", peakResident(t, driver)/mib)
+
 			for s := range copies {
 				path := filepath.Join(t.TempDir(), "log")
-				require.NoError(t, driver.Do(jvm.Order{Op: "read", Target: driver.Do(fetchOf(s)).ID, Limit: 1 << 40, Path: path}).Err())
+				stream := driver.Do(fetchOf(s))
+				require.NoError(t, driver.Do(jvm.Order{Op: "read", Target: stream.ID, Limit: 1 << 40, Path: path}).Err())
 				require.Equal(t, digest(t, source.Base+".log"), digest(t, path))
 				require.NoError(t, os.Remove(path))
 			}
@@ -55,8 +57,9 @@ func TestLargeCrowdsOfReadersAndUploadsStayInsideTheMemoryCap(t *testing.T) {
 	for _, form := range []string{"plain", "compressed and encrypted"} {
 		t.Run(form, func(t *testing.T) {
 			store := rig.NewStore(t, rig.Seaweed)
-			patient := map[string]string{"yarder.fetch.timeout.ms": "300000"} // on two cores, SeaweedFS answers such a crowd slowly
-			driver := start(t, jvm.Options{JVM: []string{"-Xmx1g"}}, store.Settings(t, rig.Forms(t)[form], patient))
+			// On two cores, SeaweedFS answers so many readers slowly.
+			longTimeout := map[string]string{"yarder.fetch.timeout.ms": "300000"}
+			driver := start(t, jvm.Options{JVM: []string{"-Xmx1g"}}, store.Settings(t, rig.Forms(t)[form], longTimeout))
 			var orders []jvm.Order
 			for range 200 {
 				s := source.Elsewhere()
@@ -66,6 +69,7 @@ func TestLargeCrowdsOfReadersAndUploadsStayInsideTheMemoryCap(t *testing.T) {
 			for range 20 {
 				orders = append(orders, copyOf(backlog.Again()))
 			}
+
 			var replies []<-chan jvm.Reply
 			for _, order := range orders {
 				replies = append(replies, driver.Go(order))
@@ -73,7 +77,9 @@ func TestLargeCrowdsOfReadersAndUploadsStayInsideTheMemoryCap(t *testing.T) {
 			for _, reply := range replies {
 				assert.NoError(t, (<-reply).Err())
 			}
-			t.Logf("the daemon's peak: %d MiB, with %d GETs", peakResident(t, driver)/mib, len(store.Proxy.Seen(faultproxy.Is(faultproxy.Get))))
+
+			gets := store.Proxy.Seen(faultproxy.Is(faultproxy.Get))
+			t.Logf("the daemon's peak: %d MiB, with %d GETs", peakResident(t, driver)/mib, len(gets))
 			assert.Less(t, peakResident(t, driver), memoryCap)
 			assert.Len(t, driver.Daemons(), 1)
 		})

@@ -33,7 +33,8 @@ func start(t *testing.T, opts jvm.Options, settings ...map[string]string) *jvm.D
 func directory(t *testing.T, root string) map[string]string {
 	return map[string]string{
 		"storage.backend.class": "io.aiven.kafka.tieredstorage.storage.filesystem.FileSystemStorage",
-		"storage.root":          root, "yarder.state.dir": t.TempDir(),
+		"storage.root":          root,
+		"yarder.state.dir":      t.TempDir(),
 	}
 }
 

@@ -40,11 +40,17 @@ func TestEveryQuirkPassesOnDefaultSettings(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				store := rig.NewTLSStore(t, rig.Seaweed, authority)
 				virtualHost := name == "path-style is refused" || name == "as strict as Tencent COS"
-				require.NoError(t, driver.Configure(store.Settings(t, map[string]string{"storage.s3.path.style.access.enabled": strconv.FormatBool(!virtualHost)})))
+				require.NoError(t, driver.Configure(store.Settings(t, map[string]string{
+					"storage.s3.path.style.access.enabled": strconv.FormatBool(!virtualHost),
+				})))
+
 				// Most quirks show only when something else goes wrong. The first copy
 				// loses replies, the second its upload; the first also settles the checksum.
 				for _, trouble := range [][]faultproxy.Fault{
-					{once(faultproxy.Is(faultproxy.Create), faultproxy.LoseReply), once(faultproxy.Is(faultproxy.Complete), faultproxy.LoseReply)},
+					{
+						once(faultproxy.Is(faultproxy.Create), faultproxy.LoseReply),
+						once(faultproxy.Is(faultproxy.Complete), faultproxy.LoseReply),
+					},
 					{vanish(1, faultproxy.PartNumber(2)), vanish(1, faultproxy.Is(faultproxy.Complete))},
 				} {
 					off := store.Proxy.Add(append(trouble, quirk)...)
@@ -79,7 +85,8 @@ func TestOneCallSurvivesABrokenNetwork(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				defer store.Proxy.Add(fault)()
-				rig.AwaitLines(t, driver.Process, 1, "WARN re", "cause=", requireTiers(t, driver, s).ID)
+				copied := requireTiers(t, driver, s)
+				rig.AwaitLines(t, driver.Process, 1, "WARN re", "cause=", copied.ID)
 			})
 		}
 		t.Run("a lost reply to Complete", func(t *testing.T) {
@@ -88,7 +95,8 @@ func TestOneCallSurvivesABrokenNetwork(t *testing.T) {
 			assert.Len(t, store.Proxy.Seen(faultproxy.Is(faultproxy.Create), faultproxy.KeyHas(copied.ID)), 1, "the log was sent twice")
 		})
 		t.Run("thirty seconds of 503", func(t *testing.T) {
-			time.AfterFunc(30*time.Second, store.Proxy.Add(faultproxy.When(faultproxy.Is(faultproxy.Part), faultproxy.Status(503, "SlowDown"))))
+			off := store.Proxy.Add(faultproxy.When(faultproxy.Is(faultproxy.Part), faultproxy.Status(503, "SlowDown")))
+			time.AfterFunc(30*time.Second, off)
 			copied := requireTiers(t, driver, s)
 			assert.Less(t, len(store.Proxy.Seen(faultproxy.KeyHas(copied.ID))), 150, "it does not back off")
 		})
@@ -99,7 +107,9 @@ func TestOneCallSurvivesABrokenNetwork(t *testing.T) {
 func TestACertificateFromAnUnknownAuthorityIsRefused(t *testing.T) {
 	t.Parallel()
 	store := rig.NewTLSStore(t, rig.Fake, faultproxy.NewAuthority())
-	driver, s := start(t, jvm.Trusting(t, faultproxy.NewAuthority().PEM()), store.Settings(t, map[string]string{"yarder.copy.timeout.ms": "3000"})), jvm.NewSegment(t, 100)
+	trustingAnother := jvm.Trusting(t, faultproxy.NewAuthority().PEM())
+	driver := start(t, trustingAnother, store.Settings(t, map[string]string{"yarder.copy.timeout.ms": "3000"}))
+	s := jvm.NewSegment(t, 100)
 	assert.ErrorContains(t, driver.Copy(s), "certificate signed by unknown authority")
 	assert.Empty(t, store.Proxy.Seen())
 

@@ -26,13 +26,21 @@ func TestOneCallSurvivesAVanishedUpload(t *testing.T) {
 		for _, form := range []string{"plain", "encrypted"} {
 			store := rig.NewStore(t, server)
 			// A part in flight revives an upload in SeaweedFS, so restarts can be counted only when parts go one by one.
-			times, concurrency := map[string]int{"plain": 3, "encrypted": 1}[form], map[string]string{"plain": "1", "encrypted": "8"}[form]
+			times := 3
+			concurrency := "1"
+			if form == "encrypted" {
+				times = 1
+				concurrency = "8"
+			}
 			require.NoError(t, driver.Configure(store.Settings(t, rig.Forms(t)[form], map[string]string{
-				"storage.s3.multipart.upload.part.size": "5242880", "yarder.upload.concurrency": concurrency,
+				"storage.s3.multipart.upload.part.size": "5242880",
+				"yarder.upload.concurrency":             concurrency,
 			})))
 			for moment, at := range map[string]faultproxy.Match{
-				"the first part": faultproxy.PartNumber(1), "a middle part": faultproxy.PartNumber(2),
-				"the last part": faultproxy.PartNumber(3), "Complete": faultproxy.Is(faultproxy.Complete),
+				"the first part": faultproxy.PartNumber(1),
+				"a middle part":  faultproxy.PartNumber(2),
+				"the last part":  faultproxy.PartNumber(3),
+				"Complete":       faultproxy.Is(faultproxy.Complete),
 			} {
 				t.Run(fmt.Sprintf("%s, %s, %d times before %s", name, form, times, moment), func(t *testing.T) {
 					defer store.Proxy.Add(vanish(times, at))()
@@ -52,7 +60,9 @@ func TestOneCallSurvivesCephsLifecycleRule(t *testing.T) {
 	store := rig.NewStore(t, rig.Ceph)
 	_, err := store.Client.PutBucketLifecycleConfiguration(t.Context(), &s3.PutBucketLifecycleConfigurationInput{
 		Bucket: &store.Name, LifecycleConfiguration: &types.BucketLifecycleConfiguration{Rules: []types.LifecycleRule{{
-			ID: new("abort"), Status: types.ExpirationStatusEnabled, Filter: &types.LifecycleRuleFilter{Prefix: new("")},
+			ID:                             new("abort"),
+			Status:                         types.ExpirationStatusEnabled,
+			Filter:                         &types.LifecycleRuleFilter{Prefix: new("")},
 			AbortIncompleteMultipartUpload: &types.AbortIncompleteMultipartUpload{DaysAfterInitiation: new(int32(1))},
 		}}},
 	})
@@ -78,11 +88,15 @@ func TestAProbeFindsTheUploadGoneAfterALongPause(t *testing.T) {
 	for name, server := range map[string]rig.Server{"SeaweedFS": rig.Seaweed, "Ceph": rig.Ceph} {
 		t.Run(name, func(t *testing.T) {
 			store := rig.NewStore(t, server)
-			require.NoError(t, driver.Configure(store.Settings(t, map[string]string{"yarder.request.idle.timeout.ms": "4000", "yarder.upload.concurrency": "1"})))
+			require.NoError(t, driver.Configure(store.Settings(t, map[string]string{
+				"yarder.request.idle.timeout.ms": "4000",
+				"yarder.upload.concurrency":      "1",
+			})))
 			store.Proxy.Add(faultproxy.When(faultproxy.First(1, faultproxy.PartNumber(2)), func(c *faultproxy.Call) {
 				c.AbortUpload()
 				faultproxy.NeverAnswer(c)
 			}))
+
 			copied := requireTiers(t, driver, s)
 			assert.NotEmpty(t, rig.Lines(driver.Process, "restarting the upload", "probe after a pause", copied.ID))
 			parts := store.Proxy.Seen(faultproxy.PartNumber(2))

@@ -22,12 +22,17 @@ func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
 
 // The commands and the settings are taken from the guide's own text.
 func TestTheArchiveTiersByItsGuide(t *testing.T) {
-	release, home := t.TempDir(), filepath.Join(t.TempDir(), "yarder")
-	output, err := exec.CommandContext(t.Context(), "make", "-C", servers.Root(), "dist", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "RELEASE_DIR="+release).CombinedOutput()
+	release := t.TempDir()
+	home := filepath.Join(t.TempDir(), "yarder")
+	output, err := exec.CommandContext(t.Context(), "make", "-C", servers.Root(), "dist",
+		"PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "RELEASE_DIR="+release).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
-	guide := strings.NewReplacer("/opt/yarder", home, "linux-amd64", runtime.GOOS+"-"+runtime.GOARCH).Replace(read(t, filepath.Join(servers.Root(), "docs", "switching.md")))
-	install := exec.CommandContext(t.Context(), "sh", "-ec", regexp.MustCompile(`(?m)(^    .*\n)+`).FindString(guide))
+	// The guide's first indented block installs the archive.
+	guide := read(t, filepath.Join(servers.Root(), "docs", "switching.md"))
+	guide = strings.NewReplacer("/opt/yarder", home, "linux-amd64", runtime.GOOS+"-"+runtime.GOARCH).Replace(guide)
+	commands := regexp.MustCompile(`(?m)(^    .*\n)+`).FindString(guide)
+	install := exec.CommandContext(t.Context(), "sh", "-ec", commands)
 	install.Dir = release
 	output, err = install.CombinedOutput()
 	require.NoError(t, err, "%s", output)
@@ -39,12 +44,14 @@ func TestTheArchiveTiersByItsGuide(t *testing.T) {
 		settings[match[1]] = match[2]
 	}
 	require.Equal(t, home+"/*", settings["remote.log.storage.manager.class.path"])
+
 	ctx, cancel := context.WithTimeout(t.Context(), 2*rig.Patience)
 	defer cancel()
 	broker, err := servers.StartKafka(ctx, servers.KafkaConfig{Dir: t.TempDir(), Settings: settings})
 	require.NoError(t, err)
 	defer broker.AwaitDaemons(rig.Patience)
 	defer broker.Kill()
+
 	topic, err := workload.NewTopic(ctx, broker, "orders", 1, 1<<20)
 	require.NoError(t, err)
 	defer topic.Close()

@@ -46,7 +46,8 @@ func promtool(t *testing.T, command string, content any) {
 type object = map[string]any
 
 func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
-	// Values are for each minute of two hours.
+	// Each series has its values in health, and those that must fire an alert. They are in promtool's notation,
+	// for each minute of two hours.
 	series := []struct{ name, healthy, alert, troubled string }{
 		{"up", "1 0 1+0x120", "YarderUnreachable", "0+0x120"},
 		{"yarder_build_info", "1+0x120", "", ""},
@@ -62,6 +63,8 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 		{"yarder_damage_total", "0+0x120", "YarderDamage", "0+0x110 1+0x10"},
 		{"yarder_janitor_failures_total", "0+0x110 1+0x10", "YarderJanitorFailing", "0+1x120"},
 	}
+
+	// In each test one series is in trouble, and the others are healthy.
 	var tests []object
 	var covered []string
 	for _, trouble := range series {
@@ -69,7 +72,9 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 		for _, s := range series {
 			values := s.healthy
 			if s == trouble && s.alert != "" {
-				values, firing, covered = s.troubled, []object{{"labels": fmt.Sprintf("{alertname=%q}", s.alert), "value": 1}}, append(covered, s.alert)
+				values = s.troubled
+				firing = []object{{"labels": fmt.Sprintf("{alertname=%q}", s.alert), "value": 1}}
+				covered = append(covered, s.alert)
 			}
 			input = append(input, object{"series": s.name + `{job="yarder",instance="a",outcome="failure"}`, "values": values})
 		}
@@ -77,6 +82,7 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 			{"expr": `count by (alertname) (ALERTS{alertstate="firing"})`, "eval_time": "2h", "exp_samples": firing},
 		}})
 	}
+
 	promtool(t, "test", object{"rule_files": []string{alertsPath}, "tests": tests})
 	assert.Equal(t, len(covered), strings.Count(read(t, alertsPath), "- alert:"), "only these have a case: %s", covered)
 }
@@ -89,7 +95,8 @@ func TestTheDashboardsQueriesParse(t *testing.T) {
 	var rules []object
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			rules = append(rules, object{"record": fmt.Sprint("query", len(rules)), "expr": strings.ReplaceAll(target.Expr, "$__rate_interval", "5m")})
+			query := strings.ReplaceAll(target.Expr, "$__rate_interval", "5m")
+			rules = append(rules, object{"record": fmt.Sprint("query", len(rules)), "expr": query})
 		}
 	}
 	require.NotEmpty(t, rules)
@@ -104,10 +111,14 @@ func TestAlertsDashboardAndDocsNameOnlyMetricsThatExist(t *testing.T) {
 		}
 		return err
 	}))
+
+	metricName := regexp.MustCompile(`\b(yarder_[a-z_]+?)(_bucket|_count)?\b`)
 	docs, err := filepath.Glob(filepath.Join(servers.Root(), "docs", "*.md"))
 	require.NoError(t, err)
 	for _, path := range slices.Concat(docs, []string{alertsPath, dashboardPath}) {
-		for _, match := range regexp.MustCompile(`\b(yarder_[a-z_]+?)(_bucket|_count)?\b`).FindAllStringSubmatch(strings.ReplaceAll(read(t, path), "yarder_rack=", ""), -1) {
+		// yarder_rack= looks like a metric's name, but is not one.
+		text := strings.ReplaceAll(read(t, path), "yarder_rack=", "")
+		for _, match := range metricName.FindAllStringSubmatch(text, -1) {
 			assert.True(t, strings.Contains(source.String(), `"`+match[1]+`"`), "%s names %s", filepath.Base(path), match[0])
 		}
 	}

@@ -17,6 +17,7 @@ import (
 func TestDoctorNamesWhatIsWrongAndLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
+	// examine runs the doctor, and checks that it has left nothing in the bucket.
 	examine := func(status int) string {
 		report := yarder(t, status, "doctor --store", store.StoreURL(store.Proxy.URL, "tiered"))
 		assert.Empty(t, store.Objects(t), report)
@@ -30,8 +31,12 @@ func TestDoctorNamesWhatIsWrongAndLeavesNothingBehind(t *testing.T) {
 	assert.Regexp(t, `(?s)latency.*clock.*checksums +enforced: \w`, sound)
 
 	for op, permission := range map[faultproxy.Op]string{
-		faultproxy.Put: "s3:PutObject", faultproxy.Part: "s3:PutObject", faultproxy.Get: "s3:GetObject", faultproxy.List: "s3:ListBucket",
-		faultproxy.Delete: "s3:DeleteObject", faultproxy.Abort: "s3:AbortMultipartUpload",
+		faultproxy.Put:    "s3:PutObject",
+		faultproxy.Part:   "s3:PutObject",
+		faultproxy.Get:    "s3:GetObject",
+		faultproxy.List:   "s3:ListBucket",
+		faultproxy.Delete: "s3:DeleteObject",
+		faultproxy.Abort:  "s3:AbortMultipartUpload",
 	} {
 		off := store.Proxy.Add(faultproxy.When(faultproxy.Is(op), faultproxy.Status(http.StatusForbidden, "AccessDenied")))
 		assert.Regexp(t, `failed .*AccessDenied.*\n +to mend: .*`+regexp.QuoteMeta(permission), examine(1))
@@ -41,12 +46,15 @@ func TestDoctorNamesWhatIsWrongAndLeavesNothingBehind(t *testing.T) {
 	for prefix, status := range map[string]int{"other/": 0, "tiered/orders": 1} {
 		_, err := store.Client.PutBucketLifecycleConfiguration(t.Context(), &s3.PutBucketLifecycleConfigurationInput{
 			Bucket: &store.Name, LifecycleConfiguration: &types.BucketLifecycleConfiguration{Rules: []types.LifecycleRule{{
-				ID: new("tidy"), Status: types.ExpirationStatusEnabled, Filter: &types.LifecycleRuleFilter{Prefix: &prefix},
+				ID:         new("tidy"),
+				Status:     types.ExpirationStatusEnabled,
+				Filter:     &types.LifecycleRuleFilter{Prefix: &prefix},
 				Expiration: &types.LifecycleExpiration{Days: new(int32(30))},
 			}}},
 		})
 		require.NoError(t, err)
-		if report := examine(status); status == 1 {
+		report := examine(status)
+		if status == 1 {
 			assert.Regexp(t, `failed +lifecycle rules .*"tiered/orders" would expire live segments after 30 days`, report)
 		}
 	}

@@ -27,7 +27,7 @@ func fixture(form string, path ...string) string {
 	return filepath.Join(servers.Root(), "internal/storage/segment/testdata/aiven-1.1.1", form, filepath.Join(path...))
 }
 
-// copyOfFixture returns a bucket's directory, and what finds the object of the segment that begins at an offset.
+// copyOfFixture returns a bucket's directory, and a function that finds an object of the segment that begins at an offset.
 func copyOfFixture(t *testing.T, form string) (root string, object func(offset int, suffix string) string) {
 	root = t.TempDir()
 	require.NoError(t, os.CopyFS(root, os.DirFS(fixture(form, "bucket"))))
@@ -48,8 +48,9 @@ type record struct {
 type headers map[string][]byte
 
 func (h *headers) UnmarshalJSON(data []byte) error {
+	*h = headers{}
 	var list []kgo.RecordHeader
-	if *h = (headers{}); json.Unmarshal(data, &list) != nil {
+	if json.Unmarshal(data, &list) != nil {
 		return json.Unmarshal(data, (*map[string][]byte)(h))
 	}
 	for _, header := range list {
@@ -59,15 +60,17 @@ func (h *headers) UnmarshalJSON(data []byte) error {
 }
 
 func records(t *testing.T, lines string) (all []record) {
-	for decoder := json.NewDecoder(strings.NewReader(lines)); decoder.More(); {
-		all = append(all, record{})
-		require.NoError(t, decoder.Decode(&all[len(all)-1]))
+	decoder := json.NewDecoder(strings.NewReader(lines))
+	for decoder.More() {
+		var r record
+		require.NoError(t, decoder.Decode(&r))
+		all = append(all, r)
 	}
 	return all
 }
 
 func cat(t *testing.T, status int, line string) []record {
-	stdout, _ := rig.Output(t, status, servers.YarderCommand(strings.Fields("cat --json "+line)...))
+	stdout, _ := rig.Output(t, status, command("cat --json", line))
 	return records(t, stdout)
 }
 
@@ -78,23 +81,28 @@ func TestCatGivesWhatKafkaGaveOfAivensBuckets(t *testing.T) {
 		for _, level := range isolationLevels {
 			lines, err := os.ReadFile(fixture(form, level+".jsonl"))
 			require.NoError(t, err)
-			want, line := records(t, string(lines)), "orders.eu-1 --isolation-level "+level+" "+store
+			want := records(t, string(lines))
+			line := "orders.eu-1 --isolation-level " + level + " " + store
 			require.Greater(t, len(want), 50)
 			assert.Equal(t, want, cat(t, 0, line))
 			assert.Equal(t, want[30:33], cat(t, 0, fmt.Sprint(line, " -n 3 -o ", want[30].Offset)))
+
 			since := cat(t, 0, fmt.Sprint(line, " --since ", want[40].Timestamp))
 			assert.Equal(t, want[40].Timestamp, since[0].Timestamp)
 			assert.Equal(t, want, append(cat(t, 0, fmt.Sprint(line, " --until ", want[40].Timestamp)), since...))
 		}
-		assert.Regexp(t, `^0\t0\t\S+Z\tplain-0-0\t\{"kind":.*\ttrace=\\x00\\xff\\x00\n0\t1\t\S+\t\\N\t.*crème`, yarder(t, 0, "cat orders.eu-1", store))
+
+		assert.Regexp(t, `^0\t0\t\S+Z\tplain-0-0\t\{"kind":.*\ttrace=\\x00\\xff\\x00\n0\t1\t\S+\t\\N\t.*crème`,
+			yarder(t, 0, "cat orders.eu-1", store))
 		assert.Regexp(t, `orders.eu-1 +0 +7 +0 +116 `, yarder(t, 0, "ls", store))
 		assert.Regexp(t, `Read 7 segments.*: 0 problems`, yarder(t, 0, "verify", store))
 		assert.Contains(t, yarder(t, 0, "__complete cat", store, "ord"), "orders.eu-1\n")
 		assert.Contains(t, yarder(t, 1, "cat orders", store), `no segment of a topic named "orders"`)
 	}
-	for _, command := range []string{"doctor", "ls", "cat x", "verify", "audit", "gc", "rewrap", "serve --attach"} {
-		assert.Contains(t, yarder(t, 2, command), "--store URL or --kafka-config FILE")
-		assert.Contains(t, yarder(t, 0, command, "--help"), "Examples:")
+
+	for _, name := range []string{"doctor", "ls", "cat x", "verify", "audit", "gc", "rewrap", "serve --attach"} {
+		assert.Contains(t, yarder(t, 2, name), "--store URL or --kafka-config FILE")
+		assert.Contains(t, yarder(t, 0, name, "--help"), "Examples:")
 	}
 }
 
@@ -117,6 +125,7 @@ func TestVerifyNamesEachDamagedObjectAndCatStopsThere(t *testing.T) {
 				data, err := os.ReadFile(path)
 				require.NoError(t, err)
 				require.NoError(t, spoil(path, data))
+
 				var named []string
 				for _, p := range reported[archive.Verification](t, 1, "verify --store", root).Problems {
 					if p.Kind != "gap" {
@@ -124,6 +133,7 @@ func TestVerifyNamesEachDamagedObjectAndCatStopsThere(t *testing.T) {
 					}
 				}
 				assert.Equal(t, []string{path}, named, "%s %s %s", form, suffix, how)
+
 				if suffix != "indexes" {
 					got := cat(t, 1, "orders.eu-1 --store "+root)
 					assert.Equal(t, whole[:len(got)], got)
@@ -135,7 +145,9 @@ func TestVerifyNamesEachDamagedObjectAndCatStopsThere(t *testing.T) {
 
 func TestAttachFollowsABucketAndNeverWritesToIt(t *testing.T) {
 	t.Parallel()
-	store, later := rig.NewStore(t, rig.Seaweed), map[string][]byte{}
+	// At first the bucket holds only the first segment.
+	store := rig.NewStore(t, rig.Seaweed)
+	later := map[string][]byte{}
 	for key, data := range files(t, fixture("plain", "bucket")) {
 		if strings.Contains(key, "/00000000000000000000-") {
 			put(t, store, key, data)
@@ -143,19 +155,25 @@ func TestAttachFollowsABucketAndNeverWritesToIt(t *testing.T) {
 			later[key] = data
 		}
 	}
-	y := rig.Serve(t, "--attach", "--attach-interval=100ms", "--store", store.StoreURL(store.Proxy.URL, "tiered"))
-	client, err := kgo.NewClient(kgo.SeedBrokers(y.Address), kgo.ConsumerGroup("backfill"), kgo.ConsumeTopics("orders.eu-1"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+
+	broker := rig.Serve(t, "--attach", "--attach-interval=100ms", "--store", store.StoreURL(store.Proxy.URL, "tiered"))
+	client, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.ConsumerGroup("backfill"), kgo.ConsumeTopics("orders.eu-1"),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	require.NoError(t, err)
 	defer client.Close()
+
 	want := cat(t, 0, "orders.eu-1 --isolation-level read_committed --store "+fixture("plain", "bucket"))
 	for got := 0; got < len(want); {
 		fetches := client.PollFetches(rig.Patient(t))
 		require.NotEmpty(t, fetches.Records(), fetches.Err())
 		for r := range fetches.RecordsAll() {
-			require.Equal(t, []any{want[got].Offset, want[got].Value}, []any{r.Offset, r.Value})
+			require.Equal(t, want[got].Offset, r.Offset)
+			require.Equal(t, want[got].Value, r.Value)
 			got++
 		}
-		for _, suffix := range []string{".log", ".indexes", "-manifest"} { // the rest arrives as Kafka would send it
+
+		// After the first fetch the other segments arrive, with their manifests last, as Kafka would send them.
+		for _, suffix := range []string{".log", ".indexes", "-manifest"} {
 			for _, key := range slices.Sorted(maps.Keys(later)) {
 				if strings.HasSuffix(key, suffix) {
 					put(t, store, key, later[key])
@@ -164,13 +182,15 @@ func TestAttachFollowsABucketAndNeverWritesToIt(t *testing.T) {
 		}
 		clear(later)
 	}
+
 	require.NoError(t, client.CommitUncommittedOffsets(rig.Patient(t)))
 	assert.Error(t, client.ProduceSync(rig.Patient(t), &kgo.Record{Topic: "orders.eu-1"}).FirstErr())
 	admin := kadm.NewClient(client)
 	_, err = admin.DeleteTopic(rig.Patient(t), "orders.eu-1")
 	assert.Error(t, err)
-	y.Stop(rig.Patience)
-	require.NoError(t, y.Start(t.Context()))
+
+	broker.Stop(rig.Patience)
+	require.NoError(t, broker.Start(t.Context()))
 	offsets, err := admin.FetchOffsets(rig.Patient(t), "backfill")
 	require.NoError(t, err)
 	assert.Greater(t, offsets["orders.eu-1"][0].At, want[len(want)-1].Offset)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,21 +20,26 @@ import (
 )
 
 const (
-	mib       = 1 << 20
-	inFolders = "io.aiven.kafka.tieredstorage.storage.filesystem.FileSystemStorage"
+	mib              = 1 << 20
+	directoryBackend = "io.aiven.kafka.tieredstorage.storage.filesystem.FileSystemStorage"
 )
 
 func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin) }
 
 // yarder runs a command that must end with this status, and returns all that it printed.
 func yarder(t require.TestingT, status int, words ...string) string {
-	stdout, stderr := rig.Output(t, status, servers.YarderCommand(strings.Fields(strings.Join(words, " "))...))
+	stdout, stderr := rig.Output(t, status, command(words...))
 	return stdout + stderr
 }
 
-// reported runs a command with --json.
+// command returns a yarder command. Each of words may hold several arguments, separated by spaces.
+func command(words ...string) *exec.Cmd {
+	return servers.YarderCommand(strings.Fields(strings.Join(words, " "))...)
+}
+
+// reported runs a command with --json, and returns its report.
 func reported[T any](t require.TestingT, status int, words ...string) (report T) {
-	stdout, _ := rig.Output(t, status, servers.YarderCommand(strings.Fields(strings.Join(words, " ")+" --json")...))
+	stdout, _ := rig.Output(t, status, command(strings.Join(words, " "), "--json"))
 	require.NoError(t, json.Unmarshal([]byte(stdout), &report))
 	return report
 }

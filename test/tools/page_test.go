@@ -42,14 +42,16 @@ func requireStuck(t *testing.T, address, key string) {
 		assert.Contains(c, page, "Last error")
 	})
 	document := browse(t, address)
-	assert.Regexp(t, `(?s)<section id="uploads">.*`+key+`.*Last error: [^<]*503 SlowDown[^<]*&lt;img src=x id=planted&gt;&lt;script&gt;.*</section>`, document)
+	const escapedError = `Last error: [^<]*503 SlowDown[^<]*&lt;img src=x id=planted&gt;&lt;script&gt;`
+	assert.Regexp(t, `(?s)<section id="uploads">.*`+key+`.*`+escapedError+`.*</section>`, document)
 	assert.Regexp(t, `(?s)<table id="failures">.*SlowDown.*<ul id="caches"><li>`, document)
 	assert.NotRegexp(t, "<img|<script|<title>run", document)
 }
 
-func refusing(t *testing.T) *rig.Store {
+func storeRefusingSecondParts(t *testing.T) *rig.Store {
 	store := rig.NewStore(t, rig.Seaweed)
-	store.Proxy.Add(faultproxy.When(faultproxy.All(faultproxy.Is(faultproxy.Part), faultproxy.PartNumber(2)), func(c *faultproxy.Call) {
+	secondPart := faultproxy.All(faultproxy.Is(faultproxy.Part), faultproxy.PartNumber(2))
+	store.Proxy.Add(faultproxy.When(secondPart, func(c *faultproxy.Call) {
 		c.Body()
 		c.Fail(http.StatusServiceUnavailable, "SlowDown", html.EscapeString(markup))
 	}))
@@ -60,7 +62,7 @@ func TestTheDaemonsPageShowsAStuckUploadAndItsCause(t *testing.T) {
 	t.Parallel()
 	rig.Needs(t, "chromium")
 	driver, address := jvm.Start(t, jvm.Options{}), fmt.Sprint("127.0.0.1:", servers.FreePort())
-	require.NoError(t, driver.Configure(refusing(t).Settings(t, map[string]string{"yarder.http.address": address})))
+	require.NoError(t, driver.Configure(storeRefusingSecondParts(t).Settings(t, map[string]string{"yarder.http.address": address})))
 	s := jvm.NewSegment(t, 17*mib)
 	driver.Go(jvm.Order{Op: "copy", Segment: s})
 	requireStuck(t, address, s.ID)
@@ -68,13 +70,17 @@ func TestTheDaemonsPageShowsAStuckUploadAndItsCause(t *testing.T) {
 
 func TestTheBrokersPageShowsAStuckUploadAndItsCause(t *testing.T) {
 	t.Parallel()
-	store := refusing(t)
-	y := rig.Serve(t, "--store", store.StoreURL(store.Proxy.URL, "kafka"), "--wal-file-bytes=20MiB", "--wal-file-age=1m")
-	client, err := kgo.NewClient(kgo.SeedBrokers(y.Address), kgo.AllowAutoTopicCreation(), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	store := storeRefusingSecondParts(t)
+	broker := rig.Serve(t, "--store", store.StoreURL(store.Proxy.URL, "kafka"), "--wal-file-bytes=20MiB", "--wal-file-age=1m")
+	client, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.AllowAutoTopicCreation(),
+		kgo.ProducerBatchCompression(kgo.NoCompression()))
 	require.NoError(t, err)
 	defer client.Close()
+
+	topics := []string{"orders", "clicks", "clicks"}
 	for i := range 48 {
-		require.NoError(t, client.ProduceSync(rig.Patient(t), &kgo.Record{Topic: []string{"orders", "clicks", "clicks"}[i%3], Value: make([]byte, mib/2)}).FirstErr())
+		record := &kgo.Record{Topic: topics[i%len(topics)], Value: make([]byte, mib/2)}
+		require.NoError(t, client.ProduceSync(rig.Patient(t), record).FirstErr())
 	}
-	requireStuck(t, y.HTTP, "wal/")
+	requireStuck(t, broker.HTTP, "wal/")
 }

@@ -18,8 +18,13 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-func encrypted(active string, pairs ...string) map[string]string {
-	return map[string]string{"encryption.enabled": "true", "encryption.key.pair.id": active, "encryption.key.pairs": strings.Join(append(pairs, active), ",")}
+// encrypted returns the settings that encrypt under the active key pair, and can also read with the others.
+func encrypted(active string, others ...string) map[string]string {
+	return map[string]string{
+		"encryption.enabled":     "true",
+		"encryption.key.pair.id": active,
+		"encryption.key.pairs":   strings.Join(append(others, active), ","),
+	}
 }
 
 func TestAfterRewrapBothPluginsReadWithoutTheOldPair(t *testing.T) {
@@ -29,10 +34,15 @@ func TestAfterRewrapBothPluginsReadWithoutTheOldPair(t *testing.T) {
 	configure := func(root string, ring ...map[string]string) {
 		for _, plugin := range plugins {
 			require.NoError(t, plugin.Configure(rig.Merge(append(ring, map[string]string{
-				"storage.backend.class": inFolders, "storage.root": root, "chunk.size": "1024", "yarder.state.dir": t.TempDir(),
+				"storage.backend.class": directoryBackend,
+				"storage.root":          root,
+				"chunk.size":            "1024",
+				"yarder.state.dir":      t.TempDir(),
 			})...)))
 		}
 	}
+
+	// The two plugins take turns to write twelve segments under the old pair.
 	written := t.TempDir()
 	configure(written, oldPair, encrypted("old"))
 	segments := []*jvm.Segment{jvm.NewSegment(t, 3000)}
@@ -40,11 +50,13 @@ func TestAfterRewrapBothPluginsReadWithoutTheOldPair(t *testing.T) {
 		require.NoError(t, plugins[i%2].Copy(segments[i]))
 		segments = append(segments, segments[i].Next())
 	}
-	doomed, segments := segments[0], segments[1:12]
+	doomed := segments[0]
+	segments = segments[1:12]
 
 	for name, ignoresIfMatch := range map[string]bool{"If-Match enforced": false, "If-Match ignored": true} {
 		t.Run(name, func(t *testing.T) {
 			store := rig.NewStore(t, rig.Seaweed)
+			// One manifest gets a field that a later version might add.
 			const unknown = `{"later":{"n":1.50},`
 			for key, data := range files(t, written) {
 				if strings.HasSuffix(key, segments[0].ID+".rsm-manifest") {
@@ -52,6 +64,7 @@ func TestAfterRewrapBothPluginsReadWithoutTheOldPair(t *testing.T) {
 				}
 				put(t, store, key, data)
 			}
+
 			// Kafka deletes a segment between rewrap's read and its write.
 			store.Proxy.Add(func(c *faultproxy.Call) {
 				for _, key := range store.Objects(t, faultproxy.KeyHas(doomed.ID)) {
@@ -65,35 +78,50 @@ func TestAfterRewrapBothPluginsReadWithoutTheOldPair(t *testing.T) {
 				}
 				c.Next()
 			})
-			rewrap := "rewrap --pause 0s --kafka-config " + properties(t, "rsm.config.", store.Settings(t, oldPair, newPair, encrypted("new", "old")))
+
+			config := properties(t, "rsm.config.", store.Settings(t, oldPair, newPair, encrypted("new", "old")))
+			rewrap := "rewrap --pause 0s --kafka-config " + config
 			assert.Equal(t, 12, reported[archive.Rewrapped](t, 0, rewrap, "--dry-run").Rewrapped)
 			assert.Empty(t, store.Proxy.Seen(faultproxy.Is(faultproxy.Put)))
 
-			off := store.Proxy.Add(faultproxy.When(faultproxy.All(faultproxy.Is(faultproxy.Put), faultproxy.KeyHas(segments[5].ID)), faultproxy.NeverAnswer))
-			killed, err := servers.Start(servers.YarderCommand(strings.Fields(rewrap)...), filepath.Join(t.TempDir(), "log"))
+			// A first run is killed while one manifest's PUT hangs. If the store ignores If-Match,
+			// that run has also brought back the deleted segment's manifest.
+			revived := 0
+			if ignoresIfMatch {
+				revived = 1
+			}
+			onePut := faultproxy.All(faultproxy.Is(faultproxy.Put), faultproxy.KeyHas(segments[5].ID))
+			off := store.Proxy.Add(faultproxy.When(onePut, faultproxy.NeverAnswer))
+			killed, err := servers.Start(command(rewrap), filepath.Join(t.TempDir(), "log"))
 			require.NoError(t, err)
 			rig.Eventually(t, func(c *assert.CollectT) {
 				assert.Len(c, store.Proxy.Seen(faultproxy.Is(faultproxy.Put), faultproxy.KeyHas("manifest")), 12)
 				assert.Equal(c, 1, reported[archive.Rewrapped](c, 0, rewrap, "--dry-run").Rewrapped)
-				assert.Len(c, store.Objects(t, faultproxy.KeyHas(doomed.ID)), map[bool]int{true: 1}[ignoresIfMatch])
+				assert.Len(c, store.Objects(t, faultproxy.KeyHas(doomed.ID)), revived)
 			})
 			killed.Kill()
 			off()
-			second := reported[archive.Rewrapped](t, 0, rewrap)
-			assert.Equal(t, []any{1, !ignoresIfMatch}, []any{second.Rewrapped, second.IfMatch})
 
-			root, kept := t.TempDir(), 0
+			second := reported[archive.Rewrapped](t, 0, rewrap)
+			assert.Equal(t, 1, second.Rewrapped)
+			assert.Equal(t, !ignoresIfMatch, second.IfMatch)
+
+			// The result is copied to a directory for the plugins to read, without the added field.
+			root := t.TempDir()
+			kept := 0
 			require.Len(t, store.Objects(t), 3*len(segments))
 			for _, key := range store.Objects(t) {
 				data, err := store.Read(t.Context(), key)
 				require.NoError(t, err)
 				if rest, ok := bytes.CutPrefix(data, []byte(unknown)); ok {
-					data, kept = append([]byte("{"), rest...), kept+1
+					data = append([]byte("{"), rest...)
+					kept++
 				}
 				require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, key)), 0o750))
 				require.NoError(t, os.WriteFile(filepath.Join(root, key), data, 0o600))
 			}
 			assert.Equal(t, 1, kept, "a field that it does not know is kept")
+
 			require.NoError(t, plugins[0].Do(jvm.Order{Op: "close"}).Err())
 			configure(root, newPair, encrypted("new"))
 			for _, s := range segments {

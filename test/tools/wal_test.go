@@ -33,8 +33,8 @@ type walRange struct {
 	FirstOffset, LastOffset int64
 }
 
-func brokerClient(t *testing.T, y *servers.Yarder, opts ...kgo.Opt) *kgo.Client {
-	opts = append(opts, kgo.SeedBrokers(y.Address), kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10*time.Millisecond))
+func brokerClient(t *testing.T, broker *servers.Yarder, opts ...kgo.Opt) *kgo.Client {
+	opts = append(opts, kgo.SeedBrokers(broker.Address), kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10*time.Millisecond))
 	client, err := kgo.NewClient(opts...)
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
@@ -50,7 +50,7 @@ func produceAt(t *testing.T, client *kgo.Client, topic string, at time.Time, val
 
 // catValues returns the values that cat prints, and its remarks.
 func catValues(t *testing.T, root, flags string) (values, remarks string) {
-	stdout, stderr := rig.Output(t, 0, servers.YarderCommand(strings.Fields("cat --store "+root+" "+flags)...))
+	stdout, stderr := rig.Output(t, 0, command("cat --store", root, flags))
 	var words []string
 	for line := range strings.Lines(stdout) {
 		words = append(words, strings.TrimSpace(strings.Split(line, "\t")[4]))
@@ -74,18 +74,21 @@ func TestTheToolsTellOfRecordsInWALFiles(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
 	earlier, later := time.Now().Add(-time.Minute), time.Now()
-	y := rig.Serve(t, "--store", root, "--wal-file-age=100ms", "--roll-age=1s")
-	produceAt(t, brokerClient(t, y), "orders", earlier, "a", "b")
+
+	// The first two records are rewritten as a segment.
+	broker := rig.Serve(t, "--store", root, "--wal-file-age=100ms", "--roll-age=1s")
+	produceAt(t, brokerClient(t, broker), "orders", earlier, "a", "b")
 	rig.Eventually(t, func(c *assert.CollectT) {
 		assert.Regexp(c, `(?m)^orders +0 +\d+ +0 +1 +\d{4}-`, yarder(c, 0, "ls --store", root))
-		assert.Contains(c, y.Log(), "rolled WAL files")
+		assert.Contains(c, broker.Log(), "rolled WAL files")
 	})
-	y.Stop(rig.Patience)
+	broker.Stop(rig.Patience)
 	rolled := copyOfBucket(t, root)
 
-	y.Flags = []string{"--store", root}
-	require.NoError(t, y.Start(t.Context()))
-	client, transactional := brokerClient(t, y), brokerClient(t, y, kgo.TransactionalID("x"))
+	// The others stay in WAL files.
+	broker.Flags = []string{"--store", root}
+	require.NoError(t, broker.Start(t.Context()))
+	client, transactional := brokerClient(t, broker), brokerClient(t, broker, kgo.TransactionalID("x"))
 	produceAt(t, client, "orders", later, "c")
 	produceAt(t, client, "fresh", later, "only-in-a-wal-file")
 	require.NoError(t, transactional.BeginTransaction())
@@ -94,7 +97,8 @@ func TestTheToolsTellOfRecordsInWALFiles(t *testing.T) {
 	produceAt(t, client, "orders", later, "d")
 	require.NoError(t, transactional.BeginTransaction())
 	produceAt(t, transactional, "orders", later, "open")
-	y.Stop(rig.Patience)
+	broker.Stop(rig.Patience)
+
 	require.NoError(t, os.MkdirAll(filepath.Join(root, "owner"), 0o750))
 	require.NoError(t, os.WriteFile(filepath.Join(root, "owner", "anything"), []byte("{}"), 0o600))
 	unrolled := slices.DeleteFunc(glob(t, root, "wal/*"), func(path string) bool {
@@ -112,8 +116,10 @@ func TestTheToolsTellOfRecordsInWALFiles(t *testing.T) {
 		assert.Empty(t, remarks)
 	})
 	t.Run("ls", func(t *testing.T) {
-		assert.Equal(t, []walRange{{"fresh", 0, 0}, {"orders", 2, 6}}, reported[walReport](t, 0, "ls --store", root).WAL.Partitions)
-		assert.Equal(t, []walRange{{"fresh", 0, 0}}, reported[walReport](t, 0, "ls fresh --store", root).WAL.Partitions)
+		fresh := walRange{Topic: "fresh", FirstOffset: 0, LastOffset: 0}
+		orders := walRange{Topic: "orders", FirstOffset: 2, LastOffset: 6}
+		assert.Equal(t, []walRange{fresh, orders}, reported[walReport](t, 0, "ls --store", root).WAL.Partitions)
+		assert.Equal(t, []walRange{fresh}, reported[walReport](t, 0, "ls fresh --store", root).WAL.Partitions)
 		assert.Regexp(t, `(?s)WAL files.*orders +0 +2 +6 `, yarder(t, 0, "ls --store", root))
 	})
 	t.Run("cat", func(t *testing.T) {
@@ -130,9 +136,9 @@ func TestTheToolsTellOfRecordsInWALFiles(t *testing.T) {
 		}
 	})
 	t.Run("verify", func(t *testing.T) {
-		verdict := reported[walReport](t, 0, "verify --store", root)
-		assert.EqualValues(t, 2, verdict.Records)
-		assert.EqualValues(t, 5, verdict.WAL.Records)
+		verified := reported[walReport](t, 0, "verify --store", root)
+		assert.EqualValues(t, 2, verified.Records)
+		assert.EqualValues(t, 5, verified.WAL.Records)
 	})
 	t.Run("a damaged file", func(t *testing.T) {
 		damaged := copyOfBucket(t, root)
@@ -197,22 +203,23 @@ func TestTheToolsTellOfAClustersWALFiles(t *testing.T) {
 	assert.GreaterOrEqual(t, reported[walReport](t, 0, "verify", store).WAL.UnaccountedFiles, 3)
 }
 
-// A restore leaves segments that were rolled after its snapshot in the bucket for a week, and gives their offsets out again.
+// A restore leaves the segments that were written after its snapshot in the bucket for a week, and gives their offsets out again.
 func TestSegmentsThatARestoreGaveUpHideNoRecordsInWALFiles(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
-	y := rig.Serve(t, "--store", root, "--wal-file-age=100ms", "--roll-age=1s")
-	produceAt(t, brokerClient(t, y), "orders", time.Now(), "kept")
-	y.Stop(rig.Patience)
+	broker := rig.Serve(t, "--store", root, "--wal-file-age=100ms", "--roll-age=1s")
+	produceAt(t, brokerClient(t, broker), "orders", time.Now(), "kept")
+	broker.Stop(rig.Patience)
 	snapshot := slices.Max(glob(t, root, "snapshots/*"))
 	saved, err := os.ReadFile(snapshot)
 	require.NoError(t, err)
-	require.NoError(t, y.Start(t.Context()))
-	produceAt(t, brokerClient(t, y), "orders", time.Now(), "lost")
+
+	require.NoError(t, broker.Start(t.Context()))
+	produceAt(t, brokerClient(t, broker), "orders", time.Now(), "lost")
 	rig.Eventually(t, func(c *assert.CollectT) {
 		assert.Regexp(c, `(?m)^orders +0 +\d+ +0 +1 +\d{4}-`, yarder(c, 0, "ls --store", root))
 	})
-	y.Stop(rig.Patience)
+	broker.Stop(rig.Patience)
 	require.NoError(t, os.WriteFile(snapshot, saved, 0o600))
 
 	restored := rig.NewYarder(t, "--store", root, "--wal-file-age=100ms", "--snapshot-interval=100ms")
@@ -224,6 +231,7 @@ func TestSegmentsThatARestoreGaveUpHideNoRecordsInWALFiles(t *testing.T) {
 		require.Len(c, tails, 1)
 		assert.EqualValues(c, 1, tails[0].LastOffset)
 	})
+
 	values, remarks := catValues(t, root, "orders")
 	assert.Equal(t, "kept lost", values)
 	assert.Contains(t, remarks, "has given up")

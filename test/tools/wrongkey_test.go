@@ -26,6 +26,7 @@ func tierEncrypted(t *testing.T, root, topic, id, keyFile string) {
 	require.NoError(t, err)
 	key, err := segment.ParsePrivateKey(text)
 	require.NoError(t, err)
+
 	where, err := location.Parse(root)
 	require.NoError(t, err)
 	bucket, err := where.Open(t.Context(), false)

@@ -50,6 +50,7 @@ public final class Driver {
         ClassLoader loader = new ChildFirstClassLoader(args[0], Driver.class.getClassLoader());
         Thread.currentThread().setContextClassLoader(loader);
         Driver driver = new Driver((RemoteStorageManager) loader.loadClass(args[1]).getConstructor().newInstance());
+
         BufferedReader orders = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = orders.readLine(); line != null; line = orders.readLine()) {
             JsonNode order = JSON.readTree(line);
@@ -63,7 +64,7 @@ public final class Driver {
     private void answer(JsonNode order) {
         ObjectNode reply = JSON.createObjectNode().put("id", order.get("id").asInt());
         try {
-            obey(order, reply, new Fault(order.path("fault"), reply));
+            execute(order, reply, new Fault(order.path("fault"), reply));
         } catch (Throwable t) {
             reply.put("thrown", t.getClass().getSimpleName()).put("message", String.valueOf(t.getMessage()));
             if (t instanceof Error) {
@@ -74,7 +75,7 @@ public final class Driver {
         System.out.println(reply.put("interrupted", Thread.interrupted()));
     }
 
-    private void obey(JsonNode order, ObjectNode reply, Fault fault) throws Exception {
+    private void execute(JsonNode order, ObjectNode reply, Fault fault) throws Exception {
         int id = order.get("id").asInt();
         JsonNode spec = order.path("segment");
         RemoteLogSegmentMetadata segment = spec.isObject() ? metadata(spec) : null;
@@ -86,19 +87,26 @@ public final class Driver {
             }
             case "copy" -> {
                 LogSegmentData data = files(spec);
-                fault.during(() -> plugin.copyLogSegmentData(segment, data)).ifPresent(custom -> reply.put("custom", custom.value()));
+                Optional<CustomMetadata> custom = fault.during(() -> plugin.copyLogSegmentData(segment, data));
+                custom.ifPresent(metadata -> reply.put("custom", metadata.value()));
             }
             case "fetch" -> {
                 int start = order.path("start").asInt();
                 int end = order.path("end").asInt();
-                boolean bounded = order.has("end");
-                streams.put(id, fault.during(() -> bounded ? plugin.fetchLogSegment(segment, start, end) : plugin.fetchLogSegment(segment, start)));
+                if (order.has("end")) {
+                    streams.put(id, fault.during(() -> plugin.fetchLogSegment(segment, start, end)));
+                } else {
+                    streams.put(id, fault.during(() -> plugin.fetchLogSegment(segment, start)));
+                }
             }
             case "index" -> {
                 RemoteStorageManager.IndexType type = RemoteStorageManager.IndexType.valueOf(order.get("index").asText());
                 streams.put(id, fault.during(() -> plugin.fetchIndex(segment, type)));
             }
-            case "read" -> read(streams.get(order.get("target").asInt()), order.get("limit").asLong(), Path.of(order.get("path").asText()), fault);
+            case "read" -> {
+                InputStream stream = streams.get(order.get("target").asInt());
+                read(stream, order.get("limit").asLong(), Path.of(order.get("path").asText()), fault);
+            }
             case "consume" -> {
                 Fetches fetches = new Fetches(plugin);
                 for (JsonNode each : order.get("segments")) {
@@ -121,15 +129,7 @@ public final class Driver {
                 plugin.close();
                 return null;
             });
-            case "beans" -> {
-                MBeanServer server = ManagementFactory.getPlatformMBeanServer();
-                for (ObjectName name : server.queryNames(new ObjectName(order.get("path").asText()), null)) {
-                    ObjectNode bean = reply.withObjectProperty("beans").putObject(name.getCanonicalName());
-                    for (MBeanAttributeInfo attribute : server.getMBeanInfo(name).getAttributes()) {
-                        bean.put(attribute.getName(), String.valueOf(server.getAttribute(name, attribute.getName())));
-                    }
-                }
-            }
+            case "beans" -> describeBeans(new ObjectName(order.get("path").asText()), reply);
             case "interrupt" -> threads.forEach((other, thread) -> {
                 if (other != id) {
                     thread.interrupt();
@@ -139,14 +139,26 @@ public final class Driver {
         }
     }
 
+    private static void describeBeans(ObjectName pattern, ObjectNode reply) throws Exception {
+        MBeanServer server = ManagementFactory.getPlatformMBeanServer();
+        for (ObjectName name : server.queryNames(pattern, null)) {
+            ObjectNode bean = reply.withObjectProperty("beans").putObject(name.getCanonicalName());
+            for (MBeanAttributeInfo attribute : server.getMBeanInfo(name).getAttributes()) {
+                bean.put(attribute.getName(), String.valueOf(server.getAttribute(name, attribute.getName())));
+            }
+        }
+    }
+
     /** Appends up to limit bytes to a file. Only the first read meets the fault. */
     private static void read(InputStream stream, long limit, Path path, Fault fault) throws Exception {
         byte[] buffer = new byte[(int) Math.min(limit, 256 << 10)];
         try (OutputStream out = Files.newOutputStream(path, StandardOpenOption.CREATE, StandardOpenOption.APPEND)) {
             long left = limit;
-            for (int n = fault.during(() -> stream.read(buffer)); n > 0; n = stream.read(buffer, 0, (int) Math.min(left, buffer.length))) {
+            int n = fault.during(() -> stream.read(buffer));
+            while (n > 0) {
                 out.write(buffer, 0, n);
                 left -= n;
+                n = stream.read(buffer, 0, (int) Math.min(left, buffer.length));
             }
         }
     }
@@ -155,10 +167,19 @@ public final class Driver {
         TopicIdPartition partition = new TopicIdPartition(Uuid.fromString(spec.get("topicId").asText()), spec.get("partition").asInt(),
             spec.get("topic").asText());
         long start = spec.get("startOffset").asLong();
-        Optional<CustomMetadata> custom = spec.hasNonNull("custom") ? Optional.of(new CustomMetadata(spec.get("custom").binaryValue())) : Optional.empty();
-        return new RemoteLogSegmentMetadata(new RemoteLogSegmentId(partition, Uuid.fromString(spec.get("id").asText())), start,
-            spec.get("endOffset").asLong(), 1_700_000_000_000L, 1, 1_700_000_001_000L, spec.get("size").asInt(), custom,
-            RemoteLogSegmentState.COPY_SEGMENT_STARTED, Map.of(0, start), !spec.get("transactions").asBoolean());
+        Optional<CustomMetadata> custom = Optional.empty();
+        if (spec.hasNonNull("custom")) {
+            custom = Optional.of(new CustomMetadata(spec.get("custom").binaryValue()));
+        }
+
+        RemoteLogSegmentId id = new RemoteLogSegmentId(partition, Uuid.fromString(spec.get("id").asText()));
+        long maxTimestampMs = 1_700_000_000_000L;
+        long eventTimestampMs = 1_700_000_001_000L;
+        int brokerId = 1;
+        Map<Integer, Long> leaderEpochs = Map.of(0, start);
+        boolean txnIndexEmpty = !spec.get("transactions").asBoolean();
+        return new RemoteLogSegmentMetadata(id, start, spec.get("endOffset").asLong(), maxTimestampMs, brokerId, eventTimestampMs,
+            spec.get("size").asInt(), custom, RemoteLogSegmentState.COPY_SEGMENT_STARTED, leaderEpochs, txnIndexEmpty);
     }
 
     private static LogSegmentData files(JsonNode spec) throws IOException {

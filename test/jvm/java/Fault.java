@@ -5,7 +5,7 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Arrays;
 import java.util.concurrent.Callable;
 
-/** Makes a call of the plugin while its JVM is in trouble. */
+/** Makes a call of the plugin while its JVM is in trouble. Fault in driver.go describes the kinds of trouble. */
 final class Fault {
     private static Object[] ballast;
 
@@ -28,9 +28,11 @@ final class Fault {
                 Sabotage.set(null);
                 reply.put("thrownIn", trap.thrownIn);
             }
-        } else if (spec.has("freeHeap")) {
+        }
+        if (spec.has("freeHeap")) {
             long millis = spec.path("fullMillis").asLong();
-            Thread.sleep(0); // links the call while there is room
+            // This links the call of sleep while there is still room for that.
+            Thread.sleep(0);
             try {
                 fillHeap(spec.get("freeHeap").asInt());
                 Thread.sleep(millis);
@@ -38,14 +40,17 @@ final class Fault {
             } finally {
                 ballast = null;
             }
-        } else if (spec.has("freeFrames")) {
+        }
+        if (spec.has("freeFrames")) {
             return new Descent<>(call, spec.get("freeFrames").asInt()).run();
-        } else if (spec.has("interrupted")) {
+        }
+        if (spec.has("interrupted")) {
             Thread.currentThread().interrupt();
         }
         return call.call();
     }
 
+    /** Sets some bytes aside, fills the rest of the heap, and then frees those bytes. */
     private static void fillHeap(int free) {
         Object[] reserve = {new byte[free]};
         for (int size = 1 << 20; size > 0; size /= 4) {
@@ -79,7 +84,8 @@ final class Fault {
             descend();
             if (thrown instanceof Error error) {
                 throw error;
-            } else if (thrown instanceof Exception exception) {
+            }
+            if (thrown instanceof Exception exception) {
                 throw exception;
             }
             return result;
@@ -89,15 +95,21 @@ final class Fault {
             try {
                 descend();
             } catch (StackOverflowError bottom) {
-                // Turn round.
+                // This is the deepest frame.
             }
-            if (!called && frames-- <= 0) {
-                called = true;
-                try {
-                    result = call.call();
-                } catch (Throwable t) {
-                    thrown = t;
-                }
+            if (called) {
+                return;
+            }
+            if (frames > 0) {
+                frames--;
+                return;
+            }
+
+            called = true;
+            try {
+                result = call.call();
+            } catch (Throwable t) {
+                thrown = t;
             }
         }
     }

@@ -35,15 +35,19 @@ final class Fetches {
                 index.transferTo(OutputStream.nullOutputStream());
             }
         }
+
         int position = start;
         for (long done = 0; done < fetches; done++) {
             int n;
             try (InputStream log = plugin.fetchLogSegment(segment, position)) {
                 n = log.readNBytes(buffer, 0, FETCH_SIZE);
             }
-            if (n != Math.min(FETCH_SIZE, segment.segmentSizeInBytes() - position) || original != null && !matches(original, position, n)) {
+
+            boolean rightLength = n == Math.min(FETCH_SIZE, segment.segmentSizeInBytes() - position);
+            if (!rightLength || (original != null && !matches(original, position, n))) {
                 throw new IOException("the " + n + " bytes at " + position + " are not the segment's");
-            } else if (position + n == segment.segmentSizeInBytes()) {
+            }
+            if (position + n == segment.segmentSizeInBytes()) {
                 return;
             }
             position += n - OVERLAP;

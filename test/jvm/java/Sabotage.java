@@ -23,7 +23,7 @@ public final class Sabotage {
     /** Nothing can catch what is thrown before the first instruction of a method that Kafka calls. */
     private static final Set<String> CALLED_BY_KAFKA = Set.of("RemoteStorageManager", "RemoteStream");
 
-    /** Begins the name of such a method. Only a trap that asks for it springs there. */
+    /** This marks the name of such a method. A trap throws there only if its prefix has the mark too. */
     private static final String UNGUARDED = "!";
 
     private static volatile Trap trap;
@@ -32,7 +32,7 @@ public final class Sabotage {
     private Sabotage() {
     }
 
-    /** Throws in the methods whose "Class.method" begins with a prefix, once some have been let by. */
+    /** Throws in the methods whose "Class.method" begins with a prefix, after letting {@code skip} of their calls pass. */
     static final class Trap {
         private final String error;
         private final String prefix;
@@ -52,9 +52,19 @@ public final class Sabotage {
 
         synchronized void enter(String method) {
             boolean wanted = method.startsWith(prefix) && method.startsWith(UNGUARDED) == prefix.startsWith(UNGUARDED);
-            if (thread != null && thread != Thread.currentThread() || !wanted || skip-- > 0 || times-- <= 0) {
+            boolean otherThread = thread != null && thread != Thread.currentThread();
+            if (otherThread || !wanted) {
                 return;
             }
+            if (skip > 0) {
+                skip--;
+                return;
+            }
+            if (times <= 0) {
+                return;
+            }
+            times--;
+
             if (thrownIn.isEmpty()) {
                 thrownIn = method;
             }
@@ -109,7 +119,7 @@ public final class Sabotage {
             try {
                 Thread.sleep(20);
                 if (Files.exists(orders)) {
-                    obey(Files.readString(orders).split(" "));
+                    execute(Files.readString(orders).split(" "));
                     Files.delete(orders);
                 }
             } catch (IOException | InterruptedException e) {
@@ -120,7 +130,7 @@ public final class Sabotage {
         }
     }
 
-    private static void obey(String[] order) {
+    private static void execute(String[] order) {
         if (order[0].equals("logger")) {
             loggerThrows = Boolean.parseBoolean(order[1]);
         } else {
