@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/tools/verify"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 	"github.com/yarder-project/yarder/test/workload"
@@ -128,7 +128,7 @@ func TestAttachGivesWhatKafkaGaveBeforeItWasDestroyed(t *testing.T) {
 	producers.transact(t, 7)
 	awaitTiered(first)
 	onlyAivens := map[string][]string{}
-	early := reported[archive.Verification](t, 0, "verify", config)
+	early := reported[verify.Result](t, 0, "verify", config)
 	require.Empty(t, rig.Closings(second.Process, "copy"))
 	for _, level := range isolationLevels {
 		onlyAivens[level] = printed(level)
@@ -157,7 +157,7 @@ func TestAttachGivesWhatKafkaGaveBeforeItWasDestroyed(t *testing.T) {
 		requireMostOf(t, kafkaJava[level], java, "Java")
 	}
 
-	verified := reported[archive.Verification](t, 0, "verify", config)
+	verified := reported[verify.Result](t, 0, "verify", config)
 	assert.Greater(t, verified.Segments, early.Segments)
 	assert.GreaterOrEqual(t, verified.Records, int64(len(printed("read_uncommitted"))))
 	assert.Contains(t, yarder(t, 1, "cat orders --store", root), `"k1"`)

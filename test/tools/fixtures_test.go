@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/tools/verify"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -127,7 +127,7 @@ func TestVerifyNamesEachDamagedObjectAndCatStopsThere(t *testing.T) {
 				require.NoError(t, spoil(path, data))
 
 				var named []string
-				for _, p := range reported[archive.Verification](t, 1, "verify --store", root).Problems {
+				for _, p := range reported[verify.Result](t, 1, "verify --store", root).Problems {
 					if p.Kind != "gap" {
 						named = append(named, filepath.Join(root, p.Object))
 					}

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/tools/rewrap"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/jvm"
 	"github.com/yarder-project/yarder/test/rig"
@@ -80,8 +80,8 @@ func TestAfterRewrapBothPluginsReadWithoutTheOldPair(t *testing.T) {
 			})
 
 			config := properties(t, "rsm.config.", store.Settings(t, oldPair, newPair, encrypted("new", "old")))
-			rewrap := "rewrap --pause 0s --kafka-config " + config
-			assert.Equal(t, 12, reported[archive.Rewrapped](t, 0, rewrap, "--dry-run").Rewrapped)
+			rewrapLine := "rewrap --pause 0s --kafka-config " + config
+			assert.Equal(t, 12, reported[rewrap.Result](t, 0, rewrapLine, "--dry-run").Rewrapped)
 			assert.Empty(t, store.Proxy.Seen(faultproxy.Is(faultproxy.Put)))
 
 			// A first run is killed while one manifest's PUT hangs. If the store ignores If-Match,
@@ -92,17 +92,17 @@ func TestAfterRewrapBothPluginsReadWithoutTheOldPair(t *testing.T) {
 			}
 			onePut := faultproxy.All(faultproxy.Is(faultproxy.Put), faultproxy.KeyHas(segments[5].ID))
 			off := store.Proxy.Add(faultproxy.When(onePut, faultproxy.NeverAnswer))
-			killed, err := servers.Start(command(rewrap), filepath.Join(t.TempDir(), "log"))
+			killed, err := servers.Start(command(rewrapLine), filepath.Join(t.TempDir(), "log"))
 			require.NoError(t, err)
 			rig.Eventually(t, func(c *assert.CollectT) {
 				assert.Len(c, store.Proxy.Seen(faultproxy.Is(faultproxy.Put), faultproxy.KeyHas("manifest")), 12)
-				assert.Equal(c, 1, reported[archive.Rewrapped](c, 0, rewrap, "--dry-run").Rewrapped)
+				assert.Equal(c, 1, reported[rewrap.Result](c, 0, rewrapLine, "--dry-run").Rewrapped)
 				assert.Len(c, store.Objects(t, faultproxy.KeyHas(doomed.ID)), revived)
 			})
 			killed.Kill()
 			off()
 
-			second := reported[archive.Rewrapped](t, 0, rewrap)
+			second := reported[rewrap.Result](t, 0, rewrapLine)
 			assert.Equal(t, 1, second.Rewrapped)
 			assert.Equal(t, !ignoresIfMatch, second.IfMatch)
 

@@ -8,10 +8,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/yarder-project/yarder/internal/storage/archive"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store/location"
 	"github.com/yarder-project/yarder/internal/storage/upload"
+	"github.com/yarder-project/yarder/internal/tools/rewrap"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/tiered"
 )
@@ -67,7 +67,7 @@ func TestRewrapWithAWrongKeyFileChangesNothing(t *testing.T) {
 	}
 
 	right := "--store " + root + " --key-pair k2=" + k2
-	assert.Equal(t, 1, reported[archive.Rewrapped](t, 0, "rewrap --pause 0s", right, "--key-pair k1="+k1).Rewrapped)
+	assert.Equal(t, 1, reported[rewrap.Result](t, 0, "rewrap --pause 0s", right, "--key-pair k1="+k1).Rewrapped)
 	assert.Contains(t, yarder(t, 0, "verify", right), "Read 2 segments")
 }
 
@@ -77,10 +77,10 @@ func TestRewrapToANewIdMendsAnIdThatHasTwoKeys(t *testing.T) {
 	root := t.TempDir()
 	tierEncrypted(t, root, "orders", "k2", wrong)
 	tierEncrypted(t, root, "payments", "k2", k2)
-	rewrap := "rewrap --pause 0s --store " + root
+	rewrapLine := "rewrap --pause 0s --store " + root
 
-	assert.Contains(t, yarder(t, 1, rewrap, "--key-pair k2="+k2), "1 of the 2 segments")
-	assert.Contains(t, yarder(t, 1, rewrap, "--key-pair k3="+k3, "--key-pair k2="+k2), "no segment is under k3 yet")
-	yarder(t, 0, rewrap, "--key-pair k3="+k3, "--key-pair k2="+wrong)
+	assert.Contains(t, yarder(t, 1, rewrapLine, "--key-pair k2="+k2), "1 of the 2 segments")
+	assert.Contains(t, yarder(t, 1, rewrapLine, "--key-pair k3="+k3, "--key-pair k2="+k2), "no segment is under k3 yet")
+	yarder(t, 0, rewrapLine, "--key-pair k3="+k3, "--key-pair k2="+wrong)
 	assert.Contains(t, yarder(t, 0, "verify --store", root, "--key-pair k3="+k3), "Read 2 segments")
 }
