@@ -1,9 +1,6 @@
-// Package auth decides who a client is and what it may do, by Kafka's rules. It does no I/O
-// but to read the files of TLS. Whatever no ACL allows is denied, and no error holds a secret.
 package auth
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -12,7 +9,7 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
-// The operations.
+// These are the operations that an ACL can allow or deny.
 const (
 	Read            = kmsg.ACLOperationRead
 	Write           = kmsg.ACLOperationWrite
@@ -27,12 +24,21 @@ const (
 )
 
 const (
-	literal, prefixed = kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed
-	allow, deny       = kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny
+	literal  = kmsg.ACLResourcePatternTypeLiteral
+	prefixed = kmsg.ACLResourcePatternTypePrefixed
 
-	wildcard, everyone = "*", "User:*"
-	// MaxName bounds the name of a resource, a principal or a user.
+	allow = kmsg.ACLPermissionTypeAllow
+	deny  = kmsg.ACLPermissionTypeDeny
+
+	// wildcard stands for every name of a resource, or for every host.
+	wildcard          = "*"
+	wildcardPrincipal = "User:*"
+)
+
+const (
+	// MaxName bounds the bytes in the name of a resource, a principal or a user.
 	MaxName = 1000
+	maxHost = 255
 )
 
 // A Resource is what an operation is done to.
@@ -42,58 +48,87 @@ type Resource struct {
 }
 
 // Cluster is the resource of whatever belongs to no topic, group or transactional id.
-var Cluster = Resource{kmsg.ACLResourceTypeCluster, "kafka-cluster"}
+var Cluster = Resource{Type: kmsg.ACLResourceTypeCluster, Name: "kafka-cluster"}
 
-// Topic names a topic.
-func Topic(name string) Resource { return Resource{kmsg.ACLResourceTypeTopic, name} }
+// Topic returns the resource of a topic.
+func Topic(name string) Resource { return Resource{Type: kmsg.ACLResourceTypeTopic, Name: name} }
 
-// Group names a consumer group.
-func Group(id string) Resource { return Resource{kmsg.ACLResourceTypeGroup, id} }
+// Group returns the resource of a consumer group.
+func Group(id string) Resource { return Resource{Type: kmsg.ACLResourceTypeGroup, Name: id} }
 
-// Transaction names a transactional id.
-func Transaction(id string) Resource { return Resource{kmsg.ACLResourceTypeTransactionalId, id} }
+// TransactionalID returns the resource of a transactional id.
+func TransactionalID(id string) Resource {
+	return Resource{Type: kmsg.ACLResourceTypeTransactionalId, Name: id}
+}
 
-// An ACL allows or denies an operation.
+// An ACL allows or denies an operation to a principal at a host, on the resources that its name and pattern cover.
 type ACL struct {
 	Resource
-	Pattern         kmsg.ACLResourcePatternType
-	Principal, Host string
-	Operation       kmsg.ACLOperation
-	Permission      kmsg.ACLPermissionType
+	Pattern    kmsg.ACLResourcePatternType
+	Principal  string
+	Host       string
+	Operation  kmsg.ACLOperation
+	Permission kmsg.ACLPermissionType
 }
 
 // Check fails for an ACL that cannot be stored.
 func (a ACL) Check() error {
-	var why string
-	switch kind, _, ok := strings.Cut(a.Principal, ":"); {
-	case a.Type <= kmsg.ACLResourceTypeAny, a.Pattern != literal && a.Pattern != prefixed, a.Operation <= kmsg.ACLOperationAny, a.Permission != allow && a.Permission != deny:
-		why = "its kind of resource, its pattern, its operation and its permission must each be one, and not ANY"
-	case a.Name == "" || a.Type == Cluster.Type && a.Resource != Cluster:
-		why = "its resource needs a name, and the cluster's is " + Cluster.Name
-	case !ok || kind == "":
-		why = "its principal must be of the form User:NAME"
-	case max(len(a.Name), len(a.Principal)) > MaxName || len(a.Host) > 255:
-		return kafkaerr.New(kerr.InvalidRequest, "an ACL's resource and principal can have %d bytes each, and its host 255", MaxName)
+	invalid := func(why string) error { return kafkaerr.New(kerr.InvalidRequest, "the ACL is invalid: %s", why) }
+	misnamedCluster := a.Type == Cluster.Type && a.Name != Cluster.Name
+	principalType, _, hasColon := strings.Cut(a.Principal, ":")
+
+	switch {
+	case !a.isConcrete():
+		return invalid("its kind of resource, its pattern, its operation and its permission must each be one, and not ANY")
+	case a.Name == "" || misnamedCluster:
+		return invalid("its resource needs a name, and the cluster's is " + Cluster.Name)
+	case !hasColon || principalType == "":
+		return invalid("its principal must be of the form User:NAME")
+	case len(a.Name) > MaxName || len(a.Principal) > MaxName || len(a.Host) > maxHost:
+		return kafkaerr.New(kerr.InvalidRequest,
+			"an ACL's resource and principal can have %d bytes each, and its host %d", MaxName, maxHost)
 	default:
 		return nil
 	}
-	return kafkaerr.New(kerr.InvalidRequest, "the ACL is invalid: %s", why)
 }
 
-func (a ACL) covers(name string) bool {
+// isConcrete reports whether no field is UNKNOWN, or has a value that only a filter may have, such as ANY.
+func (a ACL) isConcrete() bool {
+	return a.Type > kmsg.ACLResourceTypeAny &&
+		a.Operation > kmsg.ACLOperationAny &&
+		(a.Pattern == literal || a.Pattern == prefixed) &&
+		(a.Permission == allow || a.Permission == deny)
+}
+
+// coversName reports whether the ACL applies to the resource of its type that has this name.
+func (a ACL) coversName(name string) bool {
 	if a.Pattern == prefixed {
 		return strings.HasPrefix(name, a.Name)
 	}
 	return a.Name == name || a.Name == wildcard
 }
 
-// governs reports whether a has a say in an operation. To be allowed more implies being allowed to describe.
-func (a ACL) governs(op kmsg.ACLOperation) bool {
-	implied := op == Describe && slices.Contains([]kmsg.ACLOperation{Read, Write, Delete, Alter}, a.Operation) || op == DescribeConfigs && a.Operation == AlterConfigs
-	return a.Operation == op || a.Operation == kmsg.ACLOperationAll || implied && a.Permission == allow
+// coversOperation reports whether the ACL applies to an operation.
+// As in Kafka, allowing some operations also allows describing, but denying them does not deny it.
+func (a ACL) coversOperation(op kmsg.ACLOperation) bool {
+	if a.Operation == op || a.Operation == kmsg.ACLOperationAll {
+		return true
+	}
+	if a.Permission != allow {
+		return false
+	}
+
+	switch a.Operation {
+	case Read, Write, Delete, Alter:
+		return op == Describe
+	case AlterConfigs:
+		return op == DescribeConfigs
+	default:
+		return false
+	}
 }
 
-// A Filter selects ACLs.
+// A Filter selects ACLs, for DescribeAcls and DeleteAcls. A field that is nil or ANY matches every ACL.
 type Filter kmsg.DeleteACLsRequestFilter
 
 // Check fails for a filter with a field of no known value.
@@ -104,62 +139,27 @@ func (f Filter) Check() error {
 	return nil
 }
 
-// Matches reports whether f selects a.
+// Matches reports whether the filter selects an ACL.
 func (f Filter) Matches(a ACL) bool {
-	is := func(wanted *string, value string) bool { return wanted == nil || *wanted == value }
-	named := is(f.ResourceName, a.Name) && (f.ResourcePatternType == kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType == a.Pattern)
-	if f.ResourcePatternType == kmsg.ACLResourcePatternTypeMatch {
-		named = f.ResourceName == nil || a.covers(*f.ResourceName)
-	}
-	return named && is(f.Principal, a.Principal) && is(f.Host, a.Host) && (f.ResourceType == kmsg.ACLResourceTypeAny || f.ResourceType == a.Type) &&
-		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) && (f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == a.Permission)
+	return f.matchesPattern(a) &&
+		nilOrEqual(f.Principal, a.Principal) &&
+		nilOrEqual(f.Host, a.Host) &&
+		(f.ResourceType == kmsg.ACLResourceTypeAny || f.ResourceType == a.Type) &&
+		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) &&
+		(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == a.Permission)
 }
 
-// Rules are ACLs by principal.
-type Rules map[string][]ACL
-
-// NewRules indexes ACLs.
-func NewRules(acls []ACL) Rules {
-	r := Rules{}
-	for _, a := range acls {
-		r[a.Principal] = append(r[a.Principal], a)
-	}
-	return r
-}
-
-func (r Rules) of(who Client, op kmsg.ACLOperation, kind kmsg.ACLResourceType) func(func(ACL) bool) {
-	return func(yield func(ACL) bool) {
-		for _, principal := range [...]string{who.Principal, who.goPrincipal, everyone} { // no ACL has an empty principal
-			for _, a := range r[principal] {
-				if a.Type == kind && who.isAt(a.Host) && a.governs(op) && !yield(a) {
-					return
-				}
-			}
-		}
+// matchesPattern compares the filter's resource name and pattern type with an ACL's.
+func (f Filter) matchesPattern(a ACL) bool {
+	switch f.ResourcePatternType {
+	case kmsg.ACLResourcePatternTypeMatch:
+		// MATCH selects every ACL that applies to the named resource, prefixes and the wildcard included.
+		return f.ResourceName == nil || a.coversName(*f.ResourceName)
+	case kmsg.ACLResourcePatternTypeAny, a.Pattern:
+		return nilOrEqual(f.ResourceName, a.Name)
+	default:
+		return false
 	}
 }
 
-// Allow reports whether some ACL allows an operation, and none denies it.
-func (r Rules) Allow(who Client, op kmsg.ACLOperation, on Resource) (allowed bool) {
-	for a := range r.of(who, op, on.Type) {
-		if a.covers(on.Name) {
-			if allowed = a.Permission == allow; !allowed {
-				break
-			}
-		}
-	}
-	return allowed
-}
-
-// AllowSome reports whether an operation is allowed on any resource of a kind.
-func (r Rules) AllowSome(who Client, op kmsg.ACLOperation, kind kmsg.ACLResourceType) bool {
-	for a := range r.of(who, op, kind) {
-		if a.Pattern == prefixed {
-			a.Name += "\x00" // a name that no literal denies
-		}
-		if a.Permission == allow && r.Allow(who, op, a.Resource) {
-			return true
-		}
-	}
-	return false
-}
+func nilOrEqual(wanted *string, value string) bool { return wanted == nil || *wanted == value }

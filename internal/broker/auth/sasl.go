@@ -2,11 +2,6 @@ package auth
 
 import (
 	"crypto/hmac"
-	"crypto/rand"
-	"crypto/subtle"
-	"encoding/base64"
-	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,7 +12,7 @@ import (
 // Plain is the mechanism that sends the password itself. It is checked against a SCRAM credential.
 const Plain = "PLAIN"
 
-// Mechanisms are those that a Login knows.
+// Mechanisms are the names of the SASL mechanisms that a Login knows.
 var Mechanisms = []string{SHA256.String(), SHA512.String(), Plain}
 
 var (
@@ -27,96 +22,66 @@ var (
 
 // A Login is the server's side of one SASL exchange.
 type Login struct {
-	// User is who the client says that it is, and Done says that it has proved that.
+	// User is who the client says that it is.
 	User string
+	// Done says that the client has proved it.
 	Done bool
 
-	step func([]byte, Users) ([]byte, error)
+	// next takes the client's next message. It is nil once the exchange has ended.
+	next func(message []byte, users Users) (reply []byte, err error)
 }
 
 // NewLogin begins an exchange by one of Mechanisms.
 func NewLogin(mechanism string) *Login {
-	l := &Login{}
-	if l.step = l.plain; mechanism != Plain {
-		l.step = (&scram{Login: l, mechanism: map[string]Mechanism{SHA256.String(): SHA256, SHA512.String(): SHA512}[mechanism]}).first
+	login := &Login{}
+	switch mechanism {
+	case Plain:
+		login.next = login.checkPlain
+	case SHA256.String():
+		login.beginSCRAM(SHA256)
+	case SHA512.String():
+		login.beginSCRAM(SHA512)
 	}
-	return l
+	return login
 }
 
-// Step takes the client's next message, and returns the answer. An error ends the exchange.
+// Step takes the client's next message, and returns the reply. An error ends the exchange.
 func (l *Login) Step(message []byte, users Users) ([]byte, error) {
-	step := l.step
-	l.step = func([]byte, Users) ([]byte, error) { return nil, errMalformed }
+	step := l.next
+	if step == nil {
+		return nil, errMalformed
+	}
+
+	// The exchange ends here, unless the step names another.
+	l.next = nil
 	return step(message, users)
 }
 
-func (l *Login) plain(message []byte, users Users) ([]byte, error) {
+// checkPlain takes the one message of PLAIN (RFC 4616).
+func (l *Login) checkPlain(message []byte, users Users) ([]byte, error) {
 	fields := strings.Split(string(message), "\x00")
-	if len(fields) != 3 || fields[0] != "" && fields[0] != fields[1] {
+	if len(fields) != 3 {
 		return nil, errMalformed
 	}
-	l.User = fields[1]
-	known := users[l.User]
-	if len(known) == 0 { // it takes as long to refuse
-		known = []Credential{blank(l.User, SHA256)}
+	actAs := fields[0]
+	user := fields[1]
+	password := fields[2]
+	if actAs != "" && actAs != user {
+		return nil, errMalformed
 	}
-	for _, c := range known {
-		if given, err := c.withPassword(fields[2]); err == nil && hmac.Equal(given.StoredKey, c.StoredKey) {
+	l.User = user
+
+	credentials := users[user]
+	if len(credentials) == 0 {
+		// The password is hashed all the same, so that a quick refusal does not reveal that the user is unknown.
+		credentials = []Credential{keylessCredential(user, SHA256)}
+	}
+	for _, stored := range credentials {
+		given, err := stored.withPassword(password)
+		if err == nil && hmac.Equal(given.StoredKey, stored.StoredKey) {
 			l.Done = true
 			return nil, nil
 		}
 	}
 	return nil, errCredentials
-}
-
-// scram is RFC 5802 by hand, since librdkafka before 2.6.1 puts its own nonce in front of the
-// server's once more. Kafka allows that, and libraries do not.
-type scram struct {
-	*Login
-	mechanism                 Mechanism
-	credential                Credential
-	header, nonce, transcript string
-}
-
-var (
-	clientFirst = regexp.MustCompile(`^([ny],(?:a=([^,]+))?,)(n=([^,]+),r=([!-+\--~]+)(?:,[a-zA-Z]+=[^,]*)*)$`)
-	clientFinal = regexp.MustCompile(`^(c=([^,]+),r=([^,]+)(?:,[a-zA-Z]+=[^,]*)*),p=([^,]+)$`)
-	unescape    = strings.NewReplacer("=2C", ",", "=3D", "=")
-	text        = base64.StdEncoding
-)
-
-func (s *scram) first(message []byte, users Users) ([]byte, error) {
-	match := clientFirst.FindStringSubmatch(string(message))
-	if match == nil || match[2] != "" && match[2] != match[4] {
-		return nil, errMalformed
-	}
-	s.User = unescape.Replace(match[4])
-	s.credential = blank(s.User, s.mechanism)
-	for _, c := range users[s.User] {
-		if c.Mechanism == s.mechanism {
-			s.credential = c
-		}
-	}
-	s.header, s.nonce, s.step = match[1], match[5]+rand.Text(), s.final
-	answer := fmt.Sprintf("r=%s,s=%s,i=%d", s.nonce, text.EncodeToString(s.credential.Salt), s.credential.Iterations)
-	s.transcript = match[3] + "," + answer
-	return []byte(answer), nil
-}
-
-func (s *scram) final(message []byte, _ Users) ([]byte, error) {
-	match := clientFinal.FindStringSubmatch(string(message))
-	if match == nil || match[2] != text.EncodeToString([]byte(s.header)) || !strings.HasSuffix(match[3], s.nonce) {
-		return nil, errMalformed
-	}
-	signed := s.transcript + "," + match[1]
-	key := s.mechanism.sign(s.credential.StoredKey, signed)
-	proof, err := text.DecodeString(match[4])
-	if err != nil || len(proof) != len(key) {
-		return nil, errMalformed
-	}
-	subtle.XORBytes(key, key, proof)
-	if s.Done = hmac.Equal(s.mechanism.digest(key), s.credential.StoredKey); !s.Done {
-		return nil, errCredentials
-	}
-	return []byte("v=" + text.EncodeToString(s.mechanism.sign(s.credential.ServerKey, signed))), nil
 }

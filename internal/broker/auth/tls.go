@@ -1,85 +1,126 @@
 package auth
 
 import (
-	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 )
 
-// lookEvery is how often, at most, the files are read again.
-const lookEvery = time.Second
+// reloadInterval is the shortest time between two reads of the files.
+const reloadInterval = time.Second
 
-// TLSFiles are paths of PEM files. With ClientCA, each client needs a certificate from it.
-type TLSFiles struct{ Certificate, Key, ClientCA string }
-
-type reloader struct {
-	TLSFiles
-	log *slog.Logger
-
-	mu        sync.Mutex
-	looked    time.Time
-	contents  [][]byte
-	config    *tls.Config
-	complaint string
+// TLSFiles are the paths of PEM files.
+type TLSFiles struct {
+	Certificate string
+	Key         string
+	// ClientCA is optional. If it is set, each client needs a certificate from that authority.
+	ClientCA string
 }
 
-// Config returns a server's settings, which follow the files. While those cannot be used, the last that could stay.
+// Config returns a server's TLS settings, which follow changes of the files without a restart.
+// While the files cannot be used, as in the middle of a renewal, the last usable settings stay in force.
 func (f TLSFiles) Config(log *slog.Logger) (*tls.Config, error) {
-	r := &reloader{TLSFiles: f, log: log}
+	r := &tlsReloader{files: f, log: log}
 	if err := r.load(); err != nil {
 		return nil, err
 	}
-	return &tls.Config{GetConfigForClient: r.current}, nil
+	return &tls.Config{GetConfigForClient: r.configForClient}, nil
 }
 
-func (r *reloader) current(*tls.ClientHelloInfo) (*tls.Config, error) {
+// A tlsReloader reads the files again when a client connects.
+type tlsReloader struct {
+	files TLSFiles
+	log   *slog.Logger
+
+	mu       sync.Mutex
+	lastRead time.Time
+	// config has been made from contents. It is nil until the first load has succeeded.
+	config   *tls.Config
+	contents pemContents
+	// lastError keeps one failure from being logged again and again.
+	lastError string
+}
+
+// pemContents is what the TLSFiles hold.
+type pemContents struct{ certificate, key, clientCA string }
+
+func (r *tlsReloader) configForClient(*tls.ClientHelloInfo) (*tls.Config, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if time.Since(r.looked) >= lookEvery {
-		if err := r.load(); err == nil {
-			r.complaint = ""
-		} else if err.Error() != r.complaint {
-			r.complaint = err.Error()
-			r.log.Error("cannot use the TLS files, and keeps what they held before", "cause", err)
-		}
+	if time.Since(r.lastRead) < reloadInterval {
+		return r.config, nil
+	}
+
+	err := r.load()
+	switch {
+	case err == nil:
+		r.lastError = ""
+	case err.Error() != r.lastError:
+		r.lastError = err.Error()
+		r.log.Error("cannot use the TLS files, and keeps what they held before", "cause", err)
 	}
 	return r.config, nil
 }
 
-func (r *reloader) load() (err error) {
-	r.looked = time.Now()
-	contents := make([][]byte, 3)
-	for i, path := range []string{r.Certificate, r.Key, r.ClientCA} {
-		if path != "" {
-			if contents[i], err = os.ReadFile(path); err != nil {
-				return err
-			}
-			contents[i] = bytes.TrimPrefix(contents[i], []byte("\ufeff"))
-		}
+// load reads the files, and replaces r.config if they have changed and can be used.
+func (r *tlsReloader) load() error {
+	r.lastRead = time.Now()
+	contents, err := r.files.read()
+	if err != nil {
+		return err
 	}
-	if slices.EqualFunc(contents, r.contents, bytes.Equal) {
+	if r.config != nil && contents == r.contents {
 		return nil
 	}
-	pair, err := tls.X509KeyPair(contents[0], contents[1])
+
+	pair, err := tls.X509KeyPair([]byte(contents.certificate), []byte(contents.key))
 	if err != nil {
-		return fmt.Errorf("%s and %s must be a certificate and its unencrypted key, in PEM: %w", r.Certificate, r.Key, err)
+		return fmt.Errorf("%s and %s must be a certificate and its unencrypted key, in PEM: %w", r.files.Certificate, r.files.Key, err)
 	}
-	// A resumed session would skip the check against a new CA.
-	config := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true}
-	if r.ClientCA != "" {
-		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-		if !config.ClientCAs.AppendCertsFromPEM(contents[2]) {
-			return errors.New(r.ClientCA + " holds no certificate in PEM")
+	config := &tls.Config{
+		Certificates: []tls.Certificate{pair},
+		MinVersion:   tls.VersionTLS12,
+		// A resumed session would skip the check against a new CA.
+		SessionTicketsDisabled: true,
+	}
+	if r.files.ClientCA != "" {
+		authorities := x509.NewCertPool()
+		ok := authorities.AppendCertsFromPEM([]byte(contents.clientCA))
+		if !ok {
+			return errors.New(r.files.ClientCA + " holds no certificate in PEM")
 		}
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		config.ClientCAs = authorities
 	}
-	r.contents, r.config = contents, config
+
+	r.contents = contents
+	r.config = config
 	r.log.Info("loaded the TLS files", "subject", pair.Leaf.Subject.String(), "expires", pair.Leaf.NotAfter)
 	return nil
+}
+
+func (f TLSFiles) read() (pemContents, error) {
+	certificate, certificateErr := readPEM(f.Certificate)
+	key, keyErr := readPEM(f.Key)
+	clientCA, clientCAErr := readPEM(f.ClientCA)
+	return pemContents{certificate: certificate, key: key, clientCA: clientCA}, cmp.Or(certificateErr, keyErr, clientCAErr)
+}
+
+// readPEM returns a file's text without a byte order mark, or "" if there is no path.
+func readPEM(path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	return strings.TrimPrefix(string(data), "\ufeff"), nil
 }

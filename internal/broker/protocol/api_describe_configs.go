@@ -14,48 +14,72 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-type setting = kmsg.DescribeConfigsResponseResourceConfig
+type configEntry = kmsg.DescribeConfigsResponseResourceConfig
 
-func (c *call) describeSetting(t *topic.Topic, name string, synonyms bool) setting {
-	d := topic.Definitions[name]
-	described := setting{Name: name, Value: new(t.Settings.Get(name, c.Defaults)), Source: kmsg.ConfigSourceDefaultConfig, ConfigType: d.Type}
-	if _, own := t.Settings[name]; own {
-		described.Source = kmsg.ConfigSourceDynamicTopicConfig
-	} else if *described.Value != d.Default {
-		described.Source = kmsg.ConfigSourceStaticBrokerConfig
+func (c *call) handleDescribeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
+	// A result is hundreds of times as large as its query, so a query that is repeated is answered only once.
+	type query struct {
+		resourceType kmsg.ConfigResourceType
+		resourceName string
+		configNames  string
 	}
-	if synonyms {
-		described.ConfigSynonyms = []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: name, Value: described.Value, Source: described.Source}}
+	answered := map[query]bool{}
+
+	response := &kmsg.DescribeConfigsResponse{}
+	for _, resource := range request.Resources {
+		asked := query{
+			resourceType: resource.ResourceType,
+			resourceName: resource.ResourceName,
+			configNames:  strings.Join(resource.ConfigNames, ","),
+		}
+		if answered[asked] {
+			continue
+		}
+		answered[asked] = true
+
+		configs, err := c.configsOf(resource.ResourceType, resource.ResourceName, request.IncludeSynonyms)
+		result := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
+		result.ErrorCode, result.ErrorMessage = c.errorCodeAndMessage(err)
+		for _, config := range configs {
+			if passesFilter(resource.ConfigNames, config.Name) {
+				result.Configs = append(result.Configs, config)
+			}
+		}
+		response.Resources = append(response.Resources, result)
 	}
-	return described
+	return response
 }
 
-// brokerSettings are those of Kafka's that tools look for, with what holds here.
-func (c *call) brokerSettings() (settings []setting) {
-	add := func(name string, kind kmsg.ConfigType, value string) {
-		settings = append(settings, setting{Name: name, Value: &value, ReadOnly: true, Source: kmsg.ConfigSourceStaticBrokerConfig, ConfigType: kind})
+// configsOf returns all configs of a resource.
+func (c *call) configsOf(resourceType kmsg.ConfigResourceType, name string, withSynonyms bool) ([]configEntry, error) {
+	if err := c.authorize(auth.DescribeConfigs, aclResourceOf(resourceType, name)); err != nil {
+		return nil, err
 	}
-	for name, of := range map[string]string{
-		"log.retention.ms": topic.RetentionMs, "log.retention.bytes": topic.RetentionBytes, "message.max.bytes": topic.MaxMessageBytes,
-		"log.message.timestamp.type": topic.TimestampType, "log.cleanup.policy": "cleanup.policy", "min.insync.replicas": topic.MinInSyncReplicas,
-		"log.message.timestamp.before.max.ms": topic.TimestampBeforeMaxMs, "log.message.timestamp.after.max.ms": topic.TimestampAfterMaxMs,
-	} {
-		add(name, topic.Definitions[of].Type, c.Defaults.Get(of, nil))
+
+	isBroker := resourceType == kmsg.ConfigResourceTypeBroker
+	switch {
+	case resourceType == kmsg.ConfigResourceTypeTopic:
+		if err := topic.CheckName(name); err != nil {
+			return nil, err
+		}
+		t, err := c.topics.byName(name)
+		if err != nil {
+			return nil, err
+		}
+		return c.topicConfigs(t, withSynonyms), nil
+	case isBroker && name == "":
+		// This asks for the cluster's dynamic defaults, of which there are none.
+		return nil, nil
+	case isBroker && name == strconv.Itoa(int(c.Cluster.Self.ID)):
+		return c.brokerConfigs(), nil
+	default:
+		return nil, kafkaerr.New(kerr.InvalidRequest, "only topics and this broker have settings")
 	}
-	for name, value := range map[string]int64{
-		"broker.id": int64(c.Cluster.Self.ID), "node.id": int64(c.Cluster.Self.ID), "num.partitions": int64(c.DefaultPartitions), "default.replication.factor": 1,
-		"socket.request.max.bytes": c.MaxRequestBytes, "max.connections": c.MaxConnections, "transaction.max.timeout.ms": c.maxTransactionMillis(),
-	} {
-		add(name, kmsg.ConfigTypeInt, strconv.FormatInt(value, 10))
-	}
-	add("auto.create.topics.enable", kmsg.ConfigTypeBoolean, strconv.FormatBool(c.AutoCreateTopics))
-	add("delete.topic.enable", kmsg.ConfigTypeBoolean, "true")
-	slices.SortFunc(settings, func(a, b setting) int { return strings.Compare(a.Name, b.Name) })
-	return settings
 }
 
-func ownerOf(kind kmsg.ConfigResourceType, name string) auth.Resource {
-	switch kind {
+// aclResourceOf returns the resource whose ACLs guard a resource's configs.
+func aclResourceOf(resourceType kmsg.ConfigResourceType, name string) auth.Resource {
+	switch resourceType {
 	case kmsg.ConfigResourceTypeTopic:
 		return auth.Topic(name)
 	case kmsg.ConfigResourceTypeGroupConfig:
@@ -65,120 +89,73 @@ func ownerOf(kind kmsg.ConfigResourceType, name string) auth.Resource {
 	}
 }
 
-func (c *call) settingsOf(resource kmsg.DescribeConfigsRequestResource, synonyms bool) (settings []setting, err error) {
-	if err := c.may(auth.DescribeConfigs, ownerOf(resource.ResourceType, resource.ResourceName)); err != nil {
-		return nil, err
-	}
-	switch name := resource.ResourceName; {
-	case resource.ResourceType == kmsg.ConfigResourceTypeTopic:
-		if err := topic.CheckName(name); err != nil {
-			return nil, err
-		}
-		t, err := c.topics.named(name)
-		if err != nil {
-			return nil, err
-		}
-		for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
-			settings = append(settings, c.describeSetting(t, name, synonyms))
-		}
-		return settings, nil
-	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == "": // the cluster's dynamic defaults
-		return nil, nil
-	case resource.ResourceType == kmsg.ConfigResourceTypeBroker && name == strconv.Itoa(int(c.Cluster.Self.ID)):
-		return c.brokerSettings(), nil
-	}
-	return nil, kafkaerr.New(kerr.InvalidRequest, "only topics and this broker have settings")
-}
+// topicConfigs returns every config of a topic, sorted by name.
+func (c *call) topicConfigs(t *topic.Topic, withSynonyms bool) []configEntry {
+	var configs []configEntry
+	for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
+		definition := topic.Definitions[name]
+		value := t.Settings.Get(name, c.Defaults)
+		config := configEntry{Name: name, Value: &value, ConfigType: definition.Type}
 
-func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
-	response := &kmsg.DescribeConfigsResponse{}
-	// An answer is hundreds of times as large as its question, so a question that is repeated is answered once.
-	type question struct {
-		kind        kmsg.ConfigResourceType
-		name, names string
-	}
-	answered := map[question]struct{}{}
-	for _, resource := range request.Resources {
-		asked := question{resource.ResourceType, resource.ResourceName, strings.Join(resource.ConfigNames, ",")}
-		if _, repeated := answered[asked]; repeated {
-			continue
+		_, setOnTopic := t.Settings[name]
+		switch {
+		case setOnTopic:
+			config.Source = kmsg.ConfigSourceDynamicTopicConfig
+		case value != definition.Default:
+			config.Source = kmsg.ConfigSourceStaticBrokerConfig
+		default:
+			config.Source = kmsg.ConfigSourceDefaultConfig
 		}
-		answered[asked] = struct{}{}
-		answer := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
-		settings, err := c.settingsOf(resource, request.IncludeSynonyms)
-		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
-		for _, s := range settings {
-			if len(resource.ConfigNames) == 0 || slices.Contains(resource.ConfigNames, s.Name) {
-				answer.Configs = append(answer.Configs, s)
+
+		if withSynonyms {
+			config.ConfigSynonyms = []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
+				{Name: name, Value: config.Value, Source: config.Source},
 			}
 		}
-		response.Resources = append(response.Resources, answer)
+		configs = append(configs, config)
 	}
-	return response
+	return configs
 }
 
-func (c *call) alterSettings(kind kmsg.ConfigResourceType, name string, validateOnly bool, change func(*topic.Topic) error) (int16, *string) {
-	if kind != kmsg.ConfigResourceTypeTopic {
-		if err := c.may(auth.AlterConfigs, ownerOf(kind, name)); err != nil {
-			return c.explain(err)
-		}
-		return c.explain(kafkaerr.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve"))
-	}
-	return c.explain(c.alterTopic(auth.AlterConfigs, name, validateOnly, change))
+// topicDefaultConfigs maps Kafka's broker configs to the topic configs whose defaults they are.
+var topicDefaultConfigs = map[string]string{
+	"log.cleanup.policy":                  "cleanup.policy",
+	"log.message.timestamp.after.max.ms":  topic.TimestampAfterMaxMs,
+	"log.message.timestamp.before.max.ms": topic.TimestampBeforeMaxMs,
+	"log.message.timestamp.type":          topic.TimestampType,
+	"log.retention.bytes":                 topic.RetentionBytes,
+	"log.retention.ms":                    topic.RetentionMs,
+	"message.max.bytes":                   topic.MaxMessageBytes,
+	"min.insync.replicas":                 topic.MinInSyncReplicas,
 }
 
-func (c *call) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
-	answers := make([]kmsg.AlterConfigsResponseResource, len(request.Resources))
-	inParallel(len(answers), catalogWritesAtOnce, func(place int) {
-		resource := request.Resources[place]
-		answer := kmsg.AlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = c.alterSettings(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) (err error) {
-			t.Settings = topic.Settings{}
-			for i := 0; i < len(resource.Configs) && err == nil; i++ {
-				err = t.Settings.Set(resource.Configs[i].Name, resource.Configs[i].Value)
-			}
-			return err
+// brokerConfigs returns those of Kafka's broker configs that tools look for, with the values that hold here.
+func (c *call) brokerConfigs() []configEntry {
+	var configs []configEntry
+	add := func(name string, configType kmsg.ConfigType, value string) {
+		configs = append(configs, configEntry{
+			Name:       name,
+			Value:      &value,
+			ReadOnly:   true,
+			Source:     kmsg.ConfigSourceStaticBrokerConfig,
+			ConfigType: configType,
 		})
-		answers[place] = answer
-	})
-	return &kmsg.AlterConfigsResponse{Resources: answers}
-}
-
-func (c *call) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
-	answers := make([]kmsg.IncrementalAlterConfigsResponseResource, len(request.Resources))
-	inParallel(len(answers), catalogWritesAtOnce, func(place int) {
-		resource := request.Resources[place]
-		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = c.alterSettings(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) (err error) {
-			for i := 0; i < len(resource.Configs) && err == nil; i++ {
-				err = applyChange(t.Settings, resource.Configs[i])
-			}
-			return err
-		})
-		answers[place] = answer
-	})
-	return &kmsg.IncrementalAlterConfigsResponse{Resources: answers}
-}
-
-func applyChange(settings topic.Settings, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
-	switch {
-	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
-		delete(settings, change.Name)
-		return nil
-	case change.Value == nil, change.Op < kmsg.IncrementalAlterConfigOpSet, change.Op > kmsg.IncrementalAlterConfigOpSubtract:
-		return kafkaerr.New(kerr.InvalidRequest, "the change of %.200s has no value or no known operation", change.Name)
-	case change.Op == kmsg.IncrementalAlterConfigOpSet:
-		return settings.Set(change.Name, change.Value)
-	case topic.Definitions[change.Name].Type != kmsg.ConfigTypeList:
-		return kafkaerr.New(kerr.InvalidConfig, "%.200s is not a list", change.Name)
 	}
-	items := topic.Items(settings.Get(change.Name, nil))
-	for _, item := range topic.Items(*change.Value) {
-		if change.Op == kmsg.IncrementalAlterConfigOpSubtract {
-			items = slices.DeleteFunc(items, func(other string) bool { return other == item })
-		} else if !slices.Contains(items, item) && len(items) < 10_000 {
-			items = append(items, item)
-		}
+	addInt := func(name string, value int64) { add(name, kmsg.ConfigTypeInt, strconv.FormatInt(value, 10)) }
+
+	for name, topicConfig := range topicDefaultConfigs {
+		add(name, topic.Definitions[topicConfig].Type, c.Defaults.Get(topicConfig, nil))
 	}
-	return settings.Set(change.Name, new(strings.Join(items, ",")))
+	addInt("broker.id", int64(c.Cluster.Self.ID))
+	addInt("node.id", int64(c.Cluster.Self.ID))
+	addInt("num.partitions", int64(c.DefaultPartitions))
+	addInt("default.replication.factor", 1)
+	addInt("socket.request.max.bytes", c.MaxRequestBytes)
+	addInt("max.connections", c.MaxConnections)
+	addInt("transaction.max.timeout.ms", c.maxTransactionMillis())
+	add("auto.create.topics.enable", kmsg.ConfigTypeBoolean, strconv.FormatBool(c.AutoCreateTopics))
+	add("delete.topic.enable", kmsg.ConfigTypeBoolean, "true")
+
+	slices.SortFunc(configs, func(a, b configEntry) int { return strings.Compare(a.Name, b.Name) })
+	return configs
 }

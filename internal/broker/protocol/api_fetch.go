@@ -3,8 +3,6 @@ package protocol
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"time"
@@ -13,234 +11,329 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
-	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
-	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
-	"github.com/yarder-project/yarder/internal/storage/store"
 )
+
+// This file serves Fetch, which goes through these steps:
+//
+//  1. Plan: find out how much each partition can contribute, without reading any records. If that is less than
+//     fetch.min.bytes, wait for appends and plan again (the long poll).
+//  2. Reserve memory for the planned records, and load them (api_fetch_load.go).
+//  3. Encode everything but the records (api_fetch_encode.go).
+//  4. Send the response, with the records spliced in (api_fetch_send.go).
 
 const (
-	// maxFetch bounds an answer, whatever the client allows, but for one batch that is larger.
-	maxFetch = 16 << 20
-	// minFetch is what that bound falls to when memory is short.
-	minFetch = 256 << 10
-	// A Fetch of up to smallFetch bytes, which is about thirty partitions, may always wait for records.
-	smallFetch = 1 << 10
-	// firstLookup is how many partitions a plan first looks up in the catalog. Most fetches are full after so many.
-	firstLookup, maxLookup = 32, 2048
+	// maxFetchBytes bounds a response's records, whatever the client allows. Only a single batch may be larger.
+	maxFetchBytes = 16 << 20
+	// minFetchBytes is what that bound falls to when memory is short.
+	minFetchBytes = 256 << 10
+	// A request of up to smallFetchRequest bytes, which is about thirty partitions, may always wait for records.
+	smallFetchRequest = 1 << 10
+
+	// A plan looks partitions up in the catalog in rounds. The first is small, because it fills most fetches.
+	firstLookupSize = 32
+	lookupGrowth    = 4
+	maxLookupSize   = 2048
+
+	// These keep a client from fetching in a tight loop, when its fetch could load nothing or was not allowed to wait.
+	failedFetchBackoff = time.Second
+	skippedPollBackoff = 500 * time.Millisecond
 )
 
-// A fetched is one partition of a Fetch.
-type fetched struct {
-	partitionlog.Read
-	index    int32
-	maxBytes int64
-	refused  error // before any read
-	nearer   int32 // the broker to read it from instead, or -1
-	err      error
-	planned  int64 // what Size was before the load
+// These are the first versions of Fetch that have a feature.
+const (
+	fetchLogStartOffsetVersion   = 5
+	fetchSessionVersion          = 7
+	fetchZstdVersion             = 10
+	fetchPreferredReplicaVersion = 11
+	fetchTopicIDVersion          = 13
+)
 
-	// These are for a partition whose read an earlier fetch left behind.
-	postponed bool // that read is still running, so this fetch reads nothing
-	awaited   bool // that read succeeded, so this one is not left behind
+// A fetchPartition is one partition of a Fetch.
+type fetchPartition struct {
+	partitionlog.Read
+	index int32
+	// clientMaxBytes is the client's limit for this partition. Read.MaxBytes is what the current plan allows.
+	clientMaxBytes int64
+	// preferredReplica is the broker to read the partition from instead, or noPreferredReplica.
+	preferredReplica int32
+
+	// refusal is an error that was known before any planning. Each plan copies it to err.
+	refusal error
+	// err is the outcome of the last plan or load.
+	err error
+	// plannedSize is what Read.Size was before the load.
+	plannedSize int64
+
+	// stragglerRunning says that an earlier fetch is still loading this offset, so this fetch does not read it.
+	stragglerRunning bool
+	// mustAwait says that an earlier fetch's load was slow but succeeded, so this fetch waits for its own.
+	mustAwait bool
 }
 
-func (f *fetched) isToBeRead() bool { return f.refused == nil && f.nearer < 0 && !f.postponed }
+func (p *fetchPartition) shouldRead() bool {
+	return p.refusal == nil && p.preferredReplica < 0 && !p.stragglerRunning
+}
 
-func (f *fetched) hasRecords() bool { return f.err == nil && f.Size > 0 }
+func (p *fetchPartition) hasRecords() bool { return p.err == nil && p.Size > 0 }
 
-// starved is the partition that a connection's last fetch had no room for. The next begins there.
-type starved struct{ partition topic.Partition }
-
-// fetch keeps no sessions. A client that asks for one is told 0, and sends every partition each time.
-func (c *call) fetch(request *kmsg.FetchRequest) net.Buffers {
-	memory := c.memory.records.newHold()
+// handleFetch returns the encoded response without its records, which it leaves in c.records.
+//
+// There are no fetch sessions (KIP-227). A client that asks for one gets the session id 0,
+// and so sends every partition each time.
+func (c *call) handleFetch(request *kmsg.FetchRequest) net.Buffers {
+	memory := c.memory.records.newReservation()
 	defer memory.release()
 	if request.SessionID != 0 && request.SessionEpoch > 0 {
-		return c.encodeFetch(c.code(kerr.FetchSessionIDNotFound), nil, nil, memory)
-	}
-	var all []*fetched
-	var watched []topic.Partition
-	rack := cmp.Or(request.Rack, c.rack())
-	for _, t := range request.Topics {
-		for _, p := range t.Partitions {
-			f := &fetched{index: p.Partition, nearer: -1, maxBytes: int64(p.PartitionMaxBytes), Read: partitionlog.Read{Offset: p.FetchOffset, Committed: request.IsolationLevel == 1}}
-			if f.Partition, f.refused = c.led(auth.Read, t.Topic, t.TopicID, p.Partition, p.CurrentLeaderEpoch); f.refused == nil {
-				if watched, f.nearer = append(watched, f.Partition), c.nearer(f.Partition, request.Rack); f.nearer < 0 {
-					f.refused = c.refer(f.Partition, rack)
-				}
-			}
-			if f.isToBeRead() {
-				c.recallStraggler(f)
-			}
-			all = append(all, f)
-		}
-	}
-	first := max(0, slices.IndexFunc(all, func(f *fetched) bool { return f.Partition == c.starved.partition }))
-	inTurn := slices.Concat(all[first:], all[:first])
-	room := min(int64(request.MaxBytes), c.BufferBytes, max(minFetch, c.window.size-c.stragglerMemory.held()))
-	maxWait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, idleTimeout)
-	if slices.ContainsFunc(all, func(f *fetched) bool { return f.postponed }) {
-		maxWait = min(maxWait, stragglerPatience)
-	}
-	deadline := time.Now().Add(maxWait)
-	waiting := c.memory.waitingFetches.newHold()
-	defer waiting.release()
-	mayWait := c.size <= smallFetch || waiting.try(demand{least: c.size, most: c.size, spare: min(c.size, c.BufferBytes/8)})
-	if mayWait {
-		c.release() // A long poll must not hold other requests up.
+		return c.encodeFetch(c.errorCode(kerr.FetchSessionIDNotFound), nil, nil, memory)
 	}
 
-	woken, stop := c.Logs.Watch(watched)
-	defer stop()
-	_ = c.Logs.RefreshOffsets(c.ctx, watched) // what is cached is only behind
-	size, ready := c.plan(inTurn, room, int64(request.MinBytes))
-	switch {
-	case ready, maxWait <= 0, len(all) == 0:
-	case mayWait:
-		size = c.awaitRecords(inTurn, room, int64(request.MinBytes), woken, deadline)
-	default:
-		c.refuseToWait(maxWait)
+	partitions, watched := c.resolveFetchPartitions(request)
+	rotated := rotateToStarved(partitions, c.starved)
+	window := max(minFetchBytes, c.window.size-c.stragglerMemory.held())
+	maxBytes := min(int64(request.MaxBytes), c.BufferBytes, window)
+	minBytes := int64(request.MinBytes)
+	maxWait := maxWaitOf(request, partitions)
+	deadline := time.Now().Add(maxWait)
+
+	waiting := c.memory.waitingFetches.newReservation()
+	defer waiting.release()
+	mayWait := c.admitLongPoll(waiting)
+
+	// The watch begins before the first plan, so that no append can slip in between.
+	woken, stopWatching := c.Logs.Watch(watched)
+	defer stopWatching()
+	// If the refresh fails, the cached offsets are merely behind, and the consumer gets the rest later.
+	_ = c.Logs.RefreshOffsets(c.ctx, watched)
+
+	size, ready := c.planFetch(rotated, maxBytes, minBytes)
+	if !ready && maxWait > 0 && len(partitions) > 0 {
+		if mayWait {
+			size = c.longPoll(rotated, maxBytes, minBytes, woken, deadline)
+		} else {
+			c.skipLongPoll(maxWait)
+		}
 	}
 
 	ctx, cancel := context.WithTimeout(c.ctx, loadTimeout/2)
 	defer cancel()
-	if err := c.reserve(ctx, memory, inTurn, size); err != nil {
-		skipAll(all)
+	if err := c.reserveRecords(ctx, memory, rotated, size); err != nil {
+		dropRecords(partitions)
 	}
-	c.starved = firstStarved(inTurn)
-	failed := slices.ContainsFunc(all, func(f *fetched) bool { return f.err != nil && kafkaerr.CodeOf(f.err) == nil })
-	leftBehind := c.load(memory, inTurn, func() bool { return len(woken) > 0 || c.starved != starved{} })
-	for _, f := range all {
-		f.err = c.review(f)
+	c.starved = firstStarved(rotated)
+	planFailed := slices.ContainsFunc(partitions, func(p *fetchPartition) bool { return isUnknownOutcome(p.err) })
+
+	moreIsWaiting := func() bool { return len(woken) > 0 || c.starved != 0 }
+	hasStragglers := c.loadRecords(memory, rotated, moreIsWaiting)
+	for _, p := range partitions {
+		p.err = c.fetchError(p)
 	}
-	if (size > 0 || failed) && !leftBehind && !slices.ContainsFunc(all, (*fetched).hasRecords) {
-		skipAll(all)
+
+	// If failures have left nothing to send, the client would ask again at once, and fail again.
+	hasRecords := slices.ContainsFunc(partitions, (*fetchPartition).hasRecords)
+	if (size > 0 || planFailed) && !hasStragglers && !hasRecords {
+		dropRecords(partitions)
 		memory.release()
-		c.sleep(min(maxWait, time.Second)) // or the client would ask again at once
+		c.sleep(min(maxWait, failedFetchBackoff))
 	}
-	return c.encodeFetch(0, request.Topics, all, memory)
+	return c.encodeFetch(0, request.Topics, partitions, memory)
 }
 
-// awaitRecords plans again after each change, until there is reason to answer. It returns the size of the last plan.
-func (c *call) awaitRecords(partitions []*fetched, room, minBytes int64, woken <-chan struct{}, deadline time.Time) int64 {
-	patience := time.NewTimer(time.Until(deadline))
-	defer patience.Stop()
+// resolveFetchPartitions finds and authorizes the partitions of a request.
+// It returns all of them in the request's order, and the ids of those whose appends should end a long poll.
+func (c *call) resolveFetchPartitions(request *kmsg.FetchRequest) (partitions []*fetchPartition, watched []topic.Partition) {
+	rack := cmp.Or(request.Rack, c.clientRack())
+	for _, t := range request.Topics {
+		for _, wanted := range t.Partitions {
+			p := &fetchPartition{
+				Read:             partitionlog.Read{Offset: wanted.FetchOffset, Committed: request.IsolationLevel == readCommitted},
+				index:            wanted.Partition,
+				clientMaxBytes:   int64(wanted.PartitionMaxBytes),
+				preferredReplica: noPreferredReplica,
+			}
+			partitions = append(partitions, p)
+
+			p.Partition, p.refusal = c.partitionAtEpoch(auth.Read, t.Topic, t.TopicID, wanted.Partition, wanted.CurrentLeaderEpoch)
+			if p.refusal != nil {
+				continue
+			}
+			watched = append(watched, p.Partition)
+
+			p.preferredReplica = c.preferredReadReplica(p.Partition, request.Rack)
+			if p.preferredReplica < 0 {
+				p.refusal = c.checkLeaderMoved(p.Partition, rack)
+			}
+			if p.shouldRead() {
+				c.checkStraggler(p)
+			}
+		}
+	}
+	return partitions, watched
+}
+
+// rotateToStarved returns the partitions beginning with the one that the last fetch had no room for.
+// Otherwise the first partitions of a request could fill every response.
+func rotateToStarved(partitions []*fetchPartition, starved topic.Partition) []*fetchPartition {
+	first := slices.IndexFunc(partitions, func(p *fetchPartition) bool { return p.Partition == starved })
+	first = max(0, first)
+	return slices.Concat(partitions[first:], partitions[:first])
+}
+
+// firstStarved returns the first partition that has records but got no room, or 0.
+func firstStarved(partitions []*fetchPartition) topic.Partition {
+	for _, p := range partitions {
+		if p.err == nil && p.More && p.Size == 0 {
+			return p.Partition
+		}
+	}
+	return 0
+}
+
+// maxWaitOf returns how long a fetch may wait for records.
+// The end of a straggler does not wake a long poll, so the wait is short while one is running.
+func maxWaitOf(request *kmsg.FetchRequest, partitions []*fetchPartition) time.Duration {
+	maxWait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, idleTimeout)
+	if slices.ContainsFunc(partitions, func(p *fetchPartition) bool { return p.stragglerRunning }) {
+		return min(maxWait, stragglerPatience)
+	}
+	return maxWait
+}
+
+// admitLongPoll reports whether the fetch may wait for records. If so, it moves the request from the budget for
+// requests to that for waiting fetches, so that a long poll does not hold other requests up.
+func (c *call) admitLongPoll(waiting *reservation) bool {
+	if c.requestSize > smallFetchRequest {
+		wanted := demand{least: c.requestSize, most: c.requestSize, headroom: min(c.requestSize, c.BufferBytes/8)}
+		granted := waiting.tryAcquire(wanted)
+		if !granted {
+			return false
+		}
+	}
+	c.releaseRequest()
+	return true
+}
+
+// longPoll plans again after each append, until there is reason to respond. It returns the size of the last plan.
+func (c *call) longPoll(partitions []*fetchPartition, maxBytes, minBytes int64, woken <-chan struct{}, deadline time.Time) int64 {
+	timeout := time.NewTimer(time.Until(deadline))
+	defer timeout.Stop()
+
 	for {
-		skipAll(partitions) // A plan refers to records in the tail cache, and would keep them alive outside any budget.
-		over := true
+		// A plan refers to records in the tail cache, and would keep them in memory outside any budget.
+		dropRecords(partitions)
+
+		mustRespond := false
 		select {
 		case <-woken:
-			over = false
-		case <-patience.C:
-		case <-c.left:
+		case <-timeout.C:
+			mustRespond = true
+		case <-c.closing:
+			mustRespond = true
 		}
-		size, ready := c.plan(partitions, room, minBytes)
-		if ready || over {
+
+		size, ready := c.planFetch(partitions, maxBytes, minBytes)
+		if ready || mustRespond {
 			return size
 		}
 	}
 }
 
-// refuseToWait has a fetch answered at once. The connection waits in its place, which takes no memory.
-func (c *call) refuseToWait(maxWait time.Duration) {
-	c.pause = min(maxWait, 500*time.Millisecond)
-	c.metrics.unwaited.Inc()
+// skipLongPoll is for a fetch that has no memory to wait in. It is answered at once,
+// and the connection pauses after the response instead, which takes no memory.
+func (c *call) skipLongPoll(maxWait time.Duration) {
+	c.pauseAfterResponse = min(maxWait, skippedPollBackoff)
+	c.metrics.fetchesNotWaiting.Inc()
 	if c.limitLog.Allow() {
 		c.Log.Warn("too many fetches are waiting for records, so a large one is answered at once; raise --buffer-bytes",
-			"client", c.clientID, "bytes", c.size, "limit", c.memory.waitingFetches.capacity)
+			"client", c.clientID, "bytes", c.requestSize, "limit", c.memory.waitingFetches.capacity)
 	}
 }
 
-func skipAll(partitions []*fetched) {
-	for _, f := range partitions {
-		if f.Size > 0 {
-			f.Skip()
+// dropRecords forgets what has been planned or loaded for the partitions.
+func dropRecords(partitions []*fetchPartition) {
+	for _, p := range partitions {
+		if p.Size > 0 {
+			p.Skip()
 		}
 	}
 }
 
-func firstStarved(partitions []*fetched) starved {
-	for _, f := range partitions {
-		if f.err == nil && f.More && f.Size == 0 {
-			return starved{f.Partition}
+// planFetch shares maxBytes out among the partitions, in their order, and returns the size of the plan.
+// The fetch is ready if it has minBytes, or if waiting would not help: a partition has an error,
+// is to be read elsewhere, or has more records than fit.
+func (c *call) planFetch(partitions []*fetchPartition, maxBytes, minBytes int64) (size int64, ready bool) {
+	var unplanned []*partitionlog.Read
+	for _, p := range partitions {
+		if p.shouldRead() {
+			p.MaxBytes = min(p.clientMaxBytes, maxBytes)
+			unplanned = append(unplanned, &p.Read)
 		}
 	}
-	return starved{}
-}
 
-// plan shares out the room, and says whether there is reason to answer now.
-func (c *call) plan(partitions []*fetched, room, minBytes int64) (size int64, ready bool) {
-	var reads []*partitionlog.Read
-	for _, f := range partitions {
-		if f.isToBeRead() {
-			f.MaxBytes = min(f.maxBytes, room)
-			reads = append(reads, &f.Read)
-		}
-	}
 	ctx, cancel := context.WithTimeoutCause(c.ctx, loadTimeout, errLoadTimeout)
 	defer cancel()
-	located, lookup := 0, firstLookup // how many of reads are looked up, and how many to look up next
-	for _, f := range partitions {
+
+	// To save round trips, Locate asks the catalog about many reads at once.
+	// located is how many reads at the front of unplanned it has covered.
+	locateTogether := c.OwnLogs != nil && len(partitions) > 1
+	located := 0
+	lookupSize := firstLookupSize
+	for _, p := range partitions {
 		switch {
-		case f.refused != nil:
-			f.err = f.refused
-		case !f.isToBeRead():
-			f.State, f.err = c.Logs.Offsets(ctx, f.Partition)
-			ready = ready || f.nearer >= 0
+		case p.refusal != nil:
+			p.err = p.refusal
+		case !p.shouldRead():
+			p.State, p.err = c.Logs.Offsets(ctx, p.Partition)
 		default:
-			if located == 0 && c.OwnLogs != nil && len(partitions) > 1 {
-				located = c.OwnLogs.Locate(ctx, reads, room-size, lookup)
-				lookup = min(4*lookup, maxLookup)
+			if locateTogether && located == 0 {
+				located = c.OwnLogs.Locate(ctx, unplanned, maxBytes-size, lookupSize)
+				lookupSize = min(lookupGrowth*lookupSize, maxLookupSize)
 			}
-			reads, located = reads[1:], max(0, located-1)
-			f.MaxBytes, f.Oversize = min(f.maxBytes, room-size), size == 0
-			f.err = c.Logs.Plan(ctx, &f.Read)
+			unplanned = unplanned[1:]
+			located = max(0, located-1)
+
+			p.MaxBytes = min(p.clientMaxBytes, maxBytes-size)
+			// The first batch of a response is sent whatever its size, so that the consumer always advances (KIP-74).
+			p.Oversize = size == 0
+			p.err = c.Logs.Plan(ctx, &p.Read)
 		}
-		if f.err != nil {
-			f.Skip()
+		if p.err != nil {
+			p.Skip()
 			ready = true
 			continue
 		}
-		if f.Size > f.MaxBytes && !f.Oversize && size+f.Size > room { // too much to load for too little
-			f.Skip()
+
+		// A read may have to load more than it returns. It is put off if that would take the fetch past its limit.
+		loadsTooMuch := p.Size > p.MaxBytes && size+p.Size > maxBytes
+		if loadsTooMuch && !p.Oversize {
+			p.Skip()
 		}
-		size, ready = size+f.Size, ready || f.More
+		size += p.Size
+		if p.More || p.preferredReplica >= 0 {
+			ready = true
+		}
 	}
 	return size, ready || size >= minBytes
 }
 
-// review returns what the client is told of a partition that has been loaded.
-func (c *call) review(f *fetched) error {
-	if f.err == nil && c.version < 10 && hasZstd(f.Data) {
+// fetchError returns the error that the client is told for a partition that has been loaded, or nil.
+func (c *call) fetchError(p *fetchPartition) error {
+	if p.err == nil && c.version < fetchZstdVersion && hasZstdBatch(p.Data) {
 		return kerr.UnsupportedCompressionType
 	}
-	return c.readFailure(f.Partition, f.Offset, f.err)
+	return c.classifyReadError(p.Partition, p.Offset, p.err)
 }
 
-// readFailure reports damage, and makes of it an error that a client does not pass over.
-func (c *call) readFailure(id topic.Partition, offset int64, err error) error {
-	t := c.topics.of(id)
-	if err == nil || kafkaerr.CodeOf(err) != nil || t == nil {
-		return err
-	}
-	if class := store.ClassOf(err); class != store.Corrupt && class != store.NotFound {
-		if !errors.Is(err, catalog.ErrUnreachable) {
-			c.Log.Warn("a read failed, and the client is told to retry", "topic", t.Name, "partition", id.Index(), "offset", offset, "cause", err)
-		}
-		return kafkaerr.New(kerr.KafkaStorageError, "%v", err)
-	}
-	c.Damaged(fmt.Errorf("%s-%d cannot be read at offset %d: %w", t.Name, id.Index(), offset, err))
-	return kafkaerr.New(kerr.CorruptMessage, "%v", err)
-}
-
-func hasZstd(data [][]byte) bool {
-	for rest := slices.Concat(data...); len(rest) > 0; rest = rest[batch.Batch(rest).Size():] {
-		if batch.Batch(rest).Codec() == batch.Zstd {
+func hasZstdBatch(data [][]byte) bool {
+	rest := slices.Concat(data...)
+	for len(rest) > 0 {
+		first := batch.Batch(rest)
+		if first.Codec() == batch.Zstd {
 			return true
 		}
+		rest = rest[first.Size():]
 	}
 	return false
 }

@@ -7,75 +7,85 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// encodeFetch is by hand because kmsg would copy every record. partitions follow the order of topics.
-// It returns the answer without the records, which it leaves in c.records with the memory that they hold.
-func (c *call) encodeFetch(code int16, topics []kmsg.FetchRequestTopic, partitions []*fetched, memory *hold) net.Buffers {
-	records := &fetchAnswer{call: c, memory: c.memory.records.newHold()}
-	out := c.header()
-	length := func(n int) {
-		if c.flexible {
-			out = kbin.AppendUvarint(out, uint32(n+1))
-		} else {
-			out = kbin.AppendInt32(out, int32(n))
-		}
+// encodeFetch encodes a Fetch response by hand, because kmsg would copy every record.
+// partitions must be in the order in which topics names them.
+//
+// It returns the response without the records. It leaves those in c.records, and hands memory over with them.
+func (c *call) encodeFetch(
+	errorCode int16, topics []kmsg.FetchRequestTopic, partitions []*fetchPartition, memory *reservation,
+) net.Buffers {
+	records := &recordSender{call: c, memory: c.memory.records.newReservation()}
+
+	out := c.responseHeader()
+	out = kbin.AppendInt32(out, 0) // throttle_time_ms
+	if c.version >= fetchSessionVersion {
+		out = kbin.AppendInt16(out, errorCode)
+		out = kbin.AppendInt32(out, 0) // session_id
 	}
-	endStruct := func() {
-		if c.flexible {
-			out = append(out, 0)
-		}
-	}
-	out = kbin.AppendInt32(out, 0) // no throttling
-	if c.version >= 7 {
-		out = kbin.AppendInt32(kbin.AppendInt16(out, code), 0) // no session
-	}
-	length(len(topics))
+
+	out = c.appendLength(out, len(topics))
 	for _, t := range topics {
-		switch {
-		case c.version >= 13:
+		if c.version >= fetchTopicIDVersion {
 			out = kbin.AppendUuid(out, t.TopicID)
-		case c.flexible:
-			out = kbin.AppendCompactString(out, t.Topic)
-		default:
-			out = kbin.AppendString(out, t.Topic)
+		} else {
+			out = c.appendString(out, t.Topic)
 		}
-		length(len(t.Partitions))
-		for _, f := range partitions[:len(t.Partitions)] {
-			if f.err != nil {
-				f.Skip()
-				f.State.HighWatermark, f.State.LastStableOffset, f.State.LogStartOffset = -1, -1, -1
-			}
-			out = kbin.AppendInt16(kbin.AppendInt32(out, f.index), c.code(f.err))
-			out = kbin.AppendInt64(kbin.AppendInt64(out, f.State.HighWatermark), f.State.LastStableOffset)
-			if c.version >= 5 {
-				out = kbin.AppendInt64(out, f.State.LogStartOffset)
-			}
-			if f.Committed && f.err == nil {
-				length(len(f.Aborts))
-			} else {
-				length(-1)
-			}
-			for _, abort := range f.Aborts {
-				out = kbin.AppendInt64(kbin.AppendInt64(out, abort.Producer), abort.First)
-				endStruct()
-			}
-			if c.version >= 11 {
-				out = kbin.AppendInt32(out, f.nearer)
-			}
-			length(int(f.Size))
-			if f.Size > 0 {
-				records.spans = append(records.spans, newSpan(len(out), &f.Read))
-				records.size += f.Size
-			}
-			endStruct()
+
+		count := len(t.Partitions)
+		out = c.appendLength(out, count)
+		for _, p := range partitions[:count] {
+			out = c.appendFetchPartition(out, p, records)
 		}
-		partitions = partitions[len(t.Partitions):]
-		endStruct()
+		partitions = partitions[count:]
+		out = c.appendStructEnd(out)
 	}
-	endStruct()
-	c.metrics.fetchBytes.Add(float64(records.size))
+	out = c.appendStructEnd(out)
+
+	c.metrics.fetchedBytes.Add(float64(records.size))
 	if records.size > 0 {
-		memory.move(records.memory, memory.held())
+		memory.moveTo(records.memory, memory.held())
 		c.records = records
 	}
 	return net.Buffers{out}
+}
+
+// appendFetchPartition encodes one partition, and tells records where in the response its records belong.
+func (c *call) appendFetchPartition(out []byte, p *fetchPartition, records *recordSender) []byte {
+	if p.err != nil {
+		p.Skip()
+		p.State.HighWatermark = -1
+		p.State.LastStableOffset = -1
+		p.State.LogStartOffset = -1
+	}
+
+	out = kbin.AppendInt32(out, p.index)
+	out = kbin.AppendInt16(out, c.errorCode(p.err))
+	out = kbin.AppendInt64(out, p.State.HighWatermark)
+	out = kbin.AppendInt64(out, p.State.LastStableOffset)
+	if c.version >= fetchLogStartOffsetVersion {
+		out = kbin.AppendInt64(out, p.State.LogStartOffset)
+	}
+
+	// The list of aborted transactions is null unless the consumer reads committed records.
+	if p.Committed && p.err == nil {
+		out = c.appendLength(out, len(p.Aborts))
+	} else {
+		out = c.appendLength(out, -1)
+	}
+	for _, aborted := range p.Aborts {
+		out = kbin.AppendInt64(out, aborted.Producer)
+		out = kbin.AppendInt64(out, aborted.First)
+		out = c.appendStructEnd(out)
+	}
+
+	if c.version >= fetchPreferredReplicaVersion {
+		out = kbin.AppendInt32(out, p.preferredReplica)
+	}
+
+	out = c.appendLength(out, int(p.Size))
+	if p.Size > 0 {
+		records.spans = append(records.spans, newSpan(len(out), &p.Read))
+		records.size += p.Size
+	}
+	return c.appendStructEnd(out)
 }

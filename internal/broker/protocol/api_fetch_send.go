@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"net"
 	"os"
@@ -13,116 +12,102 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
-	"github.com/yarder-project/yarder/internal/kafka/batch"
-	"github.com/yarder-project/yarder/internal/kafka/topic"
-	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 const (
 	// A client is overdue when it takes longer than sendPatience over sendStep bytes of records.
 	sendStep     = 1 << 20
 	sendPatience = 100 * time.Millisecond
-	// sendBuffer is all that an overdue client holds once its records have been dropped.
-	sendBuffer = 32 << 10
-	// spliceFrom is the size from which records go to the socket from where they are, without a copy.
-	spliceFrom = 4 << 10
+	// sendBufferSize is all that an overdue client holds once its records have been dropped.
+	sendBufferSize = 32 << 10
+	// Pieces of at least zeroCopySize go to the socket from where they are. Smaller ones are joined first.
+	zeroCopySize = 4 << 10
 )
 
-var sendBuffers = sync.Pool{New: func() any { return new([sendBuffer]byte) }}
+var sendBufferPool = sync.Pool{New: func() any { return new([sendBufferSize]byte) }}
 
-// A fetchAnswer sends the answer to a Fetch, and gives up its records when a slow client keeps others from memory.
+// A recordSender sends a Fetch response, and gives up its records when a slow client keeps others from memory.
 //
-// A log never changes, so records that have not been sent can be dropped, and loaded again when the
-// client has made room for them. The client notices nothing, and one that never reads holds nothing.
+// A log's records never change, so those that have not been sent can be dropped, and loaded again when the client has
+// made room for them. The client notices nothing, and one that never reads holds nothing. If the records cannot be
+// loaded again, or differ from the first ones, the connection is closed before the response is complete.
 //
-// While the client keeps up, records go to the socket without a copy. From the moment it does not, and
-// always under TLS, they pass through a small buffer. A write that blocks then refers only to that
-// buffer, and the budget can call drop from another goroutine.
-type fetchAnswer struct {
+// While the client keeps up, records go to the socket without a copy. From the moment it does not, and always under
+// TLS, they pass through a small buffer. A write that blocks then refers only to that buffer, and the budget can call
+// drop from another goroutine.
+type recordSender struct {
 	call   *call
-	memory *hold
-	size   int64 // of the records
+	memory *reservation
+	// size is the bytes of all the response's records.
+	size int64
 
-	mu      sync.Mutex // guards what follows, and the spans
-	framing []byte     // the answer without its records
-	framed  int        // how much of framing has been sent
-	spans   []*span    // those that have not been sent in full
-	dropped bool       // the budget has taken the records since they were last loaded
+	// mu guards the fields below and the spans, from when the budget can call drop.
+	mu sync.Mutex
+	// framing is the response without its records, and framingSent is how much of it has been sent.
+	framing     []byte
+	framingSent int
+	// spans has the partitions whose records have not been sent in full.
+	spans []*span
+	// dropped says that the budget has taken the records since they were last loaded.
+	dropped bool
 }
 
-// A span is the records of one partition in an answer.
-type span struct {
-	at        int // where in the framing they belong
-	partition topic.Partition
-	committed bool
-
-	// size, sent and data count from the start of the batch that holds offset.
-	offset     int64
-	size, sent int64
-	data       [][]byte    // nil unless loaded; may stop short of size
-	unsent     net.Buffers // the part of data from sent up to size
-
-	// Once records have been dropped, a checksum proves that those loaded in their place are the same.
-	reloaded     bool
-	sum, wantSum uint32
-}
-
-func newSpan(at int, r *partitionlog.Read) *span {
-	s := &span{at: at, partition: r.Partition, committed: r.Committed, offset: r.Offset, size: r.Size}
-	s.fill(r.Data)
-	return s
-}
-
-// send writes the answer, whose records are to be put into framing.
-func (a *fetchAnswer) send(framing []byte) error {
-	a.framing = framing
+// send writes the response, which is framing with the records spliced in.
+func (rs *recordSender) send(framing []byte) error {
+	rs.framing = framing
 	patience := sendPatience
-	if a.call.TLS == nil {
-		done, err := a.sendDirectly()
+	if rs.call.TLS == nil {
+		done, err := rs.sendDirectly()
 		if done || err != nil {
 			return err
 		}
+		// The client is overdue already.
 		patience = 0
 	}
-	defer a.memory.arrived()
-	return a.sendThroughBuffer(patience)
+
+	defer rs.memory.stopClientTimer()
+	return rs.sendThroughBuffer(patience)
 }
 
-// sendDirectly writes until the answer is done or the client is overdue.
-func (a *fetchAnswer) sendDirectly() (done bool, err error) {
-	pieces := a.pieces()
+// sendDirectly writes without copying, until the response is done or the client is overdue.
+func (rs *recordSender) sendDirectly() (done bool, err error) {
+	pieces := rs.pieces()
 	var sent int64
 	for {
-		_ = a.call.socket.SetWriteDeadline(time.Now().Add(sendPatience)) // the write reports a closed socket
-		n, err := pieces.WriteTo(a.call.socket)
+		setWriteTimeout(rs.call.socket, sendPatience)
+		n, err := pieces.WriteTo(rs.call.socket)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return true, err
 		}
 		sent += n
 		if n < sendStep {
-			break
+			return false, rs.markSent(sent)
 		}
 	}
-	for sent > 0 {
-		piece, err := a.next(int(sent))
-		if err != nil {
-			return false, err
-		}
-		sent -= int64(len(piece))
-	}
-	return false, nil
 }
 
-// pieces returns the whole answer, with small pieces joined.
-func (a *fetchAnswer) pieces() net.Buffers {
+// markSent moves past n bytes that sendDirectly has written, so that sendThroughBuffer goes on from there.
+func (rs *recordSender) markSent(n int64) error {
+	for n > 0 {
+		piece, err := rs.nextPiece(int(n))
+		if err != nil {
+			return err
+		}
+		n -= int64(len(piece))
+	}
+	return nil
+}
+
+// pieces returns the whole response, with small pieces joined.
+func (rs *recordSender) pieces() net.Buffers {
 	var pieces net.Buffers
-	joined := make([]byte, 0, len(a.framing))
-	framed := 0
-	for _, s := range a.spans {
-		joined = append(joined, a.framing[framed:s.at]...)
-		framed = s.at
+	joined := make([]byte, 0, len(rs.framing))
+	position := 0
+	for _, s := range rs.spans {
+		joined = append(joined, rs.framing[position:s.position]...)
+		position = s.position
 		for _, data := range s.data {
-			if len(data) < spliceFrom {
+			if len(data) < zeroCopySize {
 				joined = append(joined, data...)
 				continue
 			}
@@ -133,49 +118,64 @@ func (a *fetchAnswer) pieces() net.Buffers {
 			pieces = append(pieces, data)
 		}
 	}
-	return append(pieces, append(joined, a.framing[framed:]...))
+	joined = append(joined, rs.framing[position:]...)
+	return append(pieces, joined)
 }
 
-func (a *fetchAnswer) sendThroughBuffer(patience time.Duration) error {
-	buffer := sendBuffers.Get().(*[sendBuffer]byte)
-	defer sendBuffers.Put(buffer)
-	a.memory.expect(patience, a.drop)
-	for step := 0; ; {
-		n, err := a.read(buffer[:])
-		switch {
-		case errors.Is(err, io.EOF):
+// sendThroughBuffer writes the rest of the response. The client is overdue after patience, unless it reads sendStep.
+func (rs *recordSender) sendThroughBuffer(patience time.Duration) error {
+	buffer := sendBufferPool.Get().(*[sendBufferSize]byte)
+	defer sendBufferPool.Put(buffer)
+
+	rs.memory.startClientTimer(patience, rs.drop)
+	sentInStep := 0
+	for {
+		n, err := rs.read(buffer[:])
+		if errors.Is(err, io.EOF) {
 			return nil
-		case err != nil:
-			return err
-		case n == 0:
-			err = a.reload()
-			if err != nil && a.call.limitLog.Allow() {
-				a.call.Log.Warn("closing a connection in the middle of a fetch", "client", a.call.socket.RemoteAddr(), "cause", err)
-			}
-			step = sendStep
-		default:
-			err = a.call.write(net.Buffers{buffer[:n]})
-			step += n
 		}
 		if err != nil {
 			return err
 		}
-		if step >= sendStep {
-			a.memory.expect(sendPatience, a.drop)
-			step = 0
+
+		mustReload := n == 0
+		if mustReload {
+			if err := rs.reload(); err != nil {
+				rs.logFailedReload(err)
+				return err
+			}
+		} else {
+			if err := rs.call.write(net.Buffers{buffer[:n]}); err != nil {
+				return err
+			}
+			sentInStep += n
+		}
+
+		if mustReload || sentInStep >= sendStep {
+			rs.memory.startClientTimer(sendPatience, rs.drop)
+			sentInStep = 0
 		}
 	}
 }
 
-// read copies the answer's next bytes. It returns none if they have to be loaded again.
-func (a *fetchAnswer) read(into []byte) (n int, err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.spans) == 0 && a.framed == len(a.framing) {
+func (rs *recordSender) logFailedReload(err error) {
+	c := rs.call
+	if c.limitLog.Allow() {
+		c.Log.Warn("closing a connection in the middle of a fetch", "client", c.socket.RemoteAddr(), "cause", err)
+	}
+}
+
+// read copies the response's next bytes. It returns none if they have to be loaded again, and io.EOF at the end.
+func (rs *recordSender) read(into []byte) (int, error) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if len(rs.spans) == 0 && rs.framingSent == len(rs.framing) {
 		return 0, io.EOF
 	}
+
+	n := 0
 	for n < len(into) {
-		piece, err := a.next(len(into) - n)
+		piece, err := rs.nextPiece(len(into) - n)
 		if len(piece) == 0 {
 			return n, err
 		}
@@ -184,179 +184,134 @@ func (a *fetchAnswer) read(into []byte) (n int, err error) {
 	return n, nil
 }
 
-// next returns up to limit bytes that lie together in memory, and counts them as sent.
-func (a *fetchAnswer) next(limit int) ([]byte, error) {
-	end := len(a.framing)
-	if len(a.spans) > 0 {
-		end = a.spans[0].at
+// nextPiece returns up to limit bytes that lie together in memory, and counts them as sent.
+func (rs *recordSender) nextPiece(limit int) ([]byte, error) {
+	framingEnd := len(rs.framing)
+	if len(rs.spans) > 0 {
+		framingEnd = rs.spans[0].position
 	}
-	if a.framed < end || len(a.spans) == 0 {
-		piece := a.framing[a.framed:min(end, a.framed+limit)]
-		a.framed += len(piece)
+	if rs.framingSent < framingEnd || len(rs.spans) == 0 {
+		piece := rs.framing[rs.framingSent:min(framingEnd, rs.framingSent+limit)]
+		rs.framingSent += len(piece)
 		return piece, nil
 	}
 
-	s := a.spans[0]
-	piece := cut(&s.unsent, int64(limit))
-	s.sent += int64(len(piece))
-	if s.reloaded {
-		s.sum = crc32.Update(s.sum, store.Castagnoli, piece)
-	}
+	s := rs.spans[0]
+	piece := s.nextPiece(int64(limit))
 	if s.sent < s.size {
 		return piece, nil
 	}
-	if s.sum != s.wantSum {
-		// The last piece is held back, so the client never has a whole answer to believe.
+	if s.checksum != s.wantChecksum {
+		// The last piece is held back, so that the client never has a whole response to believe.
 		return nil, errors.New("the records of a fetch changed while they were being sent")
 	}
-	a.spans[0] = nil
-	a.spans = a.spans[1:]
+
+	// The slice's array must not keep the finished span's records alive.
+	rs.spans[0] = nil
+	rs.spans = rs.spans[1:]
 	return piece, nil
 }
 
-// drop frees the records, for the budget.
-func (a *fetchAnswer) drop() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, s := range a.spans {
+// drop frees the records. The budget calls it, from another goroutine, when it needs their memory.
+func (rs *recordSender) drop() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+
+	for _, s := range rs.spans {
 		s.drop()
 	}
-	a.dropped = true
-	a.memory.release()
-	a.call.metrics.unloaded.Inc()
+	rs.dropped = true
+	rs.memory.release()
+	rs.call.metrics.fetchesUnloaded.Inc()
 }
 
 // close frees the records for good.
-func (a *fetchAnswer) close() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.spans = nil
-	a.memory.release()
-	if !a.dropped {
-		a.call.window.widen()
+func (rs *recordSender) close() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+
+	rs.spans = nil
+	rs.memory.release()
+	if !rs.dropped {
+		rs.call.window.widen()
 	}
 }
 
 // reload loads the next records that are missing, as many as the connection's window holds.
-// If it fails, the connection is closed, and the client's next Fetch is told the cause.
-func (a *fetchAnswer) reload() error {
-	c := a.call
-	spans, partitions := a.missing()
+// If it fails, the connection is closed, and the client's next Fetch meets the cause.
+func (rs *recordSender) reload() error {
+	c := rs.call
+	spans, partitions := rs.prepareReload()
+
 	ctx, cancel := context.WithTimeout(c.loadCtx, stallTimeout)
 	defer cancel()
-	memory := c.memory.records.newHold()
+	memory := c.memory.records.newReservation()
 	defer memory.release()
-	size, _ := c.plan(partitions, c.window.size, 0)
-	if err := c.reserve(ctx, memory, partitions, size); err != nil {
+
+	size, _ := c.planFetch(partitions, c.window.size, 0)
+	if err := c.reserveRecords(ctx, memory, partitions, size); err != nil {
 		return err
 	}
-	c.load(memory, partitions, nil)
-	if first := partitions[0]; first.err != nil {
-		return fmt.Errorf("load the rest of an answer: %w", first.err)
+	c.loadRecords(memory, partitions, nil)
+
+	// Only the first span is needed to go on. The others get another chance when their turn comes.
+	if err := partitions[0].err; err != nil {
+		return fmt.Errorf("load the rest of an answer: %w", err)
 	}
 
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for i, f := range partitions {
-		if f.err == nil {
-			spans[i].fill(f.Data)
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for i, p := range partitions {
+		if p.err == nil {
+			spans[i].fill(p.Data)
 		}
 	}
 	if len(spans[0].unsent) == 0 {
 		return errors.New("the rest of an answer is no longer in the log")
 	}
-	memory.move(a.memory, memory.held())
+	memory.moveTo(rs.memory, memory.held())
 	return nil
 }
 
-// missing returns the spans to load next, and a read for each.
-func (a *fetchAnswer) missing() (spans []*span, partitions []*fetched) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	window := &a.call.window
-	if a.dropped {
+// prepareReload adjusts the connection's window, and returns the spans to load next with a read for each.
+func (rs *recordSender) prepareReload() (spans []*span, partitions []*fetchPartition) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+
+	window := &rs.call.window
+	if rs.dropped {
 		window.narrow()
 	} else {
 		window.widen()
 	}
-	a.dropped = false
+	rs.dropped = false
 
-	a.spans[0].drop() // All that it had loaded has been sent.
-	if !slices.ContainsFunc(a.spans, func(s *span) bool { return s.data != nil }) {
-		a.memory.release()
+	// Whatever the first span still has in memory has been sent.
+	rs.spans[0].drop()
+	if !slices.ContainsFunc(rs.spans, (*span).isLoaded) {
+		rs.memory.release()
 	}
+
 	room := window.size
-	for _, s := range a.spans {
-		if room <= 0 || s.data != nil {
+	for _, s := range rs.spans {
+		if room <= 0 || s.isLoaded() {
 			break
 		}
-		read := partitionlog.Read{Partition: s.partition, Offset: s.offset, Committed: s.committed}
 		spans = append(spans, s)
-		partitions = append(partitions, &fetched{Read: read, maxBytes: s.size, nearer: -1})
+		partitions = append(partitions, &fetchPartition{
+			Read:             partitionlog.Read{Partition: s.partition, Offset: s.offset, Committed: s.committed},
+			clientMaxBytes:   s.size,
+			preferredReplica: noPreferredReplica,
+		})
 		room -= s.size
 	}
 	return spans, partitions
 }
 
-// fill gives the span batches that begin with the one that holds its offset.
-func (s *span) fill(data [][]byte) {
-	s.data, s.unsent = data, nil
-	rest := net.Buffers(slices.Clone(data))
-	skip(&rest, s.sent)
-	for left := s.size - s.sent; left > 0 && len(rest) > 0; {
-		piece := cut(&rest, left)
-		s.unsent = append(s.unsent, piece)
-		left -= int64(len(piece))
-	}
-}
+// A fetchWindow is how many bytes of records a connection loads at a time. It narrows when records are dropped,
+// so that little is loaded in vain for a slow client while memory is short.
+type fetchWindow struct{ size int64 }
 
-// drop frees the span's data, and moves its start to the first batch that has not been sent in full.
-func (s *span) drop() {
-	if !s.reloaded {
-		s.reloaded = true
-		for _, piece := range s.unsent {
-			s.wantSum = crc32.Update(s.wantSum, store.Castagnoli, piece)
-		}
-	}
-	rest := net.Buffers(slices.Clone(s.data))
-	header := make(batch.Batch, batch.HeaderSize)
-	for {
-		_, err := io.ReadFull(&rest, header)
-		if err != nil || header.Size() > s.sent {
-			break
-		}
-		skip(&rest, header.Size()-batch.HeaderSize)
-		s.offset = header.EndOffset()
-		s.size -= header.Size()
-		s.sent -= header.Size()
-	}
-	s.data, s.unsent = nil, nil
-}
+func (w *fetchWindow) narrow() { w.size = max(minFetchBytes, w.size/8) }
 
-// cut removes and returns up to limit bytes of the first piece.
-func cut(pieces *net.Buffers, limit int64) []byte {
-	if len(*pieces) == 0 {
-		return nil
-	}
-	first := (*pieces)[0]
-	if int64(len(first)) > limit {
-		(*pieces)[0] = first[limit:]
-		return first[:limit]
-	}
-	*pieces = (*pieces)[1:]
-	return first
-}
-
-func skip(pieces *net.Buffers, n int64) {
-	for n > 0 && len(*pieces) > 0 {
-		n -= int64(len(cut(pieces, n)))
-	}
-}
-
-// A window is how many bytes of records a connection loads at a time. It narrows when records are
-// dropped, so that little is loaded in vain for a slow client while memory is short.
-type window struct{ size int64 }
-
-func (w *window) narrow() { w.size = max(minFetch, w.size/8) }
-
-func (w *window) widen() { w.size = min(maxFetch, 2*w.size) }
+func (w *fetchWindow) widen() { w.size = min(maxFetchBytes, 2*w.size) }

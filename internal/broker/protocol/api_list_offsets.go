@@ -14,125 +14,142 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// Timestamps that ask for something else.
+// These are the values that a request gives, in place of a timestamp, to ask for a particular offset.
 const (
-	latest = -1 - iota
-	earliest
-	maxTimestamp
-	earliestLocal
-	latestTiered
-	earliestPendingUpload
+	latestTimestamp                = -1
+	earliestTimestamp              = -2
+	maxTimestamp                   = -3
+	earliestLocalTimestamp         = -4
+	latestTieredTimestamp          = -5
+	earliestPendingUploadTimestamp = -6
 )
 
-// A search by time waits for the store, and holds a batch or an extent in memory.
-// These bound the searches of one request, and of all requests together.
-const searchesAtOnce, maxSearches = 32, 128
+// specialTimestampVersions has the first version of ListOffsets that knows each of those values.
+var specialTimestampVersions = map[int64]int16{
+	latestTimestamp:                1,
+	earliestTimestamp:              1,
+	maxTimestamp:                   7,
+	earliestLocalTimestamp:         8,
+	latestTieredTimestamp:          9,
+	earliestPendingUploadTimestamp: 11,
+}
 
-// firstVersion says which version of ListOffsets each of them needs.
-var firstVersion = map[int64]int16{latest: 1, earliest: 1, maxTimestamp: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11}
+const (
+	// A search by timestamp waits for the store, and holds a batch or an extent in memory.
+	// These bound the searches of one request, and of all requests together.
+	timestampSearchesAtOnce = 32
+	maxTimestampSearches    = 128
 
-func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
-	ctx, cancel := context.WithTimeoutCause(c.ctx, 2*loadTimeout, fmt.Errorf("not found within %s", 2*loadTimeout))
+	listOffsetsTimeout = 2 * loadTimeout
+)
+
+var errListOffsetsTimeout = fmt.Errorf("not found within %s", listOffsetsTimeout)
+
+func (c *call) handleListOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
+	ctx, cancel := context.WithTimeoutCause(c.ctx, listOffsetsTimeout, errListOffsetsTimeout)
 	defer cancel()
-	response, named := &kmsg.ListOffsetsResponse{}, []topic.Partition{}
+
+	var named []topic.Partition
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			named = c.appendKnown(named, t.Topic, p.Partition)
+			named = c.topics.appendIfExists(named, t.Topic, p.Partition)
 		}
 	}
-	behind := c.Logs.RefreshOffsets(ctx, named)
+	refreshErr := c.Logs.RefreshOffsets(ctx, named)
+	committed := request.IsolationLevel == readCommitted
+
+	// Most queries are answered from the cached offsets, at once. Those that search the records run side by side.
+	response := &kmsg.ListOffsetsResponse{}
 	var searches []func()
 	for _, t := range request.Topics {
-		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
-		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
+		results := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
+		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, p := range t.Partitions {
-			answer := func() {
-				mark, epoch := batch.NoTimestampOffset, int32(-1)
-				id, err := c.led(auth.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
-				if err = cmp.Or(err, behind); err == nil {
-					mark, err = c.findOffset(ctx, id, p.Timestamp, request.IsolationLevel == 1)
-				}
-				if mark.Offset >= 0 {
-					epoch = c.Logs.History(id).At(mark.Offset)
-				}
-				answers[i] = kmsg.ListOffsetsResponseTopicPartition{
-					Partition: p.Partition, ErrorCode: c.code(err), Offset: mark.Offset, Timestamp: mark.Timestamp, LeaderEpoch: epoch,
-				}
-			}
+			query := func() { results[i] = c.listOffset(ctx, t.Topic, p, committed, refreshErr) }
 			if p.Timestamp >= 0 || p.Timestamp == maxTimestamp {
-				searches = append(searches, answer)
+				searches = append(searches, query)
 			} else {
-				answer()
+				query()
 			}
 		}
 	}
-	inParallel(len(searches), searchesAtOnce, func(i int) { searches[i]() })
+	inParallel(len(searches), timestampSearchesAtOnce, func(i int) { searches[i]() })
 	return response
 }
 
-func (c *call) appendKnown(ids []topic.Partition, name string, index int32) []topic.Partition {
-	if t, err := c.topics.named(name); err == nil && index >= 0 && index < t.Partitions {
-		return append(ids, t.Partition(index))
+// listOffset answers for one partition. If refreshErr is set, the cached offsets may be behind, and are not used.
+func (c *call) listOffset(
+	ctx context.Context, name string, wanted kmsg.ListOffsetsRequestTopicPartition, committed bool, refreshErr error,
+) kmsg.ListOffsetsResponseTopicPartition {
+	id, err := c.partitionAtEpoch(auth.Describe, name, topic.ID{}, wanted.Partition, wanted.CurrentLeaderEpoch)
+	err = cmp.Or(err, refreshErr)
+	found := batch.NoTimestampOffset
+	if err == nil {
+		found, err = c.findOffset(ctx, id, wanted.Timestamp, committed)
 	}
-	return ids
+
+	result := kmsg.ListOffsetsResponseTopicPartition{
+		Partition:   wanted.Partition,
+		ErrorCode:   c.errorCode(err),
+		Offset:      found.Offset,
+		Timestamp:   found.Timestamp,
+		LeaderEpoch: -1,
+	}
+	if found.Offset >= 0 {
+		result.LeaderEpoch = c.Logs.History(id).At(found.Offset)
+	}
+	return result
 }
 
-func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int64, committed bool) (mark batch.TimestampOffset, err error) {
-	if since, ok := firstVersion[timestamp]; timestamp < 0 && (!ok || c.version < since) {
-		return batch.NoTimestampOffset, kerr.UnsupportedVersion
+// findOffset returns the offset that a timestamp, or one of the special values, stands for.
+func (c *call) findOffset(ctx context.Context, id topic.Partition, timestamp int64, committed bool) (batch.TimestampOffset, error) {
+	if timestamp < 0 {
+		firstVersion, known := specialTimestampVersions[timestamp]
+		if !known || c.version < firstVersion {
+			return batch.NoTimestampOffset, kerr.UnsupportedVersion
+		}
 	}
-	p, err := c.Logs.Offsets(ctx, id)
-	if committed {
-		p.HighWatermark = p.LastStableOffset
-	}
-	switch {
-	case err != nil, timestamp == latestTiered, timestamp == earliestPendingUpload: // to a client, nothing is tiered
+
+	offsets, err := c.Logs.Offsets(ctx, id)
+	if err != nil {
 		return batch.NoTimestampOffset, err
-	case timestamp == latest:
-		return batch.TimestampOffset{Offset: p.HighWatermark, Timestamp: -1}, nil
-	case timestamp == earliest, timestamp == earliestLocal:
-		return batch.TimestampOffset{Offset: p.LogStartOffset, Timestamp: -1}, nil
 	}
-	if err := c.searches.Acquire(ctx, 1); err != nil {
+	end := offsets.HighWatermark
+	if committed {
+		end = offsets.LastStableOffset
+	}
+
+	switch timestamp {
+	case latestTimestamp:
+		return batch.TimestampOffset{Offset: end, Timestamp: -1}, nil
+	case earliestTimestamp, earliestLocalTimestamp:
+		return batch.TimestampOffset{Offset: offsets.LogStartOffset, Timestamp: -1}, nil
+	case latestTieredTimestamp, earliestPendingUploadTimestamp:
+		// As far as a client can tell, every record is local and none is tiered.
+		return batch.NoTimestampOffset, nil
+	}
+
+	found, err := c.searchByTimestamp(ctx, id, timestamp)
+	if err != nil {
+		return batch.NoTimestampOffset, c.classifyReadError(id, offsets.LogStartOffset, err)
+	}
+	if found.Offset >= end {
+		return batch.NoTimestampOffset, nil
+	}
+	return found, nil
+}
+
+// searchByTimestamp finds the first record at or after a timestamp or, for maxTimestamp, the one with the largest.
+func (c *call) searchByTimestamp(ctx context.Context, id topic.Partition, timestamp int64) (batch.TimestampOffset, error) {
+	if err := c.timestampSearches.Acquire(ctx, 1); err != nil {
 		return batch.NoTimestampOffset, kafkaerr.New(kerr.KafkaStorageError, "%v", context.Cause(ctx))
 	}
-	defer c.searches.Release(1)
+	defer c.timestampSearches.Release(1)
+
 	ctx, cancel := context.WithTimeoutCause(ctx, loadTimeout, errLoadTimeout)
 	defer cancel()
 	if timestamp == maxTimestamp {
-		mark, err = c.Logs.Latest(ctx, id)
-	} else {
-		mark, err = c.Logs.FirstSince(ctx, id, timestamp)
+		return c.Logs.Latest(ctx, id)
 	}
-	if err != nil || mark.Offset >= p.HighWatermark {
-		return batch.NoTimestampOffset, c.readFailure(id, p.LogStartOffset, err)
-	}
-	return mark, nil
-}
-
-func (c *call) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
-	response, named := &kmsg.OffsetForLeaderEpochResponse{}, []topic.Partition{}
-	for _, t := range request.Topics {
-		for _, p := range t.Partitions {
-			named = c.appendKnown(named, t.Topic, p.Partition)
-		}
-	}
-	behind := c.Logs.RefreshOffsets(c.ctx, named) // an end that is too low would be taken for a truncation
-	for _, t := range request.Topics {
-		answers := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			answer := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			id, err := c.led(auth.Describe, t.Topic, topic.ID{}, p.Partition, p.CurrentLeaderEpoch)
-			if err = cmp.Or(err, behind); err == nil {
-				var end batch.TimestampOffset
-				if end, err = c.findOffset(c.ctx, id, latest, false); err == nil {
-					answer.LeaderEpoch, answer.EndOffset = c.Logs.History(id).EndOf(p.LeaderEpoch, end.Offset)
-				}
-			}
-			answer.ErrorCode = c.code(err)
-			answers.Partitions = append(answers.Partitions, answer)
-		}
-		response.Topics = append(response.Topics, answers)
-	}
-	return response
+	return c.Logs.FirstSince(ctx, id, timestamp)
 }

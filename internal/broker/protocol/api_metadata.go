@@ -9,77 +9,115 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-func rackOf(b catalog.Broker) *string {
-	if b.Rack == "" {
-		return nil
-	}
-	return &b.Rack
-}
+const (
+	// Before metadataAutoCreateFlagVersion, a request cannot opt out of creating the topics that it names.
+	metadataAutoCreateFlagVersion = 4
+	// Before metadataNullNameVersion, a topic's name in the response may not be null.
+	metadataNullNameVersion = 12
 
-func (c *call) clusterOperations(asked bool) int32 {
-	if asked && !c.can(auth.Describe, auth.Cluster) {
-		return 0
-	}
-	return c.operations(asked, auth.Cluster)
-}
+	// maxPaddedReplicas keeps an absurd min.insync.replicas from making responses huge.
+	maxPaddedReplicas = 10
+)
 
-func (c *call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-	view, rack := c.Cluster.Metadata(), c.rack()
+func (c *call) handleMetadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	metadata := c.Cluster.Metadata()
+	rack := c.clientRack()
 	response := &kmsg.MetadataResponse{
-		ClusterID: &c.ClusterID, ControllerID: view.Coordinator("", rack).ID, AuthorizedOperations: c.clusterOperations(request.IncludeClusterAuthorizedOperations),
+		ClusterID:            &c.ClusterID,
+		ControllerID:         metadata.Coordinator("", rack).ID,
+		AuthorizedOperations: c.authorizedClusterOperations(request.IncludeClusterAuthorizedOperations),
 	}
-	for _, b := range view.Brokers {
-		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
+	for _, broker := range metadata.Brokers {
+		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{
+			NodeID: broker.ID,
+			Host:   broker.Host,
+			Port:   broker.Port,
+			Rack:   nullableRack(broker),
+		})
 	}
-	describe := func(t *topic.Topic) {
-		described := kmsg.MetadataResponseTopic{
-			Topic: &t.Name, TopicID: t.ID, IsInternal: t.Internal(), Partitions: make([]kmsg.MetadataResponseTopicPartition, t.Partitions),
-			AuthorizedOperations: c.operations(request.IncludeTopicAuthorizedOperations, auth.Topic(t.Name)),
-		}
-		minInSync := t.Settings.Number(topic.MinInSyncReplicas, c.Defaults)
-		for i := range t.Partitions {
-			replicas := padReplicas(view.Replicas(t.Partition(i), rack), view.Brokers, minInSync)
-			described.Partitions[i] = kmsg.MetadataResponseTopicPartition{Partition: i, Leader: replicas[0], LeaderEpoch: c.Logs.History(t.Partition(i)).Current(), Replicas: replicas, ISR: replicas}
-		}
-		response.Topics = append(response.Topics, described)
-	}
-	if request.Topics == nil || c.version == 0 && len(request.Topics) == 0 {
+	withOperations := request.IncludeTopicAuthorizedOperations
+
+	// A null list asks for all topics. Version 0 has no null, and uses an empty list for that.
+	wantsAll := request.Topics == nil || (c.version == 0 && len(request.Topics) == 0)
+	if wantsAll {
 		for _, t := range c.topics.all() {
-			if c.can(auth.Describe, auth.Topic(t.Name)) {
-				describe(t)
+			if c.isAllowed(auth.Describe, auth.Topic(t.Name)) {
+				response.Topics = append(response.Topics, c.topicMetadata(t, metadata, rack, withOperations))
 			}
 		}
+		return response
 	}
-	create := request.AllowAutoTopicCreation || c.version < 4
-	if create {
-		c.createMissing(request.Topics)
+
+	autoCreate := c.AutoCreateTopics && (request.AllowAutoTopicCreation || c.version < metadataAutoCreateFlagVersion)
+	if autoCreate && len(request.Topics) > 1 {
+		c.createMissingTopics(request.Topics)
 	}
+
 	described := map[*topic.Topic]bool{}
 	for _, wanted := range request.Topics {
-		t, err := c.lookUp(wanted, create)
-		if err != nil {
-			if wanted.Topic == nil && c.version < 12 {
-				wanted.Topic = new("")
-			}
-			withOperations := request.IncludeTopicAuthorizedOperations && !errors.Is(err, kerr.TopicAuthorizationFailed)
-			response.Topics = append(response.Topics, kmsg.MetadataResponseTopic{
-				ErrorCode: c.code(err), Topic: wanted.Topic, TopicID: wanted.TopicID,
-				AuthorizedOperations: c.operations(withOperations, auth.Topic(text(wanted.Topic))),
-			})
-		} else if !described[t] {
+		t, err := c.findOrCreateTopic(wanted, autoCreate)
+		switch {
+		case err != nil:
+			response.Topics = append(response.Topics, c.failedTopicMetadata(wanted, err, withOperations))
+		case !described[t]:
 			described[t] = true
-			describe(t)
+			response.Topics = append(response.Topics, c.topicMetadata(t, metadata, rack, withOperations))
 		}
 	}
 	return response
 }
 
-// maxPaddedReplicas keeps an absurd min.insync.replicas from making answers huge.
-const maxPaddedReplicas = 10
+func nullableRack(broker catalog.Broker) *string {
+	if broker.Rack == "" {
+		return nil
+	}
+	return &broker.Rack
+}
+
+// topicMetadata describes a topic's partitions as a client in rack should see them.
+func (c *call) topicMetadata(t *topic.Topic, metadata *cluster.Metadata, rack string, withOperations bool) kmsg.MetadataResponseTopic {
+	result := kmsg.MetadataResponseTopic{
+		Topic:                &t.Name,
+		TopicID:              t.ID,
+		IsInternal:           t.Internal(),
+		Partitions:           make([]kmsg.MetadataResponseTopicPartition, t.Partitions),
+		AuthorizedOperations: c.authorizedOperations(withOperations, auth.Topic(t.Name)),
+	}
+
+	minInSync := t.Settings.Number(topic.MinInSyncReplicas, c.Defaults)
+	for index := range t.Partitions {
+		id := t.Partition(index)
+		replicas := padReplicas(metadata.Replicas(id, rack), metadata.Brokers, minInSync)
+		result.Partitions[index] = kmsg.MetadataResponseTopicPartition{
+			Partition:   index,
+			Leader:      replicas[0],
+			LeaderEpoch: c.Logs.History(id).Current(),
+			Replicas:    replicas,
+			ISR:         replicas,
+		}
+	}
+	return result
+}
+
+func (c *call) failedTopicMetadata(wanted kmsg.MetadataRequestTopic, err error, withOperations bool) kmsg.MetadataResponseTopic {
+	name := wanted.Topic
+	if name == nil && c.version < metadataNullNameVersion {
+		name = new("")
+	}
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		withOperations = false
+	}
+	return kmsg.MetadataResponseTopic{
+		ErrorCode:            c.errorCode(err),
+		Topic:                name,
+		TopicID:              wanted.TopicID,
+		AuthorizedOperations: c.authorizedOperations(withOperations, auth.Topic(stringOrEmpty(name))),
+	}
+}
 
 // padReplicas lengthens a partition's replicas until there is one more than a min.insync.replicas above 1.
 //
@@ -90,10 +128,11 @@ func padReplicas(replicas []int32, brokers []catalog.Broker, minInSync int64) []
 	if minInSync <= 1 {
 		return replicas
 	}
+
 	wanted := int(min(minInSync+1, maxPaddedReplicas))
-	for _, b := range brokers {
-		if len(replicas) < wanted && !slices.Contains(replicas, b.ID) {
-			replicas = append(replicas, b.ID)
+	for _, broker := range brokers {
+		if len(replicas) < wanted && !slices.Contains(replicas, broker.ID) {
+			replicas = append(replicas, broker.ID)
 		}
 	}
 	for i := 0; len(replicas) < wanted; i++ {
@@ -102,88 +141,42 @@ func padReplicas(replicas []int32, brokers []catalog.Broker, minInSync int64) []
 	return replicas
 }
 
-func (c *call) lookUp(wanted kmsg.MetadataRequestTopic, create bool) (*topic.Topic, error) {
-	name := text(wanted.Topic)
+func (c *call) findOrCreateTopic(wanted kmsg.MetadataRequestTopic, autoCreate bool) (*topic.Topic, error) {
+	name := stringOrEmpty(wanted.Topic)
 	t, err := c.topicFor(auth.Describe, name, wanted.TopicID)
 	if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return t, err
 	}
+
 	if err := topic.CheckName(name); err != nil {
 		return nil, err
 	}
-	if !create || !c.AutoCreateTopics {
+	if !autoCreate {
 		return nil, err
-	} else if err := c.mayCreate(name); err != nil {
+	}
+	if err := c.authorizeCreateTopic(name); err != nil {
 		return nil, err
 	}
 	return c.ensureTopic(name)
 }
 
-func (c *call) ensureTopic(name string) (*topic.Topic, error) {
-	t, err := c.topics.named(name)
-	if err != nil {
-		t, err = c.createTopic(topic.Topic{Name: name, Partitions: c.DefaultPartitions})
-	}
-	if errors.Is(err, kerr.TopicAlreadyExists) {
-		return c.topics.named(name)
-	}
-	return t, err
-}
-
-func text(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
-}
-
-func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
-	const brokers, controllers = 1, 2
-	response, view := kmsg.NewPtrDescribeClusterResponse(), c.Cluster.Metadata()
-	if c.version > 0 && request.EndpointType != brokers {
-		code := kerr.UnsupportedEndpointType
-		if request.EndpointType == controllers {
-			code = kerr.MismatchedEndpointType
+// createMissingTopics saves round trips to the catalog: it creates together the topics that findOrCreateTopic would
+// create one by one. It reports nothing, since findOrCreateTopic meets each refusal or failure again.
+func (c *call) createMissingTopics(topics []kmsg.MetadataRequestTopic) {
+	var missing []*catalog.NewTopic
+	for _, wanted := range topics {
+		name := stringOrEmpty(wanted.Topic)
+		if wanted.TopicID != (topic.ID{}) {
+			continue
 		}
-		response.ErrorCode, response.ErrorMessage = c.explain(kafkaerr.New(code, "there are only brokers here"))
-		return response
-	}
-	response.ClusterID, response.ControllerID = c.ClusterID, view.Coordinator("", c.rack()).ID
-	for _, b := range view.Brokers {
-		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
-	}
-	response.ClusterAuthorizedOperations = c.clusterOperations(request.IncludeClusterAuthorizedOperations)
-	return response
-}
-
-func (c *call) findCoordinator(request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
-	response := &kmsg.FindCoordinatorResponse{}
-	if c.version < 4 {
-		found := c.coordinatorOf(request.CoordinatorType, request.CoordinatorKey)
-		response.ErrorCode, response.ErrorMessage, response.NodeID, response.Host, response.Port = found.ErrorCode, found.ErrorMessage, found.NodeID, found.Host, found.Port
-	}
-	for _, key := range request.CoordinatorKeys {
-		response.Coordinators = append(response.Coordinators, c.coordinatorOf(request.CoordinatorType, key))
-	}
-	return response
-}
-
-// coordinatorOf names a group's one holder. Any broker will do for a transactional id.
-func (c *call) coordinatorOf(kind int8, key string) (found kmsg.FindCoordinatorResponseCoordinator) {
-	const groups, transactions = 0, 1
-	rack, err := "", kafkaerr.New(kerr.InvalidRequest, "only groups and transactions have coordinators")
-	switch kind {
-	case groups:
-		if err = c.may(auth.Describe, auth.Group(key)); err == nil {
-			_, _ = c.ensureTopic(topic.GroupOffsets) // groups work without it
+		if _, err := c.topics.byName(name); err == nil || topic.CheckName(name) != nil {
+			continue
 		}
-	case transactions:
-		rack, err = c.rack(), c.may(auth.Describe, auth.Transaction(key))
+
+		mayCreate := c.isAllowed(auth.Create, auth.Cluster) || c.isAllowed(auth.Create, auth.Topic(name))
+		if mayCreate && c.isAllowed(auth.Describe, auth.Topic(name)) {
+			missing = append(missing, c.defaultTopic(name))
+		}
 	}
-	holder := catalog.Broker{ID: -1, Port: -1}
-	if found.ErrorCode, found.ErrorMessage = c.explain(err); err == nil {
-		holder = c.Cluster.Metadata().Coordinator(key, rack)
-	}
-	found.Key, found.NodeID, found.Host, found.Port = key, holder.ID, holder.Host, holder.Port
-	return found
+	c.createTopics(missing)
 }

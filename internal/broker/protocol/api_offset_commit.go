@@ -13,109 +13,112 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
-const maxOffsetMetadata = 4096
+// This file serves OffsetCommit and TxnOffsetCommit.
 
-// defaultRetention is the retention time with which a client leaves the choice to the broker.
-const defaultRetention = -1
+const (
+	// maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
+	maxOffsetMetadata = 4096
+	// defaultRetention is the retention time with which a client leaves the choice to the broker.
+	defaultRetention = -1
+	// From this version on, TxnOffsetCommit adds the group to the transaction without AddOffsetsToTxn (KIP-890).
+	txnOffsetCommitAddsGroupVersion = 5
+)
 
-// An offsetCommit gathers a request's offsets, and then tells each what became of it.
-type offsetCommit struct {
-	*call
-	catalog.OffsetCommit
-	codes    []*int16
-	refusals []error
-}
+func (c *call) handleOffsetCommit(request *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
+	pending := pendingCommit{commit: catalog.OffsetCommit{Group: request.Group}}
+	// Only versions 2 to 4 can ask for a retention time.
+	if request.RetentionTimeMillis != defaultRetention {
+		pending.commit.RetentionMillis = &request.RetentionTimeMillis
+	}
 
-func (o *offsetCommit) add(name string, id topic.ID, index int32, offset catalog.Offset, code *int16) {
-	_, partition, err := o.partitionFor(auth.Read, name, id, index)
-	if err == nil && len(offset.Metadata) > maxOffsetMetadata {
-		err = kerr.OffsetMetadataTooLarge
-	}
-	if offset.Partition = partition; err == nil {
-		o.Offsets = append(o.Offsets, offset)
-	}
-	o.codes, o.refusals = append(o.codes, code), append(o.refusals, err)
-}
-
-func (o *offsetCommit) commit(who group.Committer) {
-	err := o.may(auth.Read, auth.Group(o.Group))
-	if o.Transactional {
-		err = cmp.Or(o.may(auth.Write, auth.Transaction(o.TransactionalID)), err)
-	}
-	if err != nil {
-		clear(o.refusals)
-	} else if len(o.Offsets) > 0 {
-		err = o.Groups.Commit(o.ctx, who, o.OffsetCommit)
-	}
-	shared := o.code(err)
-	for i, code := range o.codes {
-		*code = cmp.Or(o.code(o.refusals[i]), shared)
-	}
-}
-
-func (c *call) offsetCommit(request *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
-	o, response := offsetCommit{call: c, OffsetCommit: catalog.OffsetCommit{Group: request.Group}}, &kmsg.OffsetCommitResponse{}
-	if request.RetentionTimeMillis != defaultRetention { // only versions 2 to 4 can ask for another
-		o.RetentionMillis = &request.RetentionTimeMillis
-	}
+	response := &kmsg.OffsetCommitResponse{}
 	for _, t := range request.Topics {
-		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
-		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: answers})
+		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
+		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
 		for i, p := range t.Partitions {
-			answers[i].Partition = p.Partition
-			o.add(t.Topic, t.TopicID, p.Partition, catalog.Offset{Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: text(p.Metadata)}, &answers[i].ErrorCode)
+			results[i].Partition = p.Partition
+			_, id, err := c.partitionFor(auth.Read, t.Topic, t.TopicID, p.Partition)
+			offset := catalog.Offset{Partition: id, Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: stringOrEmpty(p.Metadata)}
+			pending.add(offset, err, &results[i].ErrorCode)
 		}
 	}
-	o.commit(group.Committer{MemberID: request.MemberID, Instance: request.InstanceID, Generation: request.Generation})
+
+	c.commitOffsets(pending, group.Committer{MemberID: request.MemberID, Instance: request.InstanceID, Generation: request.Generation})
 	return response
 }
 
-func (c *call) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
-	response := &kmsg.TxnOffsetCommitResponse{}
-	o := offsetCommit{call: c, OffsetCommit: catalog.OffsetCommit{
-		Group: request.Group, Transactional: true, TransactionalID: request.TransactionalID, Enlists: c.version >= 5,
-		Producer: sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch},
+func (c *call) handleTxnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
+	pending := pendingCommit{commit: catalog.OffsetCommit{
+		Group:           request.Group,
+		Transactional:   true,
+		TransactionalID: request.TransactionalID,
+		Enlists:         c.version >= txnOffsetCommitAddsGroupVersion,
+		Producer:        sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch},
 	}}
+
+	response := &kmsg.TxnOffsetCommitResponse{}
 	for _, t := range request.Topics {
-		answers := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
-		response.Topics = append(response.Topics, kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, Partitions: answers})
+		results := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
+		response.Topics = append(response.Topics, kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, p := range t.Partitions {
-			answers[i].Partition = p.Partition
-			o.add(t.Topic, topic.ID{}, p.Partition, catalog.Offset{Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: text(p.Metadata)}, &answers[i].ErrorCode)
+			results[i].Partition = p.Partition
+			_, id, err := c.partitionFor(auth.Read, t.Topic, topic.ID{}, p.Partition)
+			offset := catalog.Offset{Partition: id, Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: stringOrEmpty(p.Metadata)}
+			pending.add(offset, err, &results[i].ErrorCode)
 		}
 	}
-	o.commit(group.Committer{MemberID: request.MemberID, Instance: request.InstanceID, Generation: request.Generation, Transactional: true})
+
+	c.commitOffsets(pending, group.Committer{
+		MemberID:      request.MemberID,
+		Instance:      request.InstanceID,
+		Generation:    request.Generation,
+		Transactional: true,
+	})
 	return response
 }
 
-func (c *call) offsetDelete(request *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
-	if err := c.may(auth.Delete, auth.Group(request.Group)); err != nil {
-		return &kmsg.OffsetDeleteResponse{ErrorCode: c.code(err)}
+// A pendingCommit gathers the offsets of a request of either API, so that they are committed together.
+type pendingCommit struct {
+	// commit has the offsets that have not been refused.
+	commit catalog.OffsetCommit
+	// These have an element for each partition of the request: why it was refused, if it was,
+	// and the field of the response that takes its error code.
+	refusals   []error
+	errorCodes []*int16
+}
+
+// add takes one partition's offset. refusal is the error, if any, of looking the partition up.
+func (p *pendingCommit) add(offset catalog.Offset, refusal error, errorCode *int16) {
+	if refusal == nil && len(offset.Metadata) > maxOffsetMetadata {
+		refusal = kerr.OffsetMetadataTooLarge
 	}
-	doomed := map[string][]topic.Partition{}
-	for _, t := range request.Topics {
-		for _, p := range t.Partitions {
-			if _, id, err := c.partitionFor(auth.Read, t.Topic, topic.ID{}, p.Partition); err == nil {
-				doomed[t.Topic] = append(doomed[t.Topic], id)
-			}
-		}
+	if refusal == nil {
+		p.commit.Offsets = append(p.commit.Offsets, offset)
 	}
-	subscribed, err := c.Groups.DeleteOffsets(c.ctx, request.Group, doomed)
-	if err != nil {
-		return &kmsg.OffsetDeleteResponse{ErrorCode: c.code(err)}
+	p.refusals = append(p.refusals, refusal)
+	p.errorCodes = append(p.errorCodes, errorCode)
+}
+
+// commitOffsets commits the offsets that have not been refused, and fills in every partition's error code.
+func (c *call) commitOffsets(pending pendingCommit, committer group.Committer) {
+	commit := pending.commit
+	denial := c.authorize(auth.Read, auth.Group(commit.Group))
+	if commit.Transactional {
+		denial = cmp.Or(c.authorize(auth.Write, auth.TransactionalID(commit.TransactionalID)), denial)
 	}
-	response := &kmsg.OffsetDeleteResponse{}
-	for _, t := range request.Topics {
-		answers := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			_, _, err := c.partitionFor(auth.Read, t.Topic, topic.ID{}, p.Partition)
-			if err == nil && subscribed[t.Topic] {
-				err = kerr.GroupSubscribedToTopic
-			}
-			answers.Partitions = append(answers.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: c.code(err)})
-		}
-		response.Topics = append(response.Topics, answers)
+
+	var err error
+	switch {
+	case denial != nil:
+		// Every partition gets the denial, so that the client learns nothing about the topics.
+		err = denial
+		clear(pending.refusals)
+	case len(commit.Offsets) > 0:
+		err = c.Groups.Commit(c.ctx, committer, commit)
 	}
-	return response
+
+	sharedCode := c.errorCode(err)
+	for i, errorCode := range pending.errorCodes {
+		*errorCode = cmp.Or(c.errorCode(pending.refusals[i]), sharedCode)
+	}
 }

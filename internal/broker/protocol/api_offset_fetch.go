@@ -11,83 +11,121 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-func (c *call) offsetFetch(request *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
-	groups := withoutRepeats(request.Groups)
-	response := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(groups))}
-	inParallel(len(groups), catalogReadsAtOnce, func(i int) { response.Groups[i] = c.fetchOffsets(groups[i], request.RequireStable) })
-	if c.version >= 8 {
-		return response
+// offsetFetchBatchVersion is the first version that asks about a list of groups instead of one.
+const offsetFetchBatchVersion = 8
+
+func (c *call) handleOffsetFetch(request *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
+	if c.version < offsetFetchBatchVersion {
+		return c.offsetFetchOfOneGroup(request)
 	}
-	// Earlier versions have the same for one group, in other types.
+
+	groups := withoutRepeatedWholeGroups(request.Groups)
+	results := make([]kmsg.OffsetFetchResponseGroup, len(groups))
+	inParallel(len(groups), catalogReadsAtOnce, func(i int) {
+		results[i] = c.groupOffsets(groups[i], request.RequireStable)
+	})
+	return &kmsg.OffsetFetchResponse{Groups: results}
+}
+
+// offsetFetchOfOneGroup serves the older versions, which have the same fields for one group, in other types.
+func (c *call) offsetFetchOfOneGroup(request *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	wanted := kmsg.OffsetFetchRequestGroup{Group: request.Group}
+	// A null list asks for all topics, so an empty list must not become nil.
 	if request.Topics != nil {
 		wanted.Topics = []kmsg.OffsetFetchRequestGroupTopic{}
 	}
 	for _, t := range request.Topics {
 		wanted.Topics = append(wanted.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	found := c.fetchOffsets(wanted, request.RequireStable)
-	response.ErrorCode = found.ErrorCode
-	for _, t := range found.Topics {
-		answers := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+
+	result := c.groupOffsets(wanted, request.RequireStable)
+
+	response := &kmsg.OffsetFetchResponse{ErrorCode: result.ErrorCode}
+	for _, t := range result.Topics {
+		topicResult := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			answers.Partitions = append(answers.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+			topicResult.Partitions = append(topicResult.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
 		}
-		response.Topics = append(response.Topics, answers)
+		response.Topics = append(response.Topics, topicResult)
 	}
 	return response
 }
 
-// withoutRepeats keeps a request from asking for all of one group's offsets many times, at a few bytes each.
-func withoutRepeats(groups []kmsg.OffsetFetchRequestGroup) (kept []kmsg.OffsetFetchRequestGroup) {
-	whole := map[string]struct{}{}
+// withoutRepeatedWholeGroups keeps a request from asking for all of one group's offsets many times, at a few bytes each.
+func withoutRepeatedWholeGroups(groups []kmsg.OffsetFetchRequestGroup) []kmsg.OffsetFetchRequestGroup {
+	var kept []kmsg.OffsetFetchRequestGroup
+	seen := map[string]bool{}
 	for _, g := range groups {
 		if g.Topics == nil {
-			if _, repeated := whole[g.Group]; repeated {
+			if seen[g.Group] {
 				continue
 			}
-			whole[g.Group] = struct{}{}
+			seen[g.Group] = true
 		}
 		kept = append(kept, g)
 	}
 	return kept
 }
 
-func (c *call) fetchOffsets(wanted kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
+// groupOffsets answers for one group. With requireStable, a partition for which an open transaction has committed an
+// offset gets an error that makes the client ask again (KIP-447).
+func (c *call) groupOffsets(wanted kmsg.OffsetFetchRequestGroup, requireStable bool) kmsg.OffsetFetchResponseGroup {
 	var offsets []catalog.Offset
-	failure := c.may(auth.Describe, auth.Group(wanted.Group))
-	if failure == nil {
-		offsets, failure = c.Catalog.Offsets(c.ctx, wanted.Group)
+	groupErr := c.authorize(auth.Describe, auth.Group(wanted.Group))
+	if groupErr == nil {
+		offsets, groupErr = c.Catalog.Offsets(c.ctx, wanted.Group)
 	}
-	found, everything := kmsg.OffsetFetchResponseGroup{Group: wanted.Group, ErrorCode: c.code(failure)}, wanted.Topics == nil
 	byPartition := map[topic.Partition]catalog.Offset{}
-	for _, o := range offsets {
-		byPartition[o.Partition] = o
-		if t := c.visible(o.Partition); everything && t != nil && o.CommittedAt != 0 {
-			if n := len(wanted.Topics); n == 0 || wanted.Topics[n-1].TopicID != t.ID {
-				wanted.Topics = append(wanted.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Name, TopicID: t.ID})
-			}
-			last := &wanted.Topics[len(wanted.Topics)-1]
-			last.Partitions = append(last.Partitions, o.Partition.Index())
-		}
+	for _, offset := range offsets {
+		byPartition[offset.Partition] = offset
 	}
-	for _, t := range wanted.Topics {
-		answers := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
+
+	topics := wanted.Topics
+	if topics == nil {
+		topics = c.topicsWithOffsets(offsets)
+	}
+
+	groupResult := kmsg.OffsetFetchResponseGroup{Group: wanted.Group, ErrorCode: c.errorCode(groupErr)}
+	for _, t := range topics {
+		topicResult := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, index := range distinct(t.Partitions) {
-			answer := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: found.ErrorCode}
+			// A partition that does not exist is no error. It is reported like one that has no offset.
+			result := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
 			_, id, err := c.partitionFor(auth.Describe, t.Topic, t.TopicID, index)
-			switch o, ok := byPartition[id]; {
-			case failure != nil:
+			offset, hasOffset := byPartition[id]
+			switch {
+			case groupErr != nil:
+				result.ErrorCode = groupResult.ErrorCode
 			case errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.TopicAuthorizationFailed):
-				answer.ErrorCode = c.code(err)
-			case ok && o.Pending && stable:
-				answer.ErrorCode = c.code(kerr.UnstableOffsetCommit)
-			case ok:
-				answer.Offset, answer.LeaderEpoch, answer.Metadata = o.Next, o.LeaderEpoch, &o.Metadata
+				result.ErrorCode = c.errorCode(err)
+			case hasOffset && offset.Pending && requireStable:
+				result.ErrorCode = c.errorCode(kerr.UnstableOffsetCommit)
+			case hasOffset:
+				result.Offset = offset.Next
+				result.LeaderEpoch = offset.LeaderEpoch
+				result.Metadata = &offset.Metadata
 			}
-			answers.Partitions = append(answers.Partitions, answer)
+			topicResult.Partitions = append(topicResult.Partitions, result)
 		}
-		found.Topics = append(found.Topics, answers)
+		groupResult.Topics = append(groupResult.Topics, topicResult)
 	}
-	return found
+	return groupResult
+}
+
+// topicsWithOffsets expands a request for all topics. It lists the partitions that the client may describe and that
+// have a committed offset, as opposed to only one that is pending in a transaction.
+func (c *call) topicsWithOffsets(offsets []catalog.Offset) []kmsg.OffsetFetchRequestGroupTopic {
+	var topics []kmsg.OffsetFetchRequestGroupTopic
+	for _, offset := range offsets {
+		t := c.visibleTopic(offset.Partition)
+		if t == nil || offset.CommittedAt == 0 {
+			continue
+		}
+		if len(topics) == 0 || topics[len(topics)-1].TopicID != t.ID {
+			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Name, TopicID: t.ID})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, offset.Partition.Index())
+	}
+	return topics
 }

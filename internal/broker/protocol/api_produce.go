@@ -17,171 +17,208 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
+// This file serves Produce, in two halves. beginProduce runs in the reader: it validates the batches, and queues them
+// with partitionlog.Logs.Append. finishProduce runs in the responder: it waits until the batches have been written to
+// the WAL and committed to the catalog, which gives them their offsets, and builds the response.
+
 const (
-	// maxProduced bounds the topics and partitions that one Produce names.
-	maxProduced = 200_000
-	// maxCulprits bounds the refused records that one answer lists.
-	maxCulprits = 1000
+	// maxProducePartitions bounds the topics and partitions, together, that one Produce names.
+	maxProducePartitions = 200_000
+	// maxRecordErrors bounds the invalid records that one response lists.
+	maxRecordErrors = 1000
 )
 
-type producedTopic struct {
-	name       string
-	id         topic.ID
-	appendTime bool
-	partitions []producedPartition
+// These are the first versions of Produce that have a feature.
+const (
+	produceZstdVersion = 7
+	// From this version on, a batch adds its partition to its transaction without AddPartitionsToTxn (KIP-890).
+	produceAddsPartitionVersion = 12
+	produceTopicIDVersion       = 13
+)
+
+// A produceRequest is a decoded Produce request. Its partitions also receive their outcomes.
+type produceRequest struct {
+	transactionalID string
+	acks            int16
+	topics          []produceTopic
 }
 
-type producedPartition struct {
+type produceTopic struct {
+	name string
+	id   topic.ID
+	// logAppendTime says that the broker's time replaces the records' timestamps.
+	logAppendTime bool
+	partitions    []producePartition
+}
+
+type producePartition struct {
 	index int32
 	catalog.Append
 }
 
-// wire reads the fields whose form depends on whether a version is flexible.
-type wire struct {
-	kbin.Reader
-	flexible bool
-}
-
-func (w *wire) count() int {
-	if w.flexible {
-		return max(0, int(w.CompactArrayLen()))
-	}
-	return max(0, int(w.ArrayLen()))
-}
-
-func (w *wire) text() *string {
-	if w.flexible {
-		return w.CompactNullableString()
-	}
-	return w.NullableString()
-}
-
-func (w *wire) bytes() []byte {
-	if w.flexible {
-		return w.CompactNullableBytes()
-	}
-	return w.NullableBytes()
-}
-
-func (w *wire) endStruct() {
-	if w.flexible {
-		skipTags(&w.Reader)
-	}
-}
-
-// decodeProduce is by hand because kmsg allocates for whatever count a request
-// claims, and this is the one request that may be large.
-func (c *call) decodeProduce(body []byte) (transactionalID *string, acks int16, topics []producedTopic, err error) {
-	w := wire{kbin.Reader{Src: body}, c.flexible}
-	transactionalID, acks, _ = w.text(), w.Int16(), w.Int32()
-	left := maxProduced
-	for n := w.count(); n > 0 && w.Ok(); n-- {
-		var t producedTopic
-		if c.version >= 13 {
-			t.id = w.Uuid()
-		} else {
-			t.name = text(w.text())
-		}
-		count := w.count()
-		if left -= 1 + count; left < 0 {
-			return nil, 0, nil, violated("a Produce request names more than %d partitions", maxProduced)
-		}
-		t.partitions = make([]producedPartition, count)
-		for i := range t.partitions {
-			t.partitions[i].index, t.partitions[i].Batch = w.Int32(), w.bytes()
-			w.endStruct()
-		}
-		w.endStruct()
-		topics = append(topics, t)
-	}
-	if w.endStruct(); !w.Ok() {
-		return nil, 0, nil, violated("a Produce request of version %d is malformed", c.version)
-	}
-	return transactionalID, acks, topics, nil
-}
-
-// produce checks a request and queues it, so that the next can be read meanwhile.
-func (c *call) produce(body []byte, size int64) error {
-	transactionalID, acks, topics, err := c.decodeProduce(body)
+// beginProduce validates a request and queues its batches. It does not wait, so that the next request can be read.
+func (c *call) beginProduce(body []byte) error {
+	request, err := c.decodeProduce(body)
 	if err != nil {
 		return err
 	}
-	request, rack := &partitionlog.Request{Size: size}, c.rack()
-	denial := c.mayProduceTransactionally(transactionalID, topics)
-	now, culpritsLeft := c.Catalog.Now().UnixMilli(), maxCulprits
-	for i := range topics {
-		t := &topics[i]
-		found, err := c.topicFor(auth.Write, t.name, t.id)
-		if err = cmp.Or(denial, c.writable(), err); acks < -1 || acks > 1 {
-			err = kerr.InvalidRequiredAcks
+
+	pending := &partitionlog.Request{Size: c.requestSize, Appends: c.validateProduce(request)}
+	if len(pending.Appends) > 0 {
+		c.OwnLogs.Append(pending)
+	}
+	c.finish = func() (net.Buffers, error) { return c.finishProduce(request, pending) }
+	return nil
+}
+
+// finishProduce waits for the appends, and returns the response. With acks=0 there is none.
+func (c *call) finishProduce(request produceRequest, pending *partitionlog.Request) (net.Buffers, error) {
+	if len(pending.Appends) > 0 {
+		<-pending.Done()
+	}
+	c.releaseRequest()
+
+	response, lastErr := c.produceResponse(request.topics)
+	if request.acks != 0 {
+		return c.encode(response), nil
+	}
+	if lastErr != nil {
+		// To close the connection is the only way to tell a client that expects no response.
+		return nil, protocolErrorf("a Produce request with acks=0 failed: %w", lastErr)
+	}
+	return nil, nil
+}
+
+// decodeProduce decodes by hand, because kmsg allocates for whatever count a request claims,
+// and this is the one request that may be large. The batches refer to body.
+func (c *call) decodeProduce(body []byte) (produceRequest, error) {
+	r := wireReader{Reader: kbin.Reader{Src: body}, flexible: c.flexible}
+	var request produceRequest
+	request.transactionalID = stringOrEmpty(r.nullableString())
+	request.acks = r.Int16()
+	r.Int32() // timeout_ms, which is not used
+
+	named := 0
+	for n := r.arrayLen(); n > 0 && r.Ok(); n-- {
+		var t produceTopic
+		if c.version >= produceTopicIDVersion {
+			t.id = r.Uuid()
+		} else {
+			t.name = stringOrEmpty(r.nullableString())
 		}
-		var rules batch.Rules
-		if err == nil {
-			t.appendTime = found.Settings.Get(topic.TimestampType, c.Defaults) == "LogAppendTime"
-			rules = c.rulesOf(found, t.appendTime, now)
+
+		count := r.arrayLen()
+		named += 1 + count
+		if named > maxProducePartitions {
+			return produceRequest{}, protocolErrorf("a Produce request names more than %d partitions", maxProducePartitions)
 		}
+		t.partitions = make([]producePartition, count)
+		for i := range t.partitions {
+			t.partitions[i].index = r.Int32()
+			t.partitions[i].Batch = r.nullableBytes()
+			r.endStruct()
+		}
+		r.endStruct()
+		request.topics = append(request.topics, t)
+	}
+	r.endStruct()
+
+	if !r.Ok() {
+		return produceRequest{}, protocolErrorf("a Produce request of version %d is malformed", c.version)
+	}
+	return request, nil
+}
+
+// validateProduce sets the Err of each partition that is refused, and returns the appends of the others.
+func (c *call) validateProduce(request produceRequest) []*catalog.Append {
+	rack := c.clientRack()
+	requestErr := c.checkProduceRequest(request)
+	now := c.Catalog.Now().UnixMilli()
+	recordErrorsLeft := maxRecordErrors
+
+	var appends []*catalog.Append
+	for i := range request.topics {
+		t := &request.topics[i]
+		found, topicErr := c.topicFor(auth.Write, t.name, t.id)
+		if err := cmp.Or(requestErr, topicErr); err != nil {
+			t.refuseAll(err)
+			continue
+		}
+		t.logAppendTime = found.Settings.Get(topic.TimestampType, c.Defaults) == "LogAppendTime"
+		rules := c.batchRules(found, t.logAppendTime, now)
+
 		for j := range t.partitions {
 			p := &t.partitions[j]
-			if p.Err = err; err == nil {
-				p.TransactionalID, p.Enlists = text(transactionalID), c.version >= 12
-				rules.MaxCulprits = culpritsLeft
-				p.Err = c.admit(found, p, rules)
-				culpritsLeft -= len(culpritsOf(p.Err))
-			}
-			if p.Err == nil && t.appendTime {
-				p.Batch.SetAppendTime(now)
-			}
-			if p.Err == nil && acks != 0 { // or the records would be lost
-				p.Err = c.refer(p.Partition, rack)
-			}
-			if p.Err == nil {
-				request.Appends = append(request.Appends, &p.Append)
-			}
-		}
-	}
-	if len(request.Appends) > 0 {
-		c.OwnLogs.Append(request)
-	}
-	c.finish = func() (net.Buffers, error) {
-		if len(request.Appends) > 0 {
-			<-request.Done()
-		}
-		c.release()
-		response, refused := c.produced(topics)
-		if acks != 0 {
-			return c.encode(response), nil
-		} else if refused != nil { // it is the only way to tell the client
-			return nil, violated("a Produce request with acks=0 failed: %w", refused)
-		}
-		return nil, nil
-	}
-	return nil
-}
-
-// mayProduceTransactionally asks for the right to the transactional id, if any batch belongs to a transaction.
-func (c *call) mayProduceTransactionally(transactionalID *string, topics []producedTopic) error {
-	for _, t := range topics {
-		for i := range t.partitions {
-			b := t.partitions[i].Batch
-			if len(b) < batch.HeaderSize || !b.Transactional() {
+			p.TransactionalID = request.transactionalID
+			p.Enlists = c.version >= produceAddsPartitionVersion
+			rules.MaxCulprits = recordErrorsLeft
+			p.Err = c.validateBatch(found, p, rules)
+			if p.Err != nil {
+				recordErrorsLeft -= len(recordErrorsOf(p.Err))
 				continue
 			}
-			if text(transactionalID) == "" {
-				return kafkaerr.New(kerr.TransactionalIDAuthorizationFailed, "a batch is transactional, and the request has no transactional id")
+
+			if t.logAppendTime {
+				p.Batch.SetAppendTime(now)
 			}
-			return c.may(auth.Write, auth.Transaction(*transactionalID))
+			// A producer with acks=0 would not learn of a redirection, and its records would be lost.
+			if request.acks != 0 {
+				p.Err = c.checkLeaderMoved(p.Partition, rack)
+			}
+			if p.Err == nil {
+				appends = append(appends, &p.Append)
+			}
 		}
 	}
-	return nil
+	return appends
 }
 
-// rulesOf returns what a topic asks of batches. Timestamps that the broker is going to replace are not checked.
-func (c *call) rulesOf(t *topic.Topic, appendTime bool, now int64) batch.Rules {
+func (t *produceTopic) refuseAll(err error) {
+	for i := range t.partitions {
+		t.partitions[i].Err = err
+	}
+}
+
+// checkProduceRequest returns an error that applies to every partition of the request.
+func (c *call) checkProduceRequest(request produceRequest) error {
+	denial := c.authorizeTransactionalProduce(request)
+	if request.acks < -1 || request.acks > 1 {
+		return kerr.InvalidRequiredAcks
+	}
+	return cmp.Or(denial, c.checkWritable())
+}
+
+// authorizeTransactionalProduce requires the right to the transactional id, if any batch belongs to a transaction.
+func (c *call) authorizeTransactionalProduce(request produceRequest) error {
+	if !request.hasTransactionalBatch() {
+		return nil
+	}
+	if request.transactionalID == "" {
+		return kafkaerr.New(kerr.TransactionalIDAuthorizationFailed, "a batch is transactional, and the request has no transactional id")
+	}
+	return c.authorize(auth.Write, auth.TransactionalID(request.transactionalID))
+}
+
+func (r produceRequest) hasTransactionalBatch() bool {
+	for _, t := range r.topics {
+		for i := range t.partitions {
+			// The batch has not been validated yet, so it may be too short to have a header.
+			b := t.partitions[i].Batch
+			if len(b) >= batch.HeaderSize && b.Transactional() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// batchRules returns what a topic requires of batches. Timestamps that the broker is going to replace are not checked.
+func (c *call) batchRules(t *topic.Topic, logAppendTime bool, now int64) batch.Rules {
 	rules := batch.Rules{
 		MaxSize:     t.Settings.Number(topic.MaxMessageBytes, c.Defaults),
 		KeyRequired: t.Settings.Compacted(),
 	}
-	if !appendTime {
+	if !logAppendTime {
 		rules.Timestamps = &batch.TimestampRange{
 			Now:       now,
 			MaxBefore: t.Settings.Number(topic.TimestampBeforeMaxMs, c.Defaults),
@@ -191,57 +228,82 @@ func (c *call) rulesOf(t *topic.Topic, appendTime bool, now int64) batch.Rules {
 	return rules
 }
 
-// culpritsOf returns the records that a refusal blames, if it names any.
-func culpritsOf(err error) []batch.RecordError {
-	if refused, ok := errors.AsType[*batch.RecordsError](err); ok {
-		return refused.Culprits
-	}
-	return nil
-}
-
-func (c *call) admit(t *topic.Topic, p *producedPartition, rules batch.Rules) (err error) {
-	if p.index < 0 || p.index >= t.Partitions {
+// validateBatch checks one partition's batch. It sets p.Partition, and replaces p.Batch with what is to be stored.
+func (c *call) validateBatch(t *topic.Topic, p *producePartition, rules batch.Rules) error {
+	if !hasPartition(t, p.index) {
 		return catalog.ErrNoTopic
-	} else if t.Internal() {
+	}
+	if t.Internal() {
 		return kafkaerr.New(kerr.InvalidTopicException, "Cannot append to internal topic %s", t.Name)
 	}
 	p.Partition = t.Partition(p.index)
-	switch p.Batch, err = rules.Accept(p.Batch); {
-	case err != nil:
+
+	var err error
+	p.Batch, err = rules.Accept(p.Batch)
+	if err != nil {
 		return err
-	case p.Batch.Codec() == batch.Zstd && c.version < 7:
+	}
+	if p.Batch.Codec() == batch.Zstd && c.version < produceZstdVersion {
 		return kafkaerr.New(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce")
 	}
 	return nil
 }
 
-func (c *call) produced(topics []producedTopic) (_ *kmsg.ProduceResponse, refused error) {
-	response := &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(topics))}
+// recordErrorsOf returns the invalid records that an error names, if any (KIP-467).
+func recordErrorsOf(err error) []batch.RecordError {
+	if invalid, ok := errors.AsType[*batch.RecordsError](err); ok {
+		return invalid.Culprits
+	}
+	return nil
+}
+
+// produceResponse reports each partition's outcome, and counts what has been appended in the metrics.
+// It also returns the error of the last partition that failed.
+func (c *call) produceResponse(topics []produceTopic) (response *kmsg.ProduceResponse, lastErr error) {
+	response = &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(topics))}
 	var size, records int64
 	for i, t := range topics {
-		answers := make([]kmsg.ProduceResponseTopicPartition, len(t.partitions))
-		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.name, TopicID: t.id, Partitions: answers}
+		results := make([]kmsg.ProduceResponseTopicPartition, len(t.partitions))
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.name, TopicID: t.id, Partitions: results}
 		for j := range t.partitions {
-			p, answer := &t.partitions[j], &answers[j]
-			answer.Default()
-			answer.Partition, answer.BaseOffset, answer.LogAppendTime, answer.LogStartOffset = p.index, -1, -1, -1
-			if answer.ErrorCode, answer.ErrorMessage = c.explain(p.Err); p.Err != nil {
-				refused = p.Err
-				for _, culprit := range culpritsOf(p.Err) {
-					blamed := kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: culprit.Index, ErrorMessage: &culprit.Why}
-					answer.ErrorRecords = append(answer.ErrorRecords, blamed)
-				}
-				continue
-			}
-			if answer.BaseOffset, answer.LogStartOffset = p.Offset, p.LogStartOffset; t.appendTime {
-				answer.LogAppendTime = p.Timestamp
-			}
-			if !p.Duplicate {
-				size, records = size+p.Batch.Size(), records+p.Batch.Offsets()
+			p := &t.partitions[j]
+			c.fillProduceResult(&results[j], p, t.logAppendTime)
+			switch {
+			case p.Err != nil:
+				lastErr = p.Err
+			case !p.Duplicate:
+				size += p.Batch.Size()
+				records += p.Batch.Offsets()
 			}
 		}
 	}
+
 	c.metrics.producedBytes.Add(float64(size))
-	c.metrics.produced.Add(float64(records))
-	return response, refused
+	c.metrics.producedRecords.Add(float64(records))
+	return response, lastErr
+}
+
+func (c *call) fillProduceResult(result *kmsg.ProduceResponseTopicPartition, p *producePartition, logAppendTime bool) {
+	result.Default()
+	result.Partition = p.index
+	result.BaseOffset = -1
+	result.LogAppendTime = -1
+	result.LogStartOffset = -1
+
+	if p.Err != nil {
+		result.ErrorCode, result.ErrorMessage = c.errorCodeAndMessage(p.Err)
+		for _, invalid := range recordErrorsOf(p.Err) {
+			result.ErrorRecords = append(result.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{
+				RelativeOffset: invalid.Index,
+				ErrorMessage:   &invalid.Why,
+			})
+		}
+		return
+	}
+
+	result.BaseOffset = p.Offset
+	result.LogStartOffset = p.LogStartOffset
+	if logAppendTime {
+		result.LogAppendTime = p.Timestamp
+	}
 }

@@ -1,10 +1,6 @@
 package protocol
 
 import (
-	"context"
-	"crypto/tls"
-	"errors"
-	"io"
 	"net"
 	"slices"
 	"time"
@@ -16,101 +12,74 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
-const (
-	// A client has loginTimeout to say who it is, in requests that draw on no budget.
-	loginTimeout    = 15 * time.Second
-	maxLoginRequest = readBuffer - 4
-	// failureDelay slows guessing down.
-	failureDelay = 200 * time.Millisecond
-)
+// This file serves SaslHandshake and SaslAuthenticate. Their handlers run in the reader, unlike other APIs'.
 
-// signIn is how far a connection has come in proving who it is. Only the goroutine that reads changes it.
-type signIn struct {
-	client auth.Client
-	known  bool
-	login  *auth.Login
-	bare   bool // after version 0 of the handshake, SASL's messages come with no header
-}
+// failedLoginDelay slows down the guessing of passwords.
+const failedLoginDelay = 200 * time.Millisecond
 
-// greet runs TLS's handshake, if there is one.
-func (c *conn) greet(ctx context.Context) error {
-	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
-	c.client = auth.ClientAt(host)
-	if secure, ok := c.socket.(tlsSocket); ok {
-		ctx, cancel := context.WithTimeout(ctx, loginTimeout)
-		defer cancel()
-		if err := secure.HandshakeContext(ctx); errors.Is(err, io.EOF) { // a probe of the port
-			return err
-		} else if err != nil {
-			return stranger{violated("the TLS handshake failed: %w", err)}
-		} else if c.MutualTLS {
-			c.client = c.client.WithCertificate(secure.ConnectionState().PeerCertificates[0])
-		}
+func (c *call) handleSASLHandshake(request *kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeResponse {
+	if c.authenticated || c.login != nil {
+		return &kmsg.SASLHandshakeResponse{ErrorCode: c.errorCode(kerr.IllegalSaslState)}
 	}
-	c.known = len(c.Mechanisms) == 0
-	return nil
-}
-
-// A stranger is a violation by a client that has not proved who it is.
-type stranger struct{ error }
-
-// A tlsSocket cannot go on after a timeout, so it gives each piece of a large write its own.
-type tlsSocket struct{ *tls.Conn }
-
-func (s tlsSocket) Write(data []byte) (written int, err error) {
-	for piece := range slices.Chunk(data, 256<<10) {
-		_ = s.SetWriteDeadline(time.Now().Add(stallTimeout)) // the write reports a closed socket
-		n, err := s.Conn.Write(piece)
-		if written += n; err != nil {
-			return written, err
-		}
+	if !slices.Contains(c.Mechanisms, request.Mechanism) {
+		c.closeAfterResponse = authenticationErrorf("the client asked for the SASL mechanism %.30q", request.Mechanism)
+		return &kmsg.SASLHandshakeResponse{ErrorCode: c.errorCode(kerr.UnsupportedSaslMechanism), SupportedMechanisms: c.Mechanisms}
 	}
-	return written, nil
-}
 
-func (c *call) saslHandshake(request *kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeResponse {
-	switch {
-	case c.known || c.login != nil:
-		return &kmsg.SASLHandshakeResponse{ErrorCode: c.code(kerr.IllegalSaslState)}
-	case !slices.Contains(c.Mechanisms, request.Mechanism):
-		c.last = stranger{violated("the client asked for the SASL mechanism %.30q", request.Mechanism)}
-		return &kmsg.SASLHandshakeResponse{ErrorCode: c.code(kerr.UnsupportedSaslMechanism), SupportedMechanisms: c.Mechanisms}
-	}
-	c.login, c.bare = auth.NewLogin(request.Mechanism), c.version == 0
+	c.login = auth.NewLogin(request.Mechanism)
+	c.rawSASL = c.version == 0
 	return &kmsg.SASLHandshakeResponse{SupportedMechanisms: c.Mechanisms}
 }
 
-func (c *call) saslAuthenticate(request *kmsg.SASLAuthenticateRequest) *kmsg.SASLAuthenticateResponse {
-	response, err := &kmsg.SASLAuthenticateResponse{}, kafkaerr.New(kerr.IllegalSaslState, "no SASL exchange is under way")
-	if !c.known && c.login != nil {
-		response.SASLAuthBytes, err = c.step(request.SASLAuthBytes)
+func (c *call) handleSASLAuthenticate(request *kmsg.SASLAuthenticateRequest) *kmsg.SASLAuthenticateResponse {
+	response := &kmsg.SASLAuthenticateResponse{}
+	var err error
+	if c.authenticated || c.login == nil {
+		err = kafkaerr.New(kerr.IllegalSaslState, "no SASL exchange is under way")
+	} else {
+		response.SASLAuthBytes, err = c.stepSASL(request.SASLAuthBytes)
 	}
-	response.ErrorCode, response.ErrorMessage = c.explain(err)
+	response.ErrorCode, response.ErrorMessage = c.errorCodeAndMessage(err)
 	return response
 }
 
-func (c *call) step(message []byte) ([]byte, error) {
-	answer, err := c.login.Step(message, c.guard.Load().users)
+// beginRawSASL takes a SASL token that has no Kafka header.
+// The reply has no field for an error, so such a client learns of a failure by losing its connection.
+func (c *call) beginRawSASL(token []byte) error {
+	c.key = kmsg.SASLAuthenticate
+	reply, err := c.stepSASL(token)
 	if err != nil {
-		time.Sleep(failureDelay)
-		if _, exists := c.guard.Load().users[c.login.User]; exists { // any other name may be a password in the wrong place
-			c.last = stranger{violated("%q failed to authenticate: %w", c.login.User, err)}
-		} else {
-			c.last = stranger{violated("an unknown user failed to authenticate: %w", err)}
-		}
-	} else if c.login.Done {
-		c.client = c.client.WithUser(c.login.User)
-		c.known, c.bare = true, false
+		return c.closeAfterResponse
 	}
-	return answer, err
+
+	response := append(make([]byte, sizePrefix), reply...)
+	c.finishInTurn(func() (net.Buffers, error) { return net.Buffers{response}, nil })
+	return nil
 }
 
-// beginBare takes a message of SASL that has no header. Such a client learns of a failure by losing its connection.
-func (c *call) beginBare(message []byte) error {
-	c.key = kmsg.SASLAuthenticate
-	answer, err := c.step(message)
-	if err == nil {
-		c.later(func() (net.Buffers, error) { return net.Buffers{append(make([]byte, 4), answer...)}, nil })
+// stepSASL feeds the client's next token to the SASL exchange, and returns the reply.
+// If it fails, it also sets c.closeAfterResponse.
+func (c *call) stepSASL(token []byte) ([]byte, error) {
+	reply, err := c.login.Step(token, c.access.Load().allUsers)
+	if err != nil {
+		time.Sleep(failedLoginDelay)
+		c.closeAfterResponse = c.loginFailure(err)
+		return reply, err
 	}
-	return c.last
+
+	if c.login.Done {
+		c.client = c.client.WithUser(c.login.User)
+		c.authenticated = true
+		c.rawSASL = false
+	}
+	return reply, nil
+}
+
+// loginFailure describes a failed login for the log.
+// It names only a user that exists, because any other name may be a password that was typed in the wrong place.
+func (c *call) loginFailure(cause error) error {
+	if _, exists := c.access.Load().allUsers[c.login.User]; exists {
+		return authenticationErrorf("%q failed to authenticate: %w", c.login.User, cause)
+	}
+	return authenticationErrorf("an unknown user failed to authenticate: %w", cause)
 }

@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,140 +11,144 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// DefaultMaxTransactionTimeout is Kafka's default of transaction.max.timeout.ms.
-const DefaultMaxTransactionTimeout = 15 * time.Minute
+// This file serves AddPartitionsToTxn, AddOffsetsToTxn and EndTxn. It authorizes them; the catalog does the work.
 
-func (b *Server) maxTransactionMillis() int64 {
-	return cmp.Or(b.MaxTransactionTimeout, DefaultMaxTransactionTimeout).Milliseconds()
-}
+const (
+	// From this version on, AddPartitionsToTxn has a list of transactions, and is what Kafka's brokers send each other.
+	addPartitionsInterBrokerVersion = 4
+	// From this version on, EndTxn bumps the producer's epoch (KIP-890).
+	endTxnBumpsEpochVersion = 5
+)
 
-func (c *call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
-	was := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
-	var now sequence.Identity
-	err := c.mayProduceAs(request.TransactionalID)
-	switch id := request.TransactionalID; {
-	case err != nil:
-	case (was.Producer == -1) != (was.Epoch == -1), id != nil && *id == "":
-		err = kerr.InvalidRequest
-	case id == nil:
-		now.Producer, err = c.Catalog.NewProducer(c.ctx)
-	case request.TransactionTimeoutMillis <= 0:
-		err = kerr.InvalidTransactionTimeout
-	case int64(request.TransactionTimeoutMillis) > c.maxTransactionMillis():
-		err = kerr.InvalidTransactionTimeout
-		if c.denialLog.Allow() { // the answer has no room for a message, and clients name Kafka's setting
-			c.Log.Warn("refused a producer whose transaction.timeout.ms is above --max-transaction-timeout",
-				"client", c.clientID, "askedMs", request.TransactionTimeoutMillis, "limitMs", c.maxTransactionMillis())
-		}
-	default:
-		now, err = c.Catalog.InitTransactions(c.ctx, *id, was, request.TransactionTimeoutMillis)
+func (c *call) handleAddPartitionsToTxn(request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	if c.version < addPartitionsInterBrokerVersion {
+		return c.addPartitionsForProducer(request)
 	}
-	if c.doubt(err) != nil {
-		now = sequence.Nobody
-	}
-	return &kmsg.InitProducerIDResponse{ErrorCode: c.code(err), ProducerID: now.Producer, ProducerEpoch: now.Epoch}
-}
 
-func (c *call) mayProduceAs(transactionalID *string) error {
-	if transactionalID != nil {
-		return c.may(auth.Write, auth.Transaction(*transactionalID))
-	} else if c.guard.Load().rules.AllowSome(c.client, auth.Write, kmsg.ACLResourceTypeTopic) {
-		return nil
+	if err := c.authorize(auth.ClusterAction, auth.Cluster); err != nil {
+		return &kmsg.AddPartitionsToTxnResponse{ErrorCode: c.errorCode(err)}
 	}
-	return c.may(auth.IdempotentWrite, auth.Cluster)
-}
-
-func (c *call) enlist(id string, who sequence.Identity, partitions []topic.Partition, groups ...string) error {
-	if id == "" {
-		return kerr.InvalidRequest
-	}
-	return c.Catalog.AddToTransaction(c.ctx, id, who, partitions, groups...)
-}
-
-// addPartitionsToTxn has two forms. From version 4 on, Kafka's brokers send it to each other.
-func (c *call) addPartitionsToTxn(request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	response := &kmsg.AddPartitionsToTxnResponse{}
-	if c.version >= 4 {
-		if response.ErrorCode = c.code(c.may(auth.ClusterAction, auth.Cluster)); response.ErrorCode != 0 {
-			return response
-		}
-	}
 	for _, wanted := range request.Transactions {
 		response.Transactions = append(response.Transactions, c.addPartitions(wanted))
-	}
-	if c.version >= 4 {
-		return response
-	}
-	wanted := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: request.TransactionalID, ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch}
-	for _, t := range request.Topics {
-		wanted.Topics = append(wanted.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
-	}
-	for _, t := range c.addPartitions(wanted).Topics {
-		answers := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			answers.Partitions = append(answers.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
-		}
-		response.Topics = append(response.Topics, answers)
 	}
 	return response
 }
 
-// addPartitions adds all or none.
+// addPartitionsForProducer serves the older versions, which have the same fields for one transaction, in other types.
+func (c *call) addPartitionsForProducer(request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	wanted := kmsg.AddPartitionsToTxnRequestTransaction{
+		TransactionalID: request.TransactionalID,
+		ProducerID:      request.ProducerID,
+		ProducerEpoch:   request.ProducerEpoch,
+	}
+	for _, t := range request.Topics {
+		wanted.Topics = append(wanted.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
+	}
+
+	result := c.addPartitions(wanted)
+
+	response := &kmsg.AddPartitionsToTxnResponse{}
+	for _, t := range result.Topics {
+		topicResult := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topicResult.Partitions = append(topicResult.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, topicResult)
+	}
+	return response
+}
+
+// addPartitions adds all of the partitions to a transaction, or none of them.
 func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
 	var ids []topic.Partition
 	var refusals []error
 	for _, t := range wanted.Topics {
 		for _, index := range t.Partitions {
-			_, id, refused := c.partitionFor(auth.Write, t.Topic, topic.ID{}, index)
-			if t.Topic == topic.GroupOffsets { // as in Kafka, no ACL lets a client write markers there
-				refused = kerr.TopicAuthorizationFailed
+			_, id, refusal := c.partitionFor(auth.Write, t.Topic, topic.ID{}, index)
+			if t.Topic == topic.GroupOffsets {
+				// As in Kafka, no ACL lets a client have control batches written there.
+				refusal = kerr.TopicAuthorizationFailed
 			}
-			ids, refusals = append(ids, id), append(refusals, refused)
+			ids = append(ids, id)
+			refusals = append(refusals, refusal)
 		}
 	}
+
 	var err error
-	if !c.isBetweenBrokers() {
-		err = c.mayProduceAs(&wanted.TransactionalID)
+	if !c.isInterBroker() {
+		err = c.authorize(auth.Write, auth.TransactionalID(wanted.TransactionalID))
 	}
 	switch {
 	case err != nil:
+		// Every partition gets the denial, so that the client learns nothing about the topics.
 		clear(refusals)
-	case wanted.VerifyOnly: // brokers do not talk to each other here
+	case wanted.VerifyOnly:
+		// Only a Kafka broker would ask that. Here the catalog verifies each batch as it commits it.
 		err = kerr.InvalidRequest
 	case cmp.Or(refusals...) != nil:
 		err = kerr.OperationNotAttempted
 	default:
-		err = c.enlist(wanted.TransactionalID, sequence.Identity{Producer: wanted.ProducerID, Epoch: wanted.ProducerEpoch}, ids)
+		producer := sequence.Identity{Producer: wanted.ProducerID, Epoch: wanted.ProducerEpoch}
+		err = c.addToTransaction(wanted.TransactionalID, producer, ids)
 	}
-	code, answer := c.code(err), kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: wanted.TransactionalID}
+	sharedCode := c.errorCode(err)
+
+	result := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: wanted.TransactionalID}
+	next := 0
 	for _, t := range wanted.Topics {
-		answers := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic}
+		topicResult := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
-			p := kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: cmp.Or(c.code(refusals[0]), code)}
-			answers.Partitions, refusals = append(answers.Partitions, p), refusals[1:]
+			topicResult.Partitions = append(topicResult.Partitions, kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{
+				Partition: index,
+				ErrorCode: cmp.Or(c.errorCode(refusals[next]), sharedCode),
+			})
+			next++
 		}
-		answer.Topics = append(answer.Topics, answers)
+		result.Topics = append(result.Topics, topicResult)
 	}
-	return answer
+	return result
 }
 
-func (c *call) addOffsetsToTxn(request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
-	err := cmp.Or(c.mayProduceAs(&request.TransactionalID), c.may(auth.Read, auth.Group(request.Group)))
+func (c *call) handleAddOffsetsToTxn(request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
+	err := cmp.Or(
+		c.authorize(auth.Write, auth.TransactionalID(request.TransactionalID)),
+		c.authorize(auth.Read, auth.Group(request.Group)),
+	)
 	if err == nil {
-		err = c.enlist(request.TransactionalID, sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}, nil, request.Group)
+		producer := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
+		err = c.addToTransaction(request.TransactionalID, producer, nil, request.Group)
 	}
-	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.code(err)}
+	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.errorCode(err)}
 }
 
-func (c *call) endTxn(request *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
-	now, err := sequence.Nobody, c.mayProduceAs(&request.TransactionalID)
-	if err == nil && request.TransactionalID == "" {
-		err = kerr.InvalidRequest
-	} else if err == nil {
-		who := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
-		if now, err = c.Catalog.EndTransaction(c.ctx, request.TransactionalID, who, request.Commit, c.version >= 5); c.doubt(err) != nil {
-			now = sequence.Nobody
-		}
+func (c *call) addToTransaction(transactionalID string, producer sequence.Identity, partitions []topic.Partition, groups ...string) error {
+	if transactionalID == "" {
+		return kerr.InvalidRequest
 	}
-	return &kmsg.EndTxnResponse{ErrorCode: c.code(err), ProducerID: now.Producer, ProducerEpoch: now.Epoch}
+	return c.Catalog.AddToTransaction(c.ctx, transactionalID, producer, partitions, groups...)
+}
+
+func (c *call) handleEndTxn(request *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
+	producer, err := c.endTransaction(request)
+	return &kmsg.EndTxnResponse{ErrorCode: c.errorCode(err), ProducerID: producer.Producer, ProducerEpoch: producer.Epoch}
+}
+
+// endTransaction commits or aborts, and returns the id and the epoch that the producer goes on with.
+func (c *call) endTransaction(request *kmsg.EndTxnRequest) (sequence.Identity, error) {
+	if err := c.authorize(auth.Write, auth.TransactionalID(request.TransactionalID)); err != nil {
+		return sequence.Nobody, err
+	}
+	if request.TransactionalID == "" {
+		return sequence.Nobody, kerr.InvalidRequest
+	}
+
+	producer := sequence.Identity{Producer: request.ProducerID, Epoch: request.ProducerEpoch}
+	bumpEpoch := c.version >= endTxnBumpsEpochVersion
+	next, err := c.Catalog.EndTransaction(c.ctx, request.TransactionalID, producer, request.Commit, bumpEpoch)
+	if err != nil {
+		c.invalidateOffsetsIfUnknown(err)
+		return sequence.Nobody, err
+	}
+	return next, nil
 }

@@ -1,104 +1,230 @@
 package protocol
 
 import (
-	"maps"
 	"net"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// An api is served in every version that Kafka 4.2 serves it in.
+// An api says how one Kafka API is served.
 type api struct {
-	oldest, newest int16
-	unknown        *kerr.Error // tells its clients to try again
-	serve          func(*call, kmsg.Request) net.Buffers
+	// minVersion and maxVersion are those that Kafka 4.2 serves.
+	minVersion, maxVersion int16
+	// retryCode is the error code for a failure whose outcome is unknown. It must make this API's clients try again.
+	retryCode *kerr.Error
+	// skipsRefresh is for APIs that clients call all the time, which make do with the cached topics and ACLs.
+	// Before any other request is handled, the broker asks the catalog whether another broker has changed those.
+	skipsRefresh bool
+	// handle returns the encoded response.
+	handle func(*call, kmsg.Request) net.Buffers
 }
 
-func serving[Request kmsg.Request, Response kmsg.Response](handler func(*call, Request) Response) func(*call, kmsg.Request) net.Buffers {
-	return func(c *call, request kmsg.Request) net.Buffers { return c.encode(handler(c, request.(Request))) }
+// handler adapts a handler of one type of request to api.handle.
+func handler[Request kmsg.Request, Response kmsg.Response](handle func(*call, Request) Response) func(*call, kmsg.Request) net.Buffers {
+	return func(c *call, request kmsg.Request) net.Buffers {
+		return c.encode(handle(c, request.(Request)))
+	}
 }
 
+// apis has every API that the broker serves. ApiVersions advertises it to clients.
+//
+// To add an API, say Foo (api_describe_cluster.go and api_delete_records.go are short examples):
+//
+//  1. Write func (c *call) handleFoo(*kmsg.FooRequest) *kmsg.FooResponse in a file api_foo.go.
+//     Package kmsg decodes and encodes every version; c.version says which one the client uses.
+//  2. Check the ACLs that Kafka checks, with c.authorize, c.topicFor or c.partitionFor.
+//  3. Pass c.ctx to whatever waits. If the handler needs more of the catalog, add the method to catalog.go.
+//  4. Fill the response's error fields with c.errorCode or c.errorCodeAndMessage. Refuse with kafkaerr.New.
+//  5. Add an entry below. The tests in fuzz_test.go then send it random requests.
+//  6. Compare its responses with Kafka's in test/conformance.
 var apis map[kmsg.Key]api
 
-// frequent APIs make do with the topics and the ACLs in memory. Any other first takes in other brokers' changes.
-var frequent = []kmsg.Key{kmsg.ApiVersions, kmsg.Fetch, kmsg.Heartbeat, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.EndTxn}
-
-func init() { // a literal would refer to itself, through ApiVersions
-	timedOut, storage, coordinator := kerr.RequestTimedOut, kerr.KafkaStorageError, kerr.CoordinatorNotAvailable
+// init fills the table, because a variable's initializer may not refer to the variable, as handleAPIVersions does.
+func init() {
 	apis = map[kmsg.Key]api{
-		kmsg.ApiVersions:     {0, 4, timedOut, serving((*call).apiVersions)},
-		kmsg.Metadata:        {0, 13, kerr.LeaderNotAvailable, serving((*call).metadata)},
-		kmsg.DescribeCluster: {0, 2, timedOut, serving((*call).describeCluster)},
-		kmsg.FindCoordinator: {0, 6, coordinator, serving((*call).findCoordinator)},
+		// Discovery.
+		kmsg.ApiVersions: {
+			minVersion: 0, maxVersion: 4, retryCode: kerr.RequestTimedOut, skipsRefresh: true,
+			handle: handler((*call).handleAPIVersions),
+		},
+		kmsg.Metadata: {
+			minVersion: 0, maxVersion: 13, retryCode: kerr.LeaderNotAvailable,
+			handle: handler((*call).handleMetadata),
+		},
+		kmsg.DescribeCluster: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDescribeCluster),
+		},
+		kmsg.FindCoordinator: {
+			minVersion: 0, maxVersion: 6, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleFindCoordinator),
+		},
 
-		kmsg.SASLHandshake:                {0, 1, timedOut, serving((*call).saslHandshake)},
-		kmsg.SASLAuthenticate:             {0, 2, timedOut, serving((*call).saslAuthenticate)},
-		kmsg.DescribeACLs:                 {1, 3, timedOut, serving((*call).describeACLs)},
-		kmsg.CreateACLs:                   {1, 3, timedOut, serving((*call).createACLs)},
-		kmsg.DeleteACLs:                   {1, 3, timedOut, serving((*call).deleteACLs)},
-		kmsg.DescribeUserSCRAMCredentials: {0, 0, timedOut, serving((*call).describeUsers)},
-		kmsg.AlterUserSCRAMCredentials:    {0, 0, timedOut, serving((*call).alterUsers)},
-		kmsg.DescribeClientQuotas:         {0, 1, timedOut, serving((*call).describeQuotas)},
+		// Security.
+		kmsg.SASLHandshake: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleSASLHandshake),
+		},
+		kmsg.SASLAuthenticate: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleSASLAuthenticate),
+		},
+		kmsg.DescribeACLs: {
+			minVersion: 1, maxVersion: 3, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDescribeACLs),
+		},
+		kmsg.CreateACLs: {
+			minVersion: 1, maxVersion: 3, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleCreateACLs),
+		},
+		kmsg.DeleteACLs: {
+			minVersion: 1, maxVersion: 3, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDeleteACLs),
+		},
+		kmsg.DescribeUserSCRAMCredentials: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDescribeUserSCRAMCredentials),
+		},
+		kmsg.AlterUserSCRAMCredentials: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleAlterUserSCRAMCredentials),
+		},
+		kmsg.DescribeClientQuotas: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDescribeClientQuotas),
+		},
 
-		kmsg.Produce:              {3, 13, timedOut, nil},
-		kmsg.Fetch:                {4, 18, storage, func(c *call, r kmsg.Request) net.Buffers { return c.fetch(r.(*kmsg.FetchRequest)) }},
-		kmsg.ListOffsets:          {1, 11, storage, serving((*call).listOffsets)},
-		kmsg.OffsetForLeaderEpoch: {2, 4, storage, serving((*call).offsetForLeaderEpoch)},
+		// Records.
+		kmsg.Produce: {
+			minVersion: 3, maxVersion: 13, retryCode: kerr.RequestTimedOut,
+			// It has no handle, because the reader decodes it by hand and starts on it at once: see beginProduce.
+		},
+		kmsg.Fetch: {
+			minVersion: 4, maxVersion: 18, retryCode: kerr.KafkaStorageError, skipsRefresh: true,
+			handle: func(c *call, request kmsg.Request) net.Buffers { return c.handleFetch(request.(*kmsg.FetchRequest)) },
+		},
+		kmsg.ListOffsets: {
+			minVersion: 1, maxVersion: 11, retryCode: kerr.KafkaStorageError,
+			handle: handler((*call).handleListOffsets),
+		},
+		kmsg.OffsetForLeaderEpoch: {
+			minVersion: 2, maxVersion: 4, retryCode: kerr.KafkaStorageError,
+			handle: handler((*call).handleOffsetForLeaderEpoch),
+		},
 
-		kmsg.JoinGroup:      {0, 9, coordinator, serving((*call).joinGroup)},
-		kmsg.SyncGroup:      {0, 5, coordinator, serving((*call).syncGroup)},
-		kmsg.Heartbeat:      {0, 4, coordinator, serving((*call).heartbeat)},
-		kmsg.LeaveGroup:     {0, 5, coordinator, serving((*call).leaveGroup)},
-		kmsg.OffsetCommit:   {2, 10, coordinator, serving((*call).offsetCommit)},
-		kmsg.OffsetFetch:    {1, 10, coordinator, serving((*call).offsetFetch)},
-		kmsg.OffsetDelete:   {0, 0, coordinator, serving((*call).offsetDelete)},
-		kmsg.DescribeGroups: {0, 6, coordinator, serving((*call).describeGroups)},
-		kmsg.ListGroups:     {0, 5, coordinator, serving((*call).listGroups)},
-		kmsg.DeleteGroups:   {0, 2, coordinator, serving((*call).deleteGroups)},
+		// Consumer groups.
+		kmsg.JoinGroup: {
+			minVersion: 0, maxVersion: 9, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleJoinGroup),
+		},
+		kmsg.SyncGroup: {
+			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleSyncGroup),
+		},
+		kmsg.Heartbeat: {
+			minVersion: 0, maxVersion: 4, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
+			handle: handler((*call).handleHeartbeat),
+		},
+		kmsg.LeaveGroup: {
+			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleLeaveGroup),
+		},
+		kmsg.OffsetCommit: {
+			minVersion: 2, maxVersion: 10, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
+			handle: handler((*call).handleOffsetCommit),
+		},
+		kmsg.OffsetFetch: {
+			minVersion: 1, maxVersion: 10, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleOffsetFetch),
+		},
+		kmsg.OffsetDelete: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleOffsetDelete),
+		},
+		kmsg.DescribeGroups: {
+			minVersion: 0, maxVersion: 6, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleDescribeGroups),
+		},
+		kmsg.ListGroups: {
+			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleListGroups),
+		},
+		kmsg.DeleteGroups: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleDeleteGroups),
+		},
 
-		kmsg.InitProducerID:       {0, 5, coordinator, serving((*call).initProducerID)},
-		kmsg.AddPartitionsToTxn:   {0, 5, coordinator, serving((*call).addPartitionsToTxn)},
-		kmsg.AddOffsetsToTxn:      {0, 4, coordinator, serving((*call).addOffsetsToTxn)},
-		kmsg.TxnOffsetCommit:      {0, 5, coordinator, serving((*call).txnOffsetCommit)},
-		kmsg.EndTxn:               {0, 5, coordinator, serving((*call).endTxn)},
-		kmsg.DescribeProducers:    {0, 0, storage, serving((*call).describeProducers)},
-		kmsg.DescribeTransactions: {0, 0, coordinator, serving((*call).describeTransactions)},
-		kmsg.ListTransactions:     {0, 2, coordinator, serving((*call).listTransactions)},
+		// Idempotence and transactions.
+		kmsg.InitProducerID: {
+			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleInitProducerID),
+		},
+		kmsg.AddPartitionsToTxn: {
+			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleAddPartitionsToTxn),
+		},
+		kmsg.AddOffsetsToTxn: {
+			minVersion: 0, maxVersion: 4, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleAddOffsetsToTxn),
+		},
+		kmsg.TxnOffsetCommit: {
+			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
+			handle: handler((*call).handleTxnOffsetCommit),
+		},
+		kmsg.EndTxn: {
+			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
+			handle: handler((*call).handleEndTxn),
+		},
+		kmsg.DescribeProducers: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.KafkaStorageError,
+			handle: handler((*call).handleDescribeProducers),
+		},
+		kmsg.DescribeTransactions: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleDescribeTransactions),
+		},
+		kmsg.ListTransactions: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleListTransactions),
+		},
 
-		kmsg.CreateTopics:               {2, 7, timedOut, serving((*call).createTopics)},
-		kmsg.DeleteTopics:               {1, 6, timedOut, serving((*call).deleteTopics)},
-		kmsg.CreatePartitions:           {0, 3, timedOut, serving((*call).createPartitions)},
-		kmsg.DeleteRecords:              {0, 2, timedOut, serving((*call).deleteRecords)},
-		kmsg.DescribeLogDirs:            {1, 4, storage, serving((*call).describeLogDirs)},
-		kmsg.ListPartitionReassignments: {0, 0, timedOut, serving((*call).listReassignments)},
-		kmsg.DescribeConfigs:            {1, 4, timedOut, serving((*call).describeConfigs)},
-		kmsg.AlterConfigs:               {0, 2, timedOut, serving((*call).alterConfigs)},
-		kmsg.IncrementalAlterConfigs:    {0, 1, timedOut, serving((*call).incrementalAlterConfigs)},
-	}
-}
-
-func (c *call) apiVersions(*kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
-	response := kmsg.NewPtrApiVersionsResponse()
-	for _, key := range slices.Sorted(maps.Keys(apis)) {
-		advertised := kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: apis[key].oldest, MaxVersion: apis[key].newest}
-		if key == kmsg.Produce { // as in Kafka: librdkafka compresses only if it sees version 0
-			advertised.MinVersion = 0
-		}
-		response.ApiKeys = append(response.ApiKeys, advertised)
-	}
-	const feature = "transaction.version" // 2 is KIP-890
-	response.FinalizedFeaturesEpoch = 1
-	response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: feature, MinVersionLevel: 2, MaxVersionLevel: 2}}
-	response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: feature, MinVersion: 2, MaxVersion: 2}}
-	return response
-}
-
-// unsupportedVersion tells a newer client which version of ApiVersions to ask with.
-func (c *call) unsupportedVersion() *kmsg.ApiVersionsResponse {
-	return &kmsg.ApiVersionsResponse{
-		ErrorCode: c.code(kerr.UnsupportedVersion),
-		ApiKeys:   []kmsg.ApiVersionsResponseApiKey{{ApiKey: kmsg.ApiVersions.Int16(), MaxVersion: apis[kmsg.ApiVersions].newest}},
+		// Administration of topics.
+		kmsg.CreateTopics: {
+			minVersion: 2, maxVersion: 7, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleCreateTopics),
+		},
+		kmsg.DeleteTopics: {
+			minVersion: 1, maxVersion: 6, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDeleteTopics),
+		},
+		kmsg.CreatePartitions: {
+			minVersion: 0, maxVersion: 3, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleCreatePartitions),
+		},
+		kmsg.DeleteRecords: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDeleteRecords),
+		},
+		kmsg.DescribeLogDirs: {
+			minVersion: 1, maxVersion: 4, retryCode: kerr.KafkaStorageError,
+			handle: handler((*call).handleDescribeLogDirs),
+		},
+		kmsg.ListPartitionReassignments: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleListPartitionReassignments),
+		},
+		kmsg.DescribeConfigs: {
+			minVersion: 1, maxVersion: 4, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDescribeConfigs),
+		},
+		kmsg.AlterConfigs: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleAlterConfigs),
+		},
+		kmsg.IncrementalAlterConfigs: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleIncrementalAlterConfigs),
+		},
 	}
 }

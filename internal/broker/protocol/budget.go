@@ -7,40 +7,46 @@ import (
 	"time"
 )
 
-// A budget bounds the bytes that connections hold for one purpose.
+// A budget bounds the bytes that connections hold for one purpose. Each holder has a reservation in it.
 //
-// It differs from a semaphore in that it takes memory back. A holder that waits for its client says
-// how long that should take, and is overdue afterwards. While somebody is short of memory and overdue
-// holders have a quarter of the budget, the largest of them is told to give its memory up.
+// It differs from a semaphore in that it takes memory back. A holder that waits for its client says how long that
+// should take, and is overdue afterwards. While somebody is short of memory and overdue holders have a quarter of the
+// budget, the largest of them is told to give its memory up.
 //
-// A demand is granted as soon as any memory is free for it, so that a large one cannot be passed over
-// for ever. The budget can therefore be overdrawn by one demand.
+// A demand is granted as soon as any memory is free for it, so that a large one cannot be passed over for ever.
+// The budget can therefore be overdrawn by one demand.
 type budget struct {
 	capacity int64
 
-	mu      sync.Mutex // guards what follows, and every hold
-	used    int64
-	waiting list.List // of *waiter, the oldest first
-	overdue map[*hold]struct{}
-	victim  *hold // has been told to give up, and has not yet
+	// mu guards the fields below, and those of every reservation.
+	mu   sync.Mutex
+	used int64
+	// waiting is a queue of *waiter, the oldest first.
+	waiting list.List
+	overdue map[*reservation]struct{}
+	// victim has been told to give its memory up, and has not done so yet.
+	victim *reservation
 }
 
-func newBudget(capacity int64) *budget {
-	return &budget{capacity: capacity, overdue: map[*hold]struct{}{}}
+// A demand asks for between least and most bytes.
+// It waits until more than headroom bytes are free, which keeps those for demands with less headroom.
+type demand struct {
+	least    int64
+	most     int64
+	headroom int64
 }
-
-// A demand asks for between least and most bytes. It waits until more than spare bytes are free,
-// which keeps those for demands that spare less.
-type demand struct{ least, most, spare int64 }
 
 func exactly(size int64) demand { return demand{least: size, most: size} }
 
-// A hold is what one holder has of a budget. It is safe for concurrent use.
-type hold struct {
-	budget  *budget
-	size    int64
-	claim   int64     // the size that it is going to grow to, if that is known; set before the hold is used
-	due     time.Time // zero unless the holder is waiting for its client
+// A reservation is what one holder has of a budget. It is safe for concurrent use.
+type reservation struct {
+	budget *budget
+	size   int64
+	// expectedSize is the size that it is going to grow to, if that is known. It is set before the first use.
+	expectedSize int64
+
+	// These are set by startClientTimer. due is zero unless the holder is waiting for its client.
+	due     time.Time
 	timer   *time.Timer
 	reclaim func()
 }
@@ -48,12 +54,16 @@ type hold struct {
 // A waiter is a demand in the queue.
 type waiter struct {
 	demand
-	hold    *hold
-	place   *list.Element
-	granted chan struct{}
+	reservation *reservation
+	element     *list.Element
+	granted     chan struct{}
 }
 
-func (b *budget) newHold() *hold { return &hold{budget: b} }
+func newBudget(capacity int64) *budget {
+	return &budget{capacity: capacity, overdue: map[*reservation]struct{}{}}
+}
+
+func (b *budget) newReservation() *reservation { return &reservation{budget: b} }
 
 func (b *budget) inUse() int64 {
 	b.mu.Lock()
@@ -61,189 +71,210 @@ func (b *budget) inUse() int64 {
 	return b.used
 }
 
-// grant meets a demand if it can. Beyond the least, it leaves a share for each who waits and for the next to come.
-func (b *budget) grant(h *hold, d demand) bool {
-	free := b.capacity - b.used - d.spare
+// grantLocked meets a demand if it can.
+// Beyond the least that is demanded, it leaves an equal share for each waiter, and for the next to come.
+func (b *budget) grantLocked(r *reservation, d demand) bool {
+	free := b.capacity - b.used - d.headroom
 	if free <= 0 {
 		return false
 	}
+
 	share := free / int64(2+b.waiting.Len())
 	size := max(d.least, min(d.most, share))
-	h.size += size
+	r.size += size
 	b.used += size
 	if size < d.most {
-		b.reclaimOne()
+		b.reclaimOneLocked()
 	}
 	return true
 }
 
-// settle follows every change: it serves those who wait, and reclaims memory if some are left.
-func (b *budget) settle() {
-	for place := b.waiting.Front(); place != nil && b.used < b.capacity; {
-		w := place.Value.(*waiter)
-		place = place.Next()
-		if b.grant(w.hold, w.demand) {
-			b.waiting.Remove(w.place)
+// serveWaitersLocked follows every change. It grants what it can, and reclaims memory if that is not enough.
+func (b *budget) serveWaitersLocked() {
+	next := b.waiting.Front()
+	for next != nil && b.used < b.capacity {
+		w := next.Value.(*waiter)
+		next = next.Next()
+		granted := b.grantLocked(w.reservation, w.demand)
+		if granted {
+			b.waiting.Remove(w.element)
 			close(w.granted)
 		}
 	}
+
 	if b.waiting.Len() > 0 || b.used > b.capacity {
-		b.reclaimOne()
+		b.reclaimOneLocked()
 	}
 }
 
-// reclaimOne tells one holder to give up. Its release calls settle, which goes on to the next if that was not enough.
-func (b *budget) reclaimOne() {
+// reclaimOneLocked tells one overdue holder to give its memory up.
+// The release calls serveWaitersLocked, which goes on to the next holder if that was not enough.
+func (b *budget) reclaimOneLocked() {
 	if b.victim != nil {
 		return
 	}
-	var largest *hold
+
+	var largest *reservation
 	var total int64
-	for h := range b.overdue {
-		total += h.size
-		if largest == nil || h.weight() > largest.weight() {
-			largest = h
+	for r := range b.overdue {
+		total += r.size
+		if largest == nil || r.weightLocked() > largest.weightLocked() {
+			largest = r
 		}
 	}
 	if total == 0 || total < b.capacity/4 {
-		return // Slow clients are not why memory is short.
+		// Slow clients are not the reason why memory is short.
+		return
 	}
+
 	delete(b.overdue, largest)
 	b.victim = largest
 	go largest.reclaim()
 }
 
-// weight ranks overdue holders. A small request that is nearly whole must not go before a huge one that has just begun.
-func (h *hold) weight() int64 {
-	if h.size == 0 {
+// weightLocked ranks overdue holders. It counts the expected size, so that a small request that is nearly whole
+// is not evicted before a huge one that has just begun.
+func (r *reservation) weightLocked() int64 {
+	if r.size == 0 {
 		return 0
 	}
-	return max(h.size, h.claim)
+	return max(r.size, r.expectedSize)
 }
 
-// try adds to the hold if the demand can be met at once.
-func (h *hold) try(d demand) bool {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	return h.budget.grant(h, d)
+// tryAcquire adds to the reservation if the demand can be met at once.
+func (r *reservation) tryAcquire(d demand) bool {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	return r.budget.grantLocked(r, d)
 }
 
-// ask queues a demand. The caller must call withdraw unless it has seen the demand granted.
-func (h *hold) ask(d demand) *waiter {
-	b := h.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	w := &waiter{demand: d, hold: h, granted: make(chan struct{})}
-	w.place = b.waiting.PushBack(w)
-	b.settle()
-	return w
-}
-
-// withdraw leaves the queue, and reports whether the demand had been granted.
-func (w *waiter) withdraw() (granted bool) {
-	b := w.hold.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	select {
-	case <-w.granted:
-		return true
-	default:
-		b.waiting.Remove(w.place)
-		return false
-	}
-}
-
-// take waits until the demand has been added to the hold. It adds nothing if it fails.
-func (h *hold) take(ctx context.Context, d demand) error {
-	if h.try(d) {
+// acquire waits until the demand has been added to the reservation. It adds nothing if it fails.
+func (r *reservation) acquire(ctx context.Context, d demand) error {
+	if r.tryAcquire(d) {
 		return nil
 	}
-	w := h.ask(d)
+
+	w := r.enqueue(d)
 	select {
 	case <-w.granted:
 	case <-ctx.Done():
-		if !w.withdraw() {
+		granted := w.withdraw()
+		if !granted {
 			return context.Cause(ctx)
 		}
 	}
 	return nil
 }
 
-func (h *hold) held() int64 {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	return h.size
+// enqueue puts a demand in the queue. The caller must call withdraw unless it has seen the demand granted.
+func (r *reservation) enqueue(d demand) *waiter {
+	b := r.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+
+	w := &waiter{demand: d, reservation: r, granted: make(chan struct{})}
+	w.element = b.waiting.PushBack(w)
+	b.serveWaitersLocked()
+	return w
 }
 
-// resize records what is in memory already, so it never waits.
-func (h *hold) resize(size int64) {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	h.add(size - h.size)
+// withdraw leaves the queue, and reports whether the demand had been granted.
+func (w *waiter) withdraw() (granted bool) {
+	b := w.reservation.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+
+	select {
+	case <-w.granted:
+		return true
+	default:
+		b.waiting.Remove(w.element)
+		return false
+	}
 }
 
-func (h *hold) release() { h.resize(0) }
-
-func (h *hold) shrink(by int64) {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	h.add(-by)
+// held returns the size of the reservation.
+func (r *reservation) held() int64 {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	return r.size
 }
 
-func (h *hold) add(size int64) {
-	if size == 0 {
+// resize records bytes that are in memory already, so it never waits.
+func (r *reservation) resize(size int64) {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.addLocked(size - r.size)
+}
+
+func (r *reservation) release() { r.resize(0) }
+
+func (r *reservation) shrink(by int64) {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.addLocked(-by)
+}
+
+func (r *reservation) addLocked(delta int64) {
+	if delta == 0 {
 		return
 	}
-	h.size += size
-	h.budget.used += size
-	if size < 0 && h.budget.victim == h {
-		h.budget.victim = nil
+
+	r.size += delta
+	r.budget.used += delta
+	if delta < 0 && r.budget.victim == r {
+		r.budget.victim = nil
 	}
-	h.budget.settle()
+	r.budget.serveWaitersLocked()
 }
 
-// move hands up to size bytes to another hold of the same budget, and returns how many.
-func (h *hold) move(to *hold, size int64) int64 {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	size = min(size, h.size)
-	h.size -= size
-	to.size += size
+// moveTo hands up to size bytes to another reservation of the same budget, and returns how many it has moved.
+func (r *reservation) moveTo(other *reservation, size int64) int64 {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+
+	size = min(size, r.size)
+	r.size -= size
+	other.size += size
 	return size
 }
 
-// expect says that the holder now waits for its client, and is overdue after d.
-// reclaim must lead to the hold's release. It may still be called just after arrived.
-func (h *hold) expect(d time.Duration, reclaim func()) {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	delete(h.budget.overdue, h)
-	h.due = time.Now().Add(d)
-	h.reclaim = reclaim
-	if h.timer == nil {
-		h.timer = time.AfterFunc(d, h.expire)
+// startClientTimer says that the holder now waits for its client, and is overdue after patience.
+// reclaim must lead to the release of the reservation. It may still be called just after stopClientTimer.
+func (r *reservation) startClientTimer(patience time.Duration, reclaim func()) {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+
+	delete(r.budget.overdue, r)
+	r.due = time.Now().Add(patience)
+	r.reclaim = reclaim
+	if r.timer == nil {
+		r.timer = time.AfterFunc(patience, r.markOverdue)
 	} else {
-		h.timer.Reset(d)
+		r.timer.Reset(patience)
 	}
 }
 
-// arrived ends what expect began.
-func (h *hold) arrived() {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	delete(h.budget.overdue, h)
-	h.due = time.Time{}
-	if h.timer != nil {
-		h.timer.Stop()
+// stopClientTimer says that the holder no longer waits for its client.
+func (r *reservation) stopClientTimer() {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+
+	delete(r.budget.overdue, r)
+	r.due = time.Time{}
+	if r.timer != nil {
+		r.timer.Stop()
 	}
 }
 
-func (h *hold) expire() {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	if h.due.IsZero() || time.Now().Before(h.due) {
-		return // The timer fired while it was being stopped or reset.
+func (r *reservation) markOverdue() {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+
+	if r.due.IsZero() || time.Now().Before(r.due) {
+		// The timer fired while it was being stopped or reset.
+		return
 	}
-	h.budget.overdue[h] = struct{}{}
-	h.budget.settle()
+	r.budget.overdue[r] = struct{}{}
+	r.budget.serveWaitersLocked()
 }

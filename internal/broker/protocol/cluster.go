@@ -1,80 +1,62 @@
 package protocol
 
 import (
-	"cmp"
-	"context"
+	"errors"
 	"regexp"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/yarder-project/yarder/internal/broker/auth"
-	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// referralTime is how long after a change of the cluster clients are sent to partitions' new leaders.
-const referralTime = 5 * time.Second
+const (
+	// redirectPeriod is how long after a change of the cluster clients are sent to partitions' new leaders.
+	redirectPeriod = 5 * time.Second
+	// noPreferredReplica tells a consumer to go on fetching from this broker.
+	noPreferredReplica = -1
+)
 
-// Follow loads the topics, the ACLs and the users again if they have changed since the last time.
-func (b *Server) Follow(ctx context.Context, v *cluster.Metadata) error {
-	if v.Settings <= b.loaded.Load() {
-		return nil
-	}
-	b.following.Lock()
-	defer b.following.Unlock()
-	if v.Settings <= b.loaded.Load() {
-		return nil
-	}
-	err := cmp.Or(b.ReloadTopics(ctx), b.changeAccess(ctx, nil))
-	if err == nil {
-		b.loaded.Store(v.Settings)
-	}
-	return err
-}
+var rackInClientID = regexp.MustCompile(`\byarder_rack=([^,;\s]+)`)
 
-// changeAccess loads the ACLs and the users after a change, whatever its outcome, and passes that on.
-func (b *Server) changeAccess(ctx context.Context, outcome error) error {
-	b.guarding.Lock()
-	defer b.guarding.Unlock()
-	acls, credentials, err := b.Catalog.Access(ctx)
-	if err == nil {
-		b.guard.Store(&guard{acls, auth.NewRules(acls), auth.NewUsers(credentials), auth.NewUsers(credentials, b.Users)})
-	}
-	return cmp.Or(outcome, err)
-}
-
-var rackInID = regexp.MustCompile(`\byarder_rack=([^,;\s]+)`)
-
-// rack returns the one that the client names in its id. Only a Fetch has a field for it.
-func (c *call) rack() string {
-	if match := rackInID.FindStringSubmatch(c.clientID); match != nil {
+// clientRack returns the rack that the client names in its client id, or "".
+// The client id is used because Fetch is the only request that has a field for the rack.
+func (c *call) clientRack() string {
+	if match := rackInClientID.FindStringSubmatch(c.clientID); match != nil {
 		return match[1]
 	}
 	return ""
 }
 
-// refer sends a client that was here before the cluster changed to a partition's new leader.
-// It would not look again for minutes. Any broker can serve it, so that is only done for a while.
-func (c *call) refer(id topic.Partition, rack string) error {
-	if v := c.Cluster.Metadata(); v.Changed.After(c.opened) && time.Since(v.Changed) < referralTime && v.Leader(id, rack).ID != c.Cluster.Self.ID {
+// checkLeaderMoved returns NOT_LEADER_OR_FOLLOWER to make a client look up a partition's new leader.
+//
+// Any broker can serve any partition, so this only spreads the load. A client that connected before the cluster changed
+// would otherwise keep its old metadata for minutes. It is redirected for redirectPeriod, and served here after that.
+func (c *call) checkLeaderMoved(id topic.Partition, rack string) error {
+	metadata := c.Cluster.Metadata()
+	justChanged := metadata.Changed.After(c.opened) && time.Since(metadata.Changed) < redirectPeriod
+	if justChanged && metadata.Leader(id, rack).ID != c.Cluster.Self.ID {
 		return kerr.NotLeaderForPartition
 	}
 	return nil
 }
 
-// nearer returns the broker that a consumer in a rack should read a partition from, or -1 for this one.
-func (c *call) nearer(id topic.Partition, rack string) int32 {
-	if v := c.Cluster.Metadata(); rack != c.Cluster.Self.Rack && v.HasRack(rack) {
-		return v.Leader(id, rack).ID
+// preferredReadReplica returns the broker from which a consumer in a rack should read a partition (KIP-392).
+func (c *call) preferredReadReplica(id topic.Partition, rack string) int32 {
+	metadata := c.Cluster.Metadata()
+	if rack != c.Cluster.Self.Rack && metadata.HasRack(rack) {
+		return metadata.Leader(id, rack).ID
 	}
-	return -1
+	return noPreferredReplica
 }
 
-// checkAwake drops a request whose client may have given it up and gone on through another broker.
-func (c *conn) checkAwake() error {
+var errProcessPaused = errors.New("the process stood still")
+
+// checkNotPaused fails if this process has been frozen since the connection was opened.
+// The client may have given its requests up and gone on through another broker, so they must not take effect now.
+func (c *conn) checkNotPaused() error {
 	if c.Cluster.PausedSince(c.opened) {
-		return errStale
+		return errProcessPaused
 	}
 	return nil
 }

@@ -4,9 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"encoding/binary"
-	"errors"
-	"fmt"
 	"net"
 	"sync"
 	"time"
@@ -20,201 +17,159 @@ import (
 const (
 	// idleTimeout is Kafka's connections.max.idle.ms.
 	idleTimeout = 10 * time.Minute
-	// stallTimeout is how long a client may leave a request half sent, or an answer unread.
+	// stallTimeout is how long a client may leave a request half sent, or a response unread.
 	stallTimeout = 15 * time.Second
-	// readAhead is how many requests of one connection may await their answers.
-	readAhead  = 128
-	readBuffer = 4 << 10
+	// readAhead is how many requests of one connection may be queued for the responder.
+	readAhead = 128
+	// readBufferSize is the size of each connection's read buffer.
+	readBufferSize = 4 << 10
+	// sizePrefix is the length of the field that precedes each request and response, and gives its size.
+	sizePrefix = 4
 )
 
-// A conn is one client's connection. One goroutine reads its requests, and another answers them.
+// A conn is one client's connection. The package comment explains its two goroutines, the reader and the responder.
 type conn struct {
 	*Server
-	signIn
-	socket net.Conn
-	opened time.Time
-	input  *bufio.Reader
-	// left is closed once the client has gone or the broker drains. It ends waits, but never work.
-	left <-chan struct{}
-	// others counts requests but Produce that are unanswered. A Produce must not overtake them.
-	others sync.WaitGroup
-	// closeGently undoes resetOnClose.
-	closeGently func()
+	authState
 
+	socket net.Conn
+	input  *bufio.Reader
+	opened time.Time
+	// closing is closed once the client has gone or the broker drains. It ends waits, such as long polls, but never work.
+	closing <-chan struct{}
+	// pendingNonProduce counts the unanswered requests other than Produce. A Produce must not overtake them.
+	pendingNonProduce sync.WaitGroup
+	// disableReset undoes resetOnClose.
+	disableReset func()
+
+	reserved connReservations
 	// evict closes the connection of a slow client whose memory others need.
 	evict func()
-	holds holds
 
-	// loads are the reads of fetches, which can outlast their answers. loadCtx ends with the connection.
-	loads           sync.WaitGroup
-	loadCtx         context.Context
-	stragglerMemory *hold
+	// loads counts the goroutines that load records for fetches, which can outlast their responses.
+	loads sync.WaitGroup
+	// loadCtx is the context of those loads. It ends with the connection.
+	loadCtx context.Context
+	// stragglerMemory counts the records of loads that have outlasted their responses.
+	stragglerMemory *reservation
 
-	// These are used only by the goroutine that answers.
-	starved    starved
-	window     window
-	stragglers map[topic.Partition]*loading
+	// The remaining fields carry state from one Fetch to the next. Only the responder uses them.
+
+	// starved is the first partition that the last fetch had no room for, or 0. The next fetch begins there.
+	starved topic.Partition
+	window  fetchWindow
+	// stragglers has the loads that earlier fetches did not wait for. See api_fetch_load.go.
+	stragglers map[topic.Partition]*backgroundLoad
 }
 
-func (b *Server) serve(socket net.Conn) {
-	reading, stop := context.WithCancel(b.draining)
-	defer stop()
-	defer context.AfterFunc(b.ctx, func() { _ = socket.Close() })()
-	c := &conn{Server: b, socket: socket, opened: time.Now(), left: reading.Done(), closeGently: resetOnClose(socket)}
-	c.holds = b.memory.newHolds()
-	c.evict = sync.OnceFunc(func() {
-		c.reportEviction()
-		stop()
-		_ = socket.Close()
-	})
-	c.window = window{size: maxFetch}
-	c.stragglers = map[topic.Partition]*loading{}
-	c.stragglerMemory = b.memory.records.newHold()
-	var stopLoads context.CancelFunc
-	c.loadCtx, stopLoads = context.WithCancel(b.ctx)
+// serve runs a connection until it is closed. The calling goroutine becomes its responder.
+func (s *Server) serve(socket net.Conn) {
+	reading, stopReading := context.WithCancel(s.draining)
+	defer stopReading()
+	cancelClose := context.AfterFunc(s.ctx, func() { _ = socket.Close() })
+	defer cancelClose()
+
+	loadCtx, stopLoads := context.WithCancel(s.ctx)
+	c := &conn{
+		Server:          s,
+		socket:          socket,
+		opened:          time.Now(),
+		closing:         reading.Done(),
+		disableReset:    resetOnClose(socket),
+		reserved:        s.memory.newConnReservations(),
+		loadCtx:         loadCtx,
+		stragglerMemory: s.memory.records.newReservation(),
+		window:          fetchWindow{size: maxFetchBytes},
+		stragglers:      map[topic.Partition]*backgroundLoad{},
+	}
 	defer c.loads.Wait()
 	defer stopLoads()
-	if b.TLS != nil {
-		c.socket = tlsSocket{tls.Server(socket, b.TLS)}
+
+	c.evict = sync.OnceFunc(func() {
+		c.reportEviction()
+		stopReading()
+		_ = socket.Close()
+	})
+	if s.TLS != nil {
+		c.socket = tlsSocket{Conn: tls.Server(socket, s.TLS)}
 	}
-	c.input = bufio.NewReaderSize(c.socket, readBuffer)
-	defer context.AfterFunc(reading, func() { _ = socket.SetReadDeadline(time.Now()) })()
+	c.input = bufio.NewReaderSize(c.socket, readBufferSize)
+
+	// A deadline that has passed interrupts a read, and leaves the socket open for the responses that are still owed.
+	cancelInterrupt := context.AfterFunc(reading, func() { _ = socket.SetReadDeadline(time.Now()) })
+	defer cancelInterrupt()
 
 	calls := make(chan *call, readAhead)
 	go func() {
 		defer close(calls)
-		defer stop()
-		c.report(panics.Catch(func() error { return c.readAll(reading, calls) }))
+		defer stopReading()
+		err := panics.Catch(func() error { return c.readLoop(reading, calls) })
+		c.reportClose(err)
 	}()
-	broken := false
-	for call := range calls { // to the end, since each holds memory
-		if err := panics.Catch(func() error { return c.answer(call, broken) }); err != nil && !broken {
-			broken = true
-			c.report(err)
-			stop()
-		}
-	}
+	c.respondLoop(calls, stopReading)
 	_ = c.socket.Close()
 }
 
-// resetOnClose is for a connection that has not been served yet. A client takes a plain end of one
-// for a wrong security setting and gives up, so a broker that dies or leaves must reset it.
-func resetOnClose(socket net.Conn) (undo func()) {
-	tcp, ok := socket.(*net.TCPConn)
-	if !ok {
-		return func() {}
-	}
-	_ = tcp.SetLinger(0) // it fails only once the socket is closed
-	return sync.OnceFunc(func() { _ = tcp.SetLinger(-1) })
-}
-
-// A violation is something that a client did, and that costs it its connection.
-type violation struct{ error }
-
-func violated(format string, args ...any) error { return violation{fmt.Errorf(format, args...)} }
-
-var errStale = errors.New("the process stood still")
-
-func (c *conn) report(err error) {
-	if c.draining.Err() == nil && !errors.Is(err, errStale) {
-		c.closeGently()
-	}
-	if errors.Is(err, errStale) {
-		c.metrics.dropped.WithLabelValues("stale").Inc()
-	} else if _, ok := errors.AsType[stranger](err); ok {
-		if c.metrics.dropped.WithLabelValues("authentication").Inc(); c.denialLog.Allow() {
-			c.Log.Warn("closing a connection", "client", c.socket.RemoteAddr(), "cause", err)
-		}
-	} else if _, ok := errors.AsType[*panics.PanicError](err); ok {
-		c.metrics.dropped.WithLabelValues("panic").Inc()
-		c.Log.Error("closing a connection after a panic", "client", c.socket.RemoteAddr(), "cause", err)
-	} else if _, ok := errors.AsType[violation](err); ok {
-		c.metrics.dropped.WithLabelValues("violation").Inc()
-		c.Log.Warn("closing a connection", "client", c.socket.RemoteAddr(), "cause", err)
-	}
-}
-
-func (c *conn) reportEviction() {
-	c.metrics.dropped.WithLabelValues("slow").Inc()
-	if c.limitLog.Allow() {
-		c.Log.Warn("closing the connection of a slow client, since others need its memory; --buffer-bytes sets how much there is",
-			"client", c.socket.RemoteAddr())
-	}
-}
-
-func (c *conn) readAll(ctx context.Context, calls chan<- *call) error {
-	if err := c.greet(ctx); err != nil {
+// readLoop is the reader. It returns the reason why the connection ends.
+func (c *conn) readLoop(ctx context.Context, calls chan<- *call) error {
+	if err := c.handshake(ctx); err != nil {
 		return err
 	}
+
 	for {
 		data, release, err := c.readRequest(ctx, len(calls))
 		if err != nil {
 			return err
 		}
-		call := &call{conn: c, size: int64(len(data)), release: release, arrived: time.Now()}
+
+		call := &call{conn: c, requestSize: int64(len(data)), releaseRequest: release, arrived: time.Now()}
 		if err := panics.Catch(func() error { return call.begin(data) }); err != nil {
 			release()
 			return err
 		}
-		if calls <- call; call.last != nil {
-			return call.last
+
+		calls <- call
+		if call.closeAfterResponse != nil {
+			return call.closeAfterResponse
 		}
 	}
 }
 
-// expect gives the client d for its next bytes.
-func (c *conn) expect(ctx context.Context, d time.Duration) error {
-	if !c.known {
-		d = loginTimeout - time.Since(c.opened)
+// respondLoop is the responder. After a failure it still takes every call from the queue, because each holds memory.
+func (c *conn) respondLoop(calls <-chan *call, stopReading func()) {
+	broken := false
+	for call := range calls {
+		err := panics.Catch(func() error { return c.respond(call, broken) })
+		if err != nil && !broken {
+			broken = true
+			c.reportClose(err)
+			stopReading()
+		}
 	}
-	_ = c.socket.SetReadDeadline(time.Now().Add(d)) // the read reports a closed socket
-	return ctx.Err()                                // or this would undo the deadline that ends reading
 }
 
-func (c *conn) readRequest(ctx context.Context, queued int) (data []byte, release func(), err error) {
-	if err := c.expect(ctx, idleTimeout); err != nil {
-		return nil, nil, err
-	}
-	prefix, err := c.input.Peek(4)
-	if err != nil {
-		return nil, nil, err
-	}
-	size := int64(int32(binary.BigEndian.Uint32(prefix)))
-	if !c.known && (size < 2 || size > maxLoginRequest) {
-		return nil, nil, stranger{violated("a request before SASL claims %d bytes, and the limit is %d (is the client speaking TLS or HTTP?)", size, maxLoginRequest)}
-	} else if size < minRequest && !c.bare || size > c.MaxRequestBytes {
-		return nil, nil, violated("a request claims %d bytes, and --max-request-bytes is %d (is the client speaking TLS or HTTP?)", size, c.MaxRequestBytes)
-	}
-	if prefix, err = c.input.Peek(int(min(4+size, readBuffer))); err != nil {
-		return nil, nil, err
-	}
-	key := kmsg.Key(binary.BigEndian.Uint16(prefix[4:]))
-	if key != kmsg.Produce && size > maxOtherRequest {
-		return nil, nil, violated("a %s request has %d bytes, and the limit is %d", key.Name(), size, maxOtherRequest)
-	}
-	_, _ = c.input.Discard(4) // they have been seen
-	return c.receive(ctx, key, size, queued)
-}
-
-// answer finishes a call. On a broken connection it only waits for what has been begun.
-func (c *conn) answer(call *call, broken bool) error {
+// respond finishes a call and sends its response.
+// On a broken connection it sends nothing, and only waits for the appends that the reader has already begun.
+func (c *conn) respond(call *call, broken bool) error {
 	defer call.end()
 	if broken && call.key != kmsg.Produce {
 		return nil
 	}
-	body, err := call.finish()
-	// The request must not stay in memory while the client is slow to read the answer.
+
+	response, err := call.finish()
+	// The request, to which finish refers, must not stay in memory while the client is slow to read the response.
 	call.finish = nil
-	call.release()
-	c.metrics.requests.WithLabelValues(call.key.Name()).Observe(time.Since(call.arrived).Seconds())
-	if err != nil || body == nil || broken {
+	call.releaseRequest()
+	c.metrics.requestDuration.WithLabelValues(call.key.Name()).Observe(time.Since(call.arrived).Seconds())
+	if err != nil || response == nil || broken {
 		return err
 	}
-	if err := c.send(body, call.records); err != nil {
+
+	if err := c.send(response, call.records); err != nil {
 		return err
 	}
 	if call.key != kmsg.ApiVersions {
-		c.closeGently()
+		c.disableReset()
 	}
 	return nil
 }

@@ -8,48 +8,56 @@ import (
 	"time"
 )
 
-// A client that takes longer than answerPatience over an answer is slow.
-// It loses its connection if others need memory that it holds and that cannot be loaded again.
-const answerPatience = time.Second
+// A client that takes longer than responsePatience over a response is slow.
+// It is evicted if others need memory that it holds and that cannot be loaded again.
+const responsePatience = time.Second
 
-// send writes an answer. records is nil unless it is that of a Fetch, whose body is one piece and lacks the records.
-func (c *conn) send(body net.Buffers, records *fetchAnswer) error {
+// send fills in a response's size prefix, and writes the response.
+// records is nil except for a Fetch that has records. Its response is then one piece, from which they are left out.
+func (c *conn) send(response net.Buffers, records *recordSender) error {
 	var size int64
-	for _, piece := range body {
+	for _, piece := range response {
 		size += int64(len(piece))
 	}
-	if size > readBuffer {
-		c.holds.answer.resize(size)
-		defer c.holds.answer.release()
+	if size > unbudgetedBytes {
+		c.reserved.response.resize(size)
+		defer c.reserved.response.release()
 	}
-	// Requests that have been read meanwhile keep their memory until this answer has gone.
-	for _, h := range c.holds.all() {
-		h.expect(answerPatience, c.evict)
+
+	// Requests that have been read ahead keep their memory until this response has gone, so they too wait for the client.
+	for _, r := range c.reserved.all() {
+		r.startClientTimer(responsePatience, c.evict)
 	}
 	defer func() {
-		for _, h := range c.holds.all() {
-			h.arrived()
+		for _, r := range c.reserved.all() {
+			r.stopClientTimer()
 		}
 	}()
 
 	if records != nil {
 		size += records.size
 	}
-	binary.BigEndian.PutUint32(body[0], uint32(size-4))
+	binary.BigEndian.PutUint32(response[0], uint32(size-sizePrefix))
 	if records != nil {
-		return records.send(body[0])
+		return records.send(response[0])
 	}
-	return c.write(body)
+	return c.write(response)
 }
 
-// write fails once the client has taken nothing for stallTimeout.
+// write sends pieces. It fails once the client has read nothing for stallTimeout.
 func (c *conn) write(pieces net.Buffers) error {
 	for len(pieces) > 0 {
-		_ = c.socket.SetWriteDeadline(time.Now().Add(stallTimeout)) // the write reports a closed socket
+		setWriteTimeout(c.socket, stallTimeout)
 		n, err := pieces.WriteTo(c.socket)
-		if err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
+		slowButReading := n > 0 && errors.Is(err, os.ErrDeadlineExceeded)
+		if err != nil && !slowButReading {
 			return err
 		}
 	}
 	return nil
+}
+
+func setWriteTimeout(socket net.Conn, timeout time.Duration) {
+	// This fails only on a closed socket, which the write will report.
+	_ = socket.SetWriteDeadline(time.Now().Add(timeout))
 }

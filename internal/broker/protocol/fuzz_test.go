@@ -28,45 +28,78 @@ import (
 	"github.com/yarder-project/yarder/test/workload"
 )
 
-// testBroker returns a function that sends one request, and requires that the broker neither panics nor hangs.
-func testBroker(t testing.TB) func(t *testing.T, request []byte) (answered bool) {
+// startServer starts a broker on the loopback interface, with SQLite for its catalog and a bucket in memory.
+func startServer(t testing.TB) (server *Server, address string) {
 	ctx, stop := context.WithCancel(context.Background())
 	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelError}))
 	c, err := catalog.OpenSQLite(ctx, filepath.Join(t.TempDir(), "catalog"))
 	require.NoError(t, err)
+
 	bucket := storetest.NewMemory()
 	engine := upload.New(bucket, upload.Options{})
-	s := partitionlog.New(ctx, partitionlog.Options{Catalog: c, WAL: wal.NewBucket(c, engine, log), Files: wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 1<<20, log), Log: log})
+	logs := partitionlog.New(ctx, partitionlog.Options{
+		Catalog: c,
+		WAL:     wal.NewBucket(c, engine, log),
+		Files:   wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 1<<20, log),
+		Log:     log,
+	})
+
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	alone := cluster.Alone(catalog.Broker{})
-	b, err := Start(ctx, listener, Options{
-		Settings: Settings{AutoCreateTopics: true, DefaultPartitions: 2, MaxRequestBytes: 1 << 20, MaxConnections: 100, BufferBytes: 1 << 20},
-		Cluster:  alone, Catalog: c, Logs: s, OwnLogs: s, Groups: group.New(ctx, group.Options{Catalog: c, Coordinates: alone.Coordinates, Log: log}), Log: log, Metrics: prometheus.NewRegistry(),
+	server, err = Start(ctx, listener, Options{
+		Settings: Settings{
+			AutoCreateTopics:  true,
+			DefaultPartitions: 2,
+			MaxRequestBytes:   1 << 20,
+			MaxConnections:    100,
+			BufferBytes:       1 << 20,
+		},
+		Cluster: alone,
+		Catalog: c,
+		Logs:    logs,
+		OwnLogs: logs,
+		Groups:  group.New(ctx, group.Options{Catalog: c, Coordinates: alone.Coordinates, Log: log}),
+		Log:     log,
+		Metrics: prometheus.NewRegistry(),
 	})
 	require.NoError(t, err)
+
 	t.Cleanup(func() {
-		b.Close(ctx)
-		s.Close()
+		server.Close(ctx)
+		logs.Close()
 		stop()
 		engine.Close()
 		require.NoError(t, c.Close())
 	})
+	return server, listener.Addr().String()
+}
+
+// newSender starts a broker, and returns a function that sends it one request on a connection of its own.
+// That function requires that the broker neither panics nor hangs.
+func newSender(t testing.TB) func(t *testing.T, request []byte) (answered bool) {
+	server, address := startServer(t)
 	return func(t *testing.T, request []byte) bool {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
+		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
 		require.NoError(t, err)
 		defer conn.Close()
 		require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
-		_, _ = conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(request))), request...)) // the broker may have hung up
-		_ = conn.(*net.TCPConn).CloseWrite()                                                            // which ends a long poll
-		answer, err := io.ReadAll(conn)
+
+		// The write may fail, since the broker may have hung up. To close our side ends a long poll.
+		prefix := binary.BigEndian.AppendUint32(nil, uint32(len(request)))
+		_, _ = conn.Write(append(prefix, request...))
+		_ = conn.(*net.TCPConn).CloseWrite()
+
+		response, err := io.ReadAll(conn)
 		if timeout, ok := err.(net.Error); ok { //nolint:errorlint // it is not wrapped
 			require.False(t, timeout.Timeout(), "the broker hangs")
 		}
-		require.Zero(t, testutil.ToFloat64(b.metrics.dropped.WithLabelValues("panic")), "request %x", request)
-		return len(answer) > 0
+		require.Zero(t, testutil.ToFloat64(server.metrics.droppedConnections.WithLabelValues("panic")), "request %x", request)
+		return len(response) > 0
 	}
 }
+
+func pick[T any](random *rand.Rand, values ...T) T { return values[random.IntN(len(values))] }
 
 // fill gives every field one of a few values, so that requests often meet what earlier ones made.
 func fill(v reflect.Value, random *rand.Rand) {
@@ -74,11 +107,12 @@ func fill(v reflect.Value, random *rand.Rand) {
 	case reflect.Bool:
 		v.SetBool(random.IntN(2) == 0)
 	case reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:
-		v.SetInt([]int64{-2, -1, -1, 0, 0, 0, 1, 1, 2, 7000, 1<<31 - 1}[random.IntN(11)])
+		v.SetInt(pick[int64](random, -2, -1, -1, 0, 0, 0, 1, 1, 2, 7000, 1<<31-1))
 	case reflect.String:
-		v.SetString([]string{"", "a", "a", "b", "retention.ms", "\xff\x00"}[random.IntN(6)])
+		v.SetString(pick(random, "", "a", "a", "b", "retention.ms", "\xff\x00"))
 	case reflect.Pointer:
-		if v.SetZero(); random.IntN(3) > 0 {
+		v.SetZero()
+		if random.IntN(3) > 0 {
 			v.Set(reflect.New(v.Type().Elem()))
 			fill(v.Elem(), random)
 		}
@@ -90,7 +124,8 @@ func fill(v reflect.Value, random *rand.Rand) {
 		}
 	case reflect.Slice:
 		if v.Type().Elem().Kind() == reflect.Uint8 {
-			v.SetBytes(workload.Batch{Producer: random.Int64N(3) - 1, Transactional: random.IntN(3) == 0, Values: workload.Numbers(0, 2)}.Bytes())
+			records := workload.Batch{Producer: random.Int64N(3) - 1, Transactional: random.IntN(3) == 0, Values: workload.Numbers(0, 2)}
+			v.SetBytes(records.Bytes())
 			return
 		}
 		for range random.IntN(3) {
@@ -100,25 +135,35 @@ func fill(v reflect.Value, random *rand.Rand) {
 	}
 }
 
+// randomRequest returns a well-formed request of an API and a version that are served, without its size prefix.
 func randomRequest(random *rand.Rand) []byte {
 	for {
 		key := kmsg.Key(random.IntN(kmsg.MaxKey))
-		if api, ok := apis[key]; ok {
-			request := key.Request()
-			fill(reflect.ValueOf(request).Elem(), random)
-			request.SetVersion(api.oldest + int16(random.IntN(int(api.newest-api.oldest+1))))
-			return kmsg.NewRequestFormatter().AppendRequest(nil, request, 1)[4:]
+		api, served := apis[key]
+		if !served {
+			continue
 		}
+
+		request := key.Request()
+		fill(reflect.ValueOf(request).Elem(), random)
+		versions := int(api.maxVersion - api.minVersion + 1)
+		request.SetVersion(api.minVersion + int16(random.IntN(versions)))
+		return kmsg.NewRequestFormatter().AppendRequest(nil, request, 1)[sizePrefix:]
 	}
 }
 
 func TestNoRequestMakesTheBrokerPanicOrHang(t *testing.T) {
-	send, random, answered := testBroker(t), rand.New(rand.NewPCG(1, 1)), 0
+	send := newSender(t)
+	random := rand.New(rand.NewPCG(1, 1))
+	answered := 0
 	for range 3000 {
 		request := randomRequest(random)
-		if send(t, request) {
+		ok := send(t, request)
+		if ok {
 			answered++
 		}
+
+		// Send it again with one byte changed, and half of the time without its last byte.
 		request[random.IntN(len(request))] = byte(random.IntN(256))
 		send(t, request[:len(request)-random.IntN(2)])
 	}
@@ -126,7 +171,8 @@ func TestNoRequestMakesTheBrokerPanicOrHang(t *testing.T) {
 }
 
 func FuzzRequest(f *testing.F) {
-	send, random := testBroker(f), rand.New(rand.NewPCG(2, 2))
+	send := newSender(f)
+	random := rand.New(rand.NewPCG(2, 2))
 	for range 100 {
 		f.Add(randomRequest(random))
 	}

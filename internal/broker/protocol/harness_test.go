@@ -57,14 +57,15 @@ func (l *pipeListener) Close() error {
 
 func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
 
-// A harness is a broker whose WAL is a bucket in memory.
+// A harness is a broker whose WAL is a bucket in memory. A test may change the first group of fields before start.
 type harness struct {
 	*testing.T
 	settings  protocol.Settings
 	tailBytes int64
 	clientTLS *tls.Config
 	serverTLS *tls.Config
-	catalog   *catalog.Catalog // SQLite, unless it is set before start
+	// catalog is a new one in SQLite, unless the test sets it.
+	catalog *catalog.Catalog
 
 	bucket   *storetest.Memory
 	listener *pipeListener
@@ -77,11 +78,16 @@ func newHarness(t *testing.T) *harness {
 		T:      t,
 		bucket: storetest.NewMemory(),
 		settings: protocol.Settings{
-			AutoCreateTopics: true, DefaultPartitions: 1, MaxRequestBytes: 100 * mib, MaxConnections: 10_000, BufferBytes: 8 * mib,
+			AutoCreateTopics:  true,
+			DefaultPartitions: 1,
+			MaxRequestBytes:   100 * mib,
+			MaxConnections:    10_000,
+			BufferBytes:       8 * mib,
 		},
 	}
 }
 
+// start starts the broker. After h.stop it can be called again, and keeps the catalog and the bucket.
 func (h *harness) start() *harness {
 	if h.catalog == nil {
 		c, err := catalog.OpenSQLite(context.Background(), filepath.Join(h.TempDir(), "catalog"))
@@ -89,27 +95,37 @@ func (h *harness) start() *harness {
 		h.catalog = c
 		h.Cleanup(func() { require.NoError(h, c.Close()) })
 	}
+
 	ctx, cancel := context.WithCancel(context.Background())
 	log := slog.New(slog.DiscardHandler)
 	engine := upload.New(h.bucket, upload.Options{})
 	files := wal.NewReader(h.TempDir(), h.bucket, retry.Policy{FirstIdle: 2500 * time.Millisecond}, 4*mib, log)
-	s := partitionlog.New(ctx, partitionlog.Options{
+	logs := partitionlog.New(ctx, partitionlog.Options{
 		Catalog: h.catalog, WAL: wal.NewBucket(h.catalog, engine, log), Files: files, TailBytes: h.tailBytes, Log: log,
 	})
-	go s.Follow(ctx)
+	go logs.Follow(ctx)
+
 	alone := cluster.Alone(catalog.Broker{})
 	h.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	h.metrics = prometheus.NewRegistry()
-	b, err := protocol.Start(ctx, h.listener, protocol.Options{
-		Settings: h.settings, Security: protocol.Security{TLS: h.serverTLS}, Cluster: alone, Catalog: h.catalog, Logs: s, OwnLogs: s,
-		Groups: group.New(ctx, group.Options{Catalog: h.catalog, Coordinates: alone.Coordinates, Log: log}),
-		Log:    log, Metrics: h.metrics, Damaged: func(error) {},
+	server, err := protocol.Start(ctx, h.listener, protocol.Options{
+		Settings: h.settings,
+		Security: protocol.Security{TLS: h.serverTLS},
+		Cluster:  alone,
+		Catalog:  h.catalog,
+		Logs:     logs,
+		OwnLogs:  logs,
+		Groups:   group.New(ctx, group.Options{Catalog: h.catalog, Coordinates: alone.Coordinates, Log: log}),
+		Log:      log,
+		Metrics:  h.metrics,
+		Damaged:  func(error) {},
 	})
 	require.NoError(h, err)
+
 	h.stop = func() {
 		cancel()
-		b.Close(ctx)
-		s.Close()
+		server.Close(ctx)
+		logs.Close()
 		engine.Close()
 		h.stop = func() {}
 	}
@@ -127,26 +143,32 @@ func (h *harness) dial() *rig.Wire {
 	return &rig.Wire{Conn: client}
 }
 
-// metric returns the sum of a metric's series that have a label with this value, or of all if it is "".
+// metric returns the sum of a metric's series whose first label has this value, or of all if it is "".
 func (h *harness) metric(name, label string) (sum float64) {
 	families, err := h.metrics.Gather()
 	require.NoError(h, err)
 	for _, family := range families {
-		for _, m := range family.GetMetric() {
-			matches := label == "" || len(m.GetLabel()) > 0 && m.GetLabel()[0].GetValue() == label
-			if family.GetName() == name && matches {
-				sum += m.GetCounter().GetValue() + m.GetGauge().GetValue()
+		if family.GetName() != name {
+			continue
+		}
+		for _, series := range family.GetMetric() {
+			labels := series.GetLabel()
+			hasLabel := len(labels) > 0 && labels[0].GetValue() == label
+			if label == "" || hasLabel {
+				sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
 			}
 		}
 	}
 	return sum
 }
 
-func (h *harness) create(name string, partitions int32) kmsg.CreateTopicsResponseTopic {
+// createTopic creates a topic that takes batches of up to 100 MB.
+func (h *harness) createTopic(name string, partitions int32) kmsg.CreateTopicsResponseTopic {
 	limit := kmsg.CreateTopicsRequestTopicConfig{Name: "max.message.bytes", Value: new("100000000")}
-	return rig.Ask[*kmsg.CreateTopicsResponse](h, h.dial(), &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{
+	request := &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{
 		{Topic: name, NumPartitions: partitions, ReplicationFactor: 1, Configs: []kmsg.CreateTopicsRequestTopicConfig{limit}},
-	}}).Topics[0]
+	}}
+	return rig.Ask[*kmsg.CreateTopicsResponse](h, h.dial(), request).Topics[0]
 }
 
 // produceRequest has one batch of one record for each partition. No two seeds give the same bytes.
@@ -190,7 +212,8 @@ func consume(t require.TestingT, w *rig.Wire, request *kmsg.FetchRequest) (codes
 			require.NoError(t, err)
 			require.NoError(t, b.Verify())
 			require.Equal(t, *next, b.BaseOffset())
-			*next, data = b.EndOffset(), rest
+			*next = b.EndOffset()
+			data = rest
 		}
 	}
 	return codes
@@ -210,6 +233,7 @@ func consumeUpTo(t require.TestingT, w *rig.Wire, request *kmsg.FetchRequest, en
 	}
 }
 
+// upTo returns the indexes of the first n partitions.
 func upTo(n int32) (indexes []int32) {
 	for index := range n {
 		indexes = append(indexes, index)
@@ -217,7 +241,7 @@ func upTo(n int32) (indexes []int32) {
 	return indexes
 }
 
-// took is for synctest's clock, which moves only while everything waits. It does not measure speed.
+// took returns how long work waits by synctest's clock, which moves only while everything waits. It does not measure speed.
 func took(work func()) time.Duration {
 	began := time.Now()
 	work()

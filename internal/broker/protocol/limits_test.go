@@ -17,35 +17,41 @@ func TestThePartitionsOfAllTopicsHaveALimit(t *testing.T) {
 	t.Parallel()
 	h := newHarness(t)
 	h.settings.MaxPartitions = 10
-	w := h.start().dial()
+	h.start()
+	w := h.dial()
 	grow := func(count int32, validateOnly bool) int16 {
 		topics := []kmsg.CreatePartitionsRequestTopic{{Topic: "a", Count: count}}
 		request := &kmsg.CreatePartitionsRequest{ValidateOnly: validateOnly, Topics: topics}
 		return rig.Ask[*kmsg.CreatePartitionsResponse](t, w, request).Topics[0].ErrorCode
 	}
-	require.Zero(t, h.create("a", 6).ErrorCode)
-	refused := h.create("b", 5)
+
+	require.Zero(t, h.createTopic("a", 6).ErrorCode)
+	refused := h.createTopic("b", 5)
 	require.Equal(t, kerr.PolicyViolation.Code, refused.ErrorCode)
 	assert.Contains(t, *refused.ErrorMessage, "--max-partitions")
 	assert.Equal(t, kerr.PolicyViolation.Code, grow(11, true))
 	assert.Equal(t, kerr.PolicyViolation.Code, grow(11, false))
 	assert.Zero(t, grow(10, false))
+
 	automatic := &kmsg.MetadataRequest{Version: 12, AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new("c")}}}
 	assert.Equal(t, kerr.PolicyViolation.Code, rig.Ask[*kmsg.MetadataResponse](t, w, automatic).Topics[0].ErrorCode)
 
 	// A catalog that is past the limit is served in full, and its topics can be altered.
 	h.stop()
 	h.settings.MaxPartitions = 3
-	w = h.start().dial()
+	h.start()
+	w = h.dial()
 	h.produce(produceRequest("a", 0, 10, upTo(10)...))
 	consumeUpTo(t, w, fetchRequest("a", upTo(10)...), 1)
+
 	alter := &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{
 		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "a"},
 	}}
 	assert.Zero(t, rig.Ask[*kmsg.AlterConfigsResponse](t, w, alter).Resources[0].ErrorCode)
+
 	deletion := &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"a"}}
 	assert.Zero(t, rig.Ask[*kmsg.DeleteTopicsResponse](t, w, deletion).Topics[0].ErrorCode)
-	assert.Zero(t, h.create("b", 3).ErrorCode)
+	assert.Zero(t, h.createTopic("b", 3).ErrorCode)
 }
 
 func joinRequest(group string, metadataBytes int) *kmsg.JoinGroupRequest {
@@ -60,7 +66,8 @@ func TestTheNumberOfGroupsHasALimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t)
 		h.settings.MaxGroups = 2
-		h.start().create("t", 1)
+		h.start()
+		h.createTopic("t", 1)
 		w := h.dial()
 		commit := func(group string) int16 {
 			request := &kmsg.OffsetCommitRequest{Version: 8, Group: group, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
@@ -71,12 +78,15 @@ func TestTheNumberOfGroupsHasALimit(t *testing.T) {
 		join := func(group string) int16 {
 			return rig.Ask[*kmsg.JoinGroupResponse](t, w, joinRequest(group, 10)).ErrorCode
 		}
+
 		require.Zero(t, commit("a"))
 		require.Zero(t, commit("b"))
 		assert.Equal(t, kerr.GroupMaxSizeReached.Code, commit("c"))
 		assert.Equal(t, kerr.GroupMaxSizeReached.Code, join("c"))
 		assert.Zero(t, commit("a"))
 		assert.Zero(t, join("a"))
+
+		// To delete a group makes room for another.
 		rig.Ask[*kmsg.DeleteGroupsResponse](t, w, &kmsg.DeleteGroupsRequest{Groups: []string{"b"}})
 		time.Sleep(time.Second)
 		assert.Zero(t, join("c"))
@@ -89,7 +99,9 @@ func TestAGroupsMetadataHasALimit(t *testing.T) {
 		h := newHarness(t).start()
 		require.Zero(t, rig.Ask[*kmsg.JoinGroupResponse](t, h.dial(), joinRequest("g", 10)).ErrorCode)
 		large := joinRequest("g", 3*mib)
-		for range 21 { // They wait for the first member to join again.
+
+		// These members wait for the first to join again. Their 63 MiB are just under the limit.
+		for range 21 {
 			require.NoError(t, h.dial().Send(large))
 			synctest.Wait()
 		}

@@ -2,6 +2,8 @@ package protocol
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,9 +13,11 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// Logs is what consumers read: the broker's own stream, which documents the methods, or an attached bucket.
+// Logs is what consumers read. It is either the broker's own *partitionlog.Logs, which documents the methods,
+// or an attached bucket.
 type Logs interface {
 	RefreshOffsets(ctx context.Context, ids []topic.Partition) error
 	Offsets(ctx context.Context, id topic.Partition) (catalog.Partition, error)
@@ -25,26 +29,64 @@ type Logs interface {
 	Watch(ids []topic.Partition) (woken <-chan struct{}, stop func())
 }
 
-// errReadOnly has a code that every client gives up at.
+// readCommitted is the isolation level of a consumer that reads only up to the last stable offset.
+const readCommitted = 1
+
+// errReadOnly has the code of a failed authorization, because no client retries that.
 var errReadOnly = kafkaerr.New(kerr.TopicAuthorizationFailed, "this broker serves an attached bucket, which is read-only")
 
-// writable fails for a broker that has no stream of its own.
-func (b *Server) writable() error {
-	if b.OwnLogs == nil {
+// checkWritable fails on a broker that serves an attached bucket.
+func (s *Server) checkWritable() error {
+	if s.OwnLogs == nil {
 		return errReadOnly
 	}
 	return nil
 }
 
-// led finds a partition for a request that says which leader epoch it expects, or -1.
-func (c *call) led(op kmsg.ACLOperation, name string, id topic.ID, index, epoch int32) (topic.Partition, error) {
+// partitionAtEpoch is partitionFor for a request that says which leader epoch it expects.
+// A negative epoch is not checked. The partition is returned even if the epoch is wrong.
+func (c *call) partitionAtEpoch(op kmsg.ACLOperation, name string, id topic.ID, index, leaderEpoch int32) (topic.Partition, error) {
 	_, partition, err := c.partitionFor(op, name, id, index)
-	if err != nil || epoch < 0 {
+	if err != nil || leaderEpoch < 0 {
 		return partition, err
-	} else if current := c.Logs.History(partition).Current(); epoch > current {
-		return partition, kerr.UnknownLeaderEpoch
-	} else if epoch < current {
-		return partition, kerr.FencedLeaderEpoch
 	}
-	return partition, nil
+
+	current := c.Logs.History(partition).Current()
+	switch {
+	case leaderEpoch > current:
+		return partition, kerr.UnknownLeaderEpoch
+	case leaderEpoch < current:
+		return partition, kerr.FencedLeaderEpoch
+	default:
+		return partition, nil
+	}
+}
+
+// invalidateOffsetsIfUnknown must follow each change of the catalog that can move partitions' offsets.
+// If the change's outcome is unknown, the offsets that the logs have cached may be wrong.
+func (c *call) invalidateOffsetsIfUnknown(err error) {
+	if isUnknownOutcome(err) && c.OwnLogs != nil {
+		c.OwnLogs.InvalidateOffsets()
+	}
+}
+
+// classifyReadError gives the error of a read a Kafka error code. Records that are damaged or missing are reported to
+// the operator, and become CORRUPT_MESSAGE, which a consumer does not skip. Any other failure can be retried.
+func (c *call) classifyReadError(id topic.Partition, offset int64, err error) error {
+	t := c.topics.byPartition(id)
+	if !isUnknownOutcome(err) || t == nil {
+		return err
+	}
+
+	class := store.ClassOf(err)
+	if class == store.Corrupt || class == store.NotFound {
+		c.Damaged(fmt.Errorf("%s-%d cannot be read at offset %d: %w", t.Name, id.Index(), offset, err))
+		return kafkaerr.New(kerr.CorruptMessage, "%v", err)
+	}
+
+	if !errors.Is(err, catalog.ErrUnreachable) {
+		c.Log.Warn("a read failed, and the client is told to retry",
+			"topic", t.Name, "partition", id.Index(), "offset", offset, "cause", err)
+	}
+	return kafkaerr.New(kerr.KafkaStorageError, "%v", err)
 }

@@ -7,49 +7,43 @@ import (
 	"github.com/yarder-project/yarder/internal/panics"
 )
 
-// How many items of one request are worked on at a time. The catalog has few connections, and serves
-// its callers in turn, so more would not be faster and would only make other clients wait.
+// These say how many items of one request are worked on at a time. The catalog has few connections, and serves its
+// callers in turn, so more would not be faster and would only make other clients wait.
 const (
 	catalogReadsAtOnce  = 8
 	catalogWritesAtOnce = 4
 )
 
 // inParallel calls work for each index below n, with up to limit calls at a time.
-// A panic in one of them becomes the caller's.
+// A panic in one of the calls is raised again in the caller's goroutine.
 func inParallel(n, limit int, work func(i int)) {
-	var next atomic.Int64
+	var claimed atomic.Int64
+	workUntilDone := func() error {
+		for {
+			i := int(claimed.Add(1)) - 1
+			if i >= n {
+				return nil
+			}
+			work(i)
+		}
+	}
+
 	var panicked atomic.Pointer[error]
 	worker := func() {
-		err := panics.Catch(func() error {
-			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
-				work(int(i))
-			}
-			return nil
-		})
-		if err != nil {
+		if err := panics.Catch(workUntilDone); err != nil {
 			panicked.Store(&err)
 		}
 	}
-	var workers sync.WaitGroup
+
+	// The caller's goroutine is one of the workers.
+	var others sync.WaitGroup
 	for range min(n, limit) - 1 {
-		workers.Go(worker)
+		others.Go(worker)
 	}
 	worker()
-	workers.Wait()
+	others.Wait()
+
 	if err := panicked.Load(); err != nil {
 		panic(*err)
 	}
-}
-
-// distinct returns the first of each value, in order. Otherwise a short request could name one large thing many times.
-func distinct[T comparable](values []T) []T {
-	seen := make(map[T]struct{}, len(values))
-	var firsts []T
-	for _, value := range values {
-		if _, repeated := seen[value]; !repeated {
-			seen[value] = struct{}{}
-			firsts = append(firsts, value)
-		}
-	}
-	return firsts
 }

@@ -1,158 +1,159 @@
-// Package protocol speaks the Kafka protocol. Each API has one file, or shares one
-// with its close relatives; apis.go lists them.
-//
-// A connection's requests take effect, and are answered, in the order of their
-// arrival. Whatever a client sends can cost it its connection and nothing more.
 package protocol
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/group"
-	"github.com/yarder-project/yarder/internal/broker/partitionlog"
-	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// Defaults for Settings.
 const (
-	DefaultMaxPartitions = 500_000
-	DefaultMaxGroups     = 200_000
+	// minGroupBytes is the limit on one group's metadata, unless --buffer-bytes is larger.
+	minGroupBytes = 64 << 20
+	// All groups together may have as much metadata as fullGroups groups that are each at that limit.
+	fullGroups = 8
+
+	acceptRetryDelay   = 50 * time.Millisecond
+	acceptWarningEvery = 10 * time.Second
 )
-
-// Settings is what an operator can set.
-type Settings struct {
-	AutoCreateTopics  bool
-	DefaultPartitions int32
-	Defaults          topic.Settings
-
-	MaxRequestBytes int64
-	MaxConnections  int64
-	// BufferBytes is the scale of the budgets in memory.go.
-	BufferBytes int64
-	// MaxTransactionTimeout is Kafka's transaction.max.timeout.ms. Zero means DefaultMaxTransactionTimeout.
-	MaxTransactionTimeout time.Duration
-	// MaxPartitions bounds the partitions of all topics together. Zero means DefaultMaxPartitions.
-	MaxPartitions int64
-	// MaxGroups bounds the consumer groups in the catalog. Zero means DefaultMaxGroups.
-	MaxGroups int64
-}
-
-// Options configure a Broker.
-type Options struct {
-	Settings
-	Security
-	Cluster   *cluster.Member
-	ClusterID string
-	Catalog   *catalog.Catalog
-	Logs      Logs
-	OwnLogs   *partitionlog.Logs // nil if Logs are an attached bucket
-	Groups    *group.Coordinator
-	Log       *slog.Logger
-	Metrics   prometheus.Registerer
-	// Damaged is told of records that cannot be read.
-	Damaged func(error)
-}
 
 // A Server serves Kafka clients.
 type Server struct {
 	Options
-	topics  *topics
-	guard   atomic.Pointer[guard]
 	metrics metrics
 
-	following, guarding sync.Mutex
-	loaded              atomic.Int64 // the version of the settings in topics and guard
-	denialLog           *rate.Limiter
+	// topics and access are copies of what the catalog holds.
+	topics *topicCache
+	access atomic.Pointer[accessCache]
+	// cachedVersion is the cluster's settings version at which both were last loaded.
+	cachedVersion atomic.Int64
+	// reloadMu makes requests that all notice one new version load it only once.
+	reloadMu sync.Mutex
+	// accessReloadMu keeps an older copy of the ACLs and users from replacing a newer one.
+	accessReloadMu sync.Mutex
 
-	memory   memory
-	searches *semaphore.Weighted // of ListOffsets, by time
-	decoding sync.Mutex
-	limitLog *rate.Limiter
+	memory budgets
+	// timestampSearches bounds the searches by timestamp of all ListOffsets requests together.
+	timestampSearches *semaphore.Weighted
+	// largeDecodeMu lets only one large request be decoded at a time, since decoding takes many times its size.
+	largeDecodeMu sync.Mutex
 
-	ctx      context.Context // of requests' work
-	abort    context.CancelFunc
-	draining context.Context // ends when no more requests are to be read
+	// These keep clients from flooding the log with denials, and with warnings that a limit has been reached.
+	denialLog *rate.Limiter
+	limitLog  *rate.Limiter
+
+	// ctx is the context of requests' work. Its end also closes every socket.
+	ctx   context.Context
+	abort context.CancelFunc
+	// draining ends when no more requests are to be read.
+	draining context.Context
 	drain    context.CancelFunc
-	open     atomic.Int64
-	serving  sync.WaitGroup
+
+	connections atomic.Int64
+	goroutines  sync.WaitGroup
 }
 
-// Start serves clients of listener, until Close.
+// Start serves the clients of listener, until Close.
 func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, error) {
 	opts.MaxPartitions = cmp.Or(opts.MaxPartitions, DefaultMaxPartitions)
 	opts.MaxGroups = cmp.Or(opts.MaxGroups, DefaultMaxGroups)
-	b := &Server{
-		Options:  opts,
-		topics:   &topics{catalog: opts.Catalog},
-		memory:   newMemory(opts.BufferBytes),
-		searches: semaphore.NewWeighted(maxSearches),
-		limitLog: rate.NewLimiter(rate.Every(10*time.Second), 10),
+	s := &Server{
+		Options:           opts,
+		memory:            newBudgets(opts.BufferBytes),
+		timestampSearches: semaphore.NewWeighted(maxTimestampSearches),
+		denialLog:         rate.NewLimiter(rate.Every(time.Second), 50),
+		limitLog:          rate.NewLimiter(rate.Every(10*time.Second), 10),
 	}
-	b.topics.frozen, b.denialLog = b.writable(), rate.NewLimiter(1, 50)
+	s.topics = &topicCache{catalog: opts.Catalog, readOnly: s.checkWritable()}
+
 	groupBytes := max(minGroupBytes, opts.BufferBytes)
-	b.Groups.SetLimits(group.Limits{Groups: opts.MaxGroups, GroupBytes: groupBytes, Bytes: 8 * groupBytes})
-	b.loaded.Store(-1)
-	if err := b.Follow(ctx, b.Cluster.Metadata()); err != nil {
+	s.Groups.SetLimits(group.Limits{Groups: opts.MaxGroups, GroupBytes: groupBytes, Bytes: fullGroups * groupBytes})
+
+	// No version is as low as -1, so this always loads the caches.
+	s.cachedVersion.Store(-1)
+	if err := s.Follow(ctx, s.Cluster.Metadata()); err != nil {
 		return nil, err
 	}
-	b.metrics = newMetrics(b)
-	b.ctx, b.abort = context.WithCancel(context.WithoutCancel(ctx))
-	b.draining, b.drain = context.WithCancel(b.ctx)
-	context.AfterFunc(b.draining, func() { _ = listener.Close() })
-	b.serving.Go(func() { b.accept(listener) })
-	return b, nil
+	s.metrics = newMetrics(s)
+
+	s.ctx, s.abort = context.WithCancel(context.WithoutCancel(ctx))
+	s.draining, s.drain = context.WithCancel(s.ctx)
+	context.AfterFunc(s.draining, func() { _ = listener.Close() })
+	s.goroutines.Go(func() { s.accept(listener) })
+	return s, nil
 }
 
-func (b *Server) accept(listener net.Listener) {
-	var lastComplaint time.Time
-	complain := func(message string, args ...any) {
-		if time.Since(lastComplaint) > 10*time.Second {
-			lastComplaint = time.Now()
-			b.Log.Warn(message, args...)
+// accept serves each connection in a goroutine of its own, until the listener is closed.
+func (s *Server) accept(listener net.Listener) {
+	var lastWarning time.Time
+	warn := func(message string, args ...any) {
+		if time.Since(lastWarning) > acceptWarningEvery {
+			lastWarning = time.Now()
+			s.Log.Warn(message, args...)
 		}
 	}
+
 	for {
 		socket, err := listener.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			complain("cannot accept a connection", "cause", err)
-			time.Sleep(50 * time.Millisecond)
-		case b.open.Load() >= b.MaxConnections:
-			complain("refusing connections at the limit of --max-connections", "limit", b.MaxConnections, "client", socket.RemoteAddr())
-			b.metrics.dropped.WithLabelValues("limit").Inc()
+			warn("cannot accept a connection", "cause", err)
+			time.Sleep(acceptRetryDelay)
+		case s.connections.Load() >= s.MaxConnections:
+			warn("refusing connections at the limit of --max-connections", "limit", s.MaxConnections, "client", socket.RemoteAddr())
+			s.metrics.droppedConnections.WithLabelValues("limit").Inc()
 			_ = socket.Close()
 		default:
-			b.open.Add(1)
-			b.serving.Go(func() {
-				defer b.open.Add(-1)
-				b.serve(socket)
+			s.connections.Add(1)
+			s.goroutines.Go(func() {
+				defer s.connections.Add(-1)
+				s.serve(socket)
 			})
 		}
 	}
 }
 
-// Connections returns how many are open.
-func (b *Server) Connections() int64 { return b.open.Load() }
+// Follow reloads the topics, the ACLs and the users if the cluster's metadata says that they have changed.
+func (s *Server) Follow(ctx context.Context, metadata *cluster.Metadata) error {
+	if metadata.Settings <= s.cachedVersion.Load() {
+		return nil
+	}
+
+	s.reloadMu.Lock()
+	defer s.reloadMu.Unlock()
+	if metadata.Settings <= s.cachedVersion.Load() {
+		return nil
+	}
+
+	topicsErr := s.ReloadTopics(ctx)
+	accessErr := s.reloadAccess(ctx)
+	if err := cmp.Or(topicsErr, accessErr); err != nil {
+		return err
+	}
+	s.cachedVersion.Store(metadata.Settings)
+	return nil
+}
+
+// Connections returns how many connections are open.
+func (s *Server) Connections() int64 { return s.connections.Load() }
 
 // Close answers the requests that have been read, unless ctx ends first, and closes every connection.
-func (b *Server) Close(ctx context.Context) {
-	b.drain()
-	defer context.AfterFunc(ctx, b.abort)()
-	b.serving.Wait()
-	b.abort()
+func (s *Server) Close(ctx context.Context) {
+	s.drain()
+	stop := context.AfterFunc(ctx, s.abort)
+	defer stop()
+
+	s.goroutines.Wait()
+	s.abort()
 }

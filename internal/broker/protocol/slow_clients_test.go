@@ -19,7 +19,7 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-// A slowConn moves up to step bytes, and then pauses.
+// A slowConn reads or writes up to step bytes, and then pauses.
 type slowConn struct {
 	net.Conn
 	step  int
@@ -64,6 +64,7 @@ func (h *harness) inBackground(client func()) {
 	})
 }
 
+// useTLS gives the broker a self-signed certificate, which the clients trust.
 func (h *harness) useTLS() {
 	public, private, err := ed25519.GenerateKey(nil)
 	require.NoError(h, err)
@@ -72,43 +73,51 @@ func (h *harness) useTLS() {
 	require.NoError(h, err)
 	certificate, err := x509.ParseCertificate(der)
 	require.NoError(h, err)
+
 	h.clientTLS = &tls.Config{ServerName: "broker", RootCAs: x509.NewCertPool()}
 	h.clientTLS.RootCAs.AddCert(certificate)
 	pair := tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
 	h.serverTLS = &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true}
 }
 
+// framed returns a request as it goes over the wire.
 func framed(request kmsg.Request) []byte {
 	return kmsg.NewRequestFormatter().AppendRequest(nil, request, 1)
 }
 
 func TestClientsThatDoNotReadTheirFetchesDelayNobody(t *testing.T) {
 	t.Parallel()
-	for name, prepare := range map[string]func(*harness){
+	tests := map[string]func(*harness){
 		"from the store": func(*harness) {},
 		"from the cache": func(h *harness) { h.tailBytes = 64 * mib },
 		"under TLS":      (*harness).useTLS,
-	} {
+	}
+	for name, prepare := range tests {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				h := newHarness(t)
 				prepare(h)
-				h.start().create("t", 4)
+				h.start()
+				h.createTopic("t", 4)
 				const batches = 10
 				for seed := range batches {
 					h.produce(produceRequest("t", seed, 200*kib, upTo(4)...))
 				}
+
 				for i := range 100 {
 					w := h.dial()
 					require.NoError(t, w.Send(fetchRequest("t", upTo(4)...)))
-					if i%2 == 0 { // Half of them read a little now and then, and the rest nothing.
+					// Half of them read a little now and then, and the rest read nothing.
+					if i%2 == 0 {
 						slow := &slowConn{Conn: w, step: 4 * kib, pause: 300 * time.Millisecond}
 						h.inBackground(func() { _, _ = io.Copy(io.Discard, slow) })
 					}
 				}
+
 				for range 3 {
 					synctest.Wait()
-					w, request := h.dial(), fetchRequest("t", upTo(4)...)
+					w := h.dial()
+					request := fetchRequest("t", upTo(4)...)
 					assert.Less(t, took(func() { consumeUpTo(t, w, request, batches) }), time.Second)
 					assert.LessOrEqual(t, h.metric("yarder_buffer_bytes", "records"), 9.0*mib)
 					time.Sleep(3 * time.Second)
@@ -125,13 +134,17 @@ func TestSlowConsumersGetEveryByteWhileMemoryIsShort(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			h := newHarness(t)
-			h.settings.BufferBytes, h.tailBytes = mib, int64(seed%2)*mib
-			h.start().create("t", 5)
+			h.settings.BufferBytes = mib
+			// Every other run has a tail cache.
+			h.tailBytes = int64(seed%2) * mib
+			h.start()
+			h.createTopic("t", 5)
 			const batches = 12
 			for i := range batches {
 				sizes := []int{1, 3000, 40 * kib, 300 * kib}
 				h.produce(produceRequest("t", i, sizes[random.IntN(len(sizes))], upTo(5)...))
 			}
+
 			var consumers sync.WaitGroup
 			for range 10 {
 				w := h.dialSlowly(20*kib+random.IntN(100*kib), 300*time.Millisecond)
@@ -150,12 +163,17 @@ func TestAnAnswerWhoseRestHasBeenDeletedIsCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t)
 		h.settings.BufferBytes = mib
-		h.start().create("t", 1)
+		h.start()
+		h.createTopic("t", 1)
 		h.produce(produceRequest("t", 0, 900*kib, 0))
+
+		// One consumer stalls, and a second needs its memory, so that its records are dropped.
 		stalled := h.dial()
 		require.NoError(t, stalled.Send(fetchRequest("t", 0)))
 		time.Sleep(time.Second)
 		consumeUpTo(t, h.dial(), fetchRequest("t", 0), 1)
+
+		// They are deleted before it reads on.
 		h.produce(produceRequest("t", 1, 900*kib, 0))
 		rig.Ask[*kmsg.DeleteRecordsResponse](t, h.dial(), &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{
 			{Topic: "t", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 1}}},
@@ -167,19 +185,22 @@ func TestAnAnswerWhoseRestHasBeenDeletedIsCutOff(t *testing.T) {
 
 func TestClientsThatDoNotFinishTheirRequestsDelayNobody(t *testing.T) {
 	t.Parallel()
-	for name, test := range map[string]struct {
+	tests := map[string]struct {
+		// Each client sends the first sent bytes of a request of size bytes. With trickle, it sends the rest slowly.
 		size, sent int
 		trickle    bool
 	}{
 		"announce a huge one":  {size: 20 * mib, sent: 5 * kib},
 		"trickle a large one":  {size: 4 * mib, sent: 5 * kib, trickle: true},
 		"stop just before end": {size: 4 * mib, sent: 4*mib - kib},
-	} {
+	}
+	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				h := newHarness(t)
 				h.settings.BufferBytes = 32 * mib
-				h.start().create("t", 1)
+				h.start()
+				h.createTopic("t", 1)
 				data := framed(produceRequest("t", 0, test.size, 0))
 				for range 100 {
 					w := h.dial()
@@ -191,6 +212,7 @@ func TestClientsThatDoNotFinishTheirRequestsDelayNobody(t *testing.T) {
 					})
 				}
 				synctest.Wait()
+
 				sizes := []int{10, mib}
 				if test.sent < mib {
 					sizes = append(sizes, 20*mib)
@@ -201,8 +223,10 @@ func TestClientsThatDoNotFinishTheirRequestsDelayNobody(t *testing.T) {
 				}
 				assert.LessOrEqual(t, h.metric("yarder_buffer_bytes", "arriving"), 32.0*mib)
 
+				// A client that is merely slow is still served.
 				slow := h.dialSlowly(20*kib, time.Second)
-				assert.Zero(t, rig.Ask[*kmsg.ProduceResponse](t, slow, produceRequest("t", 2, 500*kib, 0)).Topics[0].Partitions[0].ErrorCode)
+				response := rig.Ask[*kmsg.ProduceResponse](t, slow, produceRequest("t", 2, 500*kib, 0))
+				assert.Zero(t, response.Topics[0].Partitions[0].ErrorCode)
 			})
 		})
 	}
@@ -213,10 +237,12 @@ func TestRequestsThatTogetherExceedTheBufferAllArrive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t)
 		h.settings.BufferBytes = mib
-		h.start().create("t", 1)
+		h.start()
+		h.createTopic("t", 1)
 		var producers sync.WaitGroup
 		for i := range 30 {
-			w, request := h.dialSlowly(64*kib, 10*time.Millisecond), produceRequest("t", i, (1+i)*50*kib, 0)
+			w := h.dialSlowly(64*kib, 10*time.Millisecond)
+			request := produceRequest("t", i, (1+i)*50*kib, 0)
 			producers.Go(func() {
 				assert.Zero(t, rig.Ask[*kmsg.ProduceResponse](t, w, request).Topics[0].Partitions[0].ErrorCode)
 			})
@@ -231,12 +257,14 @@ func TestRequestsBehindAnAnswerThatDoesNotLeaveDelayNobody(t *testing.T) {
 	t.Parallel()
 	longPoll := fetchRequest("idle", 0)
 	longPoll.MaxWaitMillis = 60_000
-	for name, first := range map[string][]byte{"a long poll": framed(longPoll), "an unread acknowledgement": nil} {
+	// Each client sends this first, then two Produce requests, and reads nothing.
+	firstRequests := map[string][]byte{"a long poll": framed(longPoll), "an unread acknowledgement": nil}
+	for name, first := range firstRequests {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				h := newHarness(t).start()
-				h.create("t", 1)
-				h.create("idle", 1)
+				h.createTopic("t", 1)
+				h.createTopic("idle", 1)
 				data := framed(produceRequest("t", 0, mib, 0))
 				for range 8 {
 					w := h.dial()
@@ -254,7 +282,8 @@ func TestUnreadAnswersOfOtherKindsAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t)
 		h.settings.BufferBytes = mib
-		h.start().create("t", 5000)
+		h.start()
+		h.createTopic("t", 5000)
 		for range 30 {
 			require.NoError(t, h.dial().Send(&kmsg.MetadataRequest{Version: 12}))
 		}
@@ -269,9 +298,13 @@ func TestLargeFetchesStopWaitingAtTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t)
 		h.settings.BufferBytes = mib
-		h.start().create("t", 1000)
-		large, small := fetchRequest("t", upTo(1000)...), fetchRequest("t", 0)
-		large.MaxWaitMillis, small.MaxWaitMillis = 5000, 5000
+		h.start()
+		h.createTopic("t", 1000)
+		large := fetchRequest("t", upTo(1000)...)
+		large.MaxWaitMillis = 5000
+		small := fetchRequest("t", 0)
+		small.MaxWaitMillis = 5000
+
 		for range 10 {
 			require.NoError(t, h.dial().Send(large))
 		}

@@ -16,152 +16,207 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// topics is the catalog's list of topics, in memory.
-type topics struct {
-	catalog *catalog.Catalog
-	frozen  error // refuses every change
+var errUnknownTopicID = kafkaerr.New(kerr.UnknownTopicID, "there is no topic with this id")
 
-	// These are held from a change of the catalog until it is reflected here. Changes of topics that
-	// exist share changing, so that they run side by side, and take one of changingTopic by the topic's number.
-	changing      sync.RWMutex
-	changingTopic [64]sync.Mutex
+// A topicCache is a copy of the catalog's topics. This broker's changes of topics go through it, so that it shows
+// them at once. Other brokers' changes arrive by Server.Follow. A cached Topic is never changed, only replaced.
+type topicCache struct {
+	catalog TopicCatalog
+	// readOnly, if set, is the error with which every change is refused.
+	readOnly error
 
-	mu         sync.RWMutex
-	byName     map[string]*topic.Topic
-	byID       map[topic.ID]*topic.Topic
-	byNumber   map[int64]*topic.Topic
-	partitions int64 // of all topics together
+	// changeMu and topicMu are held from a change of the catalog until the cache shows it, so that the cache takes
+	// changes in the catalog's order. A reload or a creation holds changeMu alone. Changes of existing topics share it,
+	// so that they run side by side, and each also holds the element of topicMu that its topic's number selects.
+	changeMu sync.RWMutex
+	topicMu  [64]sync.Mutex
+
+	// mu guards the fields below. It is never held while the catalog is asked.
+	mu              sync.RWMutex
+	names           map[string]*topic.Topic
+	ids             map[topic.ID]*topic.Topic
+	numbers         map[int64]*topic.Topic
+	totalPartitions int64
 }
 
-// ReloadTopics takes in changes that others have made to the catalog's topics.
-func (b *Server) ReloadTopics(ctx context.Context) error {
-	b.topics.changing.Lock()
-	defer b.topics.changing.Unlock()
-	return b.topics.reload(ctx)
+// find returns the topic with this id or, if the id is zero, with this name.
+func (tc *topicCache) find(name string, id topic.ID) (*topic.Topic, error) {
+	tc.mu.RLock()
+	defer tc.mu.RUnlock()
+
+	if id != (topic.ID{}) {
+		if t, ok := tc.ids[id]; ok {
+			return t, nil
+		}
+		return nil, errUnknownTopicID
+	}
+	if t, ok := tc.names[name]; ok {
+		return t, nil
+	}
+	return nil, catalog.ErrNoTopic
 }
 
-func (ts *topics) reload(ctx context.Context) error {
-	all, err := ts.catalog.Topics(ctx)
+func (tc *topicCache) byName(name string) (*topic.Topic, error) { return tc.find(name, topic.ID{}) }
+
+// byPartition returns a partition's topic, or nil if it has been deleted.
+func (tc *topicCache) byPartition(id topic.Partition) *topic.Topic {
+	tc.mu.RLock()
+	defer tc.mu.RUnlock()
+	return tc.numbers[id.Topic()]
+}
+
+// appendIfExists appends a partition to ids, if there is such a partition. It checks no ACL.
+func (tc *topicCache) appendIfExists(ids []topic.Partition, name string, index int32) []topic.Partition {
+	t, err := tc.byName(name)
+	if err != nil || !hasPartition(t, index) {
+		return ids
+	}
+	return append(ids, t.Partition(index))
+}
+
+func hasPartition(t *topic.Topic, index int32) bool { return index >= 0 && index < t.Partitions }
+
+// all returns every topic, sorted by name.
+func (tc *topicCache) all() []*topic.Topic {
+	tc.mu.RLock()
+	defer tc.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(tc.names), func(a, b *topic.Topic) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// partitionCount returns the number of partitions of all topics together.
+func (tc *topicCache) partitionCount() int64 {
+	tc.mu.RLock()
+	defer tc.mu.RUnlock()
+	return tc.totalPartitions
+}
+
+// ReloadTopics takes in the changes that others have made to the catalog's topics.
+func (s *Server) ReloadTopics(ctx context.Context) error {
+	s.topics.changeMu.Lock()
+	defer s.topics.changeMu.Unlock()
+	return s.topics.reload(ctx)
+}
+
+// reload replaces the cache's contents. The caller holds changeMu.
+func (tc *topicCache) reload(ctx context.Context) error {
+	topics, err := tc.catalog.Topics(ctx)
 	if err != nil {
 		return err
 	}
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
-	ts.byName, ts.byID, ts.byNumber = map[string]*topic.Topic{}, map[topic.ID]*topic.Topic{}, map[int64]*topic.Topic{}
-	ts.partitions = 0
-	for _, t := range all {
-		ts.put(t)
+
+	tc.mu.Lock()
+	defer tc.mu.Unlock()
+	tc.names = map[string]*topic.Topic{}
+	tc.ids = map[topic.ID]*topic.Topic{}
+	tc.numbers = map[int64]*topic.Topic{}
+	tc.totalPartitions = 0
+	for _, t := range topics {
+		tc.putLocked(t)
 	}
 	return nil
 }
 
-func (ts *topics) put(t *topic.Topic) {
-	if old := ts.byNumber[t.Number]; old != nil {
-		ts.partitions -= int64(old.Partitions)
+func (tc *topicCache) putLocked(t *topic.Topic) {
+	if old, ok := tc.numbers[t.Number]; ok {
+		tc.totalPartitions -= int64(old.Partitions)
 	}
-	ts.partitions += int64(t.Partitions)
-	ts.byName[t.Name], ts.byID[t.ID], ts.byNumber[t.Number] = t, t, t
+	tc.totalPartitions += int64(t.Partitions)
+	tc.names[t.Name] = t
+	tc.ids[t.ID] = t
+	tc.numbers[t.Number] = t
 }
 
-// change runs a change of one topic in the catalog, which returns the topic as it now is, or as it was if it is deleted.
-func (ts *topics) change(ctx context.Context, number int64, deleted bool, work func() (*topic.Topic, error)) (*topic.Topic, error) {
-	if ts.frozen != nil {
-		return nil, ts.frozen
+func (tc *topicCache) removeLocked(t *topic.Topic) {
+	if old, ok := tc.numbers[t.Number]; ok {
+		tc.totalPartitions -= int64(old.Partitions)
 	}
-	t, err := ts.apply(number, deleted, work)
-	if mayBeStale(err) {
-		ts.changing.Lock()
-		defer ts.changing.Unlock()
-		_ = ts.reload(ctx) // if this fails too, so will the client's next try
+	delete(tc.names, t.Name)
+	delete(tc.ids, t.ID)
+	delete(tc.numbers, t.Number)
+}
+
+// create adds topics in one transaction of the catalog, and sets the Err of each.
+func (tc *topicCache) create(ctx context.Context, wanted []*catalog.NewTopic, maxPartitions int64) {
+	tc.changeMu.Lock()
+	defer tc.changeMu.Unlock()
+
+	err := tc.readOnly
+	if err == nil {
+		err = tc.catalog.CreateTopics(ctx, wanted, maxPartitions)
+	}
+
+	stale := false
+	tc.mu.Lock()
+	for _, newTopic := range wanted {
+		newTopic.Err = cmp.Or(err, newTopic.Err)
+		if newTopic.Err == nil {
+			tc.putLocked(&newTopic.Topic)
+		}
+		if suggestsStaleCache(newTopic.Err) {
+			stale = true
+		}
+	}
+	tc.mu.Unlock()
+
+	if stale {
+		// If the reload fails too, the client's next attempt leads to another.
+		_ = tc.reload(ctx)
+	}
+}
+
+// A topicWrite changes one existing topic in the catalog.
+// It returns the topic as it now is or, after a deletion, as it was.
+type topicWrite func() (*topic.Topic, error)
+
+// alter runs a write that alters a topic, and caches the result.
+func (tc *topicCache) alter(ctx context.Context, number int64, write topicWrite) (*topic.Topic, error) {
+	return tc.change(ctx, number, write, tc.putLocked)
+}
+
+// remove runs a write that deletes a topic, and takes the topic out of the cache.
+func (tc *topicCache) remove(ctx context.Context, number int64, write topicWrite) (*topic.Topic, error) {
+	return tc.change(ctx, number, write, tc.removeLocked)
+}
+
+func (tc *topicCache) change(ctx context.Context, number int64, write topicWrite, update func(*topic.Topic)) (*topic.Topic, error) {
+	if tc.readOnly != nil {
+		return nil, tc.readOnly
+	}
+
+	t, err := tc.writeThrough(number, write, update)
+	if suggestsStaleCache(err) {
+		tc.changeMu.Lock()
+		defer tc.changeMu.Unlock()
+		// If the reload fails too, the client's next attempt leads to another.
+		_ = tc.reload(ctx)
 	}
 	return t, err
 }
 
-func (ts *topics) apply(number int64, deleted bool, work func() (*topic.Topic, error)) (*topic.Topic, error) {
-	ts.changing.RLock()
-	defer ts.changing.RUnlock()
-	lock := &ts.changingTopic[number%int64(len(ts.changingTopic))]
-	lock.Lock()
-	defer lock.Unlock()
-	t, err := work()
+// writeThrough changes the catalog with write, and then the cache with update.
+func (tc *topicCache) writeThrough(number int64, write topicWrite, update func(*topic.Topic)) (*topic.Topic, error) {
+	tc.changeMu.RLock()
+	defer tc.changeMu.RUnlock()
+	topicMu := &tc.topicMu[number%int64(len(tc.topicMu))]
+	topicMu.Lock()
+	defer topicMu.Unlock()
+
+	t, err := write()
 	if err != nil {
 		return nil, err
 	}
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
-	if ts.put(t); deleted {
-		delete(ts.byName, t.Name)
-		delete(ts.byID, t.ID)
-		delete(ts.byNumber, t.Number)
-		ts.partitions -= int64(t.Partitions)
-	}
+
+	tc.mu.Lock()
+	defer tc.mu.Unlock()
+	update(t)
 	return t, nil
 }
 
-// create adds topics in one transaction of the catalog, and sets the outcome of each.
-func (ts *topics) create(ctx context.Context, wanted []*catalog.NewTopic, maxPartitions int64) {
-	ts.changing.Lock()
-	defer ts.changing.Unlock()
-	err := ts.frozen
-	if err == nil {
-		err = ts.catalog.CreateTopics(ctx, wanted, maxPartitions)
-	}
-	stale := false
-	ts.mu.Lock()
-	for _, w := range wanted {
-		w.Err = cmp.Or(err, w.Err)
-		if w.Err == nil {
-			ts.put(&w.Topic)
-		}
-		stale = stale || mayBeStale(w.Err)
-	}
-	ts.mu.Unlock()
-	if stale {
-		_ = ts.reload(ctx) // if this fails too, so will the client's next try
-	}
-}
-
-// mayBeStale reports whether the outcome of a change suggests that the catalog's topics differ from those in memory.
-// The change may have been made, now or by an earlier try. Other refusals are not worth reading every topic again.
-func mayBeStale(err error) bool {
-	unknownOutcome := err != nil && kafkaerr.CodeOf(err) == nil
-	return unknownOutcome || errors.Is(err, kerr.TopicAlreadyExists) || errors.Is(err, kerr.UnknownTopicOrPartition) ||
+// suggestsStaleCache reports whether the error of a change suggests that the catalog's topics differ from the cache's,
+// because the change may have been made, now or by an earlier attempt. Other refusals are not worth a reload.
+func suggestsStaleCache(err error) bool {
+	return isUnknownOutcome(err) ||
+		errors.Is(err, kerr.TopicAlreadyExists) ||
+		errors.Is(err, kerr.UnknownTopicOrPartition) ||
 		errors.Is(err, kerr.InvalidPartitions)
-}
-
-func (ts *topics) partitionCount() int64 {
-	ts.mu.RLock()
-	defer ts.mu.RUnlock()
-	return ts.partitions
-}
-
-var errNoTopicID = kafkaerr.New(kerr.UnknownTopicID, "there is no topic with this id")
-
-// find returns the topic with this id, or if there is no id, with this name.
-func (ts *topics) find(name string, id topic.ID) (*topic.Topic, error) {
-	ts.mu.RLock()
-	defer ts.mu.RUnlock()
-	t, missing := ts.byName[name], catalog.ErrNoTopic
-	if id != (topic.ID{}) {
-		t, missing = ts.byID[id], errNoTopicID
-	}
-	if t == nil {
-		return nil, missing
-	}
-	return t, nil
-}
-
-func (ts *topics) named(name string) (*topic.Topic, error) { return ts.find(name, topic.ID{}) }
-
-// of returns a partition's topic, or nil if it has been deleted.
-func (ts *topics) of(id topic.Partition) *topic.Topic {
-	ts.mu.RLock()
-	defer ts.mu.RUnlock()
-	return ts.byNumber[id.Topic()]
-}
-
-func (ts *topics) all() []*topic.Topic {
-	ts.mu.RLock()
-	defer ts.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(ts.byName), func(a, b *topic.Topic) int { return strings.Compare(a.Name, b.Name) })
 }

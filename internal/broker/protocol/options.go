@@ -1,0 +1,80 @@
+package protocol
+
+import (
+	"cmp"
+	"crypto/tls"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+)
+
+// Defaults for Settings.
+const (
+	DefaultMaxPartitions = 500_000
+	DefaultMaxGroups     = 200_000
+	// DefaultMaxTransactionTimeout is Kafka's default of transaction.max.timeout.ms.
+	DefaultMaxTransactionTimeout = 15 * time.Minute
+)
+
+// Options configure a Server.
+type Options struct {
+	Settings
+	Security
+	Cluster   *cluster.Member
+	ClusterID string
+	Catalog   Catalog
+	// Logs is what consumers read.
+	Logs Logs
+	// OwnLogs is what producers append to. It is the same as Logs, or nil if Logs is an attached bucket.
+	OwnLogs *partitionlog.Logs
+	Groups  *group.Coordinator
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+	// Damaged is called when records turn out to be corrupt or missing.
+	Damaged func(error)
+}
+
+// Settings is what an operator can set.
+type Settings struct {
+	AutoCreateTopics  bool
+	DefaultPartitions int32
+	// Defaults has the values of the configs that a topic does not set itself.
+	Defaults topic.Settings
+
+	MaxRequestBytes int64
+	MaxConnections  int64
+	// BufferBytes is the scale of the budgets in memory.go.
+	BufferBytes int64
+	// MaxTransactionTimeout is Kafka's transaction.max.timeout.ms. Zero means DefaultMaxTransactionTimeout.
+	MaxTransactionTimeout time.Duration
+	// MaxPartitions bounds the partitions of all topics together. Zero means DefaultMaxPartitions.
+	MaxPartitions int64
+	// MaxGroups bounds the consumer groups in the catalog. Zero means DefaultMaxGroups.
+	MaxGroups int64
+}
+
+func (s *Server) maxTransactionMillis() int64 {
+	return cmp.Or(s.MaxTransactionTimeout, DefaultMaxTransactionTimeout).Milliseconds()
+}
+
+// Security says how clients authenticate. ACLs are enforced if and only if they do.
+type Security struct {
+	TLS       *tls.Config
+	MutualTLS bool
+	// Mechanisms are the SASL mechanisms that clients may use. If there are none, SASL is off.
+	Mechanisms []string
+	// Users are those of --sasl-users. They take the place of the catalog's users of the same names.
+	Users []auth.Credential
+	// SuperUsers are the principals to which no ACL applies.
+	SuperUsers []string
+}
+
+// Authenticates reports whether clients must prove who they are.
+func (s Security) Authenticates() bool { return s.MutualTLS || len(s.Mechanisms) > 0 }
