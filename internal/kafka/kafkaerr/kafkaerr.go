@@ -1,5 +1,7 @@
-// Package kafkaerr holds the errors that a Kafka client is told by their code.
-// Any other error leaves the outcome open, and is reported as one to retry.
+// Package kafkaerr holds the errors that reach a Kafka client with an error code of their own.
+//
+// Such an error is a definite refusal: the request has had no effect. Any other error leaves the outcome
+// unknown, and the client is told to retry.
 package kafkaerr
 
 import (
@@ -12,12 +14,13 @@ import (
 // An Error says that a request had no effect, and why.
 type Error struct {
 	Code *kerr.Error
-	Why  string
+	// Why is the message for the client.
+	Why string
 }
 
-// New returns an *Error.
+// New returns an *Error with the given code, and a message that is formatted as by fmt.Sprintf.
 func New(code *kerr.Error, format string, args ...any) error {
-	return &Error{code, fmt.Sprintf(format, args...)}
+	return &Error{Code: code, Why: fmt.Sprintf(format, args...)}
 }
 
 func (e *Error) Error() string { return e.Why }

@@ -13,7 +13,7 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
-// The settings that take effect. The others are only kept and described.
+// These are the settings that take effect. The others are only stored and described.
 const (
 	RetentionMs          = "retention.ms"
 	RetentionBytes       = "retention.bytes"
@@ -25,7 +25,7 @@ const (
 	cleanupPolicy        = "cleanup.policy"
 )
 
-// Settings holds values by name, each of which has passed Check.
+// Settings holds values by name, each of which has been checked by Set.
 type Settings map[string]string
 
 // A Definition describes a setting as Kafka 4.2 does.
@@ -33,7 +33,8 @@ type Definition struct {
 	Type    kmsg.ConfigType
 	Default string
 	valid   func(string) bool
-	wants   string
+	// expected says in an error message which values are valid.
+	expected string
 }
 
 // Definitions has every topic setting that Kafka 4.2 describes.
@@ -61,46 +62,76 @@ var Definitions = map[string]Definition{
 	"local.retention.bytes":                   long(-2, -2),
 	"local.retention.ms":                      long(-2, -2),
 	"max.compaction.lag.ms":                   long(math.MaxInt64, 1),
-	"min.cleanable.dirty.ratio":               {kmsg.ConfigTypeDouble, "0.5", isRatio, "a number from 0 to 1"},
+	"min.cleanable.dirty.ratio":               ratio("0.5"),
 	"min.compaction.lag.ms":                   long(0, 0),
-	"preallocate":                             flag,
-	"remote.log.copy.disable":                 flag,
-	"remote.log.delete.on.disable":            flag,
-	"remote.storage.enable":                   flag,
+	"preallocate":                             boolean,
+	"remote.log.copy.disable":                 boolean,
+	"remote.log.delete.on.disable":            boolean,
+	"remote.storage.enable":                   boolean,
 	"segment.bytes":                           integer(1<<30, 1<<20, math.MaxInt32),
 	"segment.index.bytes":                     integer(10<<20, 4, math.MaxInt32),
 	"segment.jitter.ms":                       long(0, 0),
 	"segment.ms":                              long(604800000, 1),
-	"unclean.leader.election.enable":          flag,
+	"unclean.leader.election.enable":          boolean,
 }
 
-var flag = Definition{kmsg.ConfigTypeBoolean, "false", regexp.MustCompile(`^(?i:true|false)$`).MatchString, "true or false"}
-
-func integer(fallback, least, most int64) Definition {
-	return Definition{kmsg.ConfigTypeInt, strconv.FormatInt(fallback, 10), func(value string) bool {
-		n, err := strconv.ParseInt(value, 10, 64)
-		return err == nil && least <= n && n <= most
-	}, "a whole number from " + strconv.FormatInt(least, 10) + " to " + strconv.FormatInt(most, 10)}
+// boolean is a setting that is false by default.
+var boolean = Definition{
+	Type:     kmsg.ConfigTypeBoolean,
+	Default:  "false",
+	valid:    regexp.MustCompile(`^(?i:true|false)$`).MatchString,
+	expected: "true or false",
 }
 
-func long(fallback, least int64) Definition {
-	d := integer(fallback, least, math.MaxInt64)
+func integer(byDefault, least, most int64) Definition {
+	return Definition{
+		Type:    kmsg.ConfigTypeInt,
+		Default: strconv.FormatInt(byDefault, 10),
+		valid: func(value string) bool {
+			n, err := strconv.ParseInt(value, 10, 64)
+			return err == nil && least <= n && n <= most
+		},
+		expected: "a whole number from " + strconv.FormatInt(least, 10) + " to " + strconv.FormatInt(most, 10),
+	}
+}
+
+func long(byDefault, least int64) Definition {
+	d := integer(byDefault, least, math.MaxInt64)
 	d.Type = kmsg.ConfigTypeLong
 	return d
 }
 
+// choice is a setting whose default is the first of its choices.
 func choice(choices ...string) Definition {
-	return Definition{kmsg.ConfigTypeString, choices[0], func(value string) bool { return slices.Contains(choices, value) }, "one of " + strings.Join(choices, ", ")}
+	return Definition{
+		Type:     kmsg.ConfigTypeString,
+		Default:  choices[0],
+		valid:    func(value string) bool { return slices.Contains(choices, value) },
+		expected: "one of " + strings.Join(choices, ", "),
+	}
 }
 
-func list(fallback, item string) Definition {
-	pattern := regexp.MustCompile(`^((` + item + `)(\s*,\s*(` + item + `))*)?$`)
-	return Definition{kmsg.ConfigTypeList, fallback, pattern.MatchString, "a list of " + item}
+// list is a setting of items with commas between them, each of which matches a regular expression. It may be empty.
+func list(byDefault, itemPattern string) Definition {
+	pattern := regexp.MustCompile(`^((` + itemPattern + `)(\s*,\s*(` + itemPattern + `))*)?$`)
+	return Definition{
+		Type:     kmsg.ConfigTypeList,
+		Default:  byDefault,
+		valid:    pattern.MatchString,
+		expected: "a list of " + itemPattern,
+	}
 }
 
-func isRatio(value string) bool {
-	ratio, err := strconv.ParseFloat(value, 64)
-	return err == nil && 0 <= ratio && ratio <= 1
+func ratio(byDefault string) Definition {
+	return Definition{
+		Type:    kmsg.ConfigTypeDouble,
+		Default: byDefault,
+		valid: func(value string) bool {
+			n, err := strconv.ParseFloat(value, 64)
+			return err == nil && 0 <= n && n <= 1
+		},
+		expected: "a number from 0 to 1",
+	}
 }
 
 // Items splits the value of a list.
@@ -119,8 +150,9 @@ func (s Settings) Set(name string, value *string) error {
 	}
 	text := strings.TrimSpace(*value)
 	if len(text) > math.MaxInt16 || !d.valid(text) {
-		return kafkaerr.New(kerr.InvalidConfig, "Invalid value %.200q for configuration %s: it must be %s", text, name, d.wants)
+		return kafkaerr.New(kerr.InvalidConfig, "Invalid value %.200q for configuration %s: it must be %s", text, name, d.expected)
 	}
+
 	switch d.Type {
 	case kmsg.ConfigTypeBoolean:
 		text = strings.ToLower(text)
@@ -144,19 +176,21 @@ func (s Settings) Get(name string, defaults Settings) string {
 
 // Number returns a setting that is a whole number.
 func (s Settings) Number(name string, defaults Settings) int64 {
-	n, _ := strconv.ParseInt(s.Get(name, defaults), 10, 64) // Set has checked it
+	n, _ := strconv.ParseInt(s.Get(name, defaults), 10, 64) // Set has checked the value.
 	return n
 }
 
 // Expires reports whether retention applies. A topic that is only to be compacted keeps every record.
-func (s Settings) Expires() bool { return slices.Contains(Items(s.Get(cleanupPolicy, nil)), "delete") }
+func (s Settings) Expires() bool { return s.hasCleanupPolicy("delete") }
 
 // Compacted reports whether cleanup.policy includes compact, so that every record needs a key.
-func (s Settings) Compacted() bool {
-	return slices.Contains(Items(s.Get(cleanupPolicy, nil)), "compact")
+func (s Settings) Compacted() bool { return s.hasCleanupPolicy("compact") }
+
+func (s Settings) hasCleanupPolicy(policy string) bool {
+	return slices.Contains(Items(s.Get(cleanupPolicy, nil)), policy)
 }
 
-// CheckTrim fails if records may not be deleted from the topic's start.
+// CheckTrim fails if the topic's cleanup.policy forbids a DeleteRecords request.
 func (s Settings) CheckTrim() error {
 	if policy := s.Get(cleanupPolicy, nil); policy != "" && !s.Expires() {
 		return kafkaerr.New(kerr.PolicyViolation, "records cannot be deleted from a topic whose %s is %s", cleanupPolicy, policy)

@@ -1,4 +1,5 @@
-// Package topic says what a topic is: its name, its id and its settings.
+// Package topic says what a topic is: its name, its id and its settings. Names and settings are checked
+// by Kafka's rules, so that a client is refused here what Kafka would refuse it.
 package topic
 
 import (
@@ -17,24 +18,28 @@ const MaxPartitions = 100_000
 // An ID is a Kafka UUID.
 type ID [16]byte
 
-// NewID returns a random ID. Like Kafka's, its text never looks like a flag.
-func NewID() (id ID) {
-	for id == (ID{}) || id.String()[0] == '-' {
+// NewID returns a random ID. As in Kafka, it is never zero, and its text never begins with '-' as a flag does.
+func NewID() ID {
+	for {
+		var id ID
 		rand.Read(id[:])
+		if id != (ID{}) && id.String()[0] != '-' {
+			return id
+		}
 	}
-	return id
 }
 
 func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
 
-// ParseID reverses ID.String.
+// ParseID reverses ID.String. It refuses the zero ID, which Kafka uses for no topic.
 func ParseID(text string) (id ID, ok bool) {
 	data, err := base64.RawURLEncoding.DecodeString(text)
 	copy(id[:], data)
+	// Encoding it again shows whether the text had the right length.
 	return id, err == nil && id.String() == text && id != ID{}
 }
 
-// A Topic is never changed once it is shared.
+// A Topic describes one topic. It is never changed once other goroutines can see it.
 type Topic struct {
 	ID   ID
 	Name string
@@ -54,6 +59,7 @@ func (t *Topic) Internal() bool { return t.Name == GroupOffsets }
 // A Partition is a topic's Number and a partition's index, in one key.
 type Partition int64
 
+// indexBits is how many of a Partition's low bits hold the index. The catalog stores these keys, so it must not change.
 const indexBits = 20
 
 // Partition returns the key of one of t's partitions.
@@ -72,7 +78,8 @@ var legalName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 // CheckName fails for a name that Kafka refuses.
 func CheckName(name string) error {
 	if !legalName.MatchString(name) || name == "." || name == ".." {
-		return kafkaerr.New(kerr.InvalidTopicException, "a topic's name has 1 to 249 letters, digits, '.', '_' or '-', and is not '.' or '..'; this one is %.300q", name)
+		return kafkaerr.New(kerr.InvalidTopicException,
+			"a topic's name has 1 to 249 letters, digits, '.', '_' or '-', and is not '.' or '..'; this one is %.300q", name)
 	}
 	return nil
 }
