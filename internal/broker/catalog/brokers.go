@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A Broker is one of a cluster's, as clients are told of it.
+// A Broker is one of a cluster's brokers, as clients are told of it.
 type Broker struct {
 	ID   int32
 	Host string
@@ -16,68 +16,138 @@ type Broker struct {
 
 // A Membership is a cluster at one time.
 type Membership struct {
-	Brokers []Registration // by id, without those that have left
+	// Brokers are in order of id, without those that have left.
+	Brokers []Registration
 	// Settings rises with each change of topics, ACLs or users.
 	Settings int64
 }
 
-// A Registration is a broker, and how long ago it was last heard of.
+// A Registration is a broker, and what is known of its last heartbeat.
 type Registration struct {
 	Broker
+	// Silence is how long ago that was.
 	Silence time.Duration
-	// Disconnected says that the connection of its last beat has closed, as it does at once when a process is killed.
+	// Disconnected says that the heartbeat's connection has closed, as it does at once when a process is killed.
 	Disconnected bool
 }
 
-// idLife is how long an address keeps its id after its broker has gone.
-const idLife = 7 * 24 * time.Hour
-
-func (t *tx) roster() (r Membership) {
-	r.Brokers = all(t, func(p *Registration) []any {
-		return []any{&p.ID, &p.Host, &p.Port, &p.Rack, &p.Silence, &p.Disconnected}
-	},
-		"SELECT id, host, port, rack, ("+databaseNow+" - seen_at) * 1000000, NOT EXISTS (SELECT FROM pg_stat_get_activity(CAST(backend AS INT)))"+
-			" FROM brokers WHERE has_left = 0 ORDER BY id")
-	t.row("SELECT value FROM counters WHERE name = 'settings'", nil, &r.Settings)
-	return r
+func (r *Registration) fields() []any {
+	return []any{&r.ID, &r.Host, &r.Port, &r.Rack, &r.Silence, &r.Disconnected}
 }
 
-// Membership returns the cluster as it is now.
-func (c *Catalog) Membership(ctx context.Context) (r Membership, err error) {
+// brokerIDRetention is how long an address keeps its id after its broker has gone.
+const brokerIDRetention = 7 * 24 * time.Hour
+
+// silenceNanos is the time since a broker's last heartbeat, in the unit of time.Duration.
+const silenceNanos = "(" + databaseNow + " - seen_at) * 1000000"
+
+func (t *tx) membership() Membership {
+	const query = `SELECT id, host, port, rack, ` + silenceNanos + `,
+			NOT EXISTS (SELECT FROM pg_stat_get_activity(CAST(backend AS INT)))
+		FROM brokers WHERE has_left = 0 ORDER BY id`
+	membership := Membership{Brokers: queryAll(t, (*Registration).fields, query)}
+	t.scanRow("SELECT value FROM counters WHERE name = 'settings'", nil, &membership.Settings)
+	return membership
+}
+
+// Membership returns the cluster as it is now. It is only for PostgreSQL.
+func (c *Catalog) Membership(ctx context.Context) (membership Membership, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		r = t.roster()
+		membership = t.membership()
 		return nil
 	})
-	return r, err
+	return membership, err
 }
 
-// Heartbeat records that a broker is there, or has left. It returns the broker with its id and the silence that this ends.
-func (c *Catalog) Heartbeat(ctx context.Context, b Broker, left bool) (self Registration, r Membership, err error) {
+// Heartbeat records that a broker is running, or has left. A broker that has no id yet is given one.
+// self is the broker as it was before this heartbeat, so its Silence is the gap that this heartbeat ends.
+//
+// The result also opens or closes the circuit breaker. Heartbeat is only for PostgreSQL.
+func (c *Catalog) Heartbeat(ctx context.Context, b Broker, left bool) (self Registration, membership Membership, err error) {
 	err = c.transact(ctx, c.heartbeat, "BEGIN", func(t *tx) error {
+		t.idempotent = true
 		var hadLeft bool
-		self, t.repeatable = Registration{Broker: b, Silence: idLife}, true
-		if !t.row("SELECT id, ("+databaseNow+" - seen_at) * 1000000, backend <> pg_backend_pid(), has_left FROM brokers WHERE host = ? AND port = ?"+forUpdate,
-			[]any{b.Host, b.Port}, &self.ID, &self.Silence, &self.Disconnected, &hadLeft) {
-			self.ID = cmp.Or(b.ID, int32(t.count("broker", 1)))
-			t.exec("DELETE FROM brokers WHERE seen_at < "+databaseNow+" - ?", idLife.Milliseconds())
-		}
-		t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?, pg_backend_pid())"+replaceBroker, self.ID, b.Host, b.Port, b.Rack, map[bool]int{true: 1}[left])
-		r, t.newsworthy = t.roster(), b.ID == 0 || hadLeft != left
+		self, hadLeft = t.lockRegistration(b)
+		t.saveHeartbeat(self.Broker, left)
+		membership = t.membership()
+		t.membershipChanged = b.ID == 0 || hadLeft != left
 		return nil
 	})
 	if err != nil {
-		c.database.distrust()
+		c.database.distrustPrimary()
 		c.breaker.open(err)
 	} else {
 		c.breaker.close()
 	}
-	return self, r, err
+	return self, membership, err
 }
 
-var replaceBroker = replacing("id", "rack", "seen_at", "has_left", "backend")
+// lockRegistration finds a broker by its address. For a new address it draws an id, and deletes brokers that are long gone.
+func (t *tx) lockRegistration(b Broker) (self Registration, hadLeft bool) {
+	const query = `SELECT id, ` + silenceNanos + `, backend <> pg_backend_pid(), has_left
+		FROM brokers WHERE host = ? AND port = ?` + forUpdate
+	self = Registration{Broker: b, Silence: brokerIDRetention}
+	if t.scanRow(query, []any{b.Host, b.Port}, &self.ID, &self.Silence, &self.Disconnected, &hadLeft) {
+		return self, hadLeft
+	}
 
-// changeSettings ends a change that every broker must load.
-func (t *tx) changeSettings() {
-	t.count("settings", 1)
-	t.newsworthy = true
+	newID := int32(t.addToCounter("broker", 1))
+	self.ID = cmp.Or(b.ID, newID)
+	t.exec("DELETE FROM brokers WHERE seen_at < "+databaseNow+" - ?", brokerIDRetention.Milliseconds())
+	return self, false
+}
+
+var upsertBroker = onConflictUpdate("id", "rack", "seen_at", "has_left", "backend")
+
+func (t *tx) saveHeartbeat(b Broker, left bool) {
+	hasLeft := 0
+	if left {
+		hasLeft = 1
+	}
+	t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?, pg_backend_pid())"+upsertBroker,
+		b.ID, b.Host, b.Port, b.Rack, hasLeft)
+}
+
+// markSettingsChanged has every broker load the topics, ACLs and users again.
+func (t *tx) markSettingsChanged() {
+	t.addToCounter("settings", 1)
+	t.membershipChanged = true
+}
+
+// LastUse is how a cluster's brokers left its catalog.
+type LastUse struct {
+	// At is the time of the last heartbeat, or zero if no broker has served it.
+	At time.Time
+	// Stopped says that every broker that was running then has left, as it does at SIGTERM.
+	Stopped bool
+}
+
+// LastUse returns how the brokers left the catalog. One that had been silent for lapse by then does not count as running.
+func (c *Catalog) LastUse(ctx context.Context, lapse time.Duration) (use LastUse, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		use = LastUse{}
+		var lastSeen int64
+		if t.scanRow("SELECT seen_at FROM brokers ORDER BY seen_at DESC LIMIT 1", nil, &lastSeen) {
+			use.At = time.UnixMilli(lastSeen).UTC()
+			use.Stopped = !t.exists("SELECT 1 FROM brokers WHERE has_left = 0 AND seen_at > ?", lastSeen-lapse.Milliseconds())
+		}
+		return nil
+	})
+	return use, err
+}
+
+// HasConnectedBrokers reports whether a broker is connected to the catalog's database.
+func (c *Catalog) HasConnectedBrokers(ctx context.Context) (connected bool, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		connected = t.hasConnectedBrokers()
+		return nil
+	})
+	return connected, err
+}
+
+// hasConnectedBrokers compares the database's name too, so that a copy does not count the brokers of its original.
+func (t *tx) hasConnectedBrokers() bool {
+	const query = `SELECT 1 FROM brokers JOIN pg_stat_activity ON pid = backend
+		WHERE has_left = 0 AND datname = current_database() AND pid <> pg_backend_pid() LIMIT 1`
+	return t.postgres && t.exists(query)
 }

@@ -29,13 +29,19 @@ func TestWritersSideBySideGetEachOffsetOnce(t *testing.T) {
 				who := must(h.InitTransactions(h.Context(), name, sequence.Nobody, 60_000))(h)
 				for i := range int32(15) {
 					mine := plain(h.topic.Partition(0), 1, 0)
-					h.commit(transactional(h.topic.Partition(1+i%2), name, who, 0), mine, transactional(h.topic.Partition(2-i%2), name, who, 0))
-					who, offsets[w] = must(h.EndTransaction(h.Context(), name, who, true, true))(h), append(offsets[w], mine.Offset)
+					// The order of the two partitions alternates, which must not lead to a deadlock.
+					before := transactional(h.topic.Partition(1+i%2), name, who, 0)
+					after := transactional(h.topic.Partition(2-i%2), name, who, 0)
+					h.commit(before, mine, after)
+					who = must(h.EndTransaction(h.Context(), name, who, true, true))(h)
+					offsets[w] = append(offsets[w], mine.Offset)
 				}
 			})
 		}
 		writers.Wait()
-		assert.Len(h, slices.Compact(slices.Sorted(slices.Values(slices.Concat(offsets...)))), 60)
+
+		distinct := slices.Compact(slices.Sorted(slices.Values(slices.Concat(offsets...))))
+		assert.Len(h, distinct, 60)
 		p := h.state(h.topic.Partition(2))
 		assert.Equal(h, []int64{120, 120}, []int64{p.LastStableOffset, p.HighWatermark})
 	})
@@ -58,7 +64,10 @@ func TestWhatWasGivenUpCannotBePutToUse(t *testing.T) {
 	onBoth(t, func(h harness) {
 		id := h.topic.Partition(0)
 		h.commit(plain(id, 2, 0))
-		frame, segment, run := h.frame(plain(id, 1, 0)), h.reserve(catalog.Segment), h.runs()[0]
+		frame := h.frame(plain(id, 1, 0))
+		segment := h.reserve(catalog.Segment)
+		run := h.runs()[0]
+
 		require.NoError(h, h.Abandon(h.Context(), -time.Second))
 		_, err := h.Commit(h.Context(), frame)
 		assert.ErrorContains(h, err, "given up")
@@ -84,7 +93,7 @@ func TestGarbageOutlastsItsGraceAndEverySnapshotThatMayNameIt(t *testing.T) {
 		assert.Equal(h, []string{before.Key}, h.deletable(), "the snapshot goes first")
 		require.NoError(h, h.ForgetDeleted(h.Context(), before))
 		assert.Equal(h, []string{frame.File.Key}, h.deletable())
-		assert.Empty(h, must(h.Deletable(h.Context(), time.Hour, 10))(h))
+		assert.Empty(h, must(h.DeletableAfter(h.Context(), catalog.Object{}, time.Hour, 10))(h))
 	})
 }
 
@@ -94,19 +103,23 @@ func TestRetentionTakesWholeExtentsFromTheStart(t *testing.T) {
 		for _, age := range []time.Duration{3 * time.Hour, 2 * time.Hour, -time.Hour, 5 * time.Hour} {
 			h.commit(plain(id, 10, age))
 		}
-		each := h.state(id).Size / 4
+		extentSize := h.state(id).Size / 4
 		who := must(h.InitTransactions(h.Context(), "x", sequence.Nobody, 60_000))(h)
 		h.commit(transactional(id, "x", who, 0))
 		time.Sleep(5 * time.Millisecond)
-		for limit, want := range map[catalog.Retention]int64{
+
+		wantByLimit := map[catalog.Retention]int64{
 			{Millis: -1, Bytes: -1}:                       0,
 			{Millis: 1, Bytes: -1}:                        20,
-			{Millis: time.Hour.Milliseconds(), Bytes: -1}: 0, // they have only just been written
-			{Millis: -1, Bytes: 3 * each}:                 10,
+			{Millis: time.Hour.Milliseconds(), Bytes: -1}: 0, // They have only just been written.
+			{Millis: -1, Bytes: 3 * extentSize}:           10,
 			{Millis: -1, Bytes: 0}:                        40,
-		} {
-			assert.Equal(h, want, must(h.Expired(h.Context(), func(*topic.Topic) catalog.Retention { return limit }))(h)[id], "%+v", limit)
 		}
+		for limit, want := range wantByLimit {
+			expired := must(h.Expired(h.Context(), func(*topic.Topic) catalog.Retention { return limit }))(h)
+			assert.Equal(h, want, expired[id], "%+v", limit)
+		}
+
 		assert.EqualValues(h, 10, must(h.FirstSince(h.Context(), id, 0, time.Now().Add(-150*time.Minute).UnixMilli()))(h).Base)
 		assert.EqualValues(h, 20, must(h.Latest(h.Context(), id, 0))(h).Base)
 		must(h.AdvanceLogStartOffset(h.Context(), id, 15))(h)
@@ -119,10 +132,11 @@ func TestTheLastStableOffsetIsNeverBelowTheStart(t *testing.T) {
 	onBoth(t, func(h harness) {
 		id := h.topic.Partition(0)
 		var observed catalog.Partition
-		h.Observe(func(moved []catalog.Partition) { observed = moved[0] })
+		h.Observe(func(changed []catalog.Partition) { observed = changed[0] })
 		first := must(h.InitTransactions(h.Context(), "first", sequence.Nobody, 60_000))(h)
 		second := must(h.InitTransactions(h.Context(), "second", sequence.Nobody, 60_000))(h)
 		h.commit(transactional(id, "first", first, 0), transactional(id, "second", second, 0), plain(id, 3, 0))
+		// stable returns the last stable offset by each way in which the catalog reports it.
 		stable := func() []int64 {
 			return []int64{
 				observed.LastStableOffset,
@@ -150,7 +164,11 @@ func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
 		id := h.topic.Partition(1)
 		h.commit(plain(id, 10, 0))
 		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: group, ProtocolType: "consumer", Generation: 4}, catalog.Lease{}))
-		commit := catalog.OffsetCommit{Group: group, Generation: 3, Offsets: []catalog.Offset{{Partition: id, Next: 1}, {Partition: id, Next: 2}}}
+		commit := catalog.OffsetCommit{
+			Group:      group,
+			Generation: 3,
+			Offsets:    []catalog.Offset{{Partition: id, Next: 1}, {Partition: id, Next: 2}},
+		}
 		assert.ErrorIs(h, h.CommitOffsets(h.Context(), commit), kerr.IllegalGeneration)
 		commit.Generation = 4
 		require.NoError(h, h.CommitOffsets(h.Context(), commit))
@@ -159,7 +177,11 @@ func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
 			o := must(h.Offsets(h.Context(), group))(h)[0]
 			return fmt.Sprint(o.Next, o.Pending)
 		}
-		commit.Transactional, commit.TransactionalID, commit.Enlists, commit.Offsets[1].Next = true, "x", true, 7
+		commit.Transactional = true
+		commit.TransactionalID = "x"
+		commit.Enlists = true
+		commit.Offsets[1].Next = 7
+		// A negative timeout makes the transaction overdue at once.
 		commit.Producer = must(h.InitTransactions(h.Context(), "x", sequence.Nobody, -1))(h)
 		require.NoError(h, h.CommitOffsets(h.Context(), commit))
 		assert.Equal(h, "2 true", stored())
@@ -170,28 +192,35 @@ func TestOffsetsWaitForTheirTransactionAndHeedTheGeneration(t *testing.T) {
 		require.NoError(h, h.CommitOffsets(h.Context(), commit))
 		must(h.EndTransaction(h.Context(), "x", commit.Producer, true, true))(h)
 		assert.Equal(h, "7 false", stored())
-		assert.Equal(h, []catalog.Position{{Group: group, Topic: "orders", Partition: h.topic.Partition(1), Next: 7, HighWatermark: 10}}, must(h.Positions(h.Context()))(h))
+		want := catalog.Position{Group: group, Topic: "orders", Partition: h.topic.Partition(1), Next: 7, HighWatermark: 10}
+		assert.Equal(h, []catalog.Position{want}, must(h.Positions(h.Context()))(h))
 	})
 }
 
 func TestWhatIsIdleExpires(t *testing.T) {
 	onBoth(t, func(h harness) {
-		id, other := h.topic.Partition(0), h.topic.Partition(1)
+		id := h.topic.Partition(0)
+		other := h.topic.Partition(1)
 		open := must(h.InitTransactions(h.Context(), "open", sequence.Nobody, 60_000))(h)
 		must(h.InitTransactions(h.Context(), "idle", sequence.Nobody, 60_000))(h)
-		h.commit(transactional(id, "open", open, 0),
-			&catalog.Append{Partition: id, Batch: workload.Batch{Producer: must(h.NewProducer(h.Context()))(h), Values: workload.Numbers(0, 1)}.Bytes()})
-		for _, c := range []struct {
+		idempotent := workload.Batch{Producer: must(h.NewProducer(h.Context()))(h), Values: workload.Numbers(0, 1)}
+		h.commit(transactional(id, "open", open, 0), &catalog.Append{Partition: id, Batch: idempotent.Bytes()})
+		cases := []struct {
 			age  time.Duration
 			left int
-		}{{time.Hour, 2}, {-time.Second, 1}} {
+		}{
+			{age: time.Hour, left: 2},
+			{age: -time.Second, left: 1},
+		}
+		for _, c := range cases {
 			require.NoError(h, h.ExpireProducers(h.Context(), c.age, c.age))
-			assert.Len(h, must(h.Producers(h.Context(), id))(h), c.left)
+			assert.Len(h, must(h.ProducersOfMany(h.Context(), []topic.Partition{id}))(h)[id], c.left)
 			assert.Len(h, must(h.Transactions(h.Context()))(h), c.left)
 		}
 
 		require.NoError(h, h.SaveGroup(h.Context(), catalog.Group{ID: "g", ProtocolType: "consumer"}, catalog.Lease{}))
-		require.NoError(h, h.CommitOffsets(h.Context(), catalog.OffsetCommit{Group: "g", Offsets: []catalog.Offset{{Partition: id}, {Partition: other}}}))
+		commit := catalog.OffsetCommit{Group: "g", Offsets: []catalog.Offset{{Partition: id}, {Partition: other}}}
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
 		left := func(retention time.Duration, inUse func(topic.Partition) bool) int {
 			require.NoError(h, h.ExpireOffsets(h.Context(), "g", catalog.Lease{}, retention, inUse))
 			return len(must(h.Offsets(h.Context(), "g"))(h))
@@ -212,6 +241,7 @@ func TestOnlyAChangeCallsForASnapshot(t *testing.T) {
 	require.NoError(t, h.ExpireOffsets(t.Context(), "g", catalog.Lease{}, time.Hour, nil))
 	h.deletable()
 	assert.Zero(t, must(h.Unsaved(t.Context()))(t))
+
 	commit.Offsets[0].Next++
 	require.NoError(t, h.CommitOffsets(t.Context(), commit))
 	assert.NotZero(t, must(h.Unsaved(t.Context()))(t))

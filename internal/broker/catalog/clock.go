@@ -8,7 +8,7 @@ import (
 // databaseNow is PostgreSQL's clock, in milliseconds.
 const databaseNow = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
 
-// A clockReading is what PostgreSQL's clock showed, and when this process heard of it.
+// A clockReading is what PostgreSQL's clock showed, and when this process received it.
 type clockReading struct {
 	millis   int64
 	received time.Time
@@ -34,10 +34,11 @@ func (c *Catalog) begin(t *tx, statement string) {
 		t.now = time.Now().UnixMilli()
 		return
 	}
-	t.renew()
-	t.link.cancellable.Store(true)
+
+	t.renewDeadline()
+	t.pgConn.cancellable.Store(true)
 	var row [][]byte
-	row, t.err = t.link.query(t.ctx, statement+"; SELECT "+databaseNow)
+	row, t.err = t.pgConn.queryRow(t.ctx, statement+"; SELECT "+databaseNow)
 	if t.err != nil {
 		return
 	}

@@ -12,19 +12,11 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
-	"github.com/yarder-project/yarder/test/workload"
 )
 
-func onPostgres(t *testing.T, url string) (*catalog.Catalog, error) {
-	return catalog.OpenPostgres(t.Context(), must(catalog.ParseDatabase(url))(t))
-}
-
-func plainAppend(id topic.Partition) *catalog.Append {
-	return &catalog.Append{Partition: id, Batch: workload.Batch{Producer: -1, Values: workload.Numbers(0, 1)}.Bytes()}
-}
-
 func TestBrokersThatStartTogetherAgreeOnOneCluster(t *testing.T) {
-	url, identities, ids := rig.NewDatabase(t), sync.Map{}, sync.Map{}
+	url := rig.NewDatabase(t)
+	var identities, ids sync.Map
 	var starting sync.WaitGroup
 	for port := range int32(4) {
 		starting.Go(func() {
@@ -34,6 +26,7 @@ func TestBrokersThatStartTogetherAgreeOnOneCluster(t *testing.T) {
 			assert.NoError(t, c.SetClaimed(t.Context(), identity))
 			first, _ := identities.LoadOrStore("", identity.Cluster)
 			assert.Equal(t, first, identity.Cluster)
+
 			self, _, err := c.Heartbeat(t.Context(), catalog.Broker{Host: "h", Port: port}, false)
 			_, taken := ids.LoadOrStore(self.ID, nil)
 			assert.True(t, err == nil && !taken, err)
@@ -43,22 +36,25 @@ func TestBrokersThatStartTogetherAgreeOnOneCluster(t *testing.T) {
 }
 
 func TestABrokerWhoseConnectionHasClosedIsCut(t *testing.T) {
-	url, broker := rig.NewDatabase(t), catalog.Broker{Host: "h"}
-	first, second := must(onPostgres(t, url))(t), must(onPostgres(t, url))(t)
+	url := rig.NewDatabase(t)
+	broker := catalog.Broker{Host: "h"}
+	first := must(onPostgres(t, url))(t)
+	second := must(onPostgres(t, url))(t)
 	defer second.Close()
-	beat := func(c *catalog.Catalog) (wasCut bool) {
-		was, roster, err := c.Heartbeat(t.Context(), broker, false)
+	heartbeat := func(c *catalog.Catalog) (wasDisconnected bool) {
+		was, membership, err := c.Heartbeat(t.Context(), broker, false)
 		require.NoError(t, err)
-		assert.False(t, roster.Brokers[0].Disconnected)
+		assert.False(t, membership.Brokers[0].Disconnected)
 		return was.Disconnected
 	}
-	assert.Equal(t, []bool{false, false}, []bool{beat(first), beat(first)})
+	assert.Equal(t, []bool{false, false}, []bool{heartbeat(first), heartbeat(first)})
 	assert.False(t, must(second.Membership(t.Context()))(t).Brokers[0].Disconnected)
+
 	require.NoError(t, first.Close())
 	rig.Eventually(t, func(c *assert.CollectT) {
 		assert.True(c, must(second.Membership(t.Context()))(t).Brokers[0].Disconnected)
 	})
-	assert.Equal(t, []bool{true, false}, []bool{beat(second), beat(second)})
+	assert.Equal(t, []bool{true, false}, []bool{heartbeat(second), heartbeat(second)})
 }
 
 func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
@@ -69,7 +65,7 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 	h := newHarness(t, c, err)
 	var frames []catalog.Frame
 	for range 6 {
-		frames = append(frames, h.frame(plainAppend(h.topic.Partition(0))))
+		frames = append(frames, h.frame(oneRecord(h.topic.Partition(0))))
 	}
 	proxy.LoseEvery.Store(2)
 	for i, frame := range frames {
@@ -80,7 +76,8 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 	assert.Greater(t, proxy.Lost.Load(), int64(2))
 	assert.EqualValues(t, 6, must(h.Partition(t.Context(), h.topic.Partition(0)))(t).HighWatermark)
 
-	other, heard := must(onPostgres(t, url))(t), sync.Map{}
+	other := must(onPostgres(t, url))(t)
+	var heard sync.Map
 	var exchanges sync.WaitGroup
 	t.Cleanup(func() {
 		exchanges.Wait()
@@ -90,8 +87,8 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 		c.ExchangeNotifications(t.Context(), func(catalog.Notification) { t.Error("it hears itself") })
 	})
 	exchanges.Go(func() {
-		other.ExchangeNotifications(t.Context(), func(news catalog.Notification) {
-			for _, id := range news.Partitions {
+		other.ExchangeNotifications(t.Context(), func(notification catalog.Notification) {
+			for _, id := range notification.Partitions {
 				heard.Store(id, nil)
 			}
 		})
@@ -99,8 +96,8 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 	later := must(h.CreateTopic(t.Context(), topic.Topic{Name: "later", Partitions: 1}))(t).Partition(0)
 	rig.Eventually(t, func(c *assert.CollectT) {
 		heard.Clear()
-		h.commit(plainAppend(later))
-		h.commit(plainAppend(later))
+		h.commit(oneRecord(later))
+		h.commit(oneRecord(later))
 		_, ok := heard.Load(later)
 		assert.True(c, ok)
 	})
@@ -108,13 +105,16 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 
 func TestAGroupThatHasBeenTakenRefusesItsOldCoordinator(t *testing.T) {
 	onBoth(t, func(h harness) {
-		old, next, g := catalog.Lease{Own: 1}, catalog.Lease{Own: 2}, catalog.Group{ID: "g", Generation: 3, Members: []byte("{}")}
+		old := catalog.Lease{Own: 1}
+		next := catalog.Lease{Own: 2}
+		g := catalog.Group{ID: "g", Generation: 3, Members: []byte("{}")}
 		require.NoError(h, h.SaveGroup(h.Context(), g, old))
 		assert.Equal(h, g, must(h.TakeGroup(h.Context(), "g", &next))(h))
 		commit := catalog.OffsetCommit{Group: "g", Generation: 3, Lease: old, Offsets: []catalog.Offset{{Partition: h.topic.Partition(0)}}}
-		for _, err := range []error{h.SaveGroup(h.Context(), g, old), h.CommitOffsets(h.Context(), commit), h.DeleteGroup(h.Context(), "g", old)} {
-			assert.ErrorIs(h, err, kerr.NotCoordinator)
-		}
+		assert.ErrorIs(h, h.SaveGroup(h.Context(), g, old), kerr.NotCoordinator)
+		assert.ErrorIs(h, h.CommitOffsets(h.Context(), commit), kerr.NotCoordinator)
+		assert.ErrorIs(h, h.DeleteGroup(h.Context(), "g", old), kerr.NotCoordinator)
+
 		commit.Lease = next
 		assert.NoError(h, h.CommitOffsets(h.Context(), commit))
 	})
@@ -122,9 +122,10 @@ func TestAGroupThatHasBeenTakenRefusesItsOldCoordinator(t *testing.T) {
 
 func TestOfTwoJanitorsThatRollOneRunOnlyOneDoes(t *testing.T) {
 	onBoth(t, func(h harness) {
-		frame := h.frame(plainAppend(h.topic.Partition(0)))
+		frame := h.frame(oneRecord(h.topic.Partition(0)))
 		must(h.Commit(h.Context(), frame))(h)
-		runs, _, err := h.Runs(h.Context(), map[int64]bool{frame.File.ID: true}, catalog.RunLimits{RunBytes: 1 << 20, Bytes: 1 << 20, Extents: 10})
+		limits := catalog.RunLimits{RunBytes: 1 << 20, Bytes: 1 << 20, Extents: 10}
+		runs, _, err := h.Runs(h.Context(), map[int64]bool{frame.File.ID: true}, limits)
 		require.NoError(h, err)
 		results := make(chan error)
 		for _, segment := range []catalog.Object{h.reserve(catalog.Segment), h.reserve(catalog.Segment)} {

@@ -1,92 +1,130 @@
 package catalog
 
+// The commit
+//
+// A record gets its offset here. A produced batch goes through three steps, which package partitionlog drives:
+//
+//  1. Package wal makes it durable in a WAL file, together with the other batches of its flush. They are one Frame.
+//     The bytes have no offsets yet, and nothing refers to them.
+//  2. Commit runs one SQL transaction for the frame. It locks the row of each partition, gives each batch the
+//     partition's high watermark as its offset (sequencer.admit), raises the high watermark, and inserts an extent
+//     that says "these offsets are at this position of this file". The producer's sequence numbers are checked
+//     and stored in the same transaction, so a batch and the memory of it cannot come apart.
+//  3. The producer is answered.
+//
+// The invariant is that a partition's extents follow each other without gap or overlap up to its high watermark, and
+// refer only to durable bytes. The lock on the partition's row guards it. Any broker may commit to any partition, and
+// the order in which they get that lock is the order of the log. SQLite has one writer, which does the same.
+//
+// Lock order. Rows are locked in this order: transactional ids (sorted), a group, an object, partitions (sorted by
+// id). A commit takes no lock for the rows of producers and open_partitions, since it holds their partition's. If
+// PostgreSQL finds a deadlock all the same, the transaction is run again.
+//
+// If the broker dies between the WAL and the commit, the frame has no offsets and no producer was answered. Nothing
+// is replayed. No extent refers to the bytes, so nobody reads them, and the producer sends its batches again. In a
+// file on the disk they lie past the size in the file's row, where package wal never looks. A file that was written
+// straight to the bucket stays Reserved until it is abandoned and deleted (see objects.go).
+//
+// If the broker dies between the commit and the answer, the records are in the log and the producer sends them again.
+// An idempotent producer's batch is then recognised by its sequence numbers, and answered with its first offset.
+// Any other producer's is appended twice, as it is in Kafka.
+//
+// A repeated commit is safe. If the connection fails during COMMIT, the broker cannot know the outcome, and runs the
+// transaction again (see transact.go). The frames of a file are committed in order, and each commit stores the
+// frame's end as the size of the file. So a file whose size has reached Frame.End already includes the frame, and the
+// second attempt changes nothing. The lock on the file's row makes it wait for a first attempt that is still running.
+//
+// Two things fail a whole frame. Its file may have become garbage, and so may be deleted at any time. Or the catalog
+// may have a lower high watermark than this broker has seen, as after a failover to a standby that lagged. Going on
+// would give offsets out twice, so the catalog is marked, and needs a restore.
+
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"github.com/yarder-project/yarder/internal/broker/sequence"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
-	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
-
-// joinLimit bounds an extent of several batches, since a read from its middle loads all of it.
-const joinLimit = 256 << 10
 
 // An Append is a batch on its way into a partition.
 type Append struct {
 	Partition topic.Partition
 	Batch     batch.Batch
-	Position  int64 // in the WAL file
+	// Position is where the batch begins in the WAL file.
+	Position int64
 
 	TransactionalID string
 	// Enlists says that the batch adds its partition to its transaction, as in KIP-890.
 	Enlists bool
-	// MustStart says that the producer is known not to have written to the partition yet.
+	// MustStart says that the producer is known not to have written to the partition yet, so its sequence must be 0.
 	MustStart bool
-	// KnownHighWatermark is an end that the partition is known to have reached.
+	// KnownHighWatermark is a high watermark that the broker has seen the partition reach.
 	KnownHighWatermark int64
 
+	// Outcome is set by Commit.
 	Outcome
 }
 
 // An Outcome is what became of an Append.
 type Outcome struct {
-	Err            error
-	Offset         int64
-	Timestamp      int64 // the batch's maximum
-	LogStartOffset int64 // of the partition
-	Duplicate      bool  // it had been appended before
+	Err error
+	// Offset is that of the batch's first record.
+	Offset int64
+	// Timestamp is the greatest in the batch.
+	Timestamp      int64
+	LogStartOffset int64
+	// Duplicate says that the batch had been appended before, at Offset.
+	Duplicate bool
 }
 
 // A Frame is the appends of one flush, which are durable in a WAL file.
 type Frame struct {
-	File    Object
-	End     int64 // in the file; it rises with each frame, and so numbers them
+	File Object
+	// End is where the frame ends in the file. It rises with each frame, and so identifies it.
+	End     int64
 	Appends []*Append
 }
 
+// ErrWentBack fails a commit to a catalog that lacks an earlier one. The catalog stays marked until it is restored.
+var ErrWentBack = errors.New("the catalog has lost commits that this broker has seen")
+
 var errFileGone = errors.New("the WAL file was given up before its frame was committed")
 
-// Commit gives each append its offsets or its refusal, and returns the partitions that grew.
+// Commit sets the Outcome of each append, which is its offset or a Kafka error, and returns the partitions that grew.
+// If Commit itself fails, the outcomes mean nothing.
 func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, err error) {
 	var wentBack bool
-	err = c.writeAppends(ctx, func(t *tx) error {
-		t.repeatable, t.unobserved = true, true
-		s := &sequencer{tx: t, transactions: map[string]*Transaction{}, producers: map[producerKey]*producerState{}}
+	err = c.writeForAppends(ctx, func(t *tx) error {
+		t.idempotent = true
+		t.skipObserver = true
+
+		s := newSequencer(t)
 		s.lockTransactions(frame.Appends)
-		// The key has a random part, so it tells this file from one that an older catalog gave the same id.
-		const thisFile = "WHERE id = ? AND key = ? AND state <> 'garbage'"
-		var file Object
-		if !t.row(selectObjects+thisFile+forUpdate, []any{frame.File.ID, frame.File.Key}, file.fields()...) {
+		file, found := t.lockWALFile(frame.File)
+		if !found {
 			return errFileGone
 		}
-		if file.Size >= frame.End { // only the reply to the last try's COMMIT was lost, so its outcomes stand
+		if file.Size >= frame.End {
+			// The file already includes this frame: an earlier attempt committed, and its reply was lost.
+			// Keep the outcomes that it stored in frame.Appends, and the partitions that it stored in grown.
 			return nil
 		}
-		s.load(frame.Appends)
+
+		s.lockPartitionsAndLoadProducers(frame.Appends)
 		wentBack = slices.ContainsFunc(frame.Appends, s.isAheadOfCatalog)
 		if wentBack {
+			// Returning the error here would roll the mark back.
 			t.exec("UPDATE ownership SET went_back = 1")
 			return nil
 		}
+
 		for _, a := range frame.Appends {
 			a.Outcome = s.admit(a, file.ID)
 		}
 		s.save()
-		if file.State == Reserved {
-			file.State = Stored
-		}
-		if file.Size == 0 {
-			file.Since = t.now
-		}
-		t.exec("UPDATE objects SET state = ?, size = ?, extents = extents + ?, since = ? WHERE id = ?",
-			string(file.State), frame.End, len(s.extents), file.Since, file.ID)
-		grown = t.moved
+		t.recordFrame(file, frame.End, len(s.extents))
+		grown = t.changedPartitions
 		return nil
 	})
 	if err == nil && wentBack {
@@ -95,161 +133,24 @@ func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, e
 	return grown, err
 }
 
-type producerKey struct {
-	producer  int64
-	partition topic.Partition
+// lockWALFile returns the present row of a WAL file, unless the file has become garbage.
+func (t *tx) lockWALFile(wanted Object) (file Object, found bool) {
+	// The key has a random part, so it tells this file from one that an older catalog gave the same id.
+	const query = selectObjects + "WHERE id = ? AND key = ? AND state <> 'garbage'" + forUpdate
+	found = t.scanRow(query, []any{wanted.ID, wanted.Key}, file.fields()...)
+	return file, found
 }
 
-type producerState struct {
-	sequence.Producer
-	changed bool
-
-	enlisted, opened bool  // in the producer's transaction; by this sequencer
-	firstOffset      int64 // of the transaction, or -1
-}
-
-// A sequencer applies the rules to rows that it has locked, and then saves them in bulk.
-type sequencer struct {
-	*tx
-	transactions map[string]*Transaction
-	partitions   map[topic.Partition]*Partition
-	producers    map[producerKey]*producerState
-	extents      []Extent
-}
-
-func (s *sequencer) lockTransactions(appends []*Append) {
-	for _, a := range appends {
-		if a.Batch.Transactional() {
-			s.transactions[a.TransactionalID] = nil
-		}
+// recordFrame notes in a locked WAL file's row that it is committed up to end, and has been given more extents.
+func (t *tx) recordFrame(file Object, end int64, newExtents int) {
+	// A file that is Reserved, and not Local, was written straight to the bucket.
+	if file.State == Reserved {
+		file.State = Stored
 	}
-	for _, id := range slices.Sorted(maps.Keys(s.transactions)) {
-		s.transactions[id] = s.lockTransaction(id)
+	// A file's age counts from its first frame.
+	if file.Size == 0 {
+		file.Since = t.now
 	}
-}
-
-func (s *sequencer) load(appends []*Append) {
-	ids, byProducer := make([]topic.Partition, len(appends)), map[int64][]topic.Partition{}
-	for i, a := range appends {
-		ids[i] = a.Partition
-		if producer := a.Batch.Producer(); producer >= 0 {
-			byProducer[producer] = append(byProducer[producer], a.Partition)
-		}
-	}
-	s.partitions = s.tx.partitions(forUpdate, ids...)
-	for producer, ids := range byProducer {
-		s.loadProducer(producer, ids)
-	}
-}
-
-func (s *sequencer) loadProducer(producer int64, ids []topic.Partition) {
-	for _, id := range ids {
-		s.producers[producerKey{producer, id}] = &producerState{firstOffset: -1}
-	}
-	var id, first int64
-	var epoch int16
-	var recent []byte
-	inChunks(keys(ids), 1, func(placeholders string, values []any) {
-		s.each("SELECT partition_id, epoch, recent FROM producers WHERE producer = ? AND partition_id IN ("+placeholders+")",
-			append([]any{producer}, values...), []any{&id, &epoch, &recent}, func() {
-				s.producers[producerKey{producer, topic.Partition(id)}].Producer = sequence.Unpack(epoch, recent)
-			})
-	})
-	s.each("SELECT partition_id, first_offset FROM open_partitions WHERE producer = ?", []any{producer}, []any{&id, &first}, func() {
-		if state := s.producers[producerKey{producer, topic.Partition(id)}]; state != nil {
-			state.enlisted, state.firstOffset = true, first
-		}
-	})
-}
-
-// isAheadOfCatalog reports whether the append would get an offset that has been given out before.
-func (s *sequencer) isAheadOfCatalog(a *Append) bool {
-	p := s.partitions[a.Partition]
-	return p != nil && p.HighWatermark < a.KnownHighWatermark
-}
-
-func (s *sequencer) admit(a *Append, file int64) Outcome {
-	b, p := a.Batch, s.partitions[a.Partition]
-	if p == nil {
-		return Outcome{Err: ErrNoTopic}
-	}
-	if state := s.producers[producerKey{b.Producer(), p.ID}]; state != nil {
-		if err := s.checkTransaction(a, state); err != nil {
-			return Outcome{Err: err}
-		}
-		write := sequence.Write{Epoch: b.Epoch(), Sequence: b.Sequence(), Records: b.Offsets(), MustStart: a.MustStart || b.Transactional() && a.Enlists}
-		if s.postgres && !state.Known && write.Sequence != 0 && !write.MustStart { // its first batch may be on its way through another broker
-			write.MustStart = s.row("SELECT 1 FROM counters WHERE name = 'forgotten' AND value < ?", []any{b.Producer()}, new(int))
-		}
-		if earlier, err := state.Admit(write); err != nil {
-			return Outcome{Err: err}
-		} else if earlier != nil {
-			return Outcome{Offset: earlier.Offset, Timestamp: earlier.Timestamp, LogStartOffset: p.LogStartOffset, Duplicate: true}
-		}
-		state.Record(write, p.HighWatermark, b.MaxTimestamp())
-		state.changed = true
-		if b.Transactional() && state.firstOffset < 0 {
-			s.begin(s.transactions[a.TransactionalID])
-			state.enlisted, state.opened, state.firstOffset = true, true, p.HighWatermark
-		}
-	}
-	outcome := Outcome{Offset: p.HighWatermark, Timestamp: b.MaxTimestamp(), LogStartOffset: p.LogStartOffset}
-	settled := p.LastStableOffset == p.HighWatermark && !b.Transactional()
-	s.extend(p, b, Extent{Object: file, Position: a.Position})
-	if settled {
-		p.LastStableOffset = p.HighWatermark
-	}
-	return outcome
-}
-
-func (s *sequencer) checkTransaction(a *Append, state *producerState) error {
-	if !a.Batch.Transactional() {
-		if state.firstOffset >= 0 {
-			return kafkaerr.New(kerr.InvalidTxnState, "the producer has a transaction open in this partition, and the batch is not part of it")
-		}
-		return nil
-	}
-	return s.transactions[a.TransactionalID].mayWrite(sequence.Identity{Producer: a.Batch.Producer(), Epoch: a.Batch.Epoch()}, state.enlisted || a.Enlists)
-}
-
-// extend puts b at the end of p. where says where its bytes are.
-func (s *sequencer) extend(p *Partition, b batch.Batch, where Extent) {
-	where.Partition, where.Base, where.End = p.ID, p.HighWatermark, p.HighWatermark+b.Offsets()
-	where.Size, where.MaxTimestamp = b.Size(), b.MaxTimestamp()
-	p.HighWatermark, p.Size = where.End, p.Size+where.Size
-	if n := len(s.extents); n > 0 && where.ControlBatch == nil {
-		if last := &s.extents[n-1]; last.Partition == p.ID && last.Position+last.Size == where.Position && last.Size+where.Size <= joinLimit {
-			last.End, last.Size, last.MaxTimestamp = where.End, last.Size+where.Size, max(last.MaxTimestamp, where.MaxTimestamp)
-			return
-		}
-	}
-	s.extents = append(s.extents, where)
-}
-
-var (
-	replaceProducer = replacing("producer, partition_id", "epoch", "recent", "written_at")
-	replaceOpen     = replacing("producer, partition_id", "first_offset")
-)
-
-func (s *sequencer) save() {
-	var producers, opened []any
-	for key, state := range s.producers {
-		if state.changed {
-			producers = append(producers, key.producer, int64(key.partition), int64(state.Epoch), state.Pack(), s.now)
-		}
-		if state.opened {
-			opened = append(opened, key.producer, int64(key.partition), state.firstOffset)
-		}
-	}
-	s.insert("producers", 5, producers, replaceProducer)
-	s.insert("open_partitions", 3, opened, replaceOpen)
-	grown := make([]*Partition, 0, len(s.partitions))
-	for i := range s.extents {
-		e := &s.extents[i]
-		if e.WrittenAt = s.now; e.End == s.partitions[e.Partition].HighWatermark {
-			grown = append(grown, s.partitions[e.Partition])
-		}
-	}
-	s.saveExtents(s.extents...)
-	s.savePartitions(grown...)
+	t.exec("UPDATE objects SET state = ?, size = ?, extents = extents + ?, since = ? WHERE id = ?",
+		string(file.State), end, newExtents, file.Since, file.ID)
 }

@@ -1,14 +1,16 @@
 package catalog
 
+// A connection is made in three levels. Database.connect chooses among the URL's hosts, connectToHost among a
+// host's addresses, and connectToAddress between TLS and no TLS. Each level also says whether its failure is
+// permanent, so that a broker that starts waits for a database that is down, and stops at a wrong password.
+
 import (
 	"context"
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,39 +22,21 @@ import (
 // pgx would wait out the whole timeout of a silent one, which is longer than a heartbeat may take.
 const headStart = 500 * time.Millisecond
 
-// sessionSettings also keep plans that were made for small tables from outlasting them.
-// DEALLOCATE is for a pooler that does not clean up after its last client.
-var sessionSettings = fmt.Sprintf(`SET idle_in_transaction_session_timeout = %d; SET lock_timeout = %d;
-	SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning; DEALLOCATE ALL;
+// sessionSettings are run on each new connection.
+//
+//   - The timeouts keep a broker that has frozen from holding up the others.
+//   - enable_seqscan keeps plans that were made for small tables from being used once those have grown.
+//   - client_min_messages lets through the warning that dial looks for.
+//   - DEALLOCATE is for a pooler that does not clean up after its last client.
+//   - synchronous_commit is raised if the server's default would acknowledge a commit that can be lost.
+var sessionSettings = fmt.Sprintf(`SET idle_in_transaction_session_timeout = %d;
+	SET lock_timeout = %d;
+	SET enable_seqscan = off;
+	SET jit = off;
+	SET client_min_messages = warning;
+	DEALLOCATE ALL;
 	SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')`,
-	idleLimit.Milliseconds(), statementTimeout.Milliseconds())
-
-// A link is a connection to PostgreSQL. standby.go explains its flags.
-type link struct {
-	*stdlib.Conn
-	host host
-
-	cancellable  atomic.Bool // pgx may ask the server to cancel what it is running
-	unreplicated atomic.Bool // the server has stopped waiting for its standby
-}
-
-func (l *link) pgx() *pgx.Conn { return l.Conn.Conn() }
-
-// query runs statements in one round trip, prepares nothing, and returns the last one's only row.
-func (l *link) query(ctx context.Context, statements string) ([][]byte, error) {
-	return queryRow(ctx, l.pgx().PgConn(), statements)
-}
-
-func queryRow(ctx context.Context, conn *pgconn.PgConn, statements string) ([][]byte, error) {
-	results, err := conn.Exec(ctx, statements).ReadAll()
-	if err != nil {
-		return nil, err
-	}
-	if len(results) == 0 || len(results[len(results)-1].Rows) != 1 {
-		return nil, fmt.Errorf("%q did not give one row", statements)
-	}
-	return results[len(results)-1].Rows[0], nil
-}
+	idleInTransactionTimeout.Milliseconds(), statementTimeout.Milliseconds())
 
 // A connector gives database/sql its connections.
 type connector struct{ database *Database }
@@ -60,21 +44,22 @@ type connector struct{ database *Database }
 func (connector) Driver() driver.Driver { return stdlib.GetDefaultDriver() }
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
-	l, err := c.database.connect(ctx)
+	conn, err := c.database.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := l.pgx().PgConn().Exec(ctx, sessionSettings).Close(); err != nil {
-		_ = l.Close() // it is of no use
+	if err := conn.pgx().PgConn().Exec(ctx, sessionSettings).Close(); err != nil {
+		_ = conn.Close() // The first error is the one to report.
 		return nil, fmt.Errorf("set up the session: %w", err)
 	}
-	return l, nil
+	return conn, nil
 }
 
-// A connectError says why each of several tries at a connection failed.
+// A connectError says why each of several attempts at a connection failed.
 type connectError struct {
-	causes    []error
-	permanent bool // trying again will not help
+	causes []error
+	// permanent says that trying again will not help.
+	permanent bool
 }
 
 func (e *connectError) Unwrap() []error { return e.causes }
@@ -88,32 +73,34 @@ func (e *connectError) Error() string {
 }
 
 // connect returns a connection to the primary. It stays with the host that it found last until that fails.
-func (d *Database) connect(ctx context.Context) (*link, error) {
+func (d *Database) connect(ctx context.Context) (*pgConn, error) {
 	last, trusted := d.lastPrimary()
-	hosts := slices.DeleteFunc(slices.Clone(d.hosts), func(h host) bool { return h == last })
+	candidates := slices.DeleteFunc(slices.Clone(d.hosts), func(h host) bool { return h == last })
 	var causes []error
 	if trusted {
-		l, err := d.connectToHost(ctx, last)
+		conn, err := d.connectToHost(ctx, last)
 		if err == nil || ctx.Err() != nil {
-			return l, err
+			return conn, err
 		}
-		d.distrust()
+		d.distrustPrimary()
 		causes = append(causes, err)
 	} else if last != (host{}) {
-		hosts = append(hosts, last)
+		// A primary that has failed is tried after all other hosts.
+		candidates = append(candidates, last)
 	}
-	l, more := firstToConnect(ctx, hosts, d.connectToHost)
-	if l != nil {
-		d.trust(l.host)
-		return l, nil
+
+	conn, moreCauses := firstToConnect(ctx, candidates, d.connectToHost)
+	if conn != nil {
+		d.setPrimary(conn.host)
+		return conn, nil
 	}
-	causes = append(causes, more...)
-	// One host's rejection settles nothing while another, which may be the primary, is only down.
-	mayHeal := slices.ContainsFunc(causes, func(err error) bool { return !IsPermanent(err) })
-	return nil, &connectError{causes: causes, permanent: !mayHeal}
+	causes = append(causes, moreCauses...)
+	// One host's rejection is not final while another, which may be the primary, is only down.
+	mayRecover := slices.ContainsFunc(causes, func(err error) bool { return !IsPermanent(err) })
+	return nil, &connectError{causes: causes, permanent: !mayRecover}
 }
 
-func (d *Database) connectToHost(ctx context.Context, h host) (*link, error) {
+func (d *Database) connectToHost(ctx context.Context, h host) (*pgConn, error) {
 	config, err := d.configFor(h)
 	if err != nil {
 		return nil, fmt.Errorf("read --catalog again: %w", err)
@@ -125,52 +112,56 @@ func (d *Database) connectToHost(ctx context.Context, h host) (*link, error) {
 			return nil, err
 		}
 	}
-	l, causes := firstToConnect(ctx, addresses, func(ctx context.Context, address string) (*link, error) {
+
+	conn, causes := firstToConnect(ctx, addresses, func(ctx context.Context, address string) (*pgConn, error) {
 		return connectToAddress(ctx, config, address)
 	})
-	if l == nil {
-		// A name such as localhost has addresses at which nothing ever listens, so one rejection settles it.
+	if conn == nil {
+		// A name such as localhost has addresses at which nothing ever listens, so one rejection is final.
 		return nil, &connectError{causes: causes, permanent: slices.ContainsFunc(causes, IsPermanent)}
 	}
-	l.host = h
-	return l, nil
+	conn.host = h
+	return conn, nil
 }
 
 // firstToConnect tries the targets in order, each as soon as the one before has failed or had its headStart.
 // It returns the first connection that is made, or else every error.
-func firstToConnect[T any](ctx context.Context, targets []T, connect func(context.Context, T) (*link, error)) (*link, []error) {
+func firstToConnect[T any](ctx context.Context, targets []T, connect func(context.Context, T) (*pgConn, error)) (*pgConn, []error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+
 	type result struct {
-		link *link
+		conn *pgConn
 		err  error
 	}
 	results := make(chan result)
 	decided := make(chan struct{})
 	defer close(decided)
 	try := func(target T) {
-		l, err := connect(ctx, target)
+		conn, err := connect(ctx, target)
 		select {
-		case results <- result{l, err}:
+		case results <- result{conn: conn, err: err}:
 		case <-decided:
 			if err == nil {
-				_ = l.Close() // another was quicker
+				_ = conn.Close() // Another target was quicker.
 			}
 		}
 	}
+
 	var causes []error
-	for started := 0; len(causes) < len(targets); {
-		var next <-chan time.Time
+	started := 0
+	for len(causes) < len(targets) {
+		var headStartOver <-chan time.Time
 		if started < len(targets) {
 			go try(targets[started])
 			started++
-			next = time.After(headStart)
+			headStartOver = time.After(headStart)
 		}
 		select {
-		case <-next:
+		case <-headStartOver:
 		case r := <-results:
 			if r.err == nil {
-				return r.link, nil
+				return r.conn, nil
 			}
 			causes = append(causes, r.err)
 		}
@@ -180,43 +171,49 @@ func firstToConnect[T any](ctx context.Context, targets []T, connect func(contex
 
 // connectToAddress tries with TLS and without, as sslmode allows.
 //
-// Unlike pgx, it makes no second try once the server has shown that the first way suits it. Under hostssl that try
-// is rejected as a wrong identity is, although the server may only be read-only or full for the moment.
-func connectToAddress(ctx context.Context, config *pgx.ConnConfig, address string) (*link, error) {
+// Unlike pgx, it makes no second attempt once the server has shown that the first TLS mode suits it. Under hostssl that
+// attempt would be rejected as a wrong identity is, although the server may only be read-only or full for the moment.
+func connectToAddress(ctx context.Context, config *pgx.ConnConfig, address string) (*pgConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
 	defer cancel()
+
 	var causes []error
-	for way := range 1 + len(config.Fallbacks) {
+	for tlsMode := range 1 + len(config.Fallbacks) {
 		// The TLS settings must be the copy's own, since pgx finds the client's certificate by their address.
 		attempt := config.Copy()
-		if way > 0 {
-			attempt.TLSConfig = attempt.Fallbacks[way-1].TLSConfig
+		if tlsMode > 0 {
+			attempt.TLSConfig = attempt.Fallbacks[tlsMode-1].TLSConfig
 		}
 		attempt.Fallbacks = nil
 		attempt.LookupFunc = func(context.Context, string) ([]string, error) { return []string{address}, nil }
-		l, err := dial(ctx, attempt)
+
+		conn, err := dial(ctx, attempt)
 		if err == nil {
-			return l, nil
+			return conn, nil
 		}
-		if !anotherWayMayDo(err) {
+		if !mayBeDueToTLSMode(err) {
 			return nil, &connectError{causes: []error{err}, permanent: isRejection(err)}
 		}
 		causes = append(causes, err)
 	}
-	// A rejection says nothing of the identity if the other way failed by accident.
-	accident := slices.ContainsFunc(causes, func(err error) bool { return !isRejection(err) && !offersNoTLS(err) })
-	return nil, &connectError{causes: causes, permanent: !accident && slices.ContainsFunc(causes, isRejection)}
+
+	// A rejection in one mode says nothing of the identity if the other mode failed for a passing reason.
+	transient := slices.ContainsFunc(causes, func(err error) bool { return !isRejection(err) && !offersNoTLS(err) })
+	rejected := slices.ContainsFunc(causes, isRejection)
+	return nil, &connectError{causes: causes, permanent: rejected && !transient}
 }
 
-// anotherWayMayDo reports whether a failure to connect may be due to the use of TLS, or to the lack of it.
-func anotherWayMayDo(err error) bool {
-	if errors.Is(err, errUnfit) {
+// mayBeDueToTLSMode reports whether a failure to connect may be due to the use of TLS, or to the lack of it.
+func mayBeDueToTLSMode(err error) bool {
+	if errors.Is(err, errServerUnusable) {
 		return false
 	}
 	switch sqlState(err) {
 	case "":
+		// The failure is not an answer from the server.
 		return true
-	case "28000", "08P01": // pg_hba.conf has no line for it, or PgBouncer wants the other way
+	case invalidAuthorization, protocolViolation:
+		// pg_hba.conf has no line for this mode, or PgBouncer wants the other.
 		return true
 	default:
 		return false
@@ -226,63 +223,4 @@ func anotherWayMayDo(err error) bool {
 // offersNoTLS goes by the text, since pgx has no value for this error.
 func offersNoTLS(err error) bool {
 	return strings.Contains(err.Error(), "server refused TLS connection")
-}
-
-// errUnfit marks the failure of a server that has accepted the login.
-var errUnfit = errors.New("the server cannot be used now")
-
-// dial makes one try at a connection, and changes config.
-func dial(ctx context.Context, config *pgx.ConnConfig) (*link, error) {
-	l := new(link)
-	l.cancellable.Store(true)
-	dialServer := config.DialFunc
-	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-		// Once it is connected, pgx dials only to send a cancel request.
-		if !l.cancellable.Load() {
-			return nil, errors.New("a COMMIT is never cancelled")
-		}
-		return dialServer(ctx, network, address)
-	}
-	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		if notice.Routine == "SyncRepWaitForLSN" {
-			l.unreplicated.Store(true)
-		}
-	}
-	targetSessionAttrs := config.ValidateConnect
-	config.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
-		err := checkCanCommit(ctx, conn)
-		if err == nil && targetSessionAttrs != nil {
-			err = targetSessionAttrs(ctx, conn)
-		}
-		if err != nil {
-			return fmt.Errorf("%w: %w", errUnfit, err)
-		}
-		return nil
-	}
-	conn, err := stdlib.GetConnector(*config).Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	l.Conn = conn.(*stdlib.Conn)
-	l.cancellable.Store(false)
-	return l, nil
-}
-
-// checkCanCommit passes over a standby, and over a primary whose synchronous standby has been away for a while.
-// That standby may have been promoted. If not, more commits would only take more of the server's connections.
-func checkCanCommit(ctx context.Context, conn *pgconn.PgConn) error {
-	row, err := queryRow(ctx, conn, `SELECT current_setting('transaction_read_only'), EXISTS (
-		SELECT FROM pg_stat_get_activity(NULL) WHERE wait_event = 'SyncRep' AND application_name = current_setting('application_name')
-		AND state_change < clock_timestamp() - INTERVAL '2 seconds')`)
-	switch {
-	case pgconn.Timeout(err):
-		return fmt.Errorf("it took the login and answers no query, as a pooler does whose pool is too small: %w", err)
-	case err != nil:
-		return err
-	case string(row[0]) == "on":
-		return errors.New("it is read-only")
-	case string(row[1]) == "t":
-		return errors.New("its commits are waiting for a synchronous standby")
-	}
-	return nil
 }

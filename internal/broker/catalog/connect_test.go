@@ -16,16 +16,16 @@ import (
 	"github.com/yarder-project/yarder/test/servers"
 )
 
-// A guarded server lets its roles in only over TLS: "by_password" and "by_certificate" as their names say, and "trusted" freely.
+// A tlsServer lets its roles in only over TLS: "by_password" and "by_certificate" as their names say, and "trusted" freely.
 // Each owns a database of its own name.
-type guarded struct {
+type tlsServer struct {
 	*testing.T
 	*servers.Postgres
 	files string
 }
 
-func newGuarded(t *testing.T) guarded {
-	g := guarded{T: t, Postgres: rig.OwnPostgres(t), files: t.TempDir()}
+func newTLSServer(t *testing.T) tlsServer {
+	g := tlsServer{T: t, Postgres: rig.OwnPostgres(t), files: t.TempDir()}
 	for _, role := range []string{"by_password", "by_certificate", "trusted"} {
 		g.exec("CREATE ROLE " + role + " LOGIN PASSWORD 'first'")
 		g.exec("CREATE DATABASE " + role + " OWNER " + role)
@@ -42,16 +42,16 @@ hostssl all trusted        127.0.0.1/32 trust
 	return g
 }
 
-func (g guarded) exec(statement string) { require.NoError(g, g.Exec(g.Context(), statement)) }
+func (g tlsServer) exec(statement string) { require.NoError(g, g.Exec(g.Context(), statement)) }
 
-func (g guarded) write(name string, data []byte) string {
+func (g tlsServer) write(name string, data []byte) string {
 	path := filepath.Join(g.files, name)
 	require.NoError(g, os.WriteFile(path, data, 0o600))
 	return path
 }
 
 // newCertificates gives the server and its client certificates from a new authority, which is then the only one trusted.
-func (g guarded) newCertificates() {
+func (g tlsServer) newCertificates() {
 	authority := faultproxy.NewAuthority()
 	certificate, key := authority.Issue("server")
 	require.NoError(g, g.WriteFile("server.crt", certificate))
@@ -64,22 +64,22 @@ func (g guarded) newCertificates() {
 	g.write("root.crt", authority.PEM())
 }
 
-func (g guarded) url(role, options string) string {
+func (g tlsServer) url(role, options string) string {
 	return fmt.Sprintf("postgres://%s@%s/%s?%s", role, g.Address, role, options)
 }
 
-func (g guarded) disconnect(role string) {
+func (g tlsServer) disconnect(role string) {
 	g.exec("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = '" + role + "'")
 }
 
 func TestLogins(t *testing.T) {
 	t.Parallel()
-	server := newGuarded(t)
-	run := func(name string, test func(t *testing.T, g guarded)) {
-		t.Run(name, func(t *testing.T) { test(t, guarded{t, server.Postgres, server.files}) })
+	server := newTLSServer(t)
+	run := func(name string, test func(t *testing.T, g tlsServer)) {
+		t.Run(name, func(t *testing.T) { test(t, tlsServer{T: t, Postgres: server.Postgres, files: server.files}) })
 	}
 
-	run("a server that is read-only or full is waited for", func(t *testing.T, g guarded) {
+	run("a server that is read-only or full is waited for", func(t *testing.T, g tlsServer) {
 		causes := map[string]string{"SET default_transaction_read_only = on": "read-only", "CONNECTION LIMIT 0": "too many connections"}
 		for setting, cause := range causes {
 			g.exec("ALTER ROLE trusted " + setting)
@@ -94,14 +94,14 @@ func TestLogins(t *testing.T) {
 		require.NoError(t, must(onPostgres(t, g.url("trusted", "sslmode=prefer")))(t).Close())
 	})
 
-	run("a wrong identity is not", func(t *testing.T, g guarded) {
+	run("a wrong identity is not", func(t *testing.T, g tlsServer) {
 		for _, url := range []string{
 			g.url("stranger", "sslmode=prefer"),
 			g.url("trusted", "sslmode=disable"),
 			g.url("trusted", "sslmode=prefer&dbname=missing"),
 			g.url("by_password", "sslmode=prefer&password=hunter2"),
 			strings.Replace(g.url("by_password", "password=hunter2"), "127.0.0.1", "localhost", 1),
-			strings.Replace(rig.NewDatabase(t), "sslmode=disable", "sslmode=prefer&user=stranger", 1), // which has no TLS
+			strings.Replace(rig.NewDatabase(t), "sslmode=disable", "sslmode=prefer&user=stranger", 1), // This server has no TLS.
 		} {
 			_, err := onPostgres(t, url)
 			require.Error(t, err, url)
@@ -110,14 +110,14 @@ func TestLogins(t *testing.T) {
 		}
 	})
 
-	run("one host's rejection is not final while another is down", func(t *testing.T, g guarded) {
+	run("one host's rejection is not final while another is down", func(t *testing.T, g tlsServer) {
 		down := fmt.Sprint("postgres://127.0.0.1:", servers.FreePort())
 		_, err := onPostgres(t, servers.WithHosts(g.url("stranger", "sslmode=require"), down))
 		require.ErrorContains(t, err, "pg_hba.conf")
 		assert.False(t, catalog.IsPermanent(err))
 	})
 
-	run("the password file is read again, and for each host", func(t *testing.T, g guarded) {
+	run("the password file is read again, and for each host", func(t *testing.T, g tlsServer) {
 		down := fmt.Sprint("127.0.0.1:", servers.FreePort())
 		setPassword := func(password string) string {
 			g.exec("ALTER ROLE by_password PASSWORD '" + password + "'")
@@ -128,18 +128,18 @@ func TestLogins(t *testing.T) {
 		h := newHarness(t, c, err)
 		setPassword("third")
 		g.disconnect("by_password")
-		h.commit(plainAppend(h.topic.Partition(0)))
+		h.commit(oneRecord(h.topic.Partition(0)))
 
 		require.NoError(t, must(onPostgres(t, strings.Replace(alone, "@", "@"+down+",", 1)))(t).Close())
 	})
 
-	run("certificates are read again", func(t *testing.T, g guarded) {
+	run("certificates are read again", func(t *testing.T, g tlsServer) {
 		options := "sslmode=verify-full&sslrootcert=DIR/root.crt&sslcert=DIR/client.crt&sslkey=DIR/client.key"
 		c, err := onPostgres(t, g.url("by_certificate", strings.ReplaceAll(options, "DIR", g.files)))
 		h := newHarness(t, c, err)
 		g.newCertificates()
 		g.disconnect("by_certificate")
-		h.commit(plainAppend(h.topic.Partition(0)))
+		h.commit(oneRecord(h.topic.Partition(0)))
 	})
 }
 

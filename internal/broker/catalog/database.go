@@ -17,13 +17,16 @@ import (
 
 // A Database says how to reach PostgreSQL, and remembers which of its hosts is the primary.
 type Database struct {
-	url   string // may hold the password
+	// url may hold the password, and must not be logged.
+	url   string
 	name  string
 	hosts []host
 
-	mu      sync.Mutex
-	primary host // gave the last connection
-	suspect bool // it has failed since
+	mu sync.Mutex
+	// primary is the host that gave the last connection.
+	primary host
+	// primaryFailed says that a connection or a heartbeat has failed since.
+	primaryFailed bool
 }
 
 // A host is one of those that a URL lists. Its name may be the directory of a Unix socket.
@@ -43,9 +46,12 @@ func ParseDatabase(rawURL string) (*Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Database{url: rawURL, name: config.Database, hosts: []host{{config.Host, config.Port}}}
+
+	first := host{name: config.Host, port: config.Port}
+	d := &Database{url: rawURL, name: config.Database, hosts: []host{first}}
+	// pgx lists a host once for each TLS mode that sslmode allows.
 	for _, fallback := range config.Fallbacks {
-		h := host{fallback.Host, fallback.Port}
+		h := host{name: fallback.Host, port: fallback.Port}
 		if !slices.Contains(d.hosts, h) {
 			d.hosts = append(d.hosts, h)
 		}
@@ -67,7 +73,7 @@ func parseConfig(rawURL string) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
-// String leaves the password out.
+// String names the database for messages, without the password.
 func (d *Database) String() string {
 	return fmt.Sprintf("postgres://%s:%d/%s", d.hosts[0].name, d.hosts[0].port, d.name)
 }
@@ -83,7 +89,8 @@ func (d *Database) configFor(h host) (*pgx.ConnConfig, error) {
 func withOptions(rawURL, options string) string {
 	_, rest, _ := strings.Cut(rawURL, "://")
 	if end := strings.IndexAny(rest, "@/"); end >= 0 && rest[end] == '@' {
-		rest = rest[end:] // a question mark in the password begins no query
+		// Skip the user and the password, in which a question mark begins no query.
+		rest = rest[end:]
 	}
 	_, query, hasQuery := strings.Cut(rest, "?")
 	switch {
@@ -98,23 +105,24 @@ func withOptions(rawURL, options string) string {
 	}
 }
 
-// lastPrimary returns the host that gave the last connection, if any did, and whether it has been well since.
+// lastPrimary returns the host that gave the last connection, if any did, and whether nothing has failed since.
 func (d *Database) lastPrimary() (primary host, trusted bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.primary, d.primary != host{} && !d.suspect
+	known := d.primary != host{}
+	return d.primary, known && !d.primaryFailed
 }
 
-func (d *Database) trust(primary host) {
+func (d *Database) setPrimary(primary host) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.primary = primary
-	d.suspect = false
+	d.primaryFailed = false
 }
 
-// distrust has the next connection try the other hosts first.
-func (d *Database) distrust() {
+// distrustPrimary has the next connection try the other hosts first.
+func (d *Database) distrustPrimary() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.suspect = true
+	d.primaryFailed = true
 }

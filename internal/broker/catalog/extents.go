@@ -6,92 +6,129 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// An Extent is a run of a partition's offsets: a range of a WAL file, a whole
-// segment, or a marker. A partition's extents follow each other without a gap.
+// An Extent is a range of a partition's offsets, and where its bytes are: in a part of a WAL file, in a whole
+// segment, or in the extent itself if it is a control batch. A partition's extents follow each other without a gap.
 type Extent struct {
-	Partition      topic.Partition
-	Base, End      int64
-	Object         int64
-	Kind           Kind  // "" for a marker
-	State          State // of the object; "" for a marker
-	Key            string
+	Partition topic.Partition
+	// Base is its first offset, and End is the offset after its last.
+	Base, End int64
+
+	// Object is the id of the object that holds the bytes. Kind, State and Key are that object's.
+	// All four are zero for a control batch.
+	Object int64
+	Kind   Kind
+	State  State
+	Key    string
+	// Position is where the bytes begin in the object, and Size is how many there are.
 	Position, Size int64
-	MaxTimestamp   int64
-	WrittenAt      int64
-	ControlBatch   []byte
+
+	MaxTimestamp int64
+	WrittenAt    int64
+	// ControlBatch is the batch that commits or aborts a transaction, or nil.
+	ControlBatch []byte
 }
+
+// noTimestamp is Kafka's timestamp for a record that has none.
+const noTimestamp = -1
+
+const selectExtents = `SELECT e.partition_id, e.base_offset, e.end_offset,
+		e.object, COALESCE(o.kind, ''), COALESCE(o.state, ''), COALESCE(o.key, ''),
+		e.position, e.size, e.max_timestamp, e.written_at, e.marker
+	FROM extents e LEFT JOIN objects o ON o.id = e.object `
 
 func (e *Extent) fields() []any {
 	return []any{
-		(*int64)(&e.Partition), &e.Base, &e.End, &e.Object, (*string)(&e.Kind), (*string)(&e.State), &e.Key,
+		(*int64)(&e.Partition), &e.Base, &e.End,
+		&e.Object, (*string)(&e.Kind), (*string)(&e.State), &e.Key,
 		&e.Position, &e.Size, &e.MaxTimestamp, &e.WrittenAt, &e.ControlBatch,
 	}
 }
 
-const selectExtents = `SELECT e.partition_id, e.base_offset, e.end_offset, e.object, COALESCE(o.kind, ''), COALESCE(o.state, ''),
-	COALESCE(o.key, ''), e.position, e.size, e.max_timestamp, e.written_at, e.marker
-	FROM extents e LEFT JOIN objects o ON o.id = e.object `
-
 func (t *tx) saveExtents(extents ...Extent) {
-	values := make([]any, 0, 9*len(extents))
+	const columns = 9
+	rows := make([]any, 0, columns*len(extents))
 	for _, e := range extents {
-		var marker any
-		if e.ControlBatch != nil {
-			marker = e.ControlBatch
-		}
-		values = append(values, int64(e.Partition), e.End, e.Base, e.Object, e.Position, e.Size, e.MaxTimestamp, e.WrittenAt, marker)
+		rows = append(rows,
+			int64(e.Partition), e.End, e.Base, e.Object, e.Position, e.Size, e.MaxTimestamp, e.WrittenAt, nullable(e.ControlBatch))
 	}
-	t.insert("extents", 9, values, "")
+	t.insert("extents", columns, rows, "")
 }
 
-// walk visits a partition's extents from the one that holds offset, until visit returns false.
-func (t *tx) walk(id topic.Partition, offset int64, visit func(Extent) bool) {
+// Extents are read in pages. PostgreSQL sends all rows that a query asks for, wanted or not, so pages begin small and grow.
+const (
+	firstPageRows   = 16
+	pageGrowth      = 4
+	largestPageRows = 4096
+)
+
+// walkExtents visits a partition's extents from the one that holds offset, until visit returns false.
+func (t *tx) walkExtents(id topic.Partition, offset int64, visit func(Extent) bool) {
+	const query = selectExtents + "WHERE e.partition_id = ? AND e.end_offset > ? ORDER BY e.end_offset LIMIT ?"
 	var e Extent
-	// PostgreSQL sends all that a query asks for, so pages begin small.
-	for page, more := 16, true; more; page = min(4*page, 4096) {
+	pageRows := firstPageRows
+	for {
 		rows := 0
-		t.while(selectExtents+"WHERE e.partition_id = ? AND e.end_offset > ? ORDER BY e.end_offset LIMIT ?", []any{int64(id), offset, page}, e.fields(), func() bool {
-			rows, offset, more = rows+1, e.End, visit(e)
-			return more
+		wantsMore := true
+		t.scanWhile(query, []any{int64(id), offset, pageRows}, e.fields(), func() bool {
+			rows++
+			offset = e.End
+			wantsMore = visit(e)
+			return wantsMore
 		})
-		more = more && rows == page
+		if !wantsMore || rows < pageRows {
+			return
+		}
+		pageRows = min(pageGrowth*pageRows, largestPageRows)
 	}
 }
 
-// readFrom runs work unless offset has left the partition.
+// readFrom is read for work that begins at an offset. It fails if the records at that offset have been deleted.
 func (c *Catalog) readFrom(ctx context.Context, id topic.Partition, offset int64, work func(*tx)) error {
 	return c.read(ctx, func(t *tx) error {
-		var start int64
-		if !t.row("SELECT start_offset FROM partitions WHERE id = ?", []any{int64(id)}, &start) {
+		var logStartOffset int64
+		if !t.scanRow("SELECT start_offset FROM partitions WHERE id = ?", []any{int64(id)}, &logStartOffset) {
 			return ErrNoTopic
-		} else if offset < start {
-			return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the partition's start at %d", offset, start)
+		}
+		if offset < logStartOffset {
+			return errBeforeLogStart(offset, logStartOffset)
 		}
 		work(t)
 		return nil
 	})
 }
 
-// maxExtents bounds the work of one read.
-const maxExtents = 4096
+func errBeforeLogStart(offset, logStartOffset int64) error {
+	return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the partition's start at %d", offset, logStartOffset)
+}
 
 // Extents returns the extent that holds offset, and after it those below end that fit in size bytes with it.
-func (c *Catalog) Extents(ctx context.Context, id topic.Partition, offset, end, size int64) (extents []Extent, err error) {
-	err = c.readFrom(ctx, id, offset, func(t *tx) {
-		room := size
+// A segment is always returned alone.
+func (c *Catalog) Extents(ctx context.Context, id topic.Partition, offset, end, size int64) ([]Extent, error) {
+	var found FoundExtents
+	err := c.readFrom(ctx, id, offset, func(t *tx) {
+		found.Extents = nil
+		search := extentSearch{
+			ExtentQuery:  ExtentQuery{Partition: id, Offset: offset, End: end, Size: size},
+			FoundExtents: &found,
+		}
+		t.walkExtents(id, offset, search.add)
+	})
+	return found.Extents, err
+}
+
+// ExtentsFrom returns all of a partition's extents from the one that holds offset.
+func (c *Catalog) ExtentsFrom(ctx context.Context, id topic.Partition, offset int64) (extents []Extent, err error) {
+	err = c.read(ctx, func(t *tx) error {
 		extents = nil
-		t.walk(id, offset, func(e Extent) bool {
-			if room -= e.Size; len(extents) == 0 || room >= 0 && e.Kind != Segment {
-				extents = append(extents, e)
-				return room > 0 && e.End < end && e.Kind != Segment && len(extents) < maxExtents
-			}
-			return false
+		t.walkExtents(id, offset, func(e Extent) bool {
+			extents = append(extents, e)
+			return true
 		})
+		return nil
 	})
 	return extents, err
 }
@@ -99,50 +136,29 @@ func (c *Catalog) Extents(ctx context.Context, id topic.Partition, offset, end, 
 // ExtentsIn returns the extents that an object holds, in order of partition and offset.
 func (c *Catalog) ExtentsIn(ctx context.Context, o Object) (extents []Extent, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		extents = all(t, (*Extent).fields, selectExtents+"WHERE e.object = ? ORDER BY e.partition_id, e.end_offset", o.ID)
+		extents = queryAll(t, (*Extent).fields, selectExtents+"WHERE e.object = ? ORDER BY e.partition_id, e.end_offset", o.ID)
 		return nil
 	})
 	return extents, err
 }
 
-// Aborts returns the aborted transactions that have records or markers from offset up to end.
-func (c *Catalog) Aborts(ctx context.Context, id topic.Partition, offset, end int64) (aborts []batch.AbortedTransaction, err error) {
-	err = c.readFrom(ctx, id, offset, func(t *tx) { aborts = t.aborts(id, offset, end) })
-	return aborts, err
-}
-
-func (t *tx) aborts(id topic.Partition, offset, end int64) (aborts []batch.AbortedTransaction) {
-	const page = 64
-	var a batch.AbortedTransaction
-	for more := true; more; {
-		rows := 0
-		t.while("SELECT producer, first_offset, last_offset, stable_offset FROM aborts WHERE partition_id = ? AND last_offset >= ? ORDER BY last_offset LIMIT ?",
-			[]any{int64(id), offset, page}, []any{&a.Producer, &a.First, &a.Last, &a.LastStableOffset}, func() bool {
-				if a.First < end {
-					aborts = append(aborts, a)
-				}
-				// Whatever ended later began at or after the stable offset of this one.
-				rows, offset, more = rows+1, a.Last+1, a.LastStableOffset < end
-				return more
-			})
-		more = more && rows == page
-	}
-	return aborts
-}
-
 // FirstSince returns the first extent from offset on that has a timestamp of at least millis, or nil.
 func (c *Catalog) FirstSince(ctx context.Context, id topic.Partition, offset, millis int64) (*Extent, error) {
-	return c.findExtent(ctx, "AND e.max_timestamp >= ? ORDER BY e.end_offset", int64(id), offset, millis)
+	return c.findExtent(ctx, id, offset, "AND e.max_timestamp >= ? ORDER BY e.end_offset", millis)
 }
 
 // Latest returns the first extent from offset on that has the partition's greatest timestamp, or nil.
 func (c *Catalog) Latest(ctx context.Context, id topic.Partition, offset int64) (*Extent, error) {
-	return c.findExtent(ctx, "AND e.max_timestamp > ? ORDER BY e.max_timestamp DESC, e.end_offset", int64(id), offset, math.MinInt32)
+	return c.findExtent(ctx, id, offset, "AND e.max_timestamp > ? ORDER BY e.max_timestamp DESC, e.end_offset", math.MinInt32)
 }
 
-func (c *Catalog) findExtent(ctx context.Context, rest string, args ...any) (found *Extent, err error) {
-	err = c.read(ctx, func(t *tx) error {
-		if found = new(Extent); !t.row(selectExtents+"WHERE e.partition_id = ? AND e.end_offset > ? "+rest+" LIMIT 1", args, found.fields()...) {
+// findExtent returns the first extent from offset on by clauses that take one timestamp as their argument, or nil.
+func (c *Catalog) findExtent(ctx context.Context, id topic.Partition, offset int64, clauses string, millis int64) (*Extent, error) {
+	query := selectExtents + "WHERE e.partition_id = ? AND e.end_offset > ? " + clauses + " LIMIT 1"
+	var found *Extent
+	err := c.read(ctx, func(t *tx) error {
+		found = new(Extent)
+		if !t.scanRow(query, []any{int64(id), offset, millis}, found.fields()...) {
 			found = nil
 		}
 		return nil

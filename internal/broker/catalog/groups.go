@@ -1,132 +1,145 @@
 package catalog
 
+// A group's lease
+//
+// A group's members live in the memory of its coordinator (see package group). Brokers work out from their heartbeats
+// which of them that is, so for a while two may both believe it. The catalog makes that harmless. The invariant is
+// that once a new coordinator has taken a group that has members, or has saved it, the old one can neither save the
+// group, nor delete it, nor commit offsets for it.
+//
+// A coordinator draws a random number, Lease.Own, each time that it loads a group. The group's row holds the number
+// of the last coordinator to take it or save it. Those writes lock the row and compare (lockGroup). If the row holds
+// another's number they fail with NOT_COORDINATOR, and the client looks for its coordinator again.
+//
+// TakeGroup writes the new number at once if the group has members, which fences the old coordinator. A group without
+// members is only read, since it is loaded anew for each request, and a write each time would be costly. So a lease
+// also holds while the row still has the number that it found, Lease.Found. SaveGroup then replaces that by Lease.Own,
+// and of two coordinators that found the same number, the first to save wins.
+//
+// No clock is involved, and a lease is never given back. If a coordinator crashes, the next one takes the group with
+// the generation and the members that were last saved.
+
 import (
 	"context"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
-	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// A Group is what outlasts a consumer group's coordinator.
+// A Group is the part of a consumer group that outlasts its coordinator.
 type Group struct {
-	ID           string
-	ProtocolType string // "" for one that only stores offsets
+	ID string
+	// ProtocolType is "" for a group that only stores offsets.
+	ProtocolType string
 	Generation   int32
-	EmptySince   int64  // 0 while it has members
-	Members      []byte // nil if it has none; set only by TakeGroup
+	// EmptySince is when its last member left, or 0 while it has members.
+	EmptySince int64
+	// Members is encoded by package group, and is nil if there are none. Of the reads, only TakeGroup sets it.
+	Members []byte
 }
 
-// A Lease is a coordinator's right to change a group. It ends when another takes the group or changes it.
+// A Lease is a coordinator's right to change a group. It ends when another coordinator takes the group or saves it.
 type Lease struct {
-	Own   int64 // chosen at random, and recorded with the first change
-	Found int64 // what was recorded before
+	// Own is the coordinator's random number.
+	Own int64
+	// Found is the number that the group's row held when TakeGroup returned.
+	Found int64
 }
 
-var errLeaseLost = kafkaerr.New(kerr.NotCoordinator, "another broker has taken the group")
-
-// lockGroup fails if the lease has ended. A group that does not exist is made.
-func (t *tx) lockGroup(id string, lease Lease) (generation int32, err error) {
-	var recorded int64
-	t.exec("INSERT INTO consumer_groups VALUES (?, ?, 0, ?, 0, NULL) ON CONFLICT DO NOTHING", []byte(id), []byte{}, t.now)
-	if !t.row("SELECT generation, lease FROM consumer_groups WHERE id = ?"+forUpdate, []any{[]byte(id)}, &generation, &recorded) || recorded != lease.Own && recorded != lease.Found {
-		return generation, errLeaseLost
-	}
-	return generation, nil
-}
+// holds reports whether the lease is valid for a group whose row has the given number.
+func (l Lease) holds(recorded int64) bool { return recorded == l.Own || recorded == l.Found }
 
 // ErrNoGroup refuses work on a group that does not exist.
 var ErrNoGroup = kafkaerr.New(kerr.GroupIDNotFound, "there is no such group")
+
+var errLeaseLost = kafkaerr.New(kerr.NotCoordinator, "another broker has taken the group")
 
 const selectGroups = "SELECT id, protocol_type, generation, empty_since FROM consumer_groups "
 
 func (g *Group) fields() []any { return []any{&g.ID, &g.ProtocolType, &g.Generation, &g.EmptySince} }
 
-// TakeGroup returns a group, and sets what the lease found. If the group has members, whoever held it no longer does.
-func (c *Catalog) TakeGroup(ctx context.Context, id string, lease *Lease) (g Group, err error) {
-	const columns = "id, protocol_type, generation, empty_since, members, lease"
-	get := func(query string, args ...any) func(*tx) error {
-		return func(t *tx) error {
-			if t.repeatable = true; !t.row(query, append(args, []byte(id)), append(g.fields(), &g.Members, &lease.Found)...) {
-				g, lease.Found = Group{}, 0
-				return ErrNoGroup
-			}
-			return nil
-		}
+// lockGroup locks a group's row, and fails if the lease has ended. It creates a group that does not exist.
+func (t *tx) lockGroup(id string, lease Lease) (generation int32, err error) {
+	t.exec("INSERT INTO consumer_groups VALUES (?, ?, 0, ?, 0, NULL) ON CONFLICT DO NOTHING", []byte(id), []byte{}, t.now)
+
+	var recorded int64
+	found := t.scanRow("SELECT generation, lease FROM consumer_groups WHERE id = ?"+forUpdate, []any{[]byte(id)}, &generation, &recorded)
+	if !found || !lease.holds(recorded) {
+		return generation, errLeaseLost
 	}
-	if err = c.read(ctx, get("SELECT "+columns+" FROM consumer_groups WHERE id = ?")); err == nil && len(g.Members) > 0 {
-		err = c.tidy(ctx, get("UPDATE consumer_groups SET lease = ? WHERE id = ? RETURNING "+columns, lease.Own))
-	}
-	return g, err
+	return generation, nil
 }
 
-// Groups returns every group.
+// TakeGroup returns a group, and sets lease.Found. If the group has members, the lease of its earlier coordinator ends.
+func (c *Catalog) TakeGroup(ctx context.Context, id string, lease *Lease) (group Group, err error) {
+	const columns = "id, protocol_type, generation, empty_since, members, lease"
+	load := func(t *tx, query string, args ...any) error {
+		t.idempotent = true
+		if t.scanRow(query, args, append(group.fields(), &group.Members, &lease.Found)...) {
+			return nil
+		}
+		group = Group{}
+		lease.Found = 0
+		return ErrNoGroup
+	}
+
+	err = c.read(ctx, func(t *tx) error {
+		return load(t, "SELECT "+columns+" FROM consumer_groups WHERE id = ?", []byte(id))
+	})
+	if err != nil || len(group.Members) == 0 {
+		return group, err
+	}
+	// The group is read again as it is taken, since its old coordinator may have saved it meanwhile.
+	err = c.writeUncounted(ctx, func(t *tx) error {
+		return load(t, "UPDATE consumer_groups SET lease = ? WHERE id = ? RETURNING "+columns, lease.Own, []byte(id))
+	})
+	return group, err
+}
+
+// Groups returns every group, without its members.
 func (c *Catalog) Groups(ctx context.Context) (groups []Group, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		groups = all(t, (*Group).fields, selectGroups+"ORDER BY id")
+		groups = queryAll(t, (*Group).fields, selectGroups+"ORDER BY id")
 		return nil
 	})
 	return groups, err
 }
 
-// CountGroups returns how many there are.
+// CountGroups returns how many groups there are.
 func (c *Catalog) CountGroups(ctx context.Context) (count int64, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		t.row("SELECT COUNT(*) FROM consumer_groups", nil, &count)
+		t.scanRow("SELECT COUNT(*) FROM consumer_groups", nil, &count)
 		return nil
 	})
 	return count, err
 }
 
-// SaveGroup records a generation. From then on, commits of earlier ones are refused.
-func (c *Catalog) SaveGroup(ctx context.Context, g Group, lease Lease) error {
+// SaveGroup records a generation and its members. From then on, offset commits of earlier generations are refused.
+func (c *Catalog) SaveGroup(ctx context.Context, group Group, lease Lease) error {
 	return c.write(ctx, func(t *tx) error {
-		t.repeatable = true
-		_, err := t.lockGroup(g.ID, lease)
-		var members any
-		if g.Members != nil {
-			members = g.Members
+		t.idempotent = true
+		if _, err := t.lockGroup(group.ID, lease); err != nil {
+			return err
 		}
 		t.exec("UPDATE consumer_groups SET protocol_type = ?, generation = ?, empty_since = ?, lease = ?, members = ? WHERE id = ?",
-			[]byte(g.ProtocolType), g.Generation, g.EmptySince, lease.Own, members, []byte(g.ID))
-		return err
+			[]byte(group.ProtocolType), group.Generation, group.EmptySince, lease.Own, nullable(group.Members), []byte(group.ID))
+		return nil
 	})
 }
 
 // DeleteGroup removes a group and its offsets.
 func (c *Catalog) DeleteGroup(ctx context.Context, id string, lease Lease) error {
 	return c.write(ctx, func(t *tx) error {
-		if !t.row("SELECT 1 FROM consumer_groups WHERE id = ?", []any{[]byte(id)}, new(int)) {
+		if !t.exists("SELECT 1 FROM consumer_groups WHERE id = ?", []byte(id)) {
 			return ErrNoGroup
-		} else if _, err := t.lockGroup(id, lease); err != nil {
+		}
+		if _, err := t.lockGroup(id, lease); err != nil {
 			return err
 		}
 		t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))
 		t.exec("DELETE FROM offsets WHERE group_id = ?", []byte(id))
 		t.exec("DELETE FROM offset_expirations WHERE group_id = ?", []byte(id))
-		return nil
-	})
-}
-
-// ExpireOffsets removes a group's offsets that have gone unused for longer than
-// retention, as Kafka does, and the group once it has neither offsets nor members.
-// inUse is nil for a group with no members, and otherwise says which topics they consume.
-func (c *Catalog) ExpireOffsets(ctx context.Context, id string, lease Lease, retention time.Duration, inUse func(topic.Partition) bool) error {
-	return c.write(ctx, func(t *tx) error {
-		var g Group
-		if t.idle = true; !t.row(selectGroups+"WHERE id = ? AND lease IN (?, ?)"+forUpdate, []any{[]byte(id), lease.Own, lease.Found}, g.fields()...) {
-			return nil
-		}
-		if inUse == nil && g.EmptySince == 0 { // its members were lost in a restore
-			g.EmptySince = t.now
-			t.exec("UPDATE consumer_groups SET empty_since = ? WHERE id = ?", t.now, []byte(id))
-		}
-		left := t.expireOffsets(g, retention, inUse)
-		if left == 0 && inUse == nil {
-			t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))
-		}
 		return nil
 	})
 }

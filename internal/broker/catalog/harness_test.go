@@ -17,10 +17,11 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
+// A harness is an open catalog with one topic, of three partitions.
 type harness struct {
 	*testing.T
 	*catalog.Catalog
-	topic *topic.Topic // of three partitions
+	topic *topic.Topic
 }
 
 // onBoth runs a test on SQLite and on PostgreSQL.
@@ -37,6 +38,11 @@ func onSQLite(t *testing.T) harness {
 	return newHarness(t, c, err)
 }
 
+func onPostgres(t *testing.T, url string) (*catalog.Catalog, error) {
+	database := must(catalog.ParseDatabase(url))(t)
+	return catalog.OpenPostgres(t.Context(), database)
+}
+
 func newHarness(t *testing.T, c *catalog.Catalog, err error) harness {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
@@ -45,6 +51,7 @@ func newHarness(t *testing.T, c *catalog.Catalog, err error) harness {
 	return h
 }
 
+// must fails the test on an error, and otherwise gives the value. It is called as must(f())(t).
 func must[T any](value T, err error) func(require.TestingT) T {
 	return func(t require.TestingT) T {
 		require.NoError(t, err)
@@ -53,14 +60,16 @@ func must[T any](value T, err error) func(require.TestingT) T {
 }
 
 func (h harness) reserve(kind catalog.Kind) catalog.Object {
-	return must(h.Reserve(h.Context(), kind, catalog.Reserved, 1, func(_ int, id int64) string { return fmt.Sprint(kind, id) }))(h)[0]
+	key := func(_ int, id int64) string { return fmt.Sprint(kind, id) }
+	return must(h.Reserve(h.Context(), kind, catalog.Reserved, 1, key))(h)[0]
 }
 
 // frame lays appends side by side in a new WAL file.
 func (h harness) frame(appends ...*catalog.Append) catalog.Frame {
 	frame := catalog.Frame{File: h.reserve(catalog.WAL), Appends: appends}
 	for _, a := range appends {
-		a.Position, frame.End = frame.End, frame.End+a.Batch.Size()
+		a.Position = frame.End
+		frame.End += a.Batch.Size()
 	}
 	return frame
 }
@@ -69,20 +78,35 @@ func (h harness) commit(appends ...*catalog.Append) {
 	must(h.Commit(h.Context(), h.frame(appends...)))(h)
 }
 
+// plain returns a batch of a producer that is not idempotent, with a timestamp of the given age.
 func plain(id topic.Partition, records int, age time.Duration) *catalog.Append {
-	return &catalog.Append{Partition: id, Batch: workload.Batch{Producer: -1, Values: workload.Numbers(0, records), Timestamp: time.Now().Add(-age).UnixMilli()}.Bytes()}
+	b := workload.Batch{Producer: -1, Values: workload.Numbers(0, records), Timestamp: time.Now().Add(-age).UnixMilli()}
+	return &catalog.Append{Partition: id, Batch: b.Bytes()}
 }
 
-func transactional(id topic.Partition, name string, who sequence.Identity, first int32) *catalog.Append {
-	b := workload.Batch{Producer: who.Producer, Epoch: who.Epoch, Sequence: first, Transactional: true, Values: workload.Numbers(0, 1)}
-	return &catalog.Append{Partition: id, Batch: b.Bytes(), TransactionalID: name, Enlists: true}
+// oneRecord returns a batch of one record, from a producer that is not idempotent.
+func oneRecord(id topic.Partition) *catalog.Append {
+	b := workload.Batch{Producer: -1, Values: workload.Numbers(0, 1)}
+	return &catalog.Append{Partition: id, Batch: b.Bytes()}
+}
+
+// transactional returns a batch of one record that enlists its partition in the transaction.
+func transactional(id topic.Partition, transactionalID string, who sequence.Identity, firstSequence int32) *catalog.Append {
+	b := workload.Batch{
+		Producer:      who.Producer,
+		Epoch:         who.Epoch,
+		Sequence:      firstSequence,
+		Transactional: true,
+		Values:        workload.Numbers(0, 1),
+	}
+	return &catalog.Append{Partition: id, Batch: b.Bytes(), TransactionalID: transactionalID, Enlists: true}
 }
 
 func (h harness) state(id topic.Partition) catalog.Partition {
 	return must(h.Partition(h.Context(), id))(h)
 }
 
-// runs returns all that can be rolled.
+// runs returns all that can be rewritten as segments.
 func (h harness) runs() []*catalog.Run {
 	files := map[int64]bool{}
 	for _, o := range must(h.Inventory(h.Context()))(h) {
@@ -93,9 +117,10 @@ func (h harness) runs() []*catalog.Run {
 	return runs
 }
 
+// deletable releases unused WAL files, and returns the keys of all that may be deleted with no grace period.
 func (h harness) deletable() (keys []string) {
 	require.NoError(h, h.ReleaseWAL(h.Context()))
-	for _, o := range must(h.Deletable(h.Context(), 0, 100_000))(h) {
+	for _, o := range must(h.DeletableAfter(h.Context(), catalog.Object{}, 0, 100_000))(h) {
 		keys = append(keys, o.Key)
 	}
 	return keys

@@ -15,21 +15,28 @@ import (
 	"github.com/yarder-project/yarder/test/seeded"
 )
 
-// A model is one partition and two transactional producers, kept the plain way.
+// A model is one partition and two transactional producers, kept in memory in the simplest way.
+// Its exported methods are the random actions, each of which is applied to both the catalog and the model.
 type model struct {
 	harness
-	id         topic.Partition
+	id topic.Partition
+	// start is the log start offset, and end is the high watermark.
 	start, end int64
-	producers  [2]struct {
-		sequence.Identity
-		name  string
-		next  int32
-		first int64 // -1 with no open transaction
-	}
-	aborts []batch.AbortedTransaction
-	chosen []*catalog.Run // by a janitor that has yet to roll them
+	producers  [2]modelProducer
+	aborts     []batch.AbortedTransaction
+	// chosen are runs that a janitor has yet to replace with segments.
+	chosen []*catalog.Run
 }
 
+type modelProducer struct {
+	sequence.Identity
+	name         string
+	nextSequence int32
+	// first is the first offset of its open transaction, or -1.
+	first int64
+}
+
+// stable returns the last stable offset.
 func (m *model) stable() int64 {
 	stable := m.end
 	for _, p := range m.producers {
@@ -44,16 +51,22 @@ func (m *model) Append(t *rapid.T) {
 	var appends []*catalog.Append
 	var offsets []int64
 	for _, kind := range rapid.SliceOfN(rapid.IntRange(0, 3), 1, 4).Draw(t, "batches") {
-		if offsets = append(offsets, m.end); kind >= len(m.producers) {
-			appends, m.end = append(appends, plain(m.id, kind, 0)), m.end+int64(kind)
+		offsets = append(offsets, m.end)
+		// Kinds 0 and 1 are the transactional producers. The others are plain batches of that many records.
+		if kind >= len(m.producers) {
+			appends = append(appends, plain(m.id, kind, 0))
+			m.end += int64(kind)
 			continue
 		}
 		p := &m.producers[kind]
-		if appends = append(appends, transactional(m.id, p.name, p.Identity, p.next)); p.first < 0 {
+		appends = append(appends, transactional(m.id, p.name, p.Identity, p.nextSequence))
+		if p.first < 0 {
 			p.first = m.end
 		}
-		p.next, m.end = p.next+1, m.end+1
+		p.nextSequence++
+		m.end++
 	}
+
 	m.commit(appends...)
 	for i, a := range appends {
 		require.NoError(t, a.Err)
@@ -63,23 +76,35 @@ func (m *model) Append(t *rapid.T) {
 
 func (m *model) End(t *rapid.T) {
 	p := &m.producers[rapid.IntRange(0, 1).Draw(t, "producer")]
-	commit, first := rapid.Bool().Draw(t, "commit") && p.first >= 0, p.first
+	first := p.first
+	wasOpen := first >= 0
+	commit := rapid.Bool().Draw(t, "commit") && wasOpen
 	p.Identity = must(m.EndTransaction(t.Context(), p.name, p.Identity, commit, true))(t)
-	if p.next, p.first = 0, -1; first >= 0 {
-		m.end++
+	p.nextSequence = 0
+	p.first = -1
+	if !wasOpen {
+		return
 	}
-	if first >= 0 && !commit {
-		m.aborts = append(m.aborts, batch.AbortedTransaction{Producer: p.Producer, First: first, Last: m.end - 1, LastStableOffset: m.stable()})
+
+	controlBatchOffset := m.end
+	m.end++
+	if !commit {
+		m.aborts = append(m.aborts, batch.AbortedTransaction{
+			Producer:         p.Producer,
+			First:            first,
+			Last:             controlBatchOffset,
+			LastStableOffset: m.stable(),
+		})
 	}
 }
 
-func (m *model) Trim(t *rapid.T) {
+func (m *model) DeleteRecords(t *rapid.T) {
 	to := rapid.Int64Range(0, m.end).Draw(t, "offset")
 	m.start = max(m.start, to)
 	require.Equal(t, m.start, must(m.Catalog.AdvanceLogStartOffset(t.Context(), m.id, to))(t))
 }
 
-func (m *model) Roll(t *rapid.T) {
+func (m *model) Rewrite(t *rapid.T) {
 	for _, run := range m.runs() {
 		require.LessOrEqual(t, run.End(), m.stable())
 		require.NoError(t, m.Catalog.ReplaceWithSegment(t.Context(), run, m.reserve(catalog.Segment)))
@@ -88,8 +113,8 @@ func (m *model) Roll(t *rapid.T) {
 
 func (m *model) Choose(*rapid.T) { m.chosen = m.runs() }
 
-// RollLate rolls runs that may have been trimmed, or rolled by another janitor, since they were chosen.
-func (m *model) RollLate(t *rapid.T) {
+// RewriteLate rewrites runs that may have been deleted, or rewritten by another janitor, since they were chosen.
+func (m *model) RewriteLate(t *rapid.T) {
 	for _, run := range m.chosen {
 		segment := m.reserve(catalog.Segment)
 		if err := m.Catalog.ReplaceWithSegment(t.Context(), run, segment); err != nil {
@@ -103,15 +128,20 @@ func (m *model) RollLate(t *rapid.T) {
 func (m *model) Check(t *rapid.T) {
 	p := m.state(m.id)
 	require.Equal(t, []int64{m.start, max(m.start, m.stable()), m.end}, []int64{p.LogStartOffset, p.LastStableOffset, p.HighWatermark})
-	garbage, size := m.deletable(), int64(0)
+
+	garbage := m.deletable()
+	var size int64
 	for offset := m.start; offset < m.end; {
 		for _, e := range must(m.Extents(t.Context(), m.id, offset, m.end, 1<<20))(t) {
-			require.True(t, e.Base == offset || offset == m.start && e.Base < offset && offset < e.End, "a gap or an overlap at %d", offset)
+			straddlesStart := offset == m.start && e.Base < offset && offset < e.End
+			require.True(t, e.Base == offset || straddlesStart, "a gap or an overlap at %d", offset)
 			require.NotContains(t, garbage, e.Key)
-			offset, size = e.End, size+e.Size
+			offset = e.End
+			size += e.Size
 		}
 	}
 	require.Equal(t, size, p.Size)
+
 	if m.start < m.stable() {
 		from := rapid.Int64Range(m.start, m.stable()-1).Draw(t, "from")
 		to := rapid.Int64Range(from+1, m.stable()).Draw(t, "to")
@@ -129,12 +159,21 @@ func TestAPartitionFollowsItsModel(t *testing.T) {
 			m := &model{harness: h, id: created.Partition(0)}
 			for i := range m.producers {
 				p := &m.producers[i]
-				p.name, p.first = fmt.Sprint(created.Number, "\x00\xff", i), -1
+				p.name = fmt.Sprint(created.Number, "\x00\xff", i)
+				p.first = -1
 				p.Identity = must(h.InitTransactions(t.Context(), p.name, sequence.Nobody, 60_000))(t)
 			}
+			// An action that is listed twice is chosen twice as often.
 			t.Repeat(map[string]func(*rapid.T){
-				"append": m.Append, "append more": m.Append, "end": m.End, "end too": m.End, "trim": m.Trim,
-				"roll": m.Roll, "choose": m.Choose, "roll late": m.RollLate, "": m.Check,
+				"append":      m.Append,
+				"append more": m.Append,
+				"end":         m.End,
+				"end too":     m.End,
+				"trim":        m.DeleteRecords,
+				"roll":        m.Rewrite,
+				"choose":      m.Choose,
+				"roll late":   m.RewriteLate,
+				"":            m.Check,
 			})
 		})
 		garbage := h.deletable()

@@ -14,125 +14,170 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// maxNews is well under PostgreSQL's limit on a notification.
-const maxNews = 7000
+// The payload of a NOTIFY is words with spaces between them: the sender's random id, and then ids of
+// partitions and the words below. Brokers of other releases read it too, so the words must stay as they are.
+const (
+	wordMembership   = "roster"
+	wordAnyPartition = "any"
+)
 
-// Notification is a hint that another broker has changed something. Any may be lost.
+const (
+	// maxPayloadBytes is well under PostgreSQL's limit on a notification.
+	maxPayloadBytes = 7000
+	// listenRetryDelay is the pause before a connection for LISTEN is made again.
+	listenRetryDelay = 250 * time.Millisecond
+)
+
+// A Notification is a hint that another broker has changed something. It may be lost, so brokers also poll.
 type Notification struct {
+	// Membership says that the brokers, topics, ACLs or users have changed.
 	Membership bool
 	Partitions []topic.Partition
-	Any        bool // partition may have changed
+	// Any says that any partition may have changed, because there were too many to list.
+	Any bool
 }
 
-// news is what this broker has yet to tell the others. It goes out after the
-// commits, since commits that notify take turns at one lock of the whole server.
-type news struct {
+// A notifier gathers what this broker has yet to tell the others. That is sent in a transaction of its own, after the
+// commits, because transactions that notify take turns at one lock of the whole server.
+type notifier struct {
+	// sender lets the broker recognise its own notifications.
 	sender string
-	due    chan struct{}
+	// due is signalled when there is something to send.
+	due chan struct{}
 
 	mu    sync.Mutex
 	words []byte
 }
 
-func newNews() *news { return &news{sender: rand.Text(), due: make(chan struct{}, 1)} }
+func newNotifier() *notifier {
+	return &notifier{sender: rand.Text(), due: make(chan struct{}, 1)}
+}
 
-func (n *news) add(roster bool, moved []Partition) {
-	if n == nil || !roster && len(moved) == 0 {
+func (n *notifier) add(membershipChanged bool, partitions []Partition) {
+	if !membershipChanged && len(partitions) == 0 {
 		return
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if roster {
-		n.words = append(n.words, " roster"...)
+
+	if membershipChanged {
+		n.words = append(n.words, " "+wordMembership...)
 	}
-	for _, p := range moved {
-		n.words = strconv.AppendInt(append(n.words, ' '), int64(p.ID), 10)
+	for _, p := range partitions {
+		n.words = append(n.words, ' ')
+		n.words = strconv.AppendInt(n.words, int64(p.ID), 10)
 	}
-	if len(n.words) > maxNews {
-		n.words = []byte(" roster any")
+	if len(n.words) > maxPayloadBytes {
+		n.words = []byte(" " + wordMembership + " " + wordAnyPartition)
 	}
+
 	select {
 	case n.due <- struct{}{}:
 	default:
 	}
 }
 
-func (n *news) take() string {
+// takePayload returns all that has been added since it was last called.
+func (n *notifier) takePayload() string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	defer func() { n.words = nil }()
-	return n.sender + string(n.words)
+	payload := n.sender + string(n.words)
+	n.words = nil
+	return payload
 }
 
-func parseNews(words string) (n Notification) {
-	for word := range strings.FieldsSeq(words) {
-		if id, err := strconv.ParseInt(word, 10, 64); err == nil {
-			n.Partitions = append(n.Partitions, topic.Partition(id))
+func parseNotification(payload string) Notification {
+	var n Notification
+	for word := range strings.FieldsSeq(payload) {
+		switch word {
+		case wordMembership:
+			n.Membership = true
+		case wordAnyPartition:
+			n.Any = true
+		default:
+			if id, err := strconv.ParseInt(word, 10, 64); err == nil {
+				n.Partitions = append(n.Partitions, topic.Partition(id))
+			}
 		}
-		n.Membership, n.Any = n.Membership || word == "roster", n.Any || word == "any"
 	}
 	return n
 }
 
-// ExchangeNotifications sends this broker's news and passes on that of the others, until ctx ends.
-func (c *Catalog) ExchangeNotifications(ctx context.Context, hear func(Notification)) {
+// ExchangeNotifications sends this broker's notifications, and passes those of the others to receive, until ctx ends.
+// It is only for PostgreSQL.
+func (c *Catalog) ExchangeNotifications(ctx context.Context, receive func(Notification)) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
-	sending.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-c.news.due:
-			}
-			words := c.news.take()
-			_ = c.tidy(ctx, func(t *tx) error { // the others also look by themselves
-				t.exec("SELECT pg_notify('yarder', ?)", words)
-				return nil
-			})
-		}
-	})
+	sending.Go(func() { c.sendNotifications(ctx) })
+
 	for ctx.Err() == nil {
-		_ = c.listen(ctx, hear) // a failure of the database is reported by Beat
-		_ = deadline.Sleep(ctx, 250*time.Millisecond)
+		_ = c.listen(ctx, receive) // Heartbeat reports a failure of the database.
+		_ = deadline.Sleep(ctx, listenRetryDelay)
 	}
 }
 
-func (c *Catalog) listen(ctx context.Context, hear func(Notification)) error {
+func (c *Catalog) sendNotifications(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.notifier.due:
+		}
+		payload := c.notifier.takePayload()
+		// A failure only delays the other brokers until they next poll.
+		_ = c.writeUncounted(ctx, func(t *tx) error {
+			t.exec("SELECT pg_notify('yarder', ?)", payload)
+			return nil
+		})
+	}
+}
+
+// listen receives notifications on a connection of its own, until that fails or the breaker opens.
+func (c *Catalog) listen(ctx context.Context, receive func(Notification)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.breaker.current(), cancel)()
-	within := func(work func(context.Context) error) error {
-		ctx, cancel := context.WithTimeout(ctx, statementTimeout)
-		defer cancel()
-		return work(ctx)
-	}
-	var l *link
-	if err := within(func(ctx context.Context) (err error) {
-		l, err = c.database.connect(ctx)
-		return err
-	}); err != nil {
+	stopWatching := context.AfterFunc(c.breaker.currentPeriod(), cancel)
+	defer stopWatching()
+
+	connectCtx, cancelConnect := context.WithTimeout(ctx, statementTimeout)
+	conn, err := c.database.connect(connectCtx)
+	cancelConnect()
+	if err != nil {
 		return err
 	}
-	conn := l.pgx()
-	defer conn.Close(ctx)
+	defer conn.pgx().Close(ctx)
+
 	for {
-		// It is said again after a silence, which shows whether the connection lives.
-		err := within(func(ctx context.Context) error { return conn.PgConn().Exec(ctx, "LISTEN yarder").Close() })
-		if err != nil {
+		// LISTEN is repeated after each silence, which shows whether the connection is still alive.
+		if err := conn.subscribe(ctx); err != nil {
 			return fmt.Errorf("listen: %w", err)
 		}
-		for err == nil {
-			err = within(func(ctx context.Context) error {
-				notification, err := conn.WaitForNotification(ctx)
-				if err == nil && !strings.HasPrefix(notification.Payload, c.news.sender) {
-					hear(parseNews(notification.Payload))
-				}
-				return err
-			})
-		}
-		if !errors.Is(err, context.DeadlineExceeded) {
+		if err := c.receiveUntilSilence(ctx, conn, receive); err != nil {
 			return err
 		}
 	}
+}
+
+// receiveUntilSilence returns nil once no notification has come for statementTimeout.
+func (c *Catalog) receiveUntilSilence(ctx context.Context, conn *pgConn, receive func(Notification)) error {
+	for {
+		waitCtx, cancel := context.WithTimeout(ctx, statementTimeout)
+		notification, err := conn.pgx().WaitForNotification(waitCtx)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if !strings.HasPrefix(notification.Payload, c.notifier.sender) {
+			receive(parseNotification(notification.Payload))
+		}
+	}
+}
+
+func (c *pgConn) subscribe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	return c.pgx().PgConn().Exec(ctx, "LISTEN yarder").Close()
 }

@@ -1,43 +1,78 @@
 package catalog
 
-import (
-	"context"
-	"math"
-	"time"
-)
+// The life of an object
+//
+// Every WAL file, segment and snapshot has a row in objects from before its first byte is written until after it has
+// been deleted. So no crash leaves something in the bucket that the catalog does not know. The states are:
+//
+//	a WAL file on the disk:    Local    --upload-------------> Stored --janitor--> Swept --> Garbage
+//	a WAL file in the bucket:  Reserved --Commit-------------> Stored --janitor--> Swept --> Garbage
+//	a segment:                 Reserved --ReplaceWithSegment-> Stored ---------------------> Garbage
+//	a snapshot:                Reserved --Saved--------------> Stored ---------------------> Garbage
+//
+// The invariant is that no extent refers to garbage. An object becomes garbage in one of these ways (see garbage.go):
+//
+//   - A WAL file in the bucket has no extents left, because they were rewritten as segments or deleted (ReleaseWAL).
+//   - A segment's extent is deleted by retention, by DeleteRecords or with its topic. The same transaction releases it.
+//   - Its writer has no use for it: an upload failed, a WAL file got no records, or a snapshot is old (Discard).
+//   - It has been Reserved for too long, as it is when its writer has crashed (Abandon).
+//   - A restore, or the move to PostgreSQL, finds that nothing will ever use it (see restore.go and move.go).
+//
+// Each step that puts an object to use checks its state under the row's lock, and fails for garbage. So a writer that
+// was only slow, and whose object was abandoned, cannot leave an extent that points at nothing.
+//
+// Garbage is deleted by the janitor, which takes only what DeletableAfter returns. That has passed two tests:
+//
+//   - It has been garbage for a grace period, so that reads and uploads that were under way have ended.
+//   - No snapshot in the bucket may refer to it, since a restore would need it. Objects of all kinds draw their ids
+//     from one counter. When an object is released, the counter's value is stored as its horizon, and so the snapshots
+//     that may refer to it are those with an id up to its horizon.
+//
+// The janitor deletes the object first and its row second (ForgetDeleted). After a crash in between, it deletes the
+// object again, which does no harm.
+
+import "context"
 
 // A Kind is what an object in the bucket holds.
 type Kind string
 
-// The kinds.
 const (
-	WAL      Kind = "wal"
-	Segment  Kind = "segment" // three objects, whose keys begin with the Key
+	// WAL is a file of frames, with the batches of many partitions.
+	WAL Kind = "wal"
+	// Segment is a range of one partition. It is three objects in the bucket, whose keys begin with the Key.
+	Segment Kind = "segment"
+	// Snapshot is a copy of a SQLite catalog.
 	Snapshot Kind = "snapshot"
 )
 
-// A State is how far an object has come. Each is recorded before it is written,
-// so that no crash leaves one in the bucket that the catalog does not know.
+// A State is how far an object has come in its life.
 type State string
 
-// The states.
 const (
-	Reserved State = "reserved" // it may be on its way to the bucket; nothing refers to it
-	Local    State = "local"    // a WAL file on the broker's disk
-	Stored   State = "stored"
-	Swept    State = "swept" // a stored WAL file that the janitor has been through
-	Garbage  State = "garbage"
+	// Reserved is an object that may be on its way to the bucket. Nothing refers to it.
+	Reserved State = "reserved"
+	// Local is a WAL file on the broker's disk.
+	Local State = "local"
+	// Stored is an object that is in the bucket, and in use.
+	Stored State = "stored"
+	// Swept is a stored WAL file that the janitor has been through once, to rewrite its extents as segments.
+	Swept State = "swept"
+	// Garbage is an object that waits to be deleted.
+	Garbage State = "garbage"
 )
 
-// An Object is something of the broker's in the bucket.
+// An Object is a WAL file, a segment or a snapshot.
 type Object struct {
-	ID      int64
-	Kind    Kind
-	State   State
-	Key     string
-	Size    int64 // of a WAL file: where its last committed frame ends
-	Extents int64 // how many a WAL file was given
-	Since   int64 // when it was reserved, first written to, or became garbage
+	ID    int64
+	Kind  Kind
+	State State
+	Key   string
+	// Size is, for a WAL file, where its last committed frame ends.
+	Size int64
+	// Extents is how many extents a WAL file was given. It does not fall when they are deleted.
+	Extents int64
+	// Since is when the object was reserved, had its first frame committed, or became garbage.
+	Since int64
 }
 
 const selectObjects = "SELECT id, kind, state, key, size, extents, since FROM objects "
@@ -46,49 +81,34 @@ func (o *Object) fields() []any {
 	return []any{&o.ID, (*string)(&o.Kind), (*string)(&o.State), &o.Key, &o.Size, &o.Extents, &o.Since}
 }
 
-// Reserve records n objects that are about to be written. key names the ith, given its id.
-func (c *Catalog) Reserve(ctx context.Context, kind Kind, state State, n int, key func(i int, id int64) string) (objects []Object, err error) {
-	tidy := c.tidy
-	if kind == WAL {
-		tidy = c.tidyForAppends // appends wait for a WAL file's key, so it must not queue behind other work
+func (t *tx) insertObjects(objects ...Object) {
+	const columns = 8
+	const noHorizon = 0
+	var rows []any
+	for _, o := range objects {
+		rows = append(rows, o.ID, string(o.Kind), string(o.State), o.Key, o.Size, o.Extents, o.Since, noHorizon)
 	}
-	err = tidy(ctx, func(t *tx) error {
+	t.insert("objects", columns, rows, "")
+}
+
+// Reserve records n objects that are about to be written. key returns the key of the i-th, given its id.
+func (c *Catalog) Reserve(
+	ctx context.Context, kind Kind, state State, n int, key func(i int, id int64) string,
+) (objects []Object, err error) {
+	write := c.writeUncounted
+	if kind == WAL {
+		// Appends wait for a WAL file's key, so it must not queue behind other work.
+		write = c.writeUncountedForAppends
+	}
+	err = write(ctx, func(t *tx) error {
+		lastID := t.addToCounter("object", int64(n))
+		firstID := lastID - int64(n) + 1
 		objects = make([]Object, n)
-		first := t.count("object", int64(n)) - int64(n) + 1
-		var values []any
 		for i := range objects {
-			id := first + int64(i)
+			id := firstID + int64(i)
 			objects[i] = Object{ID: id, Kind: kind, State: state, Key: key(i, id), Since: t.now}
-			values = append(values, id, string(kind), string(state), objects[i].Key, 0, 0, t.now, 0)
 		}
-		t.insert("objects", 8, values, "")
-		return nil
-	})
-	return objects, err
-}
-
-// Objects returns up to limit objects of a kind in a state, the oldest first.
-func (c *Catalog) Objects(ctx context.Context, kind Kind, state State, limit int) (objects []Object, err error) {
-	err = c.read(ctx, func(t *tx) error {
-		objects = all(t, (*Object).fields, selectObjects+"WHERE state = ? AND kind = ? ORDER BY id LIMIT ?", string(state), string(kind), limit)
-		return nil
-	})
-	return objects, err
-}
-
-// NewestObjects is Objects with the newest first.
-func (c *Catalog) NewestObjects(ctx context.Context, kind Kind, state State, limit int) (objects []Object, err error) {
-	err = c.read(ctx, func(t *tx) error {
-		objects = all(t, (*Object).fields, selectObjects+"WHERE state = ? AND kind = ? ORDER BY id DESC LIMIT ?", string(state), string(kind), limit)
-		return nil
-	})
-	return objects, err
-}
-
-// Inventory returns every object.
-func (c *Catalog) Inventory(ctx context.Context) (objects []Object, err error) {
-	err = c.read(ctx, func(t *tx) error {
-		objects = all(t, (*Object).fields, selectObjects+"ORDER BY id")
+		t.insertObjects(objects...)
 		return nil
 	})
 	return objects, err
@@ -96,7 +116,7 @@ func (c *Catalog) Inventory(ctx context.Context) (objects []Object, err error) {
 
 // SetState moves those of the objects that are in one state to another.
 func (c *Catalog) SetState(ctx context.Context, from, to State, objects ...Object) error {
-	return c.tidy(ctx, func(t *tx) error {
+	return c.writeUncounted(ctx, func(t *tx) error {
 		for _, o := range objects {
 			t.exec("UPDATE objects SET state = ? WHERE id = ? AND state = ?", string(to), o.ID, string(from))
 		}
@@ -104,101 +124,34 @@ func (c *Catalog) SetState(ctx context.Context, from, to State, objects ...Objec
 	})
 }
 
-// release makes garbage of objects that snapshots taken so far may refer to.
-func (t *tx) release(where string, args ...any) {
-	t.exec("UPDATE objects SET state = 'garbage', since = ?, horizon = (SELECT value FROM counters WHERE name = 'object') WHERE "+where,
-		append([]any{t.now}, args...)...)
+// Objects returns up to limit objects of a kind in a state, the oldest first.
+func (c *Catalog) Objects(ctx context.Context, kind Kind, state State, limit int) ([]Object, error) {
+	return c.readObjects(ctx, "WHERE state = ? AND kind = ? ORDER BY id LIMIT ?", string(state), string(kind), limit)
 }
 
-// releaseSegments releases the segments among the extents that are about to be deleted.
-func (t *tx) releaseSegments(extents string, args ...any) {
-	t.release("kind = 'segment' AND id IN (SELECT object FROM extents WHERE "+extents+")", args...)
+// NewestObjects is Objects with the newest first.
+func (c *Catalog) NewestObjects(ctx context.Context, kind Kind, state State, limit int) ([]Object, error) {
+	return c.readObjects(ctx, "WHERE state = ? AND kind = ? ORDER BY id DESC LIMIT ?", string(state), string(kind), limit)
 }
 
-// ReleaseWAL makes garbage of the WAL files in the bucket that no extent refers to.
-func (c *Catalog) ReleaseWAL(ctx context.Context) error {
-	const unused = "state IN ('stored', 'swept') AND kind = 'wal' AND NOT EXISTS (SELECT 1 FROM extents WHERE object = objects.id)"
-	var ids []any
-	err := c.read(ctx, func(t *tx) error {
-		ids = all(t, itself[any], "SELECT id FROM objects WHERE "+unused+" LIMIT 10000")
-		return nil
-	})
-	if err != nil || len(ids) == 0 {
-		return err
-	}
-	return c.write(ctx, func(t *tx) error {
-		inChunks(ids, 1, func(placeholders string, ids []any) {
-			// Only a statement begun after the lock is sure to see a Commit that held it.
-			all(t, itself[int64], "SELECT id FROM objects WHERE id IN ("+placeholders+")"+forUpdate, ids...)
-			t.release("id IN ("+placeholders+") AND "+unused, ids...)
-		})
-		return nil
-	})
+// Inventory returns every object, the oldest first.
+func (c *Catalog) Inventory(ctx context.Context) ([]Object, error) {
+	return c.readObjects(ctx, "ORDER BY id")
 }
 
-// Abandon makes garbage of objects that were reserved longer ago than age. Whoever still
-// holds one fails when it tries to put it to use.
-func (c *Catalog) Abandon(ctx context.Context, age time.Duration) error {
-	return c.tidy(ctx, func(t *tx) error {
-		t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE state = 'reserved' AND since < ?", t.now, t.now-age.Milliseconds())
-		return nil
-	})
-}
-
-// Discard makes garbage of objects that nothing refers to, if they are in the given state.
-// One that is Stored has no request under way, and so needs no grace.
-func (c *Catalog) Discard(ctx context.Context, state State, objects ...Object) error {
-	return c.tidy(ctx, func(t *tx) error {
-		since := t.now
-		if state == Stored {
-			since = 0
-		}
-		for _, o := range objects {
-			t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE id = ? AND state = ?", since, o.ID, string(state))
-		}
-		return nil
-	})
-}
-
-// Deletable returns up to limit objects that have been garbage for longer than
-// grace, and that no snapshot in the bucket refers to.
-func (c *Catalog) Deletable(ctx context.Context, grace time.Duration, limit int) ([]Object, error) {
-	return c.DeletableAfter(ctx, Object{}, grace, limit)
-}
-
-// DeletableAfter is Deletable for the objects that follow one that it has returned, in order of kind and id.
-func (c *Catalog) DeletableAfter(ctx context.Context, after Object, grace time.Duration, limit int) (objects []Object, err error) {
-	const pinning = "state IN ('reserved', 'stored', 'garbage') AND kind = 'snapshot' AND horizon <> ?"
-	const deletable = "state = 'garbage' AND (kind, id) > (?, ?) AND since <= ? AND horizon < ?"
+func (c *Catalog) readObjects(ctx context.Context, clauses string, args ...any) (objects []Object, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		oldest := int64(math.MaxInt64)
-		t.row("SELECT id FROM objects WHERE "+pinning+" ORDER BY id LIMIT 1", []any{unpinned}, &oldest)
-		objects = all(t, (*Object).fields, selectObjects+"WHERE "+deletable+" ORDER BY kind, id LIMIT ?",
-			string(after.Kind), after.ID, t.now-grace.Milliseconds(), oldest, limit)
+		objects = queryAll(t, (*Object).fields, selectObjects+clauses, args...)
 		return nil
 	})
 	return objects, err
 }
 
-// unpinned is the horizon of a snapshot that no longer keeps garbage in the bucket.
-const unpinned = -1
-
-// Unpin lets the garbage that a snapshot refers to be deleted before the snapshot is. It has no
-// effect unless the snapshot is garbage itself, and a newer one is stored for a restore to take.
-func (c *Catalog) Unpin(ctx context.Context, snapshot Object) error {
-	const superseded = "EXISTS (SELECT 1 FROM objects newer WHERE newer.state = 'stored' AND newer.kind = 'snapshot' AND newer.id > ?)"
-	return c.tidy(ctx, func(t *tx) error {
-		t.exec("UPDATE objects SET horizon = ? WHERE id = ? AND state = 'garbage' AND "+superseded, unpinned, snapshot.ID, snapshot.ID)
+// LastObjectID returns the highest id that an object has been given.
+func (c *Catalog) LastObjectID(ctx context.Context) (id int64, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		t.scanRow("SELECT value FROM counters WHERE name = 'object'", nil, &id)
 		return nil
 	})
-}
-
-// ForgetDeleted drops the record of garbage that has been deleted.
-func (c *Catalog) ForgetDeleted(ctx context.Context, objects ...Object) error {
-	return c.tidy(ctx, func(t *tx) error {
-		for _, o := range objects {
-			t.exec("DELETE FROM objects WHERE id = ? AND state = 'garbage'", o.ID)
-		}
-		return nil
-	})
+	return id, err
 }

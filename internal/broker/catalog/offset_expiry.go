@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"context"
 	"math"
 	"time"
 
@@ -24,62 +25,109 @@ func (e expiration) appliesTo(offset Offset) bool {
 	return e.next == offset.Next && e.committedAt == offset.CommittedAt
 }
 
-var replaceExpiration = replacing("group_id, partition_id", "next_offset", "committed_at", "expires_at")
+var upsertExpiration = onConflictUpdate("group_id, partition_id", "next_offset", "committed_at", "expires_at")
 
 // saveExpirations records the retention time of offsets that are being committed. The group must be locked.
 func (t *tx) saveExpirations(group string, offsets []Offset, retentionMillis int64) {
+	// A client may ask for a time so long that the sum would overflow.
 	expiresAt := t.now + min(retentionMillis, math.MaxInt64-t.now)
-	var values []any
+	var rows []any
 	for _, offset := range offsets {
-		values = append(values, []byte(group), int64(offset.Partition), offset.Next, t.now, expiresAt)
+		rows = append(rows, []byte(group), int64(offset.Partition), offset.Next, t.now, expiresAt)
 	}
-	t.insert("offset_expirations", 5, values, replaceExpiration)
+	t.insert("offset_expirations", 5, rows, upsertExpiration)
 }
 
-func (t *tx) expirations(group string) map[topic.Partition]expiration {
+func (t *tx) loadExpirations(group string) map[topic.Partition]expiration {
 	const query = "SELECT partition_id, next_offset, committed_at, expires_at FROM offset_expirations WHERE group_id = ?"
 	byPartition := map[topic.Partition]expiration{}
-	for _, e := range all(t, (*expiration).fields, query, []byte(group)) {
+	for _, e := range queryAll(t, (*expiration).fields, query, []byte(group)) {
 		byPartition[e.partition] = e
 	}
 	return byPartition
 }
 
-// expireOffsets removes a locked group's offsets that have expired, and returns how many are left.
-// inUse is nil for a group with no members, and otherwise says which topics they consume.
-//
-// The rules are those of KIP-211, but that an offset is always kept for the retention after its own commit.
-func (t *tx) expireOffsets(g Group, retention time.Duration, inUse func(topic.Partition) bool) (left int) {
-	cutoff := t.now - retention.Milliseconds()
-	expirations := t.expirations(g.ID)
-	for _, offset := range t.offsets(g.ID) {
-		own, hasOwn := expirations[offset.Partition]
-		hasOwn = hasOwn && own.appliesTo(offset)
-
-		var expired bool
-		switch {
-		case offset.Pending, inUse != nil && inUse(offset.Partition):
-			expired = false
-		case hasOwn:
-			expired = t.now >= own.expiresAt
-		case inUse == nil && g.ProtocolType != "":
-			expired = max(offset.CommittedAt, g.EmptySince) < cutoff
-		default:
-			expired = offset.CommittedAt < cutoff
+// ExpireOffsets removes a group's offsets that have gone unused for longer than retention, as Kafka does, and the group
+// once it has neither offsets nor members. It does nothing if the lease has ended.
+// inUse is nil for a group with no members, and otherwise says which partitions belong to topics that they consume.
+func (c *Catalog) ExpireOffsets(
+	ctx context.Context, id string, lease Lease, retention time.Duration, inUse func(topic.Partition) bool,
+) error {
+	const lockIfLeased = selectGroups + "WHERE id = ? AND lease IN (?, ?)" + forUpdate
+	return c.write(ctx, func(t *tx) error {
+		// Only the removal of an offset is worth a snapshot.
+		t.unchanged = true
+		var group Group
+		if !t.scanRow(lockIfLeased, []any{[]byte(id), lease.Own, lease.Found}, group.fields()...) {
+			return nil
 		}
-		if expired {
-			t.exec("DELETE FROM offsets WHERE group_id = ? AND partition_id = ?", []byte(g.ID), int64(offset.Partition))
-			t.idle = false
+
+		isEmpty := inUse == nil
+		if isEmpty && group.EmptySince == 0 {
+			// Its members were dropped by a restore, so nobody recorded when it became empty.
+			group.EmptySince = t.now
+			t.exec("UPDATE consumer_groups SET empty_since = ? WHERE id = ?", t.now, []byte(id))
+		}
+		remaining := t.deleteExpiredOffsets(expiryRule{group: group, inUse: inUse, retention: retention, now: t.now})
+		if isEmpty && remaining == 0 {
+			t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))
+		}
+		return nil
+	})
+}
+
+// An expiryRule decides which of a group's offsets have expired.
+type expiryRule struct {
+	group Group
+	// inUse is nil if the group has no members.
+	inUse     func(topic.Partition) bool
+	retention time.Duration
+	now       int64
+}
+
+// expired applies KIP-211, except that an offset is always kept for the retention after its own commit.
+// own is the offset's own expiration, or nil.
+func (r expiryRule) expired(offset Offset, own *expiration) bool {
+	cutoff := r.now - r.retention.Milliseconds()
+	hasMembers := r.inUse != nil
+	switch {
+	case offset.Pending:
+		return false
+	case hasMembers && r.inUse(offset.Partition):
+		return false
+	case own != nil:
+		return r.now >= own.expiresAt
+	case !hasMembers && r.group.ProtocolType != "":
+		// The group has had members, so its retention counts from when the last one left.
+		return max(offset.CommittedAt, r.group.EmptySince) < cutoff
+	default:
+		return offset.CommittedAt < cutoff
+	}
+}
+
+// deleteExpiredOffsets removes a locked group's offsets that have expired, and returns how many remain.
+func (t *tx) deleteExpiredOffsets(rule expiryRule) (remaining int) {
+	group := rule.group.ID
+	expirations := t.loadExpirations(group)
+	for _, offset := range t.loadOffsets(group) {
+		var own *expiration
+		if e, ok := expirations[offset.Partition]; ok && e.appliesTo(offset) {
+			own = &e
+		}
+		if rule.expired(offset, own) {
+			t.exec("DELETE FROM offsets WHERE group_id = ? AND partition_id = ?", []byte(group), int64(offset.Partition))
+			t.unchanged = false
 			continue
 		}
-		left++
-		if hasOwn {
+		remaining++
+		if own != nil {
 			delete(expirations, offset.Partition)
 		}
 	}
-	// Those that remain belong to offsets that have expired, or have been replaced or deleted.
+
+	// The expirations that are still in the map belong to offsets that have expired, or have been replaced or deleted.
 	for partition := range expirations {
-		t.exec("DELETE FROM offset_expirations WHERE group_id = ? AND partition_id = ?", []byte(g.ID), int64(partition))
+		t.exec("DELETE FROM offset_expirations WHERE group_id = ? AND partition_id = ?", []byte(group), int64(partition))
 	}
-	return left
+	return remaining
 }

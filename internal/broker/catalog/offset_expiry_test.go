@@ -30,7 +30,8 @@ func TestAnOffsetsOwnRetentionTimeOverridesTheBrokers(t *testing.T) {
 		commit(0, 1, new(int64(0)))
 		commit(1, 1, new(int64(math.MaxInt64)))
 		commit(2, 1, new(int64(0)))
-		commit(2, 2, nil) // which is also all that a broker of an earlier release writes
+		// A commit without a retention time is also all that a broker of an earlier release writes.
+		commit(2, 2, nil)
 
 		assert.Equal(h, []int32{0, 1, 2}, keptAfter(-time.Hour, func(topic.Partition) bool { return true }), "members consume them")
 		assert.Equal(h, []int32{1, 2}, keptAfter(time.Hour, nil))

@@ -1,5 +1,7 @@
 package catalog
 
+// This file stores what a catalog knows of its right to its bucket. Package ownership explains how that is checked.
+
 import (
 	"context"
 	"crypto/rand"
@@ -30,7 +32,8 @@ type Ownership struct {
 	Incarnation string
 	// Recorded is where the catalog was when it was last confirmed as the owner, and Actual is where it is now.
 	Recorded, Actual Placement
-	Token, Previous  Token
+	// Token is the newest token that it has drawn, and Previous is the one before.
+	Token, Previous Token
 	// AdoptedUpTo is the last object id that it had given out when it adopted a bucket without tokens, or Settled.
 	AdoptedUpTo int64
 	// WentBack says that a broker has found it to lack a commit.
@@ -47,13 +50,14 @@ const selectPostgresPlacement = `SELECT
 	CAST(EXTRACT(EPOCH FROM pg_postmaster_start_time()) AS TEXT)
 	FROM pg_control_system()`
 
+// placement returns where the catalog is now.
 func (t *tx) placement() (p Placement) {
 	if t.postgres {
-		t.row(selectPostgresPlacement, nil, &p.Database, &p.Server)
+		t.scanRow(selectPostgresPlacement, nil, &p.Database, &p.Server)
 		return p
 	}
 	var path string
-	if t.row("SELECT file FROM pragma_database_list WHERE name = 'main'", nil, &path) {
+	if t.scanRow("SELECT file FROM pragma_database_list WHERE name = 'main'", nil, &path) {
 		p.Server, t.err = identifyFile(path)
 	}
 	return p
@@ -71,10 +75,10 @@ func identifyFile(path string) (string, error) {
 	return fmt.Sprintf("%s/%s/%d/%d", host, strings.TrimSpace(string(boot)), stat.Dev, stat.Ino), nil
 }
 
-func (t *tx) ownership() (o Ownership, found bool) {
+func (t *tx) loadOwnership() (o Ownership, found bool) {
 	const query = `SELECT incarnation, database_id, server_id, token_number, token, previous_token, adopted_up_to, went_back
 		FROM ownership, identity`
-	found = t.row(query, nil,
+	found = t.scanRow(query, nil,
 		&o.Incarnation, &o.Recorded.Database, &o.Recorded.Server,
 		&o.Token.Number, &o.Token.Value, &o.Previous.Value, &o.AdoptedUpTo, &o.WentBack)
 	o.Previous.Number = o.Token.Number - 1
@@ -87,27 +91,23 @@ func (t *tx) resetOwnership(where Placement, adoptedUpTo int64) {
 	t.exec("INSERT INTO ownership VALUES (?, ?, 0, '', '', ?, 0)", where.Database, where.Server, adoptedUpTo)
 }
 
-// hasConnectedBrokers reports whether a registered broker is connected to this very database, and not to the original of a copy.
-func (t *tx) hasConnectedBrokers() bool {
-	const query = `SELECT 1 FROM brokers JOIN pg_stat_activity ON pid = backend
-		WHERE has_left = 0 AND datname = current_database() AND pid <> pg_backend_pid() LIMIT 1`
-	return t.postgres && t.row(query, nil, new(int))
-}
-
 // BeginOwnership gives a catalog its record of ownership, unless it has one. Identity must have been called.
 //
 // A new catalog is the owner of the bucket that it is about to claim. So is one that brokers of a release without tokens
 // are serving at this moment. Any other catalog of such a release may be a copy, and has yet to be confirmed.
 func (c *Catalog) BeginOwnership(ctx context.Context) error {
-	return c.tidy(ctx, func(t *tx) error {
-		t.repeatable = true
-		lastObject := t.count("object", 0) // This is also a lock against another first call.
-		o, found := t.ownership()
+	return c.writeUncounted(ctx, func(t *tx) error {
+		t.idempotent = true
+		// The lock also keeps two first calls apart.
+		lastObject := t.lockCounter("object")
+		o, found := t.loadOwnership()
 		if found {
 			return nil
 		}
-		hasBucket := t.row("SELECT 1 FROM identity WHERE marked = 1", nil, new(int))
+
+		hasBucket := t.exists("SELECT 1 FROM identity WHERE marked = 1")
 		if hasBucket && !t.hasConnectedBrokers() {
+			// With no server recorded, the catalog is not confirmed where it is.
 			t.resetOwnership(Placement{Database: o.Actual.Database}, lastObject)
 		} else {
 			t.resetOwnership(o.Actual, Settled)
@@ -119,7 +119,7 @@ func (c *Catalog) BeginOwnership(ctx context.Context) error {
 // Ownership returns the catalog's record of ownership, which is zero if it has none.
 func (c *Catalog) Ownership(ctx context.Context) (o Ownership, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		o, _ = t.ownership()
+		o, _ = t.loadOwnership()
 		return nil
 	})
 	return o, err
@@ -142,11 +142,12 @@ func (c *Catalog) RewriteToken(ctx context.Context, seen Ownership) error {
 
 func (c *Catalog) replaceToken(ctx context.Context, seen Ownership, token, previous Token) error {
 	const update = "UPDATE ownership SET server_id = ?, token_number = ?, token = ?, previous_token = ? WHERE token = ? AND went_back = 0"
-	return c.tidy(ctx, func(t *tx) error {
+	return c.writeUncounted(ctx, func(t *tx) error {
 		if t.placement() != seen.Actual {
 			return ErrOwnershipChanged
 		}
-		if t.exec(update, seen.Actual.Server, token.Number, token.Value, previous.Value, seen.Token.Value) == 0 {
+		updated := t.exec(update, seen.Actual.Server, token.Number, token.Value, previous.Value, seen.Token.Value)
+		if updated == 0 {
 			return ErrOwnershipChanged
 		}
 		return nil
@@ -155,14 +156,8 @@ func (c *Catalog) replaceToken(ctx context.Context, seen Ownership, token, previ
 
 // SettleAdoption records that the bucket was searched for unknown objects for the last time.
 func (c *Catalog) SettleAdoption(ctx context.Context) error {
-	return c.tidy(ctx, func(t *tx) error {
+	return c.writeUncounted(ctx, func(t *tx) error {
 		t.exec("UPDATE ownership SET adopted_up_to = ?", Settled)
 		return nil
 	})
 }
-
-// ErrWentBack fails a commit to a catalog that lacks an earlier one. The catalog stays marked until it is restored.
-var ErrWentBack = errors.New("the catalog has lost commits that this broker has seen")
-
-// Changes returns how many transactions of this process have changed something that a restore would miss.
-func (c *Catalog) Changes() int64 { return c.changes.Load() }

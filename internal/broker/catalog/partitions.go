@@ -7,15 +7,21 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// A Partition has offsets that only ever rise.
+// A Partition is the state of one partition's log. Its offsets only ever rise.
 type Partition struct {
-	ID               topic.Partition
-	LogStartOffset   int64 // the first offset that is served
-	SegmentsEnd      int64 // the first that is in no segment
-	LastStableOffset int64 // the first of any open transaction, or End; see served
-	HighWatermark    int64 // the next to be given
-	LastAbort        int64 // of the newest abort marker, or -1
-	Size             int64 // of its extents
+	ID topic.Partition
+	// LogStartOffset is the first offset that is served.
+	LogStartOffset int64
+	// SegmentsEnd is the first offset that is in no segment yet.
+	SegmentsEnd int64
+	// LastStableOffset is the first offset of the oldest open transaction, or HighWatermark if there is none.
+	LastStableOffset int64
+	// HighWatermark is the offset that the next record gets.
+	HighWatermark int64
+	// LastAbort is the offset of the newest control batch that aborts records, or -1.
+	LastAbort int64
+	// Size is the bytes of all its extents.
+	Size int64
 }
 
 const selectPartitions = "SELECT id, start_offset, rolled_offset, stable_offset, end_offset, last_abort, size FROM partitions "
@@ -24,85 +30,99 @@ func (p *Partition) fields() []any {
 	return []any{(*int64)(&p.ID), &p.LogStartOffset, &p.SegmentsEnd, &p.LastStableOffset, &p.HighWatermark, &p.LastAbort, &p.Size}
 }
 
-// served returns p as it leaves the catalog. Records can be deleted past the first offset of an open transaction,
-// and then Kafka reports the start as the last stable offset. The row keeps the transaction's own offset,
-// because a commit takes a stable offset that equals the end to mean that no transaction is open.
-func (p *Partition) served() Partition {
-	served := *p
-	served.LastStableOffset = max(p.LastStableOffset, p.LogStartOffset)
-	return served
+// reported returns p as callers of the catalog see it. Records can be deleted past the first offset of an open
+// transaction, and then Kafka reports the log start offset as the last stable offset. The row keeps the transaction's
+// own offset, because a commit takes a last stable offset at the high watermark to mean that no transaction is open.
+func (p *Partition) reported() Partition {
+	reported := *p
+	reported.LastStableOffset = max(p.LastStableOffset, p.LogStartOffset)
+	return reported
 }
 
-// keys returns ids in the order of locking, each once.
-func keys(ids []topic.Partition) []any {
-	values := make([]any, 0, len(ids))
+// sortedArgs returns ids as arguments of a statement, each once, in the order in which partitions are locked.
+func sortedArgs(ids []topic.Partition) []any {
+	args := make([]any, 0, len(ids))
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-		values = append(values, int64(id))
+		args = append(args, int64(id))
 	}
-	return values
+	return args
 }
 
-// partitions returns those of ids that exist. lock is forUpdate or "".
-func (t *tx) partitions(lock string, ids ...topic.Partition) map[topic.Partition]*Partition {
+func asInt64s(ids []topic.Partition) []int64 {
+	numbers := make([]int64, len(ids))
+	for i, id := range ids {
+		numbers[i] = int64(id)
+	}
+	return numbers
+}
+
+// loadPartitions returns those of ids that exist. lock is forUpdate or noLock.
+func (t *tx) loadPartitions(lock string, ids ...topic.Partition) map[topic.Partition]*Partition {
 	found := make(map[topic.Partition]*Partition, len(ids))
-	if t.postgres && len(ids) > 0 { // An array takes one round trip, however many partitions there are.
-		numbers := make([]int64, len(ids))
-		for i, id := range ids {
-			numbers[i] = int64(id)
-		}
-		for _, p := range all(t, (*Partition).fields, selectPartitions+"WHERE id = ANY(?) ORDER BY id"+lock, numbers) {
+	load := func(query string, args ...any) {
+		for _, p := range queryAll(t, (*Partition).fields, query, args...) {
 			found[p.ID] = &p
 		}
+	}
+
+	if t.postgres && len(ids) > 0 {
+		// An array takes one round trip, however many partitions there are.
+		load(selectPartitions+"WHERE id = ANY(?) ORDER BY id"+lock, asInt64s(ids))
 		return found
 	}
-	inChunks(keys(ids), 1, func(placeholders string, values []any) {
-		for _, p := range all(t, (*Partition).fields, selectPartitions+"WHERE id IN ("+placeholders+") ORDER BY id"+lock, values...) {
-			found[p.ID] = &p
-		}
+	inChunks(sortedArgs(ids), 1, func(placeholders string, chunk []any) {
+		load(selectPartitions+"WHERE id IN ("+placeholders+") ORDER BY id"+lock, chunk...)
 	})
 	return found
 }
 
-var replacePartition = replacing("id", "start_offset", "rolled_offset", "stable_offset", "end_offset", "last_abort", "size")
+// lockPartition returns nil for a partition that does not exist.
+func (t *tx) lockPartition(id topic.Partition) *Partition {
+	return t.loadPartitions(forUpdate, id)[id]
+}
 
+var upsertPartition = onConflictUpdate("id", "start_offset", "rolled_offset", "stable_offset", "end_offset", "last_abort", "size")
+
+// savePartitions stores partitions that are locked or new, and has them announced after the commit.
 func (t *tx) savePartitions(partitions ...*Partition) {
-	values := make([]any, 0, 7*len(partitions))
+	const columns = 7
+	rows := make([]any, 0, columns*len(partitions))
 	for _, p := range partitions {
-		values = append(values, int64(p.ID), p.LogStartOffset, p.SegmentsEnd, p.LastStableOffset, p.HighWatermark, p.LastAbort, p.Size)
-		t.moved = append(t.moved, p.served())
+		rows = append(rows, int64(p.ID), p.LogStartOffset, p.SegmentsEnd, p.LastStableOffset, p.HighWatermark, p.LastAbort, p.Size)
+		t.changedPartitions = append(t.changedPartitions, p.reported())
 	}
-	t.insert("partitions", 7, values, replacePartition)
+	t.insert("partitions", columns, rows, upsertPartition)
 }
 
 // Partition returns one partition.
 func (c *Catalog) Partition(ctx context.Context, id topic.Partition) (p Partition, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		if !t.row(selectPartitions+"WHERE id = ?", []any{int64(id)}, p.fields()...) {
+		if !t.scanRow(selectPartitions+"WHERE id = ?", []any{int64(id)}, p.fields()...) {
 			return ErrNoTopic
 		}
 		return nil
 	})
-	return p.served(), err
+	return p.reported(), err
 }
 
-// Partitions returns every partition.
+// Partitions returns every partition, in order of id.
 func (c *Catalog) Partitions(ctx context.Context) (partitions []Partition, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		partitions = all(t, (*Partition).fields, selectPartitions+"ORDER BY id")
+		partitions = queryAll(t, (*Partition).fields, selectPartitions+"ORDER BY id")
 		for i := range partitions {
-			partitions[i] = partitions[i].served()
+			partitions[i] = partitions[i].reported()
 		}
 		return nil
 	})
 	return partitions, err
 }
 
-// SomePartitions returns those of ids that exist.
+// SomePartitions returns those of ids that exist, in no particular order.
 func (c *Catalog) SomePartitions(ctx context.Context, ids []topic.Partition) (partitions []Partition, err error) {
 	err = c.read(ctx, func(t *tx) error {
 		partitions = nil
-		for _, p := range t.partitions("", ids...) {
-			partitions = append(partitions, p.served())
+		for _, p := range t.loadPartitions(noLock, ids...) {
+			partitions = append(partitions, p.reported())
 		}
 		return nil
 	})

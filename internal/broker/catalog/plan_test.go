@@ -49,6 +49,7 @@ func TestTheCostOfAFetchDoesNotGrowWithHistory(t *testing.T) {
 	for _, offset := range []int64{500, 29_000} {
 		assert.InEpsilon(t, allocations(short, id, 500), allocations(long, id, offset), 0.1)
 	}
+
 	// Rows that SQLite passes over cost no allocation, so its plans are looked at too.
 	require.NoError(t, long.read(t.Context(), func(tx *tx) error {
 		var queries []string
@@ -58,10 +59,12 @@ func TestTheCostOfAFetchDoesNotGrowWithHistory(t *testing.T) {
 			}
 		}
 		assert.GreaterOrEqual(t, len(queries), 4)
+		const indexSearch = `^SEARCH \w+ USING (INTEGER PRIMARY KEY \(rowid=\?\)|PRIMARY KEY \(partition_id=\? AND \w+_offset>\?\))`
 		for _, query := range queries {
 			var step string
-			tx.each("EXPLAIN QUERY PLAN "+strings.ReplaceAll(query, "?", "1"), nil, []any{new(any), new(any), new(any), &step}, func() {
-				assert.Regexp(t, `^SEARCH \w+ USING (INTEGER PRIMARY KEY \(rowid=\?\)|PRIMARY KEY \(partition_id=\? AND \w+_offset>\?\))`, step, query)
+			explain := "EXPLAIN QUERY PLAN " + strings.ReplaceAll(query, "?", "1")
+			tx.scanEach(explain, nil, []any{new(any), new(any), new(any), &step}, func() {
+				assert.Regexp(t, indexSearch, step, query)
 			})
 		}
 		return nil

@@ -22,25 +22,27 @@ func (d *Database) checkPooler(ctx context.Context) error {
 		return err
 	}
 	defer first.Close()
-	backend, err := first.backend(ctx)
+	backend, err := first.backendPID(ctx)
 	if err != nil {
 		return err
 	}
-	// A pooler makes up the process id that it announces at login.
+	// A pooler makes up the process id that it announces at login. If that is the real one, there is no pooler.
 	if backend == strconv.FormatUint(uint64(first.pgx().PgConn().PID()), 10) {
 		return nil
 	}
+
+	// Behind a pooler, each of two connections must keep a backend of its own.
 	second, err := d.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer second.Close()
 	for range poolerRounds {
-		other, err := second.backend(ctx)
+		other, err := second.backendPID(ctx)
 		if err != nil {
 			return err
 		}
-		again, err := first.backend(ctx)
+		again, err := first.backendPID(ctx)
 		if err != nil {
 			return err
 		}
@@ -51,11 +53,11 @@ func (d *Database) checkPooler(ctx context.Context) error {
 	return nil
 }
 
-// backend returns the id of the server's process that answers on this connection now.
-func (l *link) backend(ctx context.Context) (string, error) {
+// backendPID returns the id of the server's process that answers on this connection now.
+func (c *pgConn) backendPID(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	row, err := l.query(ctx, "SELECT pg_backend_pid()")
+	row, err := c.queryRow(ctx, "SELECT pg_backend_pid()")
 	if err != nil {
 		return "", err
 	}

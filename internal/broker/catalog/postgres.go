@@ -15,15 +15,30 @@ import (
 const (
 	// statementTimeout bounds each statement. SQLite is local, and is never interrupted.
 	statementTimeout = 10 * time.Second
-	// idleLimit is how long the server lets a broker that has frozen keep its locks.
-	idleLimit = 2 * time.Second
+	// idleInTransactionTimeout is how long the server lets a broker that has frozen keep its locks.
+	idleInTransactionTimeout = 2 * time.Second
 )
 
 // A broker's connections to PostgreSQL. With one for its heartbeat and one to listen on, they make 14.
 const (
-	postgresReaders   = 5
-	postgresWriters   = 5
-	postgresAppenders = 2 // one to commit frames, and one to reserve WAL files meanwhile
+	postgresReaders = 5
+	postgresWriters = 5
+	// One appender commits frames, and the other reserves WAL files meanwhile.
+	postgresAppenders = 2
+)
+
+// These are SQLSTATE codes, and the prefixes of their classes, by PostgreSQL's names for them.
+const (
+	protocolViolation     = "08P01"
+	invalidAuthorization  = "28000"
+	serializationFailure  = "40001"
+	deadlockDetected      = "40P01"
+	insufficientPrivilege = "42501"
+	programLimitExceeded  = "54000"
+
+	classInvalidAuthorization = "28"
+	// The classes that begin with 3 include 3D, for a missing database, and 3F, for a missing schema.
+	classesInvalidName = "3"
 )
 
 // OpenPostgres opens the catalog in a database, and creates or migrates it.
@@ -32,7 +47,7 @@ func OpenPostgres(ctx context.Context, d *Database) (*Catalog, error) {
 		return nil, fmt.Errorf("open the catalog %s: %w", d, err)
 	}
 	c := &Catalog{
-		db:            sql.OpenDB(connector{d}),
+		db:            sql.OpenDB(connector{database: d}),
 		database:      d,
 		postgres:      true,
 		readers:       newPool(postgresReaders),
@@ -41,8 +56,9 @@ func OpenPostgres(ctx context.Context, d *Database) (*Catalog, error) {
 		heartbeat:     newPool(1),
 		offsetWriters: semaphore.NewWeighted(postgresWriters - 1),
 		breaker:       newBreaker(),
-		news:          newNews(),
+		notifier:      newNotifier(),
 	}
+	// The pools above keep the connections, so database/sql must keep none of its own.
 	c.db.SetMaxIdleConns(0)
 	if err := c.open(ctx); err != nil {
 		return nil, fmt.Errorf("open the catalog %s: %w", d, err)
@@ -61,7 +77,9 @@ func IsPermanent(err error) bool {
 // isRejection recognises a wrong identity, a missing database or schema, and a missing right.
 func isRejection(err error) bool {
 	code := sqlState(err)
-	return strings.HasPrefix(code, "28") || strings.HasPrefix(code, "3") || code == "42501"
+	return strings.HasPrefix(code, classInvalidAuthorization) ||
+		strings.HasPrefix(code, classesInvalidName) ||
+		code == insufficientPrivilege
 }
 
 // sqlState returns the code of an error that PostgreSQL sent, or "".
@@ -75,24 +93,24 @@ func sqlState(err error) string {
 // Replicated reports whether the database waits for a standby before it commits.
 func (c *Catalog) Replicated(ctx context.Context) (replicated bool, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		t.row("SELECT current_setting('synchronous_standby_names') <> ''", nil, &replicated)
+		t.scanRow("SELECT current_setting('synchronous_standby_names') <> ''", nil, &replicated)
 		return nil
 	})
 	return replicated, err
 }
 
-// direct is a statement that pgx prepares and keeps by itself.
-type direct struct {
+// A pgxStatement is only its text, because pgx prepares and caches statements by itself.
+type pgxStatement struct {
 	conn *sql.Conn
 	text string
 }
 
-func (d direct) ExecContext(ctx context.Context, args ...any) (sql.Result, error) {
-	return d.conn.ExecContext(ctx, d.text, args...)
+func (s pgxStatement) ExecContext(ctx context.Context, args ...any) (sql.Result, error) {
+	return s.conn.ExecContext(ctx, s.text, args...)
 }
 
-func (d direct) QueryContext(ctx context.Context, args ...any) (*sql.Rows, error) {
-	return d.conn.QueryContext(ctx, d.text, args...)
+func (s pgxStatement) QueryContext(ctx context.Context, args ...any) (*sql.Rows, error) {
+	return s.conn.QueryContext(ctx, s.text, args...)
 }
 
-func (direct) Close() error { return nil }
+func (pgxStatement) Close() error { return nil }

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,35 +10,49 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// AdvanceLogStartOffset moves a partition's start up to offset, or to its end if that is -1, and returns the start.
-func (c *Catalog) AdvanceLogStartOffset(ctx context.Context, id topic.Partition, offset int64) (start int64, err error) {
+// toHighWatermark is the offset by which a DeleteRecords request asks to delete all of a partition's records.
+const toHighWatermark = -1
+
+// AdvanceLogStartOffset deletes a partition's records below offset, or all of them if that is -1.
+// It returns the log start offset, which it never lowers.
+func (c *Catalog) AdvanceLogStartOffset(ctx context.Context, id topic.Partition, offset int64) (logStartOffset int64, err error) {
 	err = c.write(ctx, func(t *tx) error {
-		p := t.partitions(forUpdate, id)[id]
+		p := t.lockPartition(id)
 		switch {
 		case p == nil:
 			return ErrNoTopic
-		case offset == -1:
+		case offset == toHighWatermark:
 			offset = p.HighWatermark
 		case offset < 0 || offset > p.HighWatermark:
 			return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is not between 0 and the partition's end at %d", offset, p.HighWatermark)
 		}
-		if t.idle = offset <= p.LogStartOffset; !t.idle {
-			t.trim(p, offset)
+
+		if offset > p.LogStartOffset {
+			t.deleteRecordsBefore(p, offset)
+		} else {
+			t.unchanged = true
 		}
-		start = p.LogStartOffset
+		logStartOffset = p.LogStartOffset
 		return nil
 	})
-	return start, err
+	return logStartOffset, err
 }
 
-func (t *tx) trim(p *Partition, offset int64) {
-	const doomed = "partition_id = ? AND end_offset <= ?"
-	var size, end int64
-	t.row("SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT), COALESCE(MAX(end_offset), 0) FROM extents WHERE "+doomed, []any{int64(p.ID), offset}, &size, &end)
-	t.releaseSegments(doomed, int64(p.ID), offset)
-	t.exec("DELETE FROM extents WHERE "+doomed, int64(p.ID), offset)
-	t.exec("DELETE FROM aborts WHERE partition_id = ? AND last_offset < ?", int64(p.ID), end)
-	p.LogStartOffset, p.SegmentsEnd, p.Size = offset, max(p.SegmentsEnd, end), p.Size-size
+// deleteRecordsBefore deletes a locked partition's extents that lie wholly below offset.
+// One that begins below it and ends above it stays, and its first records are no longer served.
+func (t *tx) deleteRecordsBefore(p *Partition, offset int64) {
+	const whollyBelow = "partition_id = ? AND end_offset <= ?"
+	const measure = "SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT), COALESCE(MAX(end_offset), 0) FROM extents WHERE " + whollyBelow
+	var deletedBytes, deletedEnd int64
+	t.scanRow(measure, []any{int64(p.ID), offset}, &deletedBytes, &deletedEnd)
+
+	t.releaseSegments(whollyBelow, int64(p.ID), offset)
+	t.exec("DELETE FROM extents WHERE "+whollyBelow, int64(p.ID), offset)
+	t.exec("DELETE FROM aborts WHERE partition_id = ? AND last_offset < ?", int64(p.ID), deletedEnd)
+
+	p.LogStartOffset = offset
+	p.SegmentsEnd = max(p.SegmentsEnd, deletedEnd)
+	p.Size -= deletedBytes
 	t.savePartitions(p)
 }
 
@@ -47,72 +60,70 @@ func (t *tx) trim(p *Partition, offset int64) {
 type Retention struct{ Millis, Bytes int64 }
 
 const (
-	// minLife is how long records outlast their writing, however old their timestamps, unless retention.ms
-	// is less. Kafka applies retention every five minutes, and consumers of a backfill rely on that time.
-	minLife = int64(5 * time.Minute / time.Millisecond)
-	// maxLead is how far ahead a timestamp is believed. One beyond it is a mistake, such as
+	// minLifeMillis is how long records are kept after they are written, however old their timestamps, unless
+	// retention.ms is less. Kafka applies retention every five minutes, and consumers of a backfill rely on that time.
+	minLifeMillis = int64(5 * time.Minute / time.Millisecond)
+	// maxFutureMillis is how far ahead a timestamp is believed. One beyond it is a mistake, such as
 	// microseconds for milliseconds, and would keep all that follows it in its partition for ever.
-	maxLead = int64(365 * 24 * time.Hour / time.Millisecond)
+	maxFutureMillis = int64(365 * 24 * time.Hour / time.Millisecond)
+	// maxExpiredExtents bounds the extents that one transaction deletes, since appends wait behind it.
+	maxExpiredExtents = 20_000
 )
 
-// tooOld reports whether all of an extent's records are past the limit of time.
+// tooOld reports whether all of an extent's records are past retention.ms.
 func (r Retention) tooOld(e Extent, now int64) bool {
-	if r.Millis < 0 {
-		return false
-	}
-	// A time of writing that is well ahead came from a wrong clock, and does not count.
 	sinceWritten := now - e.WrittenAt
-	if sinceWritten > -minLife && sinceWritten <= min(r.Millis, minLife) {
+	// A time of writing that is far in the future came from a wrong clock, and does not count.
+	justWritten := sinceWritten > -minLifeMillis && sinceWritten <= min(r.Millis, minLifeMillis)
+	hasUsableTimestamp := e.MaxTimestamp >= 0 && e.MaxTimestamp <= now+maxFutureMillis
+	switch {
+	case r.Millis < 0, justWritten:
 		return false
-	}
-	if e.MaxTimestamp < 0 || e.MaxTimestamp > now+maxLead {
+	case hasUsableTimestamp:
+		return now-e.MaxTimestamp > r.Millis
+	default:
 		return sinceWritten > r.Millis
 	}
-	return now-e.MaxTimestamp > r.Millis
 }
 
-// maxTrim bounds the extents that one transaction deletes, since appends wait behind it.
-const maxTrim = 20_000
+// tooLarge reports whether a partition would still reach retention.bytes without its oldest extent.
+func (r Retention) tooLarge(bytesWithoutExtent int64) bool {
+	return r.Bytes >= 0 && bytesWithoutExtent >= r.Bytes
+}
 
-// Expired returns, for each partition with records past its retention, the offset to Trim it to.
+// Expired returns, for each partition with records past its retention, the offset to pass to AdvanceLogStartOffset.
+// Retention takes whole extents, and stops at the last stable offset.
 func (c *Catalog) Expired(ctx context.Context, retention func(*topic.Topic) Retention) (offsets map[topic.Partition]int64, err error) {
 	err = c.read(ctx, func(t *tx) error {
-		offsets = map[topic.Partition]int64{}
-		limits := map[int64]Retention{}
-		for _, each := range t.topics("") {
-			limits[each.Number] = retention(each)
+		retentionByTopic := map[int64]Retention{}
+		for _, each := range t.loadTopics("") {
+			retentionByTopic[each.Number] = retention(each)
 		}
-		for _, p := range all(t, (*Partition).fields, selectPartitions+"WHERE size > 0") {
-			limit, count := limits[p.ID.Topic()], 0
-			t.walk(p.ID, p.LogStartOffset, func(e Extent) bool {
-				p.Size -= e.Size
-				tooLarge := limit.Bytes >= 0 && p.Size >= limit.Bytes
-				if e.End > p.LastStableOffset || !tooLarge && !limit.tooOld(e, t.now) {
-					return false
-				}
-				offsets[p.ID], count = e.End, count+1
-				return count < maxTrim
-			})
+
+		offsets = map[topic.Partition]int64{}
+		for _, p := range queryAll(t, (*Partition).fields, selectPartitions+"WHERE size > 0") {
+			if end, found := t.expiredUpTo(p, retentionByTopic[p.ID.Topic()]); found {
+				offsets[p.ID] = end
+			}
 		}
 		return nil
 	})
 	return offsets, err
 }
 
-// ExpireProducers forgets the producers and the transactional ids that have been idle for so long.
-func (c *Catalog) ExpireProducers(ctx context.Context, producers, transactionalIDs time.Duration) error {
-	return c.tidy(ctx, func(t *tx) error {
-		t.exec("DELETE FROM transactions WHERE state <> 'Ongoing' AND updated_at < ?", t.now-transactionalIDs.Milliseconds())
-		if gone := all(t, itself[int64], "DELETE FROM producers WHERE written_at < ? AND producer NOT IN (SELECT producer FROM open_partitions) RETURNING producer",
-			t.now-producers.Milliseconds()); len(gone) > 0 {
-			t.forgetProducers(slices.Max(gone))
+// expiredUpTo returns where the expired extents at a partition's start end, if there are any.
+func (t *tx) expiredUpTo(p Partition, retention Retention) (end int64, found bool) {
+	remainingBytes := p.Size
+	extents := 0
+	t.walkExtents(p.ID, p.LogStartOffset, func(e Extent) bool {
+		remainingBytes -= e.Size
+		expired := retention.tooLarge(remainingBytes) || retention.tooOld(e, t.now)
+		if !expired || e.End > p.LastStableOffset {
+			return false
 		}
-		return nil
+		end = e.End
+		extents++
+		return extents < maxExpiredExtents
 	})
-}
-
-// forgetProducers records that producers up to this id may go on in a partition that does not know them.
-func (t *tx) forgetProducers(upTo int64) {
-	upTo = min(upTo, t.count("producer", 0)) // a client can make its id up
-	t.exec("UPDATE counters SET value = ? WHERE name = 'forgotten' AND value < ?", upTo, upTo)
+	return end, extents > 0
 }

@@ -12,52 +12,81 @@ import (
 	"github.com/pressly/goose/v3/lock"
 )
 
-// A released migration is never edited. Its version is its place in the order of names.
+// To change the schema, add a file. A migration's version is its place in the order of names,
+// and one that has been released is never edited.
 //
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+// Migrations are written for SQLite. toPostgres translates their types.
 var toPostgres = strings.NewReplacer(" INTEGER", " BIGINT", " BLOB", " BYTEA", " WITHOUT ROWID", "")
+
+// Brokers that start together take turns at migrating, under an advisory lock. These say how long one waits for it.
+const (
+	migrationLockRetrySeconds = 1
+	migrationLockRetries      = 300
+)
 
 var errNewerSchema = errors.New("run a newer release")
 
+// migrate brings the schema up to date, and refuses one that a newer release has migrated further.
 func (c *Catalog) migrate(ctx context.Context) error {
-	files, err := migrations.ReadDir("migrations")
+	known, err := loadMigrations(c.postgres)
 	if err != nil {
 		return err
 	}
-	dialect, options := goose.DialectSQLite3, []goose.ProviderOption{goose.WithTableName("schema_versions"), goose.WithDisableGlobalRegistry(true)}
-	if c.postgres {
-		locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 300))
-		if err != nil {
-			return err
-		}
-		dialect, options = goose.DialectPostgres, append(options, goose.WithSessionLocker(locker))
+	dialect := goose.DialectSQLite3
+	options := []goose.ProviderOption{
+		goose.WithTableName("schema_versions"),
+		goose.WithDisableGlobalRegistry(true),
+		goose.WithGoMigrations(known...),
 	}
-	for i, file := range files {
-		text, err := migrations.ReadFile("migrations/" + file.Name())
+	if c.postgres {
+		locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(migrationLockRetrySeconds, migrationLockRetries))
 		if err != nil {
 			return err
 		}
-		script := string(text)
-		if c.postgres {
-			script = toPostgres.Replace(script)
-		}
-		options = append(options, goose.WithGoMigrations(goose.NewGoMigration(int64(i+1), &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
-			_, err := tx.ExecContext(ctx, script)
-			return err
-		}}, nil)))
+		dialect = goose.DialectPostgres
+		options = append(options, goose.WithSessionLocker(locker))
 	}
 	provider, err := goose.NewProvider(dialect, c.db, nil, options...)
 	if err != nil {
 		return err
 	}
+
 	if _, err := provider.Up(ctx); err != nil {
 		return err
 	}
 	version, err := provider.GetDBVersion(ctx)
-	if err == nil && version > int64(len(files)) {
-		err = fmt.Errorf("its schema has version %d, and this release knows up to %d; %w", version, len(files), errNewerSchema)
+	if err != nil {
+		return err
 	}
-	return err
+	if version > int64(len(known)) {
+		return fmt.Errorf("its schema has version %d, and this release knows up to %d; %w", version, len(known), errNewerSchema)
+	}
+	return nil
+}
+
+func loadMigrations(forPostgres bool) ([]*goose.Migration, error) {
+	files, err := migrations.ReadDir("migrations")
+	if err != nil {
+		return nil, err
+	}
+	var loaded []*goose.Migration
+	for i, file := range files {
+		text, err := migrations.ReadFile("migrations/" + file.Name())
+		if err != nil {
+			return nil, err
+		}
+		script := string(text)
+		if forPostgres {
+			script = toPostgres.Replace(script)
+		}
+		up := func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, script)
+			return err
+		}
+		loaded = append(loaded, goose.NewGoMigration(int64(i+1), &goose.GoFunc{RunTx: up}, nil))
+	}
+	return loaded, nil
 }

@@ -6,14 +6,19 @@ import (
 	"fmt"
 )
 
-// Unsaved returns a number for the catalog's present state if no snapshot holds
-// that state, and otherwise 0. PostgreSQL keeps its own backups, and is never unsaved.
-func (c *Catalog) Unsaved(ctx context.Context) (state int64, err error) {
+// A snapshot is taken in three steps, which the janitor drives: Unsaved says that one is due, CopyTo makes
+// the file to upload, and Saved records the upload. A change in between leaves the catalog due for another.
+
+// Unsaved returns the catalog's count of changes if no snapshot holds them all, and otherwise 0.
+// It is always 0 for PostgreSQL, which has backups of its own.
+func (c *Catalog) Unsaved(ctx context.Context) (changes int64, err error) {
+	const query = `SELECT value FROM counters
+		WHERE name = 'changes' AND value > (SELECT value FROM counters WHERE name = 'saved')`
 	err = c.read(ctx, func(t *tx) error {
-		t.row("SELECT value FROM counters WHERE name = 'changes' AND value > (SELECT value FROM counters WHERE name = 'saved')", nil, &state)
+		t.scanRow(query, nil, &changes)
 		return nil
 	})
-	return state, err
+	return changes, err
 }
 
 // CopyTo writes a consistent copy of a SQLite catalog to a new file, while writes go on.
@@ -25,13 +30,14 @@ func (c *Catalog) CopyTo(ctx context.Context, path string) error {
 	return nil
 }
 
-// Saved records that a snapshot in the bucket holds a state that Unsaved returned.
-func (c *Catalog) Saved(ctx context.Context, snapshot Object, state int64) error {
-	return c.tidy(ctx, func(t *tx) error {
-		if t.exec("UPDATE objects SET state = 'stored' WHERE id = ? AND state = 'reserved'", snapshot.ID) == 0 {
+// Saved records that a snapshot in the bucket holds the changes that Unsaved counted.
+func (c *Catalog) Saved(ctx context.Context, snapshot Object, changes int64) error {
+	return c.writeUncounted(ctx, func(t *tx) error {
+		updated := t.exec("UPDATE objects SET state = 'stored' WHERE id = ? AND state = 'reserved'", snapshot.ID)
+		if updated == 0 {
 			return errors.New("the snapshot took so long that it was given up")
 		}
-		t.exec("UPDATE counters SET value = ? WHERE name = 'saved'", state)
+		t.exec("UPDATE counters SET value = ? WHERE name = 'saved'", changes)
 		return nil
 	})
 }

@@ -15,6 +15,8 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
+const sqliteReaders = 4
+
 // OpenSQLite opens the catalog in a file, and creates or migrates it.
 func OpenSQLite(ctx context.Context, path string) (*Catalog, error) {
 	path, err := filepath.Abs(path)
@@ -23,7 +25,7 @@ func OpenSQLite(ctx context.Context, path string) (*Catalog, error) {
 	}
 	c := &Catalog{
 		path:          path,
-		readers:       newPool(4),
+		readers:       newPool(sqliteReaders),
 		writers:       newPool(1),
 		appenders:     newPool(0),
 		heartbeat:     newPool(0),
@@ -42,12 +44,17 @@ func OpenSQLite(ctx context.Context, path string) (*Catalog, error) {
 }
 
 func (c *Catalog) openFile(ctx context.Context) (err error) {
-	if err := spillInto(ctx, filepath.Dir(c.path)); err != nil {
+	if err := setTempDirectory(ctx, filepath.Dir(c.path)); err != nil {
 		return err
 	}
 	pragmas := url.Values{"_pragma": {
-		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)",
-		"cache_size(-16384)", "journal_size_limit(67108864)",
+		"busy_timeout(10000)",
+		"journal_mode(WAL)",
+		// Records are acknowledged after a commit, so it must be on the disk. macOS needs fullfsync for that.
+		"synchronous(FULL)",
+		"fullfsync(ON)",
+		"cache_size(-16384)",           // 16 MiB
+		"journal_size_limit(67108864)", // 64 MiB
 	}}
 	source := url.URL{Scheme: "file", Path: c.path, RawQuery: pragmas.Encode()}
 	c.db, err = sql.Open("sqlite", source.String())
@@ -65,9 +72,9 @@ func (c *Catalog) openFile(ctx context.Context) (err error) {
 	return nil
 }
 
-// spillInto has SQLite make its temporary files in dir, since a container may have no other place to write.
+// setTempDirectory has SQLite make its temporary files in dir, since a container may have no other place to write.
 // It needs them for large sorts and statements, and unlinks them at once. The setting is the whole process's.
-func spillInto(ctx context.Context, dir string) error {
+func setTempDirectory(ctx context.Context, dir string) error {
 	if os.Getenv("SQLITE_TMPDIR") != "" {
 		return nil
 	}
@@ -76,14 +83,15 @@ func spillInto(ctx context.Context, dir string) error {
 		return err
 	}
 	defer db.Close()
-	if _, err := db.ExecContext(ctx, "PRAGMA temp_store_directory = '"+strings.ReplaceAll(dir, "'", "''")+"'"); err != nil {
+	quoted := "'" + strings.ReplaceAll(dir, "'", "''") + "'"
+	if _, err := db.ExecContext(ctx, "PRAGMA temp_store_directory = "+quoted); err != nil {
 		return fmt.Errorf("use %s for temporary files: %w", dir, err)
 	}
 	return nil
 }
 
 // Damage returns what has been found wrong with a SQLite catalog's file and what to do about it, or nil.
-// Damage does not heal, and the catalog takes no more records or other changes that a restore would lose.
+// Damage is permanent: the catalog then takes no more records or other changes that a restore would lose.
 func (c *Catalog) Damage() error {
 	if damage := c.damage.Load(); damage != nil {
 		return *damage
@@ -97,15 +105,19 @@ func (c *Catalog) noteDamage(err error) {
 	if !ok {
 		return
 	}
-	switch failure.Code() & 0xff { // the rest of an extended code gives details
+	// The low byte of an extended result code is the primary code.
+	const primaryCodeMask = 0xff
+	switch failure.Code() & primaryCodeMask {
 	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB:
 		c.setDamage(failure.Error())
 	}
 }
 
+// setDamage keeps the first cause that it is given.
 func (c *Catalog) setDamage(cause string) {
+	oneLine := strings.Join(strings.Fields(cause), " ")
 	damage := fmt.Errorf("the catalog %s is damaged: %s; stop the broker, move its data directory aside, and make a new one "+
-		"from the bucket with `yarder restore` (under --attach, start with an empty one)", c.path, strings.Join(strings.Fields(cause), " "))
+		"from the bucket with `yarder restore` (under --attach, start with an empty one)", c.path, oneLine)
 	c.damage.CompareAndSwap(nil, &damage)
 }
 
@@ -129,7 +141,8 @@ func (c *Catalog) quickCheck(ctx context.Context) error {
 		c.setDamage("its file has been removed or replaced")
 		return nil
 	}
-	// A connection that is used once has no cache to hide the file behind.
+
+	// A pooled session could answer from its cache. This one is used once, so it reads the file itself.
 	s := new(session)
 	s.conn, err = c.db.Conn(ctx)
 	if err != nil {

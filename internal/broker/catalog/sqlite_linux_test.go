@@ -18,7 +18,7 @@ func TestSQLiteSpillsIntoTheCatalogsDirectory(t *testing.T) {
 	c, err := OpenSQLite(t.Context(), filepath.Join(dir, "catalog"))
 	require.NoError(t, err)
 	defer c.Close()
-	require.NoError(t, c.tidy(t.Context(), func(t *tx) error {
+	require.NoError(t, c.writeUncounted(t.Context(), func(t *tx) error {
 		t.exec("CREATE TEMP TABLE large AS SELECT randomblob(20 << 20)")
 		return nil
 	}))
@@ -27,7 +27,7 @@ func TestSQLiteSpillsIntoTheCatalogsDirectory(t *testing.T) {
 	require.NoError(t, err)
 	var places []string
 	for _, descriptor := range descriptors {
-		target, _ := os.Readlink(descriptor) // it may have been closed
+		target, _ := os.Readlink(descriptor) // It may have been closed.
 		if strings.HasSuffix(target, " (deleted)") {
 			places = append(places, filepath.Base(filepath.Dir(target)))
 		}

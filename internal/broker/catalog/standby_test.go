@@ -25,7 +25,8 @@ type replicated struct {
 	harness
 	url              string
 	primary, standby *servers.Postgres
-	end              int64 // of the first partition
+	// end is the first partition's high watermark before the test's own append.
+	end int64
 }
 
 func newReplicated(t *testing.T) replicated {
@@ -35,7 +36,7 @@ func newReplicated(t *testing.T) replicated {
 	c, err := onPostgres(t, r.url)
 	r.harness = newHarness(t, c, err)
 	for range r.end {
-		r.commit(plainAppend(r.topic.Partition(0)))
+		r.commit(oneRecord(r.topic.Partition(0)))
 		r.state(r.topic.Partition(0))
 	}
 	return r
@@ -43,7 +44,7 @@ func newReplicated(t *testing.T) replicated {
 
 // commitWithoutStandby returns once an append's COMMIT waits for the standby. The channel gives Commit's result.
 func (r replicated) commitWithoutStandby(ctx context.Context) <-chan error {
-	frame := r.frame(plainAppend(r.topic.Partition(0)))
+	frame := r.frame(oneRecord(r.topic.Partition(0)))
 	require.NoError(r, r.standby.Disconnect(r.Context()))
 	result := make(chan error, 1)
 	go func() {
@@ -54,6 +55,7 @@ func (r replicated) commitWithoutStandby(ctx context.Context) <-chan error {
 	return result
 }
 
+// awaitAppended brings the standby back, and waits until the append can be read.
 func (r replicated) awaitAppended() {
 	require.NoError(r, r.standby.Reconnect(r.Context()))
 	rig.Eventually(r.T, func(c *assert.CollectT) {
@@ -93,12 +95,13 @@ func TestACommitStaysHiddenWhenItsConnectionBreaksOrItsCatalogCloses(t *testing.
 	other := r
 	other.Catalog = must(onPostgres(t, proxy.URL))(t)
 	for range r.end {
-		other.commit(plainAppend(r.topic.Partition(1)))
+		other.commit(oneRecord(r.topic.Partition(1)))
 	}
 	ctx, leave := context.WithTimeout(t.Context(), rig.Patience)
 	result := other.commitWithoutStandby(ctx)
 	proxy.Break()
-	time.Sleep(moment) // in which it tries again on a new connection
+	// Meanwhile it tries again on a new connection.
+	time.Sleep(moment)
 	leave()
 	require.Error(t, rig.Await(t, result))
 	require.NoError(t, other.Close())
@@ -146,13 +149,13 @@ func TestConnectionsWhoseCommitsAreNeverAnsweredAreFreedByAHeartbeat(t *testing.
 	save := func(ctx context.Context) error {
 		return other.SaveGroup(ctx, catalog.Group{ID: time.Now().String()}, catalog.Lease{})
 	}
-	beat := func(ctx context.Context) error {
+	heartbeat := func(ctx context.Context) error {
 		_, _, err := other.Heartbeat(ctx, catalog.Broker{Host: "h"}, false)
 		return err
 	}
 	require.NoError(t, save(t.Context()))
 	require.NoError(t, r.standby.Disconnect(t.Context()))
-	for _, call := range []func(context.Context) error{save, save, save, save, save, save, beat} {
+	for _, call := range []func(context.Context) error{save, save, save, save, save, save, heartbeat} {
 		ctx, cancel := context.WithTimeout(t.Context(), moment/2)
 		require.Error(t, call(ctx))
 		cancel()
@@ -161,7 +164,7 @@ func TestConnectionsWhoseCommitsAreNeverAnsweredAreFreedByAHeartbeat(t *testing.
 	rig.Eventually(t, func(c *assert.CollectT) {
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		defer cancel()
-		assert.NoError(c, beat(ctx))
+		assert.NoError(c, heartbeat(ctx))
 	})
 	assert.NoError(t, save(rig.Patient(t)))
 }

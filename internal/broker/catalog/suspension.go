@@ -9,7 +9,7 @@ func (c *Catalog) Suspend(cause error) {
 		c.suspension.Store(nil)
 		return
 	}
-	c.suspension.Store(&suspension{cause})
+	c.suspension.Store(&suspension{error: cause})
 }
 
 // Suspended returns the cause that was given to Suspend, or nil.
@@ -25,15 +25,15 @@ type suspension struct{ error }
 
 func (s *suspension) Unwrap() []error { return []error{s.error, ErrUnreachable} }
 
-type exemptKey struct{}
+type despiteSuspensionKey struct{}
 
 // DespiteSuspension returns a context whose calls go through while the catalog is suspended.
 func DespiteSuspension(ctx context.Context) context.Context {
-	return context.WithValue(ctx, exemptKey{}, true)
+	return context.WithValue(ctx, despiteSuspensionKey{}, true)
 }
 
 func (c *Catalog) checkSuspension(ctx context.Context) error {
-	if err := c.Suspended(); err != nil && ctx.Value(exemptKey{}) == nil {
+	if err := c.Suspended(); err != nil && ctx.Value(despiteSuspensionKey{}) == nil {
 		return err
 	}
 	return nil

@@ -1,8 +1,9 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
+	"math"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,11 +15,31 @@ import (
 // A NewTopic is a topic to create, and then the outcome.
 type NewTopic struct {
 	topic.Topic
-	Err error // a refusal that concerns this topic alone
+	// Err is a Kafka error that concerns this topic alone.
+	Err error
 }
 
-// familyOf returns what names have in common that Kafka takes for the same.
+// familyOf returns the key by which names collide. Kafka refuses two names that differ only in '.' and '_'.
 func familyOf(name string) string { return strings.ReplaceAll(name, ".", "_") }
+
+// CreateTopic adds a topic with the name, partitions and settings of wanted.
+func (c *Catalog) CreateTopic(ctx context.Context, wanted topic.Topic) (*topic.Topic, error) {
+	wanted.ID = topic.NewID()
+	return c.addTopic(ctx, wanted, familyOf(wanted.Name))
+}
+
+// AdoptTopic adds a topic of a Kafka cluster, with the id that it has there. Its name collides only with the same name.
+func (c *Catalog) AdoptTopic(ctx context.Context, wanted topic.Topic) (*topic.Topic, error) {
+	return c.addTopic(ctx, wanted, wanted.Name)
+}
+
+func (c *Catalog) addTopic(ctx context.Context, wanted topic.Topic, family string) (*topic.Topic, error) {
+	created := &NewTopic{Topic: wanted}
+	err := c.write(ctx, func(t *tx) error {
+		return t.addTopics([]*NewTopic{created}, []string{family}, math.MaxInt64)
+	})
+	return &created.Topic, cmp.Or(err, created.Err)
+}
 
 // CreateTopics is CreateTopic for many topics, in one transaction. It refuses those
 // that would bring the partitions of all topics together above maxPartitions.
@@ -31,63 +52,69 @@ func (c *Catalog) CreateTopics(ctx context.Context, wanted []*NewTopic, maxParti
 	return c.write(ctx, func(t *tx) error { return t.addTopics(wanted, families, maxPartitions) })
 }
 
+// addTopics sets the Err of each topic, and adds those that have none. families[i] is the family of wanted[i].
 func (t *tx) addTopics(wanted []*NewTopic, families []string, maxPartitions int64) error {
-	total := t.lockPartitionCount()
-	nameByFamily := map[string]string{}
-	var family, name string
-	condition, arg := among(t, families)
-	t.each("SELECT family, name FROM topics WHERE family"+condition, []any{arg}, []any{&family, &name}, func() {
-		nameByFamily[family] = name
-	})
-
-	var accepted []int
-	for i, w := range wanted {
-		switch other, taken := nameByFamily[families[i]]; {
-		case taken && other == w.Name:
-			w.Err = kafkaerr.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", w.Name)
-		case taken:
-			w.Err = kafkaerr.New(kerr.InvalidTopicException, "Topic '%s' collides with existing topic: %s", w.Name, other)
-		default:
-			w.Err = CheckPartitionCount(total, int64(w.Partitions), maxPartitions)
-		}
-		if w.Err == nil {
-			nameByFamily[families[i]] = w.Name
-			total += int64(w.Partitions)
-			accepted = append(accepted, i)
-		}
-	}
-	t.idle = len(accepted) == 0
-	if t.idle {
+	accepted := t.checkNewTopics(wanted, families, maxPartitions)
+	if len(accepted) == 0 {
+		t.unchanged = true
 		return nil
 	}
 
-	number := t.count("topic", int64(len(accepted))) - int64(len(accepted))
+	lastNumber := t.addToCounter("topic", int64(len(accepted)))
+	number := lastNumber - int64(len(accepted))
 	var rows []any
 	var partitions []*Partition
 	for _, i := range accepted {
-		w := wanted[i]
+		added := &wanted[i].Topic
 		number++
-		w.Number = number
-		if w.Settings == nil {
-			w.Settings = topic.Settings{}
-		}
-		settings, err := json.Marshal(w.Settings)
+		added.Number = number
+		settings, err := encodeSettings(added)
 		if err != nil {
 			return err
 		}
-		rows = append(rows, w.Number, w.ID[:], w.Name, families[i], w.Partitions, string(settings))
-		partitions = append(partitions, newPartitions(&w.Topic, 0)...)
+		rows = append(rows, added.Number, added.ID[:], added.Name, families[i], added.Partitions, settings)
+		partitions = append(partitions, newPartitions(added, 0)...)
 	}
 	t.insert("topics", 6, rows, "")
 	t.savePartitions(partitions...)
-	t.changeSettings()
+	t.markSettingsChanged()
 	return nil
+}
+
+// checkNewTopics sets the Err of each topic, and returns the indexes of those that have none.
+func (t *tx) checkNewTopics(wanted []*NewTopic, families []string, maxPartitions int64) (accepted []int) {
+	totalPartitions := t.lockPartitionCount()
+
+	nameByFamily := map[string]string{}
+	var family, name string
+	isWanted, arg := inList(t, families)
+	t.scanEach("SELECT family, name FROM topics WHERE family"+isWanted, []any{arg}, []any{&family, &name}, func() {
+		nameByFamily[family] = name
+	})
+
+	for i, w := range wanted {
+		existing, taken := nameByFamily[families[i]]
+		switch {
+		case taken && existing == w.Name:
+			w.Err = kafkaerr.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", w.Name)
+		case taken:
+			w.Err = kafkaerr.New(kerr.InvalidTopicException, "Topic '%s' collides with existing topic: %s", w.Name, existing)
+		default:
+			w.Err = CheckPartitionCount(totalPartitions, int64(w.Partitions), maxPartitions)
+		}
+		if w.Err == nil {
+			nameByFamily[families[i]] = w.Name
+			totalPartitions += int64(w.Partitions)
+			accepted = append(accepted, i)
+		}
+	}
+	return accepted
 }
 
 // lockPartitionCount returns the partitions of all topics together, and keeps other brokers from adding any.
 func (t *tx) lockPartitionCount() (total int64) {
-	t.count("topic", 0)
-	t.row("SELECT CAST(COALESCE(SUM(partitions), 0) AS BIGINT) FROM topics", nil, &total)
+	t.lockCounter("topic")
+	t.scanRow("SELECT CAST(COALESCE(SUM(partitions), 0) AS BIGINT) FROM topics", nil, &total)
 	return total
 }
 

@@ -1,9 +1,29 @@
 package catalog
 
+// Connections and retries
+//
+// Every method of the catalog hands a function, its work, to transact, by way of read or one of the writes in
+// writers.go. transact takes a session from a pool, and runs the work between BEGIN and COMMIT. The pools have fixed
+// sizes, so a broker's connections are bounded however many requests wait.
+//
+// An attempt can fail in two ways. The work may refuse: it returns an error, such as a Kafka error. The transaction is
+// rolled back, and the caller gets that error. Or the database may fail, which sets tx.err. The connection is then
+// closed, since its state is unknown.
+//
+// SQLite is local. Its statements have no deadline, are not interrupted, and are not retried. For PostgreSQL:
+//
+//   - Each statement has statementTimeout to answer. While heartbeats fail, the circuit breaker ends all other calls at
+//     once (see breaker.go). The next connection looks for the primary among all hosts (see connect.go).
+//   - A deadlock or a serialization failure has had no effect, and is retried up to maxAttempts.
+//   - Any other failure but a timeout is retried once, since a pooled connection may have gone stale.
+//   - A failure during COMMIT leaves the outcome unknown. It is retried only if the work has set tx.idempotent.
+//     Otherwise the caller gets an error that is no Kafka error, which clients are told to retry.
+//   - A COMMIT that has been sent is never cancelled, even if its caller stops waiting. standby.go explains why.
+//
+// So work may run more than once, and must set all of its results anew each time.
+
 import (
 	"context"
-	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -15,49 +35,11 @@ import (
 	"github.com/yarder-project/yarder/internal/panics"
 )
 
-const maxTries = 5
+const maxAttempts = 5
 
-// A session is a connection with its prepared statements. It connects when it is first used.
-type session struct {
-	conn       *sql.Conn
-	statements map[string]statement
+var errStatementTimeout = fmt.Errorf("no answer within %s", statementTimeout)
 
-	// Only for PostgreSQL.
-	link       *link           // is what conn wraps
-	period     context.Context // of the breaker, when it connected
-	unanswered *pendingCommit
-}
-
-func (s *session) discard() {
-	if s.conn == nil {
-		return
-	}
-	for _, statement := range s.statements {
-		_ = statement.Close() // the connection goes anyway
-	}
-	_ = s.conn.Raw(func(any) error { return driver.ErrBadConn }) // closes it for good
-	*s = session{}
-}
-
-// A pool hands out sessions in the order of asking.
-type pool chan *session
-
-func newPool(size int) pool {
-	p := make(pool, size)
-	for range size {
-		p <- new(session)
-	}
-	return p
-}
-
-func (p pool) close() {
-	for range cap(p) {
-		(<-p).discard()
-	}
-	close(p)
-}
-
-// read runs work on one snapshot of the catalog.
+// read runs work on one consistent view of the catalog.
 func (c *Catalog) read(ctx context.Context, work func(*tx) error) error {
 	begin := "BEGIN"
 	if c.postgres {
@@ -66,97 +48,95 @@ func (c *Catalog) read(ctx context.Context, work func(*tx) error) error {
 	return c.transact(ctx, c.readers, begin, work)
 }
 
-// transact may run work more than once, so work must set all of its results anew.
+// transact runs work in a transaction that starts with the statement begin, on one of the sessions.
 func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, work func(*tx) error) error {
-	if err := c.checkSuspension(ctx); err != nil && sessions != c.heartbeat {
+	// Heartbeats go through a suspension and an open breaker. It is they that close the breaker again.
+	isHeartbeat := sessions == c.heartbeat
+	if err := c.checkSuspension(ctx); err != nil && !isHeartbeat {
 		return err
 	}
-	var period context.Context
-	if c.postgres && sessions != c.heartbeat {
-		period = c.breaker.current()
-		if period.Err() != nil {
-			return context.Cause(period)
+	var breakerPeriod context.Context
+	if c.postgres && !isHeartbeat {
+		breakerPeriod = c.breaker.currentPeriod()
+		if breakerPeriod.Err() != nil {
+			return context.Cause(breakerPeriod)
 		}
+		// The call ends as soon as the breaker opens.
 		var cancel context.CancelCauseFunc
 		ctx, cancel = context.WithCancelCause(ctx)
 		defer cancel(nil)
-		defer context.AfterFunc(period, func() { cancel(context.Cause(period)) })()
+		stopWatching := context.AfterFunc(breakerPeriod, func() { cancel(context.Cause(breakerPeriod)) })
+		defer stopWatching()
 	}
-	var s *session
-	select {
-	case s = <-sessions:
-		if s == nil {
-			return errors.New("the catalog is closed")
-		}
-	case <-ctx.Done():
-		return context.Cause(ctx)
+
+	s, err := sessions.acquire(ctx)
+	if err != nil {
+		return err
 	}
 	defer c.release(sessions, s)
-	if c.outdated(period, s) {
+	if c.isOutdated(s, breakerPeriod) {
 		s.discard()
 	}
-	for try, began := 1, time.Now(); ; try++ {
-		s.period = period
-		t := &tx{session: s, postgres: c.postgres, renew: func() {}}
-		committing, refused := c.try(ctx, t, begin, work)
+
+	began := time.Now()
+	for attempt := 1; ; attempt++ {
+		s.breakerPeriod = breakerPeriod
+		t := &tx{session: s, postgres: c.postgres, renewDeadline: func() {}}
+		reachedCommit, refusal := c.runAttempt(ctx, t, begin, work)
 		if t.err == nil {
-			if refused == nil {
-				c.tell(t)
+			if refusal == nil {
+				c.announceChanges(t)
 			}
-			return refused
+			return refusal
 		}
-		if s.unanswered != nil {
+		if s.unansweredCommit != nil {
+			// The connection stays open for its COMMIT, and release closes it later.
 			return fmt.Errorf("catalog: %w", t.err)
 		}
+
 		s.discard()
 		c.noteDamage(t.err)
-		if sqlState(t.err) == "54000" {
+		if sqlState(t.err) == programLimitExceeded {
 			return kafkaerr.New(kerr.InvalidRequest, "the name is too long for PostgreSQL's index, which takes about 2,600 bytes")
 		}
-		// A broker that was frozen must not go on with what its client has since done elsewhere.
-		inDoubt, late := committing && !t.repeatable, time.Since(began) >= idleLimit && !t.repeatable
-		if !c.postgres || ctx.Err() != nil || try == maxTries || late || !worthRepeating(t.err, try, inDoubt) {
+		if ctx.Err() != nil || !shouldRetry(t, attempt, reachedCommit, time.Since(began)) {
 			return fmt.Errorf("catalog: %w", t.err)
 		}
 	}
 }
 
-// outdated reports whether a session connected before the breaker last opened, or to a host that is no longer the primary.
-func (c *Catalog) outdated(period context.Context, s *session) bool {
-	if s.link == nil {
+// shouldRetry decides whether the work of a failed attempt runs again. elapsed counts from the first attempt.
+func shouldRetry(t *tx, attempt int, reachedCommit bool, elapsed time.Duration) bool {
+	code := sqlState(t.err)
+	switch {
+	case !t.postgres, attempt == maxAttempts:
 		return false
-	}
-	primary, _ := c.database.lastPrimary()
-	return s.period != period || s.link.host != primary
-}
-
-func (c *Catalog) tell(t *tx) {
-	if t.changed {
-		c.changes.Add(1)
-	}
-	if c.news.add(t.newsworthy, t.moved); len(t.moved) > 0 && !t.unobserved {
-		c.observer(t.moved)
-	}
-}
-
-// worthRepeating allows for a deadlock, and once for a connection that had gone stale.
-func worthRepeating(err error, try int, inDoubt bool) bool {
-	if code := sqlState(err); code == "40P01" || code == "40001" {
+	case elapsed >= idleInTransactionTimeout && !t.idempotent:
+		// The broker may have been frozen, and its client may since have done the same and more through another.
+		return false
+	case code == deadlockDetected, code == serializationFailure:
 		return true
+	case reachedCommit && !t.idempotent:
+		// The work may have been committed.
+		return false
+	case errors.Is(t.err, errStatementTimeout):
+		return false
+	default:
+		// The connection may have gone stale in the pool.
+		return attempt == 1
 	}
-	return try == 1 && !inDoubt && !errors.Is(err, errSlow)
 }
 
-var errSlow = fmt.Errorf("no answer within %s", statementTimeout)
-
-func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) error) (committing bool, refused error) {
+// runAttempt runs work once. It returns the work's own error as refusal, and leaves a failure of the database in t.err.
+func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func(*tx) error) (reachedCommit bool, refusal error) {
 	t.ctx = context.WithoutCancel(ctx)
 	if c.postgres {
-		var timeLimit *deadline.Deadline
-		t.ctx, timeLimit = deadline.With(ctx, statementTimeout, errSlow)
-		t.renew = timeLimit.Renew
-		defer timeLimit.Stop()
+		var statementDeadline *deadline.Deadline
+		t.ctx, statementDeadline = deadline.With(ctx, statementTimeout, errStatementTimeout)
+		t.renewDeadline = statementDeadline.Renew
+		defer statementDeadline.Stop()
 		defer func() {
+			// The driver only reports that the context ended. Its cause says why.
 			if t.err != nil && t.ctx.Err() != nil {
 				t.err = context.Cause(t.ctx)
 			}
@@ -168,15 +148,19 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 	if t.err != nil {
 		return false, nil
 	}
+
 	c.begin(t, begin)
-	refused = panics.Catch(func() error { return work(t) })
-	if _, panicked := errors.AsType[*panics.PanicError](refused); panicked && t.err == nil {
-		t.err = refused
+	refusal = panics.Catch(func() error { return work(t) })
+	// A panic may have left the connection in any state, so it counts as a failure of the database.
+	if _, panicked := errors.AsType[*panics.PanicError](refusal); panicked && t.err == nil {
+		t.err = refusal
 	}
-	if refused != nil || t.err != nil {
+	if refusal != nil || t.err != nil {
+		// With t.err set this does nothing, and closing the connection rolls back instead.
 		t.exec("ROLLBACK")
-		return false, refused
+		return false, refusal
 	}
+
 	if c.postgres {
 		t.commitOnPostgres("COMMIT")
 	} else {
@@ -185,22 +169,15 @@ func (c *Catalog) try(ctx context.Context, t *tx, begin string, work func(*tx) e
 	return true, nil
 }
 
-// connect gives t's session its connection.
-func (c *Catalog) connect(t *tx) {
-	t.conn, t.err = c.db.Conn(t.ctx)
-	if t.err != nil {
-		return
+// announceChanges tells other brokers and the observer what a committed transaction has changed.
+func (c *Catalog) announceChanges(t *tx) {
+	if t.counted {
+		c.changes.Add(1)
 	}
-	t.statements = map[string]statement{}
-	if !c.postgres {
-		return
+	if c.postgres {
+		c.notifier.add(t.membershipChanged, t.changedPartitions)
 	}
-	t.err = t.conn.Raw(func(conn any) error {
-		t.link = conn.(*link)
-		return nil
-	})
-	// The heartbeat, which is outside the breaker's periods, tells nobody what it has read until its own COMMIT is answered.
-	if t.period != nil {
-		t.awaitStandby()
+	if len(t.changedPartitions) > 0 && !t.skipObserver {
+		c.observer(t.changedPartitions)
 	}
 }

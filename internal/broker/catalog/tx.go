@@ -3,46 +3,71 @@ package catalog
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"strconv"
 	"strings"
 )
 
-// A tx is a transaction under way. After its first error it does nothing and
-// finds nothing, and that error is the outcome whatever its work returns.
+// A tx is a SQL transaction under way. Statements are written once, with ? for arguments, and serve both databases.
+//
+// Its methods return no errors. After the first error they do nothing and find nothing, and that error is
+// the outcome of the transaction, whatever its work returns. So the work need not check each statement.
 type tx struct {
 	*session
 	ctx      context.Context
 	postgres bool
-	now      int64 // by the catalog's clock, when the transaction began
-	err      error
+	// now is when the transaction began, by the catalog's clock.
+	now int64
+	err error
+	// renewDeadline gives the next statement a whole statementTimeout.
+	renewDeadline func()
 
-	renew      func()      // gives the next statement its time
-	moved      []Partition // for the observer, and for other brokers
-	unobserved bool        // its caller sees to moved
-	newsworthy bool        // it changed the roster
-	idle       bool        // it changed nothing that a restore would miss
-	changed    bool        // it counts in Changes
-	repeatable bool        // running it again finds out whether it was committed
+	// The work sets the fields below, to say how the transaction is to be treated.
+
+	// idempotent says that the work may safely run again even if it was committed.
+	idempotent bool
+	// unchanged says that the work changed nothing that a restore would miss.
+	unchanged bool
+	// changedPartitions are announced to the observer and to other brokers after the commit.
+	changedPartitions []Partition
+	// skipObserver says that the caller passes changedPartitions on by itself.
+	skipObserver bool
+	// membershipChanged has other brokers told to read the Membership again.
+	membershipChanged bool
+
+	// counted is set by countingChanges if the transaction counts in Catalog.Changes.
+	counted bool
 }
 
-// forUpdate ends a SELECT that locks its rows. SQLite has one writer and needs no lock.
-const forUpdate = " FOR UPDATE"
+const (
+	// forUpdate ends a SELECT that locks its rows. It is removed for SQLite, which has one writer and needs no lock.
+	forUpdate = " FOR UPDATE"
+	// noLock takes its place in a SELECT that only reads.
+	noLock = ""
+)
 
+// A statement is a *sql.Stmt for SQLite, and a pgxStatement for PostgreSQL.
 type statement interface {
 	ExecContext(ctx context.Context, args ...any) (sql.Result, error)
 	QueryContext(ctx context.Context, args ...any) (*sql.Rows, error)
 	Close() error
 }
 
+// prepare returns the session's statement for a query. The caller must check t.err before it uses it.
 func (t *tx) prepare(query string) statement {
+	t.renewDeadline()
 	prepared, ok := t.statements[query]
-	if t.renew(); ok || t.err != nil {
+	if ok || t.err != nil {
 		return prepared
 	}
+
 	if t.postgres {
-		prepared = direct{t.conn, numberPlaceholders(query)}
-	} else if prepared, t.err = t.conn.PrepareContext(t.ctx, strings.TrimSuffix(query, forUpdate)); t.err != nil {
+		prepared = pgxStatement{conn: t.conn, text: numberPlaceholders(query)}
+	} else {
+		prepared, t.err = t.conn.PrepareContext(t.ctx, strings.TrimSuffix(query, forUpdate))
+	}
+	if t.err != nil {
 		return nil
 	}
 	t.statements[query] = prepared
@@ -61,100 +86,150 @@ func numberPlaceholders(query string) string {
 	return text.String()
 }
 
-// exec returns how many rows a statement changed.
+// exec runs a statement, and returns how many rows it changed.
 func (t *tx) exec(query string, args ...any) (rows int64) {
-	if statement := t.prepare(query); t.err == nil {
-		var result sql.Result
-		if result, t.err = statement.ExecContext(t.ctx, args...); t.err == nil {
-			rows, t.err = result.RowsAffected()
-		}
+	statement := t.prepare(query)
+	if t.err != nil {
+		return 0
 	}
+	var result sql.Result
+	result, t.err = statement.ExecContext(t.ctx, args...)
+	if t.err != nil {
+		return 0
+	}
+	rows, t.err = result.RowsAffected()
 	return rows
 }
 
-// while scans each row into dest and calls more, which must not use t, until that returns false.
-func (t *tx) while(query string, args, dest []any, more func() bool) {
+// scanWhile scans each row into dest and calls more, until that returns false. more must not run statements on t.
+func (t *tx) scanWhile(query string, args, dest []any, more func() bool) {
 	statement := t.prepare(query)
 	if t.err != nil {
 		return
 	}
 	rows, err := statement.QueryContext(t.ctx, args...)
-	if t.err = err; err != nil {
+	if err != nil {
+		t.err = err
 		return
 	}
 	defer func() { t.err = errors.Join(t.err, rows.Err(), rows.Close()) }()
+
 	for rows.Next() {
-		if t.err = rows.Scan(dest...); t.err != nil || !more() {
+		t.err = rows.Scan(dest...)
+		if t.err != nil || !more() {
 			return
 		}
 	}
 }
 
-// each is while for every row.
-func (t *tx) each(query string, args, dest []any, visit func()) {
-	t.while(query, args, dest, func() bool {
+// scanEach scans each row into dest and calls visit, which must not run statements on t.
+func (t *tx) scanEach(query string, args, dest []any, visit func()) {
+	t.scanWhile(query, args, dest, func() bool {
 		visit()
 		return true
 	})
 }
 
-// row scans the only row, and reports whether there is one.
-func (t *tx) row(query string, args []any, dest ...any) (found bool) {
-	t.each(query, args, dest, func() { found = true })
+// scanRow scans a query's only row, and reports whether there is one.
+func (t *tx) scanRow(query string, args []any, dest ...any) (found bool) {
+	t.scanEach(query, args, dest, func() { found = true })
 	return found
 }
 
-// all returns a query's rows. fields says where a row's columns go.
-func all[T any](t *tx, fields func(*T) []any, query string, args ...any) (rows []T) {
+// exists reports whether a query that begins with SELECT 1 finds a row.
+func (t *tx) exists(query string, args ...any) bool {
+	return t.scanRow(query, args, new(int))
+}
+
+// queryAll returns a query's rows. fields says where a row's columns go.
+func queryAll[T any](t *tx, fields func(*T) []any, query string, args ...any) (rows []T) {
 	var row T
-	t.each(query, args, fields(&row), func() { rows = append(rows, row) })
+	t.scanEach(query, args, fields(&row), func() { rows = append(rows, row) })
 	return rows
 }
 
-func itself[T any](value *T) []any { return []any{value} }
+// queryColumn returns the values of a query that has one column.
+func queryColumn[T any](t *tx, query string, args ...any) []T {
+	return queryAll(t, func(value *T) []any { return []any{value} }, query, args...)
+}
 
-// count adds to a counter and returns its new value.
-func (t *tx) count(name string, n int64) (value int64) {
-	t.row("UPDATE counters SET value = value + ? WHERE name = ? RETURNING value", []any{n, name}, &value)
+// addToCounter adds to a row of the table counters, which locks it, and returns its new value.
+func (t *tx) addToCounter(name string, n int64) (value int64) {
+	t.scanRow("UPDATE counters SET value = value + ? WHERE name = ? RETURNING value", []any{n, name}, &value)
 	return value
 }
 
-// inChunks calls run for runs of rows of width values each, with their placeholders.
-// Runs have few lengths, so that few statements are prepared.
-func inChunks(values []any, width int, run func(placeholders string, values []any)) {
-	row := "?"
-	if width > 1 {
-		row = "(" + strings.Repeat("?,", width-1) + "?)"
+// lockCounter returns a counter's value, and keeps others from changing it until the transaction ends.
+func (t *tx) lockCounter(name string) int64 { return t.addToCounter(name, 0) }
+
+// inList returns the end of a condition that a column has one of the values, and the one argument that it takes.
+func inList[T int64 | string](t *tx, values []T) (condition string, arg any) {
+	if t.postgres {
+		return " = ANY(?)", values
 	}
-	for _, rows := range []int{32, 8, 4, 2, 1} {
-		if len(values) < rows*width {
+	list, _ := json.Marshal(values) // Numbers and strings always encode.
+	return " IN (SELECT value FROM json_each(?))", string(list)
+}
+
+// chunkSizes are the numbers of rows that inChunks puts in a statement. There are few, so that few statements are prepared.
+var chunkSizes = []int{32, 8, 4, 2, 1}
+
+// inChunks splits rows, of width values each, into chunks. It calls run with each chunk and the placeholders for it.
+func inChunks(values []any, width int, run func(placeholders string, values []any)) {
+	row := rowPlaceholders(width)
+	for _, rows := range chunkSizes {
+		size := rows * width
+		if len(values) < size {
 			continue
 		}
-		placeholders := strings.Repeat(row+",", rows-1) + row
-		for ; len(values) >= rows*width; values = values[rows*width:] {
-			run(placeholders, values[:rows*width])
+		placeholders := repeatWithCommas(row, rows)
+		for len(values) >= size {
+			run(placeholders, values[:size])
+			values = values[size:]
 		}
 	}
 }
 
-// insert adds rows of width values each to a table. conflict may be an ON CONFLICT clause.
-func (t *tx) insert(table string, width int, values []any, conflict string) {
-	// A round trip to PostgreSQL costs more than a long statement does. In SQLite it is the other way round.
-	const manyRows = 256
-	for t.postgres && len(values) >= manyRows*width {
-		row := "(" + strings.Repeat("?,", width-1) + "?)"
-		t.exec("INSERT INTO "+table+" VALUES "+strings.Repeat(row+",", manyRows-1)+row+conflict, values[:manyRows*width]...)
-		values = values[manyRows*width:]
+// rowPlaceholders returns "?" for one value, and "(?,?)" and so on for more.
+func rowPlaceholders(width int) string {
+	if width == 1 {
+		return "?"
 	}
-	inChunks(values, width, func(placeholders string, values []any) {
-		t.exec("INSERT INTO "+table+" VALUES "+placeholders+conflict, values...)
-	})
+	return "(" + strings.Repeat("?,", width-1) + "?)"
 }
 
-// replacing returns the clause that makes an insert replace the given columns.
-func replacing(key string, columns ...string) string {
+func repeatWithCommas(text string, n int) string { return strings.Repeat(text+",", n-1) + text }
+
+// insert adds rows, of width values each, to a table. onConflict is an ON CONFLICT clause, or empty.
+func (t *tx) insert(table string, width int, values []any, onConflict string) {
+	insertChunk := func(placeholders string, values []any) {
+		t.exec("INSERT INTO "+table+" VALUES "+placeholders+onConflict, values...)
+	}
+
+	// A round trip to PostgreSQL costs more than a long statement does. In SQLite it is the other way round.
+	const postgresChunkRows = 256
+	size := postgresChunkRows * width
+	for t.postgres && len(values) >= size {
+		insertChunk(repeatWithCommas(rowPlaceholders(width), postgresChunkRows), values[:size])
+		values = values[size:]
+	}
+	inChunks(values, width, insertChunk)
+}
+
+const onConflictDoNothing = " ON CONFLICT DO NOTHING"
+
+// onConflictUpdate returns the clause that makes an insert overwrite the given columns of a row with the same key.
+func onConflictUpdate(key string, columns ...string) string {
 	for i, column := range columns {
 		columns[i] = column + " = excluded." + column
 	}
 	return " ON CONFLICT (" + key + ") DO UPDATE SET " + strings.Join(columns, ", ")
+}
+
+// nullable returns an argument that stores nil as NULL in both databases.
+func nullable(data []byte) any {
+	if data == nil {
+		return nil
+	}
+	return data
 }

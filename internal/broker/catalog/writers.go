@@ -1,36 +1,27 @@
 package catalog
 
-import (
-	"context"
-)
-
-// Writes come in three ranks, so that no flood of one holds back those above it:
+// The kinds of write
 //
-//   - Appends have connections to PostgreSQL that nothing else may take. At SQLite's one writer the other ranks queue
-//     one at a time, so an append waits for at most one transaction.
-//   - Everything that is not named here comes next.
-//   - Offset commits, of which any number can arrive, always leave the second rank room.
+// A write is counted if a restore would miss it. Counted writes make a SQLite catalog due for a snapshot (see Unsaved),
+// and tell package ownership that a new token is needed (see Changes). Bookkeeping that a restore can do without, such
+// as reserving an object, is uncounted, so that an idle broker writes nothing to the bucket.
+//
+// Writes also have three priorities, so that a flood of one kind does not hold back those above it:
+//
+//  1. Appends have connections to PostgreSQL that nothing else may take. At SQLite's one writer the other writes
+//     queue one at a time, so an append waits for at most one of them.
+//  2. Everything that is not named here comes next.
+//  3. Offset commits, of which any number can arrive, always leave room for the second kind.
 
-// writeAppends is write for the commit of a frame.
-func (c *Catalog) writeAppends(ctx context.Context, work func(*tx) error) error {
-	return c.tidyForAppends(ctx, c.countingChanges(work))
-}
+import "context"
 
-// tidyForAppends is tidy for what appends wait for.
-func (c *Catalog) tidyForAppends(ctx context.Context, work func(*tx) error) error {
-	if c.postgres {
-		return c.transact(ctx, c.appenders, "BEGIN", work)
-	}
-	return c.transact(ctx, c.writers, "BEGIN IMMEDIATE", work)
-}
-
-// write runs work, and leaves the catalog in need of a snapshot unless work says that it was idle.
+// write runs work in a transaction that is counted, unless work sets tx.unchanged.
 func (c *Catalog) write(ctx context.Context, work func(*tx) error) error {
-	return c.tidy(ctx, c.countingChanges(work))
+	return c.writeUncounted(ctx, c.countingChanges(work))
 }
 
-// tidy runs work whose effect a restore can do without.
-func (c *Catalog) tidy(ctx context.Context, work func(*tx) error) error {
+// writeUncounted runs work whose effect a restore can do without.
+func (c *Catalog) writeUncounted(ctx context.Context, work func(*tx) error) error {
 	if c.postgres {
 		return c.transact(ctx, c.writers, "BEGIN", work)
 	}
@@ -41,8 +32,21 @@ func (c *Catalog) tidy(ctx context.Context, work func(*tx) error) error {
 	return c.transact(ctx, c.writers, "BEGIN IMMEDIATE", work)
 }
 
-// writeOffsets is write for a commit of a group's offsets.
-func (c *Catalog) writeOffsets(ctx context.Context, work func(*tx) error) error {
+// writeForAppends is write at the highest priority.
+func (c *Catalog) writeForAppends(ctx context.Context, work func(*tx) error) error {
+	return c.writeUncountedForAppends(ctx, c.countingChanges(work))
+}
+
+// writeUncountedForAppends is writeUncounted at the highest priority.
+func (c *Catalog) writeUncountedForAppends(ctx context.Context, work func(*tx) error) error {
+	if c.postgres {
+		return c.transact(ctx, c.appenders, "BEGIN", work)
+	}
+	return c.transact(ctx, c.writers, "BEGIN IMMEDIATE", work)
+}
+
+// writeForOffsets is write at the lowest priority.
+func (c *Catalog) writeForOffsets(ctx context.Context, work func(*tx) error) error {
 	if err := c.offsetWriters.Acquire(ctx, 1); err != nil {
 		return context.Cause(ctx)
 	}
@@ -50,18 +54,21 @@ func (c *Catalog) writeOffsets(ctx context.Context, work func(*tx) error) error 
 	return c.write(ctx, work)
 }
 
-// countingChanges adds to work the counts by which a catalog knows that it needs a token, and in SQLite a snapshot.
+// countingChanges wraps work so that its transaction is counted.
 func (c *Catalog) countingChanges(work func(*tx) error) func(*tx) error {
 	return func(t *tx) error {
-		// No snapshot can be taken of a damaged catalog, so the restore that mends it would lose this change.
+		// No snapshot can be taken of a damaged catalog, so the restore that repairs it would lose this change.
 		if damage := c.Damage(); damage != nil {
 			return damage
 		}
 		err := work(t)
-		t.changed = err == nil && !t.idle
-		if t.changed && !c.postgres {
+		t.counted = err == nil && !t.unchanged
+		if t.counted && !c.postgres {
 			t.exec("UPDATE counters SET value = value + 1 WHERE name = 'changes'")
 		}
 		return err
 	}
 }
+
+// Changes returns how many transactions of this process have changed something that a restore would miss.
+func (c *Catalog) Changes() int64 { return c.changes.Load() }

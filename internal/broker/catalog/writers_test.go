@@ -57,14 +57,14 @@ func TestOffsetCommitsThatAreStuckInPostgresHoldUpNoOtherWrite(t *testing.T) {
 		})
 	}
 	awaitStuck(5)
-	h.commit(plainAppend(h.topic.Partition(0)))
+	h.commit(oneRecord(h.topic.Partition(0)))
 	assert.Zero(t, returned.Load())
 }
 
 func TestAnAppendGoesAheadOfTheWritesThatWaitForSQLite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := onSQLite(t)
-		frame := h.frame(plainAppend(h.topic.Partition(0)))
+		frame := h.frame(oneRecord(h.topic.Partition(0)))
 		var running sync.WaitGroup
 		defer running.Wait()
 		// holdWriter starts a transaction that lasts until release is called.
@@ -84,7 +84,8 @@ func TestAnAppendGoesAheadOfTheWritesThatWaitForSQLite(t *testing.T) {
 		releaseFirst := holdWriter()
 		offsets := h.floodWithOffsets(&running)
 		synctest.Wait()
-		defer holdWriter()()
+		releaseSecond := holdWriter()
+		defer releaseSecond()
 		running.Go(func() {
 			_, err := h.Commit(t.Context(), frame)
 			assert.NoError(t, err)

@@ -1,0 +1,77 @@
+// Package catalog is the broker's record of everything but the records' bytes. It lives in SQLite for a
+// lone broker, and in PostgreSQL for a cluster. No broker owns a partition: a commit here gives records their order.
+//
+// Each change is one SQL transaction. A method that fails with a Kafka error (see package kafkaerr) has had no
+// effect. After any other error the outcome is unknown. Times are Unix milliseconds by the catalog's clock.
+//
+// # Files
+//
+// A star marks a file that begins by explaining its mechanism. Start with commit.go.
+//
+//	Appending     commit.go*          where a record gets its offset; the lock order; crashes
+//	              sequencer.go        the steps of a commit, batch by batch
+//	              producers.go        what partitions remember of idempotent producers
+//	              transactions.go*    Kafka's transactions
+//	Reading       partitions.go       a partition's offsets
+//	              extents.go          where the records at an offset or a time are
+//	              extents_search.go   the same for all partitions of a fetch
+//	              aborts.go           aborted transactions, for read_committed consumers
+//	Groups        groups.go*          consumer groups, and their coordinators' leases
+//	              offsets.go          committed offsets; offset_expiry.go removes them
+//	Admin         topics.go           topics; topics_create.go adds them
+//	              access.go           ACLs and SCRAM credentials
+//	The bucket    objects.go*         the life of an object, and what makes it garbage
+//	              garbage.go          releasing objects, and finding those that may be deleted
+//	              segments.go         putting segments in the place of WAL files
+//	              retention.go        deleting records from a partition's start
+//	Recovery      identity.go         the cluster's id
+//	              ownership.go        whether this catalog is its bucket's; suspension.go stops one that is not
+//	              snapshot.go         copies of a SQLite catalog
+//	              restore.go          making a copy fit to serve; leader_epochs.go lets consumers find out
+//	              move.go             from SQLite to PostgreSQL
+//	The cluster   brokers.go          heartbeats and membership
+//	              notify.go           LISTEN and NOTIFY between brokers
+//	              clock.go            the one clock that all brokers go by
+//	Running SQL   transact.go*        connections, deadlines and retries
+//	              writers.go*         the kinds of write, and which goes first
+//	              tx.go, session.go   statements; connections and their pools
+//	              schema.go           migrations
+//	              sqlite.go           opening the file, and noticing damage
+//	PostgreSQL    postgres.go         opening the database, and classifying errors
+//	              database.go         its URL and its hosts
+//	              connect.go          finding the primary; pgconn.go is one connection to it
+//	              standby.go*         why a COMMIT is never cancelled
+//	              breaker.go          failing fast while the database does not answer
+//	              pooler.go           refusing a pooler that shares sessions
+//
+// # Tables
+//
+// The columns are in migrations/*.sql. A released migration is never edited, so some keep older words:
+// start_offset, stable_offset and end_offset in partitions are the log start offset, the last stable offset and
+// the high watermark; rolled_offset is Partition.SegmentsEnd; extents.marker is a control batch.
+//
+//	topics              a row for each topic, with its settings
+//	partitions          a partition's offsets and its size
+//	extents             a range of a partition's offsets, and where in which object its bytes are
+//	objects             every WAL file, segment and snapshot, from before it is written until it is deleted
+//	producers           a producer's epoch and last five batches in one partition
+//	transactions        a transactional id: its producer, epoch and state
+//	open_partitions     the partitions of each open transaction, and its first offset in each
+//	open_groups         the groups whose offsets an open transaction may commit
+//	aborts              the range of each aborted transaction in a partition
+//	consumer_groups     a group's generation, members and lease
+//	offsets             committed offsets, and those that wait for a transaction
+//	offset_expirations  when offsets expire that were committed with a retention time of their own
+//	acls, credentials   who may do what, and SCRAM keys
+//	brokers             each broker's address and last heartbeat
+//	identity            one row: the cluster's id and incarnation
+//	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
+//	leader_epochs       where each epoch begins, in partitions that have been through a restore
+//	schema_versions     the migrations that have run
+//	counters            single numbers, by name:
+//	                      topic, object, producer, broker   the last id given out
+//	                      changes, saved                    SQLite's count of changes, and the count at the last snapshot
+//	                      settings                          rises with each change of topics, ACLs or users
+//	                      forgotten                         no producer with a higher id has lost any state
+//	                      leader_epoch                      the epoch of every partition
+package catalog

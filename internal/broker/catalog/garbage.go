@@ -1,0 +1,116 @@
+package catalog
+
+// objects.go explains when an object becomes garbage, and when garbage may be deleted.
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+// unpinned is the horizon of a snapshot that no longer keeps garbage in the bucket.
+const unpinned = -1
+
+// releaseObjects makes garbage of objects that have been in use, and so may be needed by any snapshot taken so far.
+func (t *tx) releaseObjects(condition string, args ...any) {
+	const update = `UPDATE objects
+		SET state = 'garbage', since = ?, horizon = (SELECT value FROM counters WHERE name = 'object')
+		WHERE `
+	t.exec(update+condition, append([]any{t.now}, args...)...)
+}
+
+// releaseSegments releases the segments of the extents that meet a condition. The caller then deletes those extents.
+func (t *tx) releaseSegments(extentCondition string, args ...any) {
+	t.releaseObjects("kind = 'segment' AND id IN (SELECT object FROM extents WHERE "+extentCondition+")", args...)
+}
+
+// ReleaseWAL makes garbage of the WAL files in the bucket that no extent refers to.
+func (c *Catalog) ReleaseWAL(ctx context.Context) error {
+	const unused = "state IN ('stored', 'swept') AND kind = 'wal' AND NOT EXISTS (SELECT 1 FROM extents WHERE object = objects.id)"
+
+	// Reading first spares an idle broker a write.
+	var ids []any
+	err := c.read(ctx, func(t *tx) error {
+		ids = queryColumn[any](t, "SELECT id FROM objects WHERE "+unused+" LIMIT 10000")
+		return nil
+	})
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+
+	return c.write(ctx, func(t *tx) error {
+		inChunks(ids, 1, func(placeholders string, chunk []any) {
+			// The lock has a statement of its own. Only a statement that begins after it has been granted
+			// is sure to see the extents of a Commit that held it.
+			queryColumn[int64](t, "SELECT id FROM objects WHERE id IN ("+placeholders+")"+forUpdate, chunk...)
+			t.releaseObjects("id IN ("+placeholders+") AND "+unused, chunk...)
+		})
+		return nil
+	})
+}
+
+// Abandon makes garbage of objects that were reserved longer ago than age. A writer that still
+// holds one fails when it tries to put it to use.
+func (c *Catalog) Abandon(ctx context.Context, age time.Duration) error {
+	return c.writeUncounted(ctx, func(t *tx) error {
+		t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE state = 'reserved' AND since < ?", t.now, t.now-age.Milliseconds())
+		return nil
+	})
+}
+
+// Discard makes garbage of those of the objects that are in the given state. Nothing may refer to them.
+func (c *Catalog) Discard(ctx context.Context, state State, objects ...Object) error {
+	return c.writeUncounted(ctx, func(t *tx) error {
+		since := t.now
+		if state == Stored {
+			// No upload of it is under way, so it needs no grace period.
+			since = 0
+		}
+		for _, o := range objects {
+			t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE id = ? AND state = ?", since, o.ID, string(state))
+		}
+		return nil
+	})
+}
+
+// DeletableAfter returns up to limit objects that have been garbage for longer than grace, and that no snapshot in the
+// bucket refers to. They are in order of kind and id. after is the last object of the page before, or zero for the first page.
+func (c *Catalog) DeletableAfter(ctx context.Context, after Object, grace time.Duration, limit int) (objects []Object, err error) {
+	// A snapshot that is reserved or garbage may be in the bucket too, where a restore could find it.
+	const selectOldestSnapshot = `SELECT id FROM objects
+		WHERE state IN ('reserved', 'stored', 'garbage') AND kind = 'snapshot' AND horizon <> ?
+		ORDER BY id LIMIT 1`
+	const selectDeletable = selectObjects + `
+		WHERE state = 'garbage' AND (kind, id) > (?, ?) AND since <= ? AND horizon < ?
+		ORDER BY kind, id LIMIT ?`
+	err = c.read(ctx, func(t *tx) error {
+		oldestSnapshot := int64(math.MaxInt64)
+		t.scanRow(selectOldestSnapshot, []any{unpinned}, &oldestSnapshot)
+		cutoff := t.now - grace.Milliseconds()
+		objects = queryAll(t, (*Object).fields, selectDeletable, string(after.Kind), after.ID, cutoff, oldestSnapshot, limit)
+		return nil
+	})
+	return objects, err
+}
+
+// Unpin lets the garbage that a snapshot refers to be deleted before the snapshot is. It has no
+// effect unless the snapshot is garbage itself, and a newer one is stored for a restore to take.
+func (c *Catalog) Unpin(ctx context.Context, snapshot Object) error {
+	const update = `UPDATE objects SET horizon = ?
+		WHERE id = ? AND state = 'garbage'
+		AND EXISTS (SELECT 1 FROM objects newer WHERE newer.state = 'stored' AND newer.kind = 'snapshot' AND newer.id > ?)`
+	return c.writeUncounted(ctx, func(t *tx) error {
+		t.exec(update, unpinned, snapshot.ID, snapshot.ID)
+		return nil
+	})
+}
+
+// ForgetDeleted drops the rows of garbage that has been deleted from the bucket.
+func (c *Catalog) ForgetDeleted(ctx context.Context, objects ...Object) error {
+	return c.writeUncounted(ctx, func(t *tx) error {
+		for _, o := range objects {
+			t.exec("DELETE FROM objects WHERE id = ? AND state = 'garbage'", o.ID)
+		}
+		return nil
+	})
+}

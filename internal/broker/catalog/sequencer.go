@@ -1,0 +1,273 @@
+package catalog
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/yarder-project/yarder/internal/broker/sequence"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
+)
+
+const (
+	// maxJoinedExtentBytes bounds an extent of several batches, since a read from its middle loads all of it.
+	maxJoinedExtentBytes = 256 << 10
+	// noOffset stands for an offset that does not exist, as in Kafka's protocol.
+	noOffset = -1
+)
+
+// A sequencer appends batches to partitions within one SQL transaction. It loads the rows, applies the rules of
+// package sequence to them in memory, and saves them in bulk. commit.go explains why that is safe.
+type sequencer struct {
+	*tx
+	transactions map[string]*Transaction
+	partitions   map[topic.Partition]*Partition
+	producers    map[producerKey]*producerState
+	// extents are those to be inserted.
+	extents []Extent
+}
+
+type producerKey struct {
+	producer  int64
+	partition topic.Partition
+}
+
+// A producerState is one producer's rows of producers and open_partitions for one partition.
+type producerState struct {
+	sequence.Producer
+	// changed says that Producer must be saved.
+	changed bool
+
+	// enlisted says that the partition has been added to the producer's open transaction.
+	enlisted bool
+	// firstOffset is that of the open transaction's first record here, or noOffset.
+	firstOffset int64
+	// firstOffsetChanged says that firstOffset must be saved.
+	firstOffsetChanged bool
+}
+
+// hasOpenRecords reports whether the producer has written to the partition in a transaction that is still open.
+func (p *producerState) hasOpenRecords() bool { return p.firstOffset >= 0 }
+
+func newSequencer(t *tx) *sequencer {
+	return &sequencer{
+		tx:           t,
+		transactions: map[string]*Transaction{},
+		producers:    map[producerKey]*producerState{},
+	}
+}
+
+// lockTransactions locks the transactional ids of the appends, in sorted order.
+func (s *sequencer) lockTransactions(appends []*Append) {
+	for _, a := range appends {
+		if a.Batch.Transactional() {
+			s.transactions[a.TransactionalID] = nil
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.transactions)) {
+		s.transactions[id] = s.lockTransaction(id)
+	}
+}
+
+func (s *sequencer) lockPartitionsAndLoadProducers(appends []*Append) {
+	ids := make([]topic.Partition, len(appends))
+	idsByProducer := map[int64][]topic.Partition{}
+	for i, a := range appends {
+		ids[i] = a.Partition
+		if producer := a.Batch.Producer(); producer >= 0 {
+			idsByProducer[producer] = append(idsByProducer[producer], a.Partition)
+		}
+	}
+
+	s.partitions = s.loadPartitions(forUpdate, ids...)
+	for producer, ids := range idsByProducer {
+		s.loadProducer(producer, ids)
+	}
+}
+
+// loadProducer gives the producer a state in each of the partitions, which is empty where it is not known.
+func (s *sequencer) loadProducer(producer int64, ids []topic.Partition) {
+	for _, id := range ids {
+		s.producers[producerKey{producer: producer, partition: id}] = &producerState{firstOffset: noOffset}
+	}
+	stateIn := func(id int64) *producerState {
+		return s.producers[producerKey{producer: producer, partition: topic.Partition(id)}]
+	}
+
+	var id int64
+	var epoch int16
+	var recent []byte
+	inChunks(sortedArgs(ids), 1, func(placeholders string, chunk []any) {
+		query := "SELECT partition_id, epoch, recent FROM producers WHERE producer = ? AND partition_id IN (" + placeholders + ")"
+		s.scanEach(query, append([]any{producer}, chunk...), []any{&id, &epoch, &recent}, func() {
+			stateIn(id).Producer = sequence.Unpack(epoch, recent)
+		})
+	})
+
+	var firstOffset int64
+	const selectOpen = "SELECT partition_id, first_offset FROM open_partitions WHERE producer = ?"
+	s.scanEach(selectOpen, []any{producer}, []any{&id, &firstOffset}, func() {
+		if state := stateIn(id); state != nil {
+			state.enlisted = true
+			state.firstOffset = firstOffset
+		}
+	})
+}
+
+// isAheadOfCatalog reports whether the append would get an offset that has been given out before.
+func (s *sequencer) isAheadOfCatalog(a *Append) bool {
+	p := s.partitions[a.Partition]
+	return p != nil && p.HighWatermark < a.KnownHighWatermark
+}
+
+// admit gives a batch the next offsets of its partition, unless it is refused or is a duplicate.
+func (s *sequencer) admit(a *Append, fileID int64) Outcome {
+	p := s.partitions[a.Partition]
+	if p == nil {
+		return Outcome{Err: ErrNoTopic}
+	}
+
+	// Only an idempotent or transactional producer has a state.
+	if state := s.producers[producerKey{producer: a.Batch.Producer(), partition: p.ID}]; state != nil {
+		earlier, err := s.admitFromProducer(a, state, p.HighWatermark)
+		if err != nil {
+			return Outcome{Err: err}
+		}
+		if earlier != nil {
+			return Outcome{Offset: earlier.Offset, Timestamp: earlier.Timestamp, LogStartOffset: p.LogStartOffset, Duplicate: true}
+		}
+	}
+
+	outcome := Outcome{Offset: p.HighWatermark, Timestamp: a.Batch.MaxTimestamp(), LogStartOffset: p.LogStartOffset}
+	// The last stable offset follows the high watermark for as long as no transaction is open.
+	staysStable := p.LastStableOffset == p.HighWatermark && !a.Batch.Transactional()
+	s.appendBatch(p, a.Batch, Extent{Object: fileID, Position: a.Position})
+	if staysStable {
+		p.LastStableOffset = p.HighWatermark
+	}
+	return outcome
+}
+
+// admitFromProducer checks a batch against its producer's transaction and sequence numbers, and records that it
+// gets the given offset. For a duplicate it records nothing, and returns the receipt of the earlier batch.
+func (s *sequencer) admitFromProducer(a *Append, state *producerState, offset int64) (earlier *sequence.Receipt, err error) {
+	if err := s.checkTransaction(a, state); err != nil {
+		return nil, err
+	}
+	write := sequence.Write{
+		Epoch:     a.Batch.Epoch(),
+		Sequence:  a.Batch.Sequence(),
+		Records:   a.Batch.Offsets(),
+		MustStart: s.mustStartAtZero(a, state),
+	}
+	earlier, err = state.Admit(write)
+	if err != nil || earlier != nil {
+		return earlier, err
+	}
+
+	state.Record(write, offset, a.Batch.MaxTimestamp())
+	state.changed = true
+	if a.Batch.Transactional() && !state.hasOpenRecords() {
+		s.markOngoing(s.transactions[a.TransactionalID])
+		state.enlisted = true
+		state.firstOffset = offset
+		state.firstOffsetChanged = true
+	}
+	return nil, nil
+}
+
+// mustStartAtZero reports whether a producer that the partition does not know must begin with sequence 0.
+// Kafka lets it begin anywhere, because the partition may have forgotten it.
+func (s *sequencer) mustStartAtZero(a *Append, state *producerState) bool {
+	switch {
+	case a.MustStart:
+		return true
+	case a.Batch.Transactional() && a.Enlists:
+		// Under KIP-890 each transaction has a new epoch, and each epoch begins with sequence 0.
+		return true
+	case s.postgres && !state.Known && a.Batch.Sequence() != 0:
+		// In a cluster, the producer's first batch may still be on its way through another broker.
+		// That must be so if no state of this producer can have been forgotten.
+		return s.exists("SELECT 1 FROM counters WHERE name = 'forgotten' AND value < ?", a.Batch.Producer())
+	default:
+		return false
+	}
+}
+
+// checkTransaction refuses a batch that does not belong to its producer's open transaction.
+func (s *sequencer) checkTransaction(a *Append, state *producerState) error {
+	if a.Batch.Transactional() {
+		who := sequence.Identity{Producer: a.Batch.Producer(), Epoch: a.Batch.Epoch()}
+		return s.transactions[a.TransactionalID].checkWrite(who, state.enlisted || a.Enlists)
+	}
+	if state.hasOpenRecords() {
+		return kafkaerr.New(kerr.InvalidTxnState, "the producer has a transaction open in this partition, and the batch is not part of it")
+	}
+	return nil
+}
+
+// appendBatch puts b at the end of p. The caller fills in where the bytes are: e.Object and e.Position, or e.ControlBatch.
+func (s *sequencer) appendBatch(p *Partition, b batch.Batch, e Extent) {
+	e.Partition = p.ID
+	e.Base = p.HighWatermark
+	e.End = p.HighWatermark + b.Offsets()
+	e.Size = b.Size()
+	e.MaxTimestamp = b.MaxTimestamp()
+
+	p.HighWatermark = e.End
+	p.Size += e.Size
+
+	if len(s.extents) > 0 {
+		last := &s.extents[len(s.extents)-1]
+		if canJoin(last, &e) {
+			last.End = e.End
+			last.Size += e.Size
+			last.MaxTimestamp = max(last.MaxTimestamp, e.MaxTimestamp)
+			return
+		}
+	}
+	s.extents = append(s.extents, e)
+}
+
+// canJoin reports whether two extents of a frame can share a row, because one follows the other in the WAL file.
+func canJoin(last, next *Extent) bool {
+	if next.ControlBatch != nil || last.Partition != next.Partition {
+		return false
+	}
+	return last.Position+last.Size == next.Position && last.Size+next.Size <= maxJoinedExtentBytes
+}
+
+var (
+	upsertProducer      = onConflictUpdate("producer, partition_id", "epoch", "recent", "written_at")
+	upsertOpenPartition = onConflictUpdate("producer, partition_id", "first_offset")
+)
+
+// save writes all that the sequencer has changed in memory.
+func (s *sequencer) save() {
+	var producerRows, openPartitionRows []any
+	for key, state := range s.producers {
+		if state.changed {
+			producerRows = append(producerRows, key.producer, int64(key.partition), int64(state.Epoch), state.Pack(), s.now)
+		}
+		if state.firstOffsetChanged {
+			openPartitionRows = append(openPartitionRows, key.producer, int64(key.partition), state.firstOffset)
+		}
+	}
+	s.insert("producers", 5, producerRows, upsertProducer)
+	s.insert("open_partitions", 3, openPartitionRows, upsertOpenPartition)
+
+	grown := make([]*Partition, 0, len(s.partitions))
+	for i := range s.extents {
+		e := &s.extents[i]
+		e.WrittenAt = s.now
+		// Only a partition's last extent ends at its high watermark, so each partition is listed once.
+		if p := s.partitions[e.Partition]; e.End == p.HighWatermark {
+			grown = append(grown, p)
+		}
+	}
+	s.saveExtents(s.extents...)
+	s.savePartitions(grown...)
+}
