@@ -11,7 +11,7 @@ import (
 // maxCoders bounds the memory of the shared zstd state, a few MiB for each.
 const maxCoders = 4
 
-// A single segment makes every frame state its content size, however small.
+// encoder uses zstd's "single segment" mode, in which every frame states its content size, however small.
 var encoder = sync.OnceValue(func() *zstd.Encoder {
 	return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithSingleSegment(true),
 		zstd.WithZeroFrames(true), zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), maxCoders))))
@@ -42,7 +42,7 @@ func decompress(dst, frame []byte) error {
 	if len(out) != len(dst) {
 		return fmt.Errorf("it decompresses to %d bytes, not %d", len(out), len(dst))
 	}
-	copy(dst, out) // nothing, unless the decoder moved them
+	copy(dst, out) // out is dst already, unless the decoder has reallocated it.
 	return nil
 }
 

@@ -27,25 +27,32 @@ func (f CustomField) String() string { return CustomFieldNames[f] }
 func EncodeCustom(wanted []CustomField, name Name, remoteSize int64, limit int) (data []byte, leftOut []CustomField) {
 	fields := slices.Compact(slices.Sorted(slices.Values(wanted)))
 	for n := len(fields); n > 0; n-- {
-		data = binary.AppendUvarint(nil, uint64(n))
-		for _, field := range fields[:n] {
-			var value []byte
-			switch field {
-			case RemoteSize:
-				value = binary.AppendVarint(nil, remoteSize)
-			case ObjectPrefix:
-				value = compactString(name.Prefix)
-			case ObjectKey:
-				value = compactString(name.Key)
-			}
-			data = binary.AppendUvarint(data, uint64(field))
-			data = append(binary.AppendUvarint(data, uint64(len(value))), value...)
-		}
+		data = encodeFields(fields[:n], name, remoteSize)
 		if len(data) <= limit {
 			return data, fields[n:]
 		}
 	}
 	return nil, fields
+}
+
+// encodeFields writes Kafka's tagged fields: their count, and then the tag, size and value of each.
+func encodeFields(fields []CustomField, name Name, remoteSize int64) []byte {
+	data := binary.AppendUvarint(nil, uint64(len(fields)))
+	for _, field := range fields {
+		var value []byte
+		switch field {
+		case RemoteSize:
+			value = binary.AppendVarint(nil, remoteSize)
+		case ObjectPrefix:
+			value = compactString(name.Prefix)
+		case ObjectKey:
+			value = compactString(name.Key)
+		}
+		data = binary.AppendUvarint(data, uint64(field))
+		data = binary.AppendUvarint(data, uint64(len(value)))
+		data = append(data, value...)
+	}
+	return data
 }
 
 func compactString(s string) []byte {
@@ -60,26 +67,38 @@ func (n Name) WithCustom(data []byte) (Name, error) {
 		return n, nil
 	}
 	count, data, ok := cutUvarint(data)
-	for ; ok && count > 0; count-- {
-		var tag, size uint64
-		if tag, data, ok = cutUvarint(data); ok {
-			size, data, ok = cutUvarint(data)
-		}
-		if !ok || size > uint64(len(data)) {
+	if !ok {
+		return Name{}, errCustom
+	}
+	for range count {
+		tag, value, rest, ok := cutField(data)
+		if !ok {
 			return Name{}, errCustom
 		}
-		switch value := data[:size]; tag {
+		switch tag {
 		case uint64(ObjectPrefix):
 			n.Prefix, ok = parseCompactString(value)
 		case uint64(ObjectKey):
 			n.Key, ok = parseCompactString(value)
 		}
-		data = data[size:]
-	}
-	if !ok {
-		return Name{}, errCustom
+		if !ok {
+			return Name{}, errCustom
+		}
+		data = rest
 	}
 	return n, nil
+}
+
+func cutField(data []byte) (tag uint64, value, rest []byte, ok bool) {
+	tag, data, ok = cutUvarint(data)
+	if !ok {
+		return 0, nil, nil, false
+	}
+	size, data, ok := cutUvarint(data)
+	if !ok || size > uint64(len(data)) {
+		return 0, nil, nil, false
+	}
+	return tag, data[:size], data[size:], true
 }
 
 func cutUvarint(data []byte) (value uint64, rest []byte, ok bool) {

@@ -22,7 +22,8 @@ func TestDamageGivesAnErrorThatNamesTheObjectOrTheRightBytes(t *testing.T) {
 	for form, format := range forms(100) {
 		t.Run(form, func(t *testing.T) {
 			t.Parallel()
-			bucket, c := storetest.NewMemory(), sample(250)
+			bucket := storetest.NewMemory()
+			c := sample(250)
 			write(t, bucket, format, c)
 			for key, sound := range bucket.Objects() {
 				noticed := 0
@@ -57,7 +58,8 @@ func TestDamageGivesAnErrorThatNamesTheObjectOrTheRightBytes(t *testing.T) {
 func hostile(chunks string, compression bool, indexSize int64) string {
 	index := fmt.Sprintf(`{"position": 0, "size": %d}`, indexSize)
 	return fmt.Sprintf(`{"version": "1", "compression": %t, "chunkIndex": {%s}, "segmentIndexes":
-		{"offset": %[3]s, "timestamp": %[3]s, "producerSnapshot": %[3]s, "leaderEpoch": %[3]s, "transaction": null}}`, compression, chunks, index)
+		{"offset": %[3]s, "timestamp": %[3]s, "producerSnapshot": %[3]s, "leaderEpoch": %[3]s, "transaction": null}}`,
+		compression, chunks, index)
 }
 
 func zstdOf(t testing.TB, data []byte) []byte {
@@ -73,11 +75,13 @@ func TestAHostileManifestCannotMakeAReaderAllocateWithoutBound(t *testing.T) {
 			chunkSize, fileSize, base64.StdEncoding.EncodeToString(sizes))
 	}
 	oneChunk := zstdOf(t, []byte{0, 0, 0, 1, 0, 0, byte(len(bomb) >> 8), byte(len(bomb))})
-	const small = `"type": "fixed", "originalChunkSize": 1, "originalFileSize": 0, "transformedChunkSize": 1, "finalTransformedChunkSize": 0`
+	const small = `"type": "fixed", "originalChunkSize": 1, "originalFileSize": 0, ` +
+		`"transformedChunkSize": 1, "finalTransformedChunkSize": 0`
 	var epochs strings.Builder
 	for epoch := range 1_000_000 {
 		fmt.Fprintf(&epochs, `"%d":0,`, epoch)
 	}
+	manyEpochs := `{"version": "1", "remoteLogSegmentMetadata": {"segmentLeaderEpochs": {` + epochs.String() + `"-1":0}}}`
 	for what, manifest := range map[string]string{
 		"two thousand million chunks": hostile(variable(1, 1<<31-1, bomb), true, 0),
 		"chunk sizes that are a bomb": hostile(variable(1024, 1<<30, bomb), true, 0),
@@ -89,7 +93,7 @@ func TestAHostileManifestCannotMakeAReaderAllocateWithoutBound(t *testing.T) {
 		"negative sizes":              hostile(variable(-1, -1, nil), true, -1),
 		"deep nesting":                strings.Repeat("[", 1<<20),
 		"a manifest of 100 MiB":       strings.Repeat(" ", 100<<20),
-		"a million epochs":            `{"version": "1", "remoteLogSegmentMetadata": {"segmentLeaderEpochs": {` + epochs.String() + `"-1":0}}}`,
+		"a million epochs":            manyEpochs,
 	} {
 		bucket := storetest.NewMemory()
 		bucket.Set(name.Manifest(), []byte(manifest))
@@ -117,7 +121,8 @@ func TestANewerFormatIsRefusedAndUnknownFieldsAreNot(t *testing.T) {
 		indented.String(): "",
 	} {
 		bucket.Set(name.Manifest(), []byte(manifest))
-		if _, err := readAll(bucket, name); want == "" {
+		_, err := readAll(bucket, name)
+		if want == "" {
 			assert.NoError(t, err)
 		} else {
 			assert.ErrorContains(t, err, want)
@@ -130,7 +135,8 @@ func FuzzSegment(f *testing.F) {
 		bucket := storetest.NewMemory()
 		write(f, bucket, forms(100)[form], sample(250))
 		objects := bucket.Objects()
-		f.Add(bytes.Replace(objects[name.Manifest()], []byte(`"yarder"`), []byte(`"other"`), 1), objects[name.Log()], objects[name.Indexes()])
+		withoutChecksums := bytes.Replace(objects[name.Manifest()], []byte(`"yarder"`), []byte(`"other"`), 1)
+		f.Add(withoutChecksums, objects[name.Log()], objects[name.Indexes()])
 	}
 	f.Fuzz(func(t *testing.T, manifest, log, indexes []byte) {
 		bucket := storetest.NewMemory()

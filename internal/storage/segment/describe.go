@@ -32,11 +32,20 @@ func Describe(data []byte) (*Description, error) {
 	if err != nil {
 		return nil, err
 	}
-	meta, where := m.Metadata, m.Metadata.Segment.Where
+	meta := m.Metadata
+	where := meta.Segment.Where
 	d := &Description{
-		Topic: where.Named.Topic, TopicID: where.TopicID, ID: meta.Segment.ID, Partition: where.Named.Partition,
-		Start: meta.StartOffset, End: meta.EndOffset + 1, MaxTimestamp: meta.MaxTimestampMs, Copied: meta.EventTimestampMs,
-		Size: m.Chunks.FileSize, HasAborts: m.Indexes[TransactionIndex.String()] != nil, Checksummed: meta.Checksums != nil || m.Encryption != nil,
+		Topic:        where.Named.Topic,
+		TopicID:      where.TopicID,
+		ID:           meta.Segment.ID,
+		Partition:    where.Named.Partition,
+		Start:        meta.StartOffset,
+		End:          meta.EndOffset + 1,
+		MaxTimestamp: meta.MaxTimestampMs,
+		Copied:       meta.EventTimestampMs,
+		Size:         m.Chunks.FileSize,
+		HasAborts:    m.Indexes[TransactionIndex.String()] != nil,
+		Checksummed:  meta.Checksums != nil || m.Encryption != nil,
 	}
 	if m.Encryption != nil {
 		d.KeyPair, _, _ = strings.Cut(m.Encryption.DataKey, ":")
@@ -53,22 +62,35 @@ func Describe(data []byte) (*Description, error) {
 
 // Rewrap returns a manifest whose data key is under the active pair. No other byte changes.
 func (r KeyRing) Rewrap(data []byte) ([]byte, error) {
-	var raw struct {
-		Encryption struct{ DataKey json.RawMessage }
-	}
-	var wrapped string
-	if json.Unmarshal(data, &raw) != nil || json.Unmarshal(raw.Encryption.DataKey, &wrapped) != nil || bytes.Count(data, raw.Encryption.DataKey) != 1 {
+	spelling, wrapped, ok := findDataKey(data)
+	if !ok {
 		return nil, errors.New("it does not hold exactly one data key")
 	}
 	key, err := r.unwrap(wrapped)
 	if err != nil {
 		return nil, err
 	}
-	if wrapped, err = r.wrap(key); err != nil {
+	wrapped, err = r.wrap(key)
+	if err != nil {
 		return nil, err
 	}
 	if again, err := r.unwrap(wrapped); err != nil || !bytes.Equal(again, key) {
 		return nil, fmt.Errorf("the key pair %q does not open what it has wrapped", r.Active)
 	}
-	return bytes.Replace(data, raw.Encryption.DataKey, must(json.Marshal(wrapped)), 1), nil
+	return bytes.Replace(data, spelling, must(json.Marshal(wrapped)), 1), nil
+}
+
+// findDataKey returns a manifest's wrapped data key, and its spelling in the JSON, if that occurs only once.
+func findDataKey(manifest []byte) (spelling []byte, wrapped string, ok bool) {
+	var raw struct {
+		Encryption struct{ DataKey json.RawMessage }
+	}
+	if json.Unmarshal(manifest, &raw) != nil {
+		return nil, "", false
+	}
+	spelling = raw.Encryption.DataKey
+	if json.Unmarshal(spelling, &wrapped) != nil {
+		return nil, "", false
+	}
+	return spelling, wrapped, bytes.Count(manifest, spelling) == 1
 }

@@ -15,11 +15,15 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// maxRun is how many bytes of neighbouring units one GET asks for. Each unit is
+// maxGetBytes is how many bytes of neighbouring units one GET asks for. Each unit is
 // served as soon as it has arrived.
-const maxRun = 4 << 20
+const maxGetBytes = 4 << 20
+
+// manifestMemoryFactor times a manifest's size is the memory that is reserved for reading and parsing it.
+const manifestMemoryFactor = 4
 
 // An object is a stored object seen as a row of units, each checked and cached by itself.
+// The units of a log are its blocks, and those of the .indexes object are the indexes.
 type object struct {
 	layout    *layout
 	key       string
@@ -44,6 +48,10 @@ func (r *Reader) cacheOf(o object) (units *cache.Cache[unitKey, []byte], room in
 	return r.blocks, r.opts.LogCache
 }
 
+func (o object) cacheKey(unit int64) unitKey {
+	return unitKey{manifest: o.layout.fingerprint, unit: unit}
+}
+
 // diskKey names a unit in the disk cache, which holds it as it is stored: still encrypted, if it is.
 func (o object) diskKey(unit int64) string {
 	return fmt.Sprintf("%x%s-%d", o.layout.fingerprint, path.Ext(o.key), unit)
@@ -53,37 +61,44 @@ func (o object) diskKey(unit int64) string {
 // that follow it, up to last and up to so many bytes.
 func (r *Reader) unit(ctx context.Context, log *slog.Logger, o object, unit, last, bytes int64) ([]byte, error) {
 	units, _ := r.cacheOf(o)
-	data, err := shared(ctx, units, unitKey{o.layout.fingerprint, unit}, func(first *unitEntry) { r.load(log, o, first, unit, last, bytes) })
+	data, err := getOrLoad(ctx, units, o.cacheKey(unit), func(first *unitEntry) { r.load(log, o, first, unit, last, bytes) })
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", o.key, err)
 	}
 	return data, nil
 }
 
-// load begins the download of a unit whose entry has just been claimed, as unit describes.
+// load begins the download of a unit whose entry has just been claimed. In the same GET it takes the units that
+// follow, up to last and up to so many bytes, for as long as they are adjacent and nobody else has claimed them.
 func (r *Reader) load(log *slog.Logger, o object, first *unitEntry, unit, last, bytes int64) {
 	units, room := r.cacheOf(o)
-	run := []*unitEntry{first}
-	stored, total := o.locate(unit)
+	limit := min(bytes, room/4) // One GET must not push much else out of the cache.
+	entries := []*unitEntry{first}
+	previous, total := o.locate(unit)
 	for next := unit + 1; next <= last; next++ {
-		after, size := o.locate(next)
-		if total += size; total > min(bytes, room/4) || after.Position != stored.end() {
+		stored, size := o.locate(next)
+		total += size
+		if total > limit || stored.Position != previous.end() {
 			break
 		}
-		entry, isNew := units.Claim(unitKey{o.layout.fingerprint, next})
+		entry, isNew := units.Claim(o.cacheKey(next))
 		if !isNew {
 			break
 		}
-		run, stored = append(run, entry), after
+		entries = append(entries, entry)
+		previous = stored
 	}
-	r.start(func(d *download) error { return d.units(log, o, unit, run) }, func(err error) {
+
+	work := func(d *download) error { return d.fillUnits(log, o, unit, entries) }
+	failed := func(err error) {
 		if class := store.ClassOf(err); class == store.Corrupt || class == store.NotFound {
-			r.Forget(o.layout.name) // the segment may have been replaced or deleted
+			r.Forget(o.layout.name) // The segment may have been replaced or deleted.
 		}
-		for _, entry := range run {
+		for _, entry := range entries {
 			entry.Fill(nil, err)
 		}
-	})
+	}
+	r.start(work, failed)
 }
 
 // A download is work for the cache that no single reader owns.
@@ -91,6 +106,7 @@ type download struct {
 	*Reader
 	ctx       context.Context
 	timeLimit *deadline.Deadline
+	furthest  int64 // the position in its object after the furthest byte received
 }
 
 // start runs work in the background, and gives its failure to failed.
@@ -100,7 +116,8 @@ func (r *Reader) start(work func(*download) error, failed func(error)) {
 		limit := r.opts.Timeout - r.opts.Timeout/20
 		ctx, timeLimit := deadline.With(r.ctx, limit, fmt.Errorf("the store sent nothing for %s", limit))
 		defer timeLimit.Stop()
-		if err := panics.Catch(func() error { return work(&download{r, ctx, timeLimit}) }); err != nil {
+		d := &download{Reader: r, ctx: ctx, timeLimit: timeLimit}
+		if err := panics.Catch(func() error { return work(d) }); err != nil {
 			failed(err)
 		}
 	})
@@ -115,7 +132,6 @@ func (d *download) reserve(ctx context.Context, size int64) (release func(), err
 }
 
 func (d *download) manifest(log *slog.Logger, name Name) (l *layout, err error) {
-	var furthest int64
 	err = d.retrier.Do(d.ctx, retry.Request{What: "get the manifest", Log: log, Send: func(ctx context.Context) error {
 		object, err := d.bucket.Get(ctx, name.Manifest(), 0, store.ToEnd)
 		if err != nil {
@@ -125,13 +141,13 @@ func (d *download) manifest(log *slog.Logger, name Name) (l *layout, err error) 
 		if object.Length > MaxManifestSize {
 			return fmt.Errorf("it has %d bytes, over the limit of %d", object.Length, MaxManifestSize)
 		}
-		release, err := d.reserve(ctx, 4*object.Length)
+		release, err := d.reserve(ctx, manifestMemoryFactor*object.Length)
 		if err != nil {
 			return err
 		}
 		defer release()
 		data := make([]byte, object.Length)
-		if _, err := d.fill(object, data, 0, &furthest); err != nil {
+		if _, err := d.readFull(object, data, 0); err != nil {
 			return err
 		}
 		l, err = parseLayout(name, data, d.opts.Keys)
@@ -140,20 +156,22 @@ func (d *download) manifest(log *slog.Logger, name Name) (l *layout, err error) 
 	return l, err
 }
 
-// fill reads buf, which lies at position in its object. Only bytes beyond the
+// readFull reads buf, which lies at position in its object. Only bytes beyond the
 // furthest so far renew the deadline, so a download that goes in circles ends.
-func (d *download) fill(from io.Reader, buf []byte, position int64, furthest *int64) (filled int, err error) {
+func (d *download) readFull(from io.Reader, buf []byte, position int64) (filled int, err error) {
 	for filled < len(buf) && err == nil {
 		var n int
 		n, err = from.Read(buf[filled:])
-		if filled += n; position+int64(filled) > *furthest {
-			*furthest = position + int64(filled)
+		filled += n
+		if reached := position + int64(filled); reached > d.furthest {
+			d.furthest = reached
 			d.timeLimit.Renew()
 		}
 	}
 	return filled, err
 }
 
+// fromDisk fills an entry from the disk cache, if that has the unit and it passes its checks.
 func (d *download) fromDisk(o object, unit int64, entry *unitEntry) bool {
 	stored, _ := o.locate(unit)
 	data := d.opts.Disk.Get(o.diskKey(unit), stored.Size)
@@ -173,8 +191,8 @@ func (d *download) fromDisk(o object, unit int64, entry *unitEntry) bool {
 // goes on from there, with no pause.
 var errResume = errors.New("resume")
 
-// units fills run, the entries of o's units from first on.
-func (d *download) units(log *slog.Logger, o object, first int64, run []*unitEntry) error {
+// fillUnits fills the entries of o's units from first on.
+func (d *download) fillUnits(log *slog.Logger, o object, first int64, entries []*unitEntry) error {
 	stored, plainSize := o.locate(first)
 	release, err := d.reserve(d.ctx, stored.Size+plainSize)
 	if err != nil {
@@ -182,54 +200,103 @@ func (d *download) units(log *slog.Logger, o object, first int64, run []*unitEnt
 	}
 	defer release()
 
-	for ; len(run) > 0 && d.fromDisk(o, first, run[0]); run, first = run[1:], first+1 {
+	t := &transfer{download: d, log: log, object: o, next: first, entries: entries}
+	for len(t.entries) > 0 && d.fromDisk(o, t.next, t.entries[0]) {
 		d.timeLimit.Renew()
+		t.advance()
 	}
-	if len(run) == 0 {
+	if len(t.entries) == 0 {
 		return nil
 	}
-	stored, _ = o.locate(first)
-	last, _ := o.locate(first + int64(len(run)) - 1)
-	var buf []byte // of the unit in hand
-	var filled int
-	var furthest int64
-	send := func(ctx context.Context) error {
-		position, before := stored.Position+int64(filled), furthest
-		object, err := d.bucket.Get(ctx, o.key, position, last.end()-position)
-		if store.ClassOf(err) == store.OutOfRange {
-			return damaged("it ends before byte %d, and its manifest says that it has %d", position, o.size)
-		} else if err != nil {
+
+	last, _ := o.locate(first + int64(len(entries)) - 1)
+	t.end = last.end()
+	for {
+		what := fmt.Sprintf("get bytes %d to %d", t.position(), t.end-1)
+		err := d.retrier.Do(d.ctx, retry.Request{What: what, Log: log, Send: t.get})
+		if !errors.Is(err, errResume) {
 			return err
 		}
-		defer object.Close()
-		if object.Size != o.size {
-			return damaged("it has %d bytes, and its manifest says %d", object.Size, o.size)
-		}
-		for len(run) > 0 {
-			if stored, _ = o.locate(first); buf == nil {
-				buf = make([]byte, stored.Size)
-			}
-			n, err := d.fill(object, buf[filled:], stored.Position+int64(filled), &furthest)
-			if filled += n; err != nil && furthest > before && d.ctx.Err() == nil {
-				log.Warn("resuming a download", "key", o.key, "position", stored.Position+int64(filled), "cause", err)
-				return errResume
-			} else if err != nil {
-				return err
-			}
-			d.opts.Disk.Put(o.diskKey(first), buf) // before it is overwritten
-			plain, err := o.decode(first, buf)
-			if buf, filled = nil, 0; err != nil {
-				d.opts.Disk.Remove(o.diskKey(first))
-				return err
-			}
-			run[0].Fill(plain, nil)
-			run, first = run[1:], first+1
-		}
-		return nil
 	}
-	for err = errResume; errors.Is(err, errResume); {
-		what := fmt.Sprintf("get bytes %d to %d", stored.Position+int64(filled), last.end()-1)
-		err = d.retrier.Do(d.ctx, retry.Request{What: what, Log: log, Send: send})
+}
+
+// A transfer is a download of adjacent units. It keeps what has arrived, so that each GET goes on where the last one broke.
+type transfer struct {
+	*download
+	log    *slog.Logger
+	object object
+	end    int64 // the position after the last unit
+
+	next    int64        // the first unit that has not arrived in full
+	entries []*unitEntry // of next and the units after it
+	buf     []byte       // for next, as it is stored
+	filled  int          // how much of buf has arrived
+}
+
+// position returns where the first byte that has not arrived is in the object.
+func (t *transfer) position() int64 {
+	stored, _ := t.object.locate(t.next)
+	return stored.Position + int64(t.filled)
+}
+
+func (t *transfer) advance() {
+	t.next++
+	t.entries = t.entries[1:]
+}
+
+// get sends one GET for all that is left, and delivers each unit as it arrives.
+func (t *transfer) get(ctx context.Context) error {
+	o := t.object
+	position := t.position()
+	body, err := t.bucket.Get(ctx, o.key, position, t.end-position)
+	if store.ClassOf(err) == store.OutOfRange {
+		return damaged("it ends before byte %d, and its manifest says that it has %d", position, o.size)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if body.Size != o.size {
+		return damaged("it has %d bytes, and its manifest says %d", body.Size, o.size)
+	}
+
+	furthestBefore := t.furthest
+	for len(t.entries) > 0 {
+		if t.buf == nil {
+			stored, _ := o.locate(t.next)
+			t.buf = make([]byte, stored.Size)
+		}
+		n, err := t.readFull(body, t.buf[t.filled:], t.position())
+		t.filled += n
+		if err != nil && t.furthest > furthestBefore && t.ctx.Err() == nil {
+			t.log.Warn("resuming a download", "key", o.key, "position", t.position(), "cause", err)
+			return errResume
+		}
+		if err != nil {
+			return err
+		}
+		if err := t.deliver(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deliver checks the unit that has just arrived, and gives it to those who wait for it.
+func (t *transfer) deliver() error {
+	stored := t.buf
+	t.buf = nil
+	t.filled = 0
+
+	// The disk cache gets the bytes before they are checked, since decode may overwrite them.
+	diskKey := t.object.diskKey(t.next)
+	t.opts.Disk.Put(diskKey, stored)
+	plain, err := t.object.decode(t.next, stored)
+	if err != nil {
+		t.opts.Disk.Remove(diskKey)
+		return err
+	}
+	t.entries[0].Fill(plain, nil)
+	t.advance()
+	return nil
 }

@@ -20,7 +20,8 @@ const (
 	dataKeySize  = 32
 	aadSize      = 32
 	nonceSize    = 12
-	sealOverhead = nonceSize + 16
+	tagSize      = 16
+	sealOverhead = nonceSize + tagSize
 	minKeyBits   = 2048
 )
 
@@ -34,7 +35,8 @@ func newSealer(key, aad []byte) (*sealer, error) {
 	if len(key) != dataKeySize {
 		return nil, fmt.Errorf("the data key has %d bytes, not %d", len(key), dataKeySize)
 	}
-	return &sealer{key, aad, must(cipher.NewGCM(must(aes.NewCipher(key))))}, nil
+	block := must(aes.NewCipher(key))
+	return &sealer{key: key, aad: aad, gcm: must(cipher.NewGCM(block))}, nil
 }
 
 // sealerFor derives a segment's key and associated data from a random secret.
@@ -56,7 +58,9 @@ func (s *sealer) seal(buf []byte, size int) []byte {
 // open decrypts a chunk in place.
 func (s *sealer) open(chunk []byte) ([]byte, error) {
 	if len(chunk) >= sealOverhead {
-		if plain, err := s.gcm.Open(chunk[nonceSize:nonceSize], chunk[:nonceSize], chunk[nonceSize:], s.aad); err == nil {
+		nonce := chunk[:nonceSize]
+		sealed := chunk[nonceSize:]
+		if plain, err := s.gcm.Open(sealed[:0], nonce, sealed, s.aad); err == nil {
 			return plain, nil
 		}
 	}
@@ -126,7 +130,8 @@ func CheckPair(public *rsa.PublicKey, private *rsa.PrivateKey) error {
 	if !private.PublicKey.Equal(public) {
 		return errors.New("it does not belong to the public key")
 	}
-	if _, err := (KeyRing{Pairs: map[string]*rsa.PrivateKey{"": private}}).wrap(make([]byte, dataKeySize)); err != nil {
+	ring := KeyRing{Pairs: map[string]*rsa.PrivateKey{"": private}}
+	if _, err := ring.wrap(make([]byte, dataKeySize)); err != nil {
 		return fmt.Errorf("its %d bits are too few; use %d or more", public.N.BitLen(), minKeyBits)
 	}
 	return nil

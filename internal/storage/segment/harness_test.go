@@ -45,7 +45,14 @@ func forms(chunkSize int64) map[string]segment.Format {
 }
 
 var (
-	meta = segment.Meta{Topic: "orders", TopicID: "AAAAAAAAAAAAAAAAAAAABw", ID: "AAAAAAAAAAAAAAAAAAAACA", StartOffset: 5, EndOffset: 9, LeaderEpochs: map[int32]int64{0: 5}}
+	meta = segment.Meta{
+		Topic:        "orders",
+		TopicID:      "AAAAAAAAAAAAAAAAAAAABw",
+		ID:           "AAAAAAAAAAAAAAAAAAAACA",
+		StartOffset:  5,
+		EndOffset:    9,
+		LeaderEpochs: map[int32]int64{0: 5},
+	}
 	name = meta.Name("p/")
 )
 
@@ -87,7 +94,10 @@ func writeAs(t require.TestingT, bucket store.Bucket, format segment.Format, met
 }
 
 func newReader(bucket store.Bucket) *segment.Reader {
-	return segment.NewReader(bucket, segment.ReaderOptions{Keys: segment.KeyRing{Pairs: pairs()}, Retry: retry.Policy{MinBackoff: time.Nanosecond}})
+	return segment.NewReader(bucket, segment.ReaderOptions{
+		Keys:  segment.KeyRing{Pairs: pairs()},
+		Retry: retry.Policy{MinBackoff: time.Nanosecond},
+	})
 }
 
 // readRange returns what was read before any error, too.
@@ -110,7 +120,8 @@ func readAll(bucket store.Bucket, name segment.Name) (c content, err error) {
 	defer reader.Close()
 	c.log, err = readRange(context.Background(), reader, name, 0, segment.MaxLogSize)
 	for i := segment.OffsetIndex; i < segment.IndexCount && err == nil; i++ {
-		if c.indexes[i], err = reader.Index(context.Background(), quiet, name, i); errors.Is(err, segment.ErrNoIndex) {
+		c.indexes[i], err = reader.Index(context.Background(), quiet, name, i)
+		if errors.Is(err, segment.ErrNoIndex) {
 			return c, nil
 		}
 		c.indexes[i] = append([]byte{}, c.indexes[i]...)
@@ -124,5 +135,7 @@ func (c content) equal(other content) bool {
 			return false
 		}
 	}
-	return bytes.Equal(c.log, other.log) && (c.indexes[segment.TransactionIndex] == nil) == (other.indexes[segment.TransactionIndex] == nil)
+	return bytes.Equal(c.log, other.log) && c.hasTransactionIndex() == other.hasTransactionIndex()
 }
+
+func (c content) hasTransactionIndex() bool { return c.indexes[segment.TransactionIndex] != nil }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/yarder-project/yarder/internal/storage/retry"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
@@ -38,11 +37,8 @@ type KeyTrial struct {
 // SampleActiveKey tries the active key on a few segments of a sibling's partition: the newest, and others spread over its history.
 // Each request gets one try.
 func (r *Reader) SampleActiveKey(ctx context.Context, sibling Name, trial *KeyTrial) error {
-	once := func(ctx context.Context, request func(context.Context) error) error {
-		return r.retrier.Once(ctx, retry.Request{Send: request})
-	}
 	var manifests []string
-	err := store.Walk(ctx, r.bucket, sibling.folder(), once, func(page []store.Info) {
+	err := store.Walk(ctx, r.bucket, sibling.folder(), r.sendOnce, func(page []store.Info) {
 		for _, info := range page {
 			if strings.HasSuffix(info.Key, manifestSuffix) {
 				manifests = append(manifests, info.Key)
@@ -57,7 +53,7 @@ func (r *Reader) SampleActiveKey(ctx context.Context, sibling Name, trial *KeyTr
 	for i := len(manifests) - 1; i >= 0; i -= stride {
 		key := manifests[i]
 		var data []byte
-		err := once(ctx, func(ctx context.Context) error {
+		err := r.sendOnce(ctx, func(ctx context.Context) error {
 			object, err := r.bucket.Get(ctx, key, 0, store.ToEnd)
 			if err != nil {
 				return err

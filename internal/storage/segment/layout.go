@@ -15,6 +15,9 @@ import (
 // It is part of the format, and must be a multiple of upload.ScanSize.
 const preferredBlockSize = 256 << 10
 
+// checksumSize is the size of one CRC32C in a manifest's lists of them.
+const checksumSize = crc32.Size
+
 // blockSizeFor returns the size of a block, which holds whole chunks if they are transformed.
 func blockSizeFor(chunkSize int64, transformed bool) int64 {
 	if !transformed {
@@ -45,15 +48,22 @@ func parseLayout(name Name, data []byte, keys KeyRing) (*layout, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &layout{name: name, size: m.Chunks.FileSize, chunkSize: m.Chunks.ChunkSize, compressed: m.Compression}
-	l.startOffset, l.endOffset = m.Metadata.StartOffset, m.Metadata.EndOffset
+	l := &layout{
+		name:        name,
+		startOffset: m.Metadata.StartOffset,
+		endOffset:   m.Metadata.EndOffset,
+		size:        m.Chunks.FileSize,
+		chunkSize:   m.Chunks.ChunkSize,
+		compressed:  m.Compression,
+	}
 	digest := sha256.Sum256(append([]byte(name.String()), data...))
 	copy(l.fingerprint[:], digest[:])
 	if m.Encryption != nil {
 		key, err := keys.unwrap(m.Encryption.DataKey)
-		if err == nil {
-			l.sealer, err = newSealer(key, m.Encryption.AAD)
+		if err != nil {
+			return nil, err
 		}
+		l.sealer, err = newSealer(key, m.Encryption.AAD)
 		if err != nil {
 			return nil, err
 		}
@@ -93,24 +103,41 @@ func (l *layout) setChunks(c chunkIndex) error {
 	count := ceilDiv(l.size, l.chunkSize)
 	switch {
 	case c.Type == fixedChunks && !l.compressed:
-		final := l.size - (count-1)*l.chunkSize + l.overhead()
-		if c.StoredSize == nil || c.FinalStoredSize == nil ||
-			count > 1 && *c.StoredSize != l.chunkSize+l.overhead() || count > 0 && *c.FinalStoredSize != final {
+		if !l.fixedSizesAgree(c, count) {
 			return errors.New("its stored chunk sizes do not fit its original ones")
 		}
 		return nil
-	case c.Type != variableChunks || !l.compressed:
-		return fmt.Errorf("chunks of type %.20q do not go with compression %t", c.Type, l.compressed)
-	case count > maxCompressedChunks:
+	case c.Type == variableChunks && l.compressed:
+		return l.setChunkStarts(c, count)
+	}
+	return fmt.Errorf("chunks of type %.20q do not go with compression %t", c.Type, l.compressed)
+}
+
+// fixedSizesAgree reports whether the stored sizes of count uncompressed chunks are what their original sizes imply.
+func (l *layout) fixedSizesAgree(c chunkIndex, count int64) bool {
+	if c.StoredSize == nil || c.FinalStoredSize == nil {
+		return false
+	}
+	if count > 1 && *c.StoredSize != l.chunkSize+l.overhead() {
+		return false
+	}
+	finalSize := l.size - (count-1)*l.chunkSize
+	return count == 0 || *c.FinalStoredSize == finalSize+l.overhead()
+}
+
+// setChunkStarts works out where each of count compressed chunks is stored.
+func (l *layout) setChunkStarts(c chunkIndex, count int64) error {
+	if count > maxCompressedChunks {
 		return fmt.Errorf("its %d chunks are over the limit of %d", count, maxCompressedChunks)
 	}
 	sizes, err := decodeSizes(c.StoredSizes, int(count))
 	if err != nil {
 		return fmt.Errorf("its chunk sizes: %w", err)
 	}
+	largest := compressedBound(min(l.chunkSize, l.size)) + l.overhead()
 	l.starts = make([]int64, count+1)
 	for i, size := range sizes {
-		if int64(size) <= l.overhead() || int64(size) > compressedBound(min(l.chunkSize, l.size))+l.overhead() {
+		if int64(size) <= l.overhead() || int64(size) > largest {
 			return fmt.Errorf("chunk %d has the impossible size %d", i, size)
 		}
 		l.starts[i+1] = l.starts[i] + int64(size)
@@ -127,7 +154,8 @@ func (l *layout) setIndexes(spans map[string]*span) error {
 			return fmt.Errorf("it lacks the %s index", i)
 		case s == nil:
 		case s.Position < 0 || s.Position > MaxLogSize || s.Size < 0 || s.Size > MaxIndexSize+sealOverhead:
-			return fmt.Errorf("the %s index of %d bytes at %d is impossible or over the limit of %d", i, s.Size, s.Position, MaxIndexSize)
+			return fmt.Errorf("the %s index of %d bytes at %d is impossible or over the limit of %d",
+				i, s.Size, s.Position, MaxIndexSize)
 		}
 		l.indexes[i] = s
 	}
@@ -138,16 +166,18 @@ func (l *layout) setChecksums(sums *checksums) error {
 	if sums == nil || l.sealer != nil {
 		return nil
 	}
-	if sums.BlockSize != l.blockSize || int64(len(sums.Log)) != 4*l.blocks() || len(sums.Indexes) != 4*int(IndexCount) {
+	if sums.BlockSize != l.blockSize || int64(len(sums.Log)) != checksumSize*l.blocks() || len(sums.Indexes) != checksumSize*int(IndexCount) {
 		return errors.New("its checksums do not cover the segment")
 	}
-	l.blockSums, l.indexSums = sums.Log, sums.Indexes
+	l.blockSums = sums.Log
+	l.indexSums = sums.Indexes
 	return nil
 }
 
 // footprint estimates the memory that l holds.
 func (l *layout) footprint() int64 {
-	return int64(2048 + len(l.name.String()) + 8*len(l.starts) + len(l.blockSums))
+	const fixedSize = 2048
+	return int64(fixedSize + len(l.name.String()) + 8*len(l.starts) + len(l.blockSums))
 }
 
 func (l *layout) blocks() int64 { return ceilDiv(l.size, l.blockSize) }
@@ -162,73 +192,105 @@ func (l *layout) storedAt(position int64) int64 {
 	return position + chunks*l.overhead()
 }
 
+// blockBounds returns a block's first position in the log, and the one after its last.
+func (l *layout) blockBounds(block int64) (from, to int64) {
+	return block * l.blockSize, min(l.size, (block+1)*l.blockSize)
+}
+
 // logObject describes the .log object, whose units are blocks.
 func (l *layout) logObject() object {
 	return object{
-		layout: l, key: l.name.Log(), size: l.storedAt(l.size), units: l.blocks(),
-		locate: func(block int64) (span, int64) {
-			from, to := block*l.blockSize, min(l.size, (block+1)*l.blockSize)
-			return span{l.storedAt(from), l.storedAt(to) - l.storedAt(from)}, to - from
-		},
+		layout: l,
+		key:    l.name.Log(),
+		size:   l.storedAt(l.size),
+		units:  l.blocks(),
+		locate: l.locateBlock,
 		decode: l.decodeBlock,
 	}
 }
 
+func (l *layout) locateBlock(block int64) (stored span, plainSize int64) {
+	from, to := l.blockBounds(block)
+	position := l.storedAt(from)
+	return span{Position: position, Size: l.storedAt(to) - position}, to - from
+}
+
 func (l *layout) decodeBlock(block int64, stored []byte) ([]byte, error) {
-	from, to := block*l.blockSize, min(l.size, (block+1)*l.blockSize)
+	from, to := l.blockBounds(block)
+
+	// Unless it is compressed, a block is decoded in place: each chunk moves toward the front, over bytes already used.
 	plain := stored
 	if l.compressed {
 		plain = make([]byte, to-from)
 	}
-	for at, base := from, l.storedAt(from); l.transformed() && at < to; at += l.chunkSize {
-		end := min(to, at+l.chunkSize)
-		chunk := stored[l.storedAt(at)-base : l.storedAt(end)-base]
-		var err error
-		if l.sealer != nil {
-			chunk, err = l.sealer.open(chunk)
-		}
-		if err == nil && l.compressed {
-			err = decompress(plain[at-from:end-from], chunk)
-		} else if err == nil {
-			copy(plain[at-from:], chunk) // toward the front, over bytes already used
-		}
-		if err != nil {
-			return nil, damaged("chunk %d: %w", at/l.chunkSize, err)
+	if l.transformed() {
+		base := l.storedAt(from)
+		for at := from; at < to; at += l.chunkSize {
+			end := min(to, at+l.chunkSize)
+			chunk := stored[l.storedAt(at)-base : l.storedAt(end)-base]
+			if err := l.decodeChunk(plain[at-from:end-from], chunk); err != nil {
+				return nil, damaged("chunk %d: %w", at/l.chunkSize, err)
+			}
 		}
 	}
+
 	plain = plain[:to-from]
-	if !matches(l.blockSums, block, plain) {
+	if !matchesChecksum(l.blockSums, block, plain) {
 		return nil, damaged("bytes %d to %d of the segment do not match their checksum", from, to-1)
 	}
 	return plain, nil
 }
 
+// decodeChunk decrypts and decompresses a stored chunk into plain.
+func (l *layout) decodeChunk(plain, chunk []byte) error {
+	if l.sealer != nil {
+		var err error
+		chunk, err = l.sealer.open(chunk)
+		if err != nil {
+			return err
+		}
+	}
+	if l.compressed {
+		return decompress(plain, chunk)
+	}
+	copy(plain, chunk)
+	return nil
+}
+
 // indexObject describes the .indexes object, whose units are the indexes.
 func (l *layout) indexObject() object {
 	o := object{
-		layout: l, key: l.name.Indexes(), isIndexes: true, decode: l.decodeIndex,
-		locate: func(i int64) (span, int64) { return *l.indexes[i], l.indexes[i].Size },
+		layout:    l,
+		key:       l.name.Indexes(),
+		isIndexes: true,
+		locate:    func(i int64) (span, int64) { return *l.indexes[i], l.indexes[i].Size },
+		decode:    l.decodeIndex,
 	}
 	for _, s := range l.indexes {
 		if s != nil {
-			o.units, o.size = o.units+1, max(o.size, s.end())
+			o.units++
+			o.size = max(o.size, s.end())
 		}
 	}
 	return o
 }
 
-func (l *layout) decodeIndex(i int64, stored []byte) (plain []byte, err error) {
-	if plain = stored; l.sealer != nil && len(stored) > 0 {
-		plain, err = l.sealer.open(stored)
-	} else if !matches(l.indexSums, i, plain) {
-		err = errors.New("it does not match its checksum")
+func (l *layout) decodeIndex(i int64, stored []byte) ([]byte, error) {
+	// An empty index is stored as no bytes, even in an encrypted segment.
+	if l.sealer != nil && len(stored) > 0 {
+		plain, err := l.sealer.open(stored)
+		if err != nil {
+			return nil, damaged("the %s index: %w", Index(i), err)
+		}
+		return plain, nil
 	}
-	if err != nil {
-		return nil, damaged("the %s index: %w", Index(i), err)
+	if !matchesChecksum(l.indexSums, i, stored) {
+		return nil, damaged("the %s index: it does not match its checksum", Index(i))
 	}
-	return plain, nil
+	return stored, nil
 }
 
-func matches(sums []byte, i int64, data []byte) bool {
-	return len(sums) == 0 || binary.BigEndian.Uint32(sums[4*i:]) == crc32.Checksum(data, store.Castagnoli)
+// matchesChecksum compares data with the i-th of sums. Anything matches if there are none.
+func matchesChecksum(sums []byte, i int64, data []byte) bool {
+	return len(sums) == 0 || binary.BigEndian.Uint32(sums[checksumSize*i:]) == crc32.Checksum(data, store.Castagnoli)
 }

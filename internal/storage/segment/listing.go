@@ -12,13 +12,16 @@ import (
 // folder returns what the keys of all segments of n's partition begin with.
 func (n Name) folder() string { return n.String()[:strings.LastIndex(n.String(), "/")+1] }
 
-// lastUnder returns the segment with the greatest key that begins with prefix, or a Name with no Key. Each request gets one try.
-func (r *Reader) lastUnder(ctx context.Context, keyPrefix, prefix string) (Name, error) {
-	once := func(ctx context.Context, request func(context.Context) error) error {
-		return r.retrier.Once(ctx, retry.Request{Send: request})
-	}
+// sendOnce sends a request with no retry, for work that is only a hint or a sample.
+func (r *Reader) sendOnce(ctx context.Context, request func(context.Context) error) error {
+	return r.retrier.Once(ctx, retry.Request{Send: request})
+}
+
+// lastUnder returns the segment with the greatest key that begins with prefix, or a Name with no Key.
+// namePrefix is the part of prefix that becomes the Name's Prefix. Each request gets one try.
+func (r *Reader) lastUnder(ctx context.Context, namePrefix, prefix string) (Name, error) {
 	last := ""
-	err := store.Walk(ctx, r.bucket, prefix, once, func(page []store.Info) {
+	err := store.Walk(ctx, r.bucket, prefix, r.sendOnce, func(page []store.Info) {
 		for _, info := range page {
 			if key, ok := strings.CutSuffix(info.Key, manifestSuffix); ok {
 				last = max(last, key)
@@ -28,7 +31,7 @@ func (r *Reader) lastUnder(ctx context.Context, keyPrefix, prefix string) (Name,
 	if err != nil || last == "" {
 		return Name{}, err
 	}
-	return Name{keyPrefix, strings.TrimPrefix(last, keyPrefix)}, nil
+	return Name{Prefix: namePrefix, Key: strings.TrimPrefix(last, namePrefix)}, nil
 }
 
 // End returns the offset after the last that the bucket holds of a segment's partition, or 0.

@@ -37,11 +37,13 @@ func parseManifest(data []byte) (*manifest, error) {
 	}
 	if !utf8.Valid(data) {
 		return nil, damaged("it is not UTF-8")
-	} else if m.Version != manifestVersion {
+	}
+	if m.Version != manifestVersion {
 		return nil, fmt.Errorf("it has version %.20q, and this release reads version %q", m.Version, manifestVersion)
 	}
-	switch sums := m.Metadata.Checksums; {
-	case sums == nil:
+	sums := m.Metadata.Checksums
+	switch {
+	case sums == nil: // Aiven's plugin writes none.
 	case sums.Version != checksumsVersion:
 		return nil, fmt.Errorf("its checksums have version %d, and this release reads version %d", sums.Version, checksumsVersion)
 	case sums.Manifest != m.sum():
@@ -95,12 +97,19 @@ type metadata struct {
 
 func metadataOf(m Meta) metadata {
 	out := metadata{
-		StartOffset: m.StartOffset, EndOffset: m.EndOffset, MaxTimestampMs: m.MaxTimestampMs, BrokerID: m.BrokerID,
-		EventTimestampMs: m.EventTimestampMs, LeaderEpochs: map[int32]int64{}, TxnIndexEmpty: m.TxnIndexEmpty,
+		StartOffset:      m.StartOffset,
+		EndOffset:        m.EndOffset,
+		MaxTimestampMs:   m.MaxTimestampMs,
+		BrokerID:         m.BrokerID,
+		EventTimestampMs: m.EventTimestampMs,
+		LeaderEpochs:     map[int32]int64{},
+		TxnIndexEmpty:    m.TxnIndexEmpty,
 	}
 	maps.Copy(out.LeaderEpochs, m.LeaderEpochs)
-	out.Segment.ID, out.Segment.Where.TopicID = m.ID, m.TopicID
-	out.Segment.Where.Named.Topic, out.Segment.Where.Named.Partition = m.Topic, m.Partition
+	out.Segment.ID = m.ID
+	out.Segment.Where.TopicID = m.TopicID
+	out.Segment.Where.Named.Topic = m.Topic
+	out.Segment.Where.Named.Partition = m.Partition
 	return out
 }
 
@@ -136,7 +145,12 @@ func (m *manifest) sum() uint32 {
 		}
 		return *v
 	}
-	flag := map[bool]int64{true: 1}
+	flag := func(set bool) int64 {
+		if set {
+			return 1
+		}
+		return 0
+	}
 
 	c := m.Chunks
 	texts(c.Type, string(c.StoredSizes))
@@ -148,18 +162,20 @@ func (m *manifest) sum() uint32 {
 			numbers(-1, -1)
 		}
 	}
-	numbers(flag[m.Compression], flag[m.Encryption != nil])
+	numbers(flag(m.Compression), flag(m.Encryption != nil))
 	if m.Encryption != nil {
 		texts(string(m.Encryption.AAD))
 	}
-	d, where := m.Metadata, m.Metadata.Segment.Where
-	texts(where.TopicID, where.Named.Topic, d.Segment.ID)
-	numbers(int64(where.Named.Partition), d.StartOffset, d.EndOffset, d.MaxTimestampMs, int64(d.BrokerID), d.EventTimestampMs)
-	numbers(int64(len(d.LeaderEpochs)))
-	for _, epoch := range slices.Sorted(maps.Keys(d.LeaderEpochs)) {
-		numbers(int64(epoch), d.LeaderEpochs[epoch])
+	meta := m.Metadata
+	where := meta.Segment.Where
+	texts(where.TopicID, where.Named.Topic, meta.Segment.ID)
+	numbers(int64(where.Named.Partition), meta.StartOffset, meta.EndOffset)
+	numbers(meta.MaxTimestampMs, int64(meta.BrokerID), meta.EventTimestampMs)
+	numbers(int64(len(meta.LeaderEpochs)))
+	for _, epoch := range slices.Sorted(maps.Keys(meta.LeaderEpochs)) {
+		numbers(int64(epoch), meta.LeaderEpochs[epoch])
 	}
-	numbers(d.Checksums.BlockSize)
-	texts(string(d.Checksums.Log), string(d.Checksums.Indexes))
+	numbers(meta.Checksums.BlockSize)
+	texts(string(meta.Checksums.Log), string(meta.Checksums.Indexes))
 	return crc32.Checksum(data, store.Castagnoli)
 }

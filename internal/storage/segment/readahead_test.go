@@ -36,7 +36,8 @@ func newPartition(t *testing.T, format segment.Format, segments, size int) parti
 	p.content.log = storetest.Random(1, size)
 	for i := range int64(segments) {
 		m := meta
-		m.StartOffset, m.EndOffset = 10*i, 10*i+9
+		m.StartOffset = 10 * i
+		m.EndOffset = 10*i + 9
 		writeAs(t, p.bucket, format, m, p.content)
 		p.names = append(p.names, m.Name("p/"))
 	}
@@ -92,7 +93,8 @@ func TestAReplayIsReadAheadAcrossSegmentsAndNothingComesTwice(t *testing.T) {
 	for _, form := range []string{"plain", "encrypted"} {
 		synctest.Test(t, func(t *testing.T) {
 			p := newPartition(t, forms(4 * mib)[form], 4, 20*mib+1000)
-			reader, start := segment.NewReader(p.bucket, segment.ReaderOptions{Keys: segment.KeyRing{Pairs: pairs()}, LogCache: 64 * mib}), time.Now()
+			reader := segment.NewReader(p.bucket, segment.ReaderOptions{Keys: segment.KeyRing{Pairs: pairs()}, LogCache: 64 * mib})
+			start := time.Now()
 			defer reader.Close()
 			p.replay(reader)
 			assert.Less(t, time.Since(start), 20*time.Second, "%s: one request at a time takes over 30", form)
@@ -170,13 +172,15 @@ func TestADownloadThatFailedAheadOfItsReaderIsNotRemembered(t *testing.T) {
 
 func TestTheDiskCacheOutlastsItsReaderAndIsNeverTrusted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, dir := newPartition(t, forms(mib)["encrypted"], 1, 4*mib), t.TempDir()
+		p := newPartition(t, forms(mib)["encrypted"], 1, 4*mib)
+		dir := t.TempDir()
 		// replay returns what a new reader had to download.
 		replay := func(limit int64, meanwhile func()) int64 {
 			disk, err := cache.OpenDisk(dir, limit, quiet)
 			require.NoError(t, err)
 			meanwhile()
-			before, reader := p.downloaded(), segment.NewReader(p.bucket, segment.ReaderOptions{Keys: segment.KeyRing{Pairs: pairs()}, Disk: disk})
+			before := p.downloaded()
+			reader := segment.NewReader(p.bucket, segment.ReaderOptions{Keys: segment.KeyRing{Pairs: pairs()}, Disk: disk})
 			defer reader.Close()
 			p.replay(reader)
 			return p.downloaded() - before
@@ -209,7 +213,8 @@ func TestASlowGetIsHedgedWithinAShareOfAllRequests(t *testing.T) {
 		bucket.Set("k", []byte("value"))
 		hedged := store.Hedged(bucket)
 		gets := func(n int, stalls func(call int) bool) (requests int, took time.Duration) {
-			before, start := len(bucket.Calls("Get")), time.Now()
+			before := len(bucket.Calls("Get"))
+			start := time.Now()
 			bucket.SetFault(func(ctx context.Context, c storetest.Call, do func() error) error {
 				if stalls(len(bucket.Calls("Get"))-before) && deadline.Sleep(ctx, time.Hour) != nil {
 					return ctx.Err()

@@ -25,7 +25,8 @@ const (
 )
 
 const (
-	manifestCache = 16 << 20
+	manifestCache  = 16 << 20
+	successorCache = 1 << 20
 	// downloadMemory bounds the buffers of all downloads together.
 	downloadMemory = 64 << 20
 )
@@ -69,12 +70,15 @@ func NewReader(bucket store.Bucket, opts ReaderOptions) *Reader {
 	opts.Timeout = cmp.Or(opts.Timeout, DefaultFetchTimeout)
 	capacity := func(data []byte) int64 { return int64(cap(data)) }
 	r := &Reader{
-		bucket: bucket, opts: opts, retrier: retry.New(opts.Retry), memory: semaphore.NewWeighted(downloadMemory),
+		bucket:  bucket,
+		opts:    opts,
+		retrier: retry.New(opts.Retry),
+		memory:  semaphore.NewWeighted(downloadMemory),
 		layouts: cache.New[Name](manifestCache, (*layout).footprint),
 		blocks:  cache.New[unitKey](opts.LogCache, capacity),
 		indexes: cache.New[unitKey](opts.IndexCache, capacity),
 	}
-	r.ahead.successors = cache.New[Name](1<<20, func(n Name) int64 { return 2 * int64(len(n.String())) })
+	r.ahead.successors = cache.New[Name](successorCache, func(n Name) int64 { return 2 * int64(len(n.String())) })
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
 	return r
 }
@@ -105,7 +109,7 @@ func (r *Reader) Index(ctx context.Context, log *slog.Logger, name Name, index I
 		return nil, nil
 	}
 	o := l.indexObject()
-	return r.unit(ctx, log, o, int64(index), o.units-1, maxRun)
+	return r.unit(ctx, log, o, int64(index), o.units-1, maxGetBytes)
 }
 
 // A Range is a run of a log's bytes, read from its start to its end.
@@ -134,41 +138,41 @@ func (r *Reader) Open(ctx context.Context, log *slog.Logger, name Name, start, e
 }
 
 // Len returns how many bytes are left.
-func (g *Range) Len() int64 { return g.to - g.position }
+func (r *Range) Len() int64 { return r.to - r.position }
 
 // Next returns the next bytes, which the caller must not change, or io.EOF.
-func (g *Range) Next(ctx context.Context) ([]byte, error) { return g.next(ctx, g.Len()) }
+func (r *Range) Next(ctx context.Context) ([]byte, error) { return r.next(ctx, r.Len()) }
 
 // Slice is Next for a caller that may be slow to use the bytes. They are good until
 // its next call, and keep no large block in memory that the cache has let go.
-func (g *Range) Slice(ctx context.Context) ([]byte, error) {
-	data, err := g.next(ctx, min(g.Len(), preferredBlockSize))
-	if g.object.layout.blockSize <= preferredBlockSize {
+func (r *Range) Slice(ctx context.Context) ([]byte, error) {
+	data, err := r.next(ctx, min(r.Len(), preferredBlockSize))
+	if r.object.layout.blockSize <= preferredBlockSize {
 		return data, err
 	}
-	g.slice = append(g.slice[:0], data...)
-	return g.slice, err
+	r.slice = append(r.slice[:0], data...)
+	return r.slice, err
 }
 
-func (g *Range) next(ctx context.Context, most int64) ([]byte, error) {
-	if g.Len() == 0 {
+func (r *Range) next(ctx context.Context, most int64) ([]byte, error) {
+	if r.Len() == 0 {
 		return nil, io.EOF
 	}
-	blockSize := g.object.layout.blockSize
-	block := g.position / blockSize
-	g.reader.follow(g.log, g.object.layout, g.position, min((block+1)*blockSize, g.object.layout.size))
-	data, err := g.reader.unit(ctx, g.log, g.object, block, (g.to-1)/blockSize, firstRun)
+	blockSize := r.object.layout.blockSize
+	block := r.position / blockSize
+	r.reader.readAheadOf(r.log, r.object.layout, r.position, min((block+1)*blockSize, r.object.layout.size))
+	data, err := r.reader.unit(ctx, r.log, r.object, block, (r.to-1)/blockSize, onDemandBytes)
 	if err != nil {
 		return nil, err
 	}
-	data = data[g.position%blockSize:]
+	data = data[r.position%blockSize:]
 	data = data[:min(int64(len(data)), most)]
-	g.position += int64(len(data))
+	r.position += int64(len(data))
 	return data, nil
 }
 
 func (r *Reader) layout(ctx context.Context, log *slog.Logger, name Name) (*layout, error) {
-	l, err := shared(ctx, r.layouts, name, func(entry *cache.Entry[Name, *layout]) {
+	l, err := getOrLoad(ctx, r.layouts, name, func(entry *cache.Entry[Name, *layout]) {
 		r.start(func(d *download) error {
 			l, err := d.manifest(log, name)
 			entry.Fill(l, err)
@@ -181,9 +185,9 @@ func (r *Reader) layout(ctx context.Context, log *slog.Logger, name Name) (*layo
 	return l, nil
 }
 
-// shared returns key's value, calling load if nobody has. A failure of someone
-// else's load may be old news, so it earns a second try.
-func shared[K comparable, V any](ctx context.Context, c *cache.Cache[K, V], key K, load func(*cache.Entry[K, V])) (V, error) {
+// getOrLoad returns key's value, calling load if nobody has. If someone else's load fails,
+// it tries once more, since that load began earlier and its trouble may be over.
+func getOrLoad[K comparable, V any](ctx context.Context, c *cache.Cache[K, V], key K, load func(*cache.Entry[K, V])) (V, error) {
 	var earlier error
 	for {
 		entry, isNew := c.Claim(key)

@@ -4,6 +4,11 @@
 // A segment is three objects, and exists once the last of them, its manifest,
 // does. No byte is returned to a reader before it has passed every check that
 // the manifest allows.
+//
+// The log is stored in chunks, each compressed and encrypted by itself if the
+// format says so. It is checked and cached in blocks, which hold whole chunks
+// if those are transformed. manifest.go has the stored document, and layout.go
+// the checked form of it from which every byte's place is computed.
 package segment
 
 import "fmt"
@@ -31,7 +36,8 @@ type Name struct {
 
 // Name returns the name of m's segment under prefix.
 func (m Meta) Name(prefix string) Name {
-	return Name{prefix, fmt.Sprintf("%s-%s/%d/%020d-%s", m.Topic, m.TopicID, m.Partition, m.StartOffset, m.ID)}
+	key := fmt.Sprintf("%s-%s/%d/%020d-%s", m.Topic, m.TopicID, m.Partition, m.StartOffset, m.ID)
+	return Name{Prefix: prefix, Key: key}
 }
 
 // String returns what the keys of the segment's objects begin with.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rsa"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"os"
@@ -20,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store"
 	"github.com/yarder-project/yarder/internal/storage/store/dir"
@@ -31,7 +31,9 @@ func TestEveryRangeOfEveryFormReadsBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		chunkSize := rapid.SampledFrom([]int64{1000, 4096, 100_000, 1 << 18, 300_000, 4 << 20}).Draw(t, "chunk size")
 		size := rapid.OneOf(rapid.IntRange(0, 5000), rapid.IntRange(1<<18-2, 1<<18+2), rapid.IntRange(0, 700_000)).Draw(t, "size")
-		all, c, bucket := forms(chunkSize), sample(size), storetest.NewMemory()
+		all := forms(chunkSize)
+		c := sample(size)
+		bucket := storetest.NewMemory()
 		switch rapid.IntRange(0, 2).Draw(t, "transaction index") {
 		case 0:
 			c.indexes[segment.TransactionIndex] = nil
@@ -80,7 +82,7 @@ func TestWhatAivensPluginWroteReadsBack(t *testing.T) {
 			got, err := readAll(bucket, segment.Name{Prefix: "tiered/", Key: key})
 			require.NoError(t, err)
 			assert.Regexp(t, `^0\n\d\n(\d+ \d+\n)+$`, string(got.indexes[segment.LeaderEpochIndex]))
-			assert.True(t, got.equal(content{local(bases[i] + ".log"), [...][]byte{
+			assert.True(t, got.equal(content{log: local(bases[i] + ".log"), indexes: [...][]byte{
 				local(bases[i] + ".index"), local(bases[i] + ".timeindex"), local(bases[i+1] + ".snapshot"),
 				got.indexes[segment.LeaderEpochIndex], local(bases[i] + ".txnindex"),
 			}}), path)
@@ -97,14 +99,20 @@ func TestTheHeuristicSparesALogThatIsCompressedAlready(t *testing.T) {
 		require.NoError(t, err)
 		log = append(log, data...)
 	}
+	const (
+		attributesLowByte = 22
+		codecMask         = 7
+	)
 	seen := map[bool]bool{}
-	for ; len(log) > 0; log = log[12+binary.BigEndian.Uint32(log[8:]):] { // from each batch on
-		c, bucket := sample(0), storetest.NewMemory()
+	for len(log) > 0 { // Each batch in turn is the log's first.
+		c := sample(0)
+		bucket := storetest.NewMemory()
 		c.log = log
 		write(t, bucket, segment.Format{Compress: true, Heuristic: true}, c)
-		hasCodec := log[22]&7 != 0
+		hasCodec := log[attributesLowByte]&codecMask != 0
 		assert.Equal(t, hasCodec, bytes.Equal(log, bucket.Objects()[name.Log()]))
 		seen[hasCodec] = true
+		log = log[batch.Batch(log).Size():]
 	}
 	assert.Len(t, seen, 2, "the batches are all of one kind")
 }
@@ -118,7 +126,8 @@ func TestASegmentNeedsTheKeyPairThatItWasWrittenUnder(t *testing.T) {
 		"key": {Pairs: map[string]*rsa.PrivateKey{"old": pairs()["new"]}},
 	} {
 		reader := segment.NewReader(bucket, segment.ReaderOptions{Keys: ring})
-		if _, err := readRange(t.Context(), reader, name, 0, 10); want == "" {
+		_, err := readRange(t.Context(), reader, name, 0, 10)
+		if want == "" {
 			assert.NoError(t, err)
 		} else {
 			assert.ErrorContains(t, err, want)
@@ -129,7 +138,8 @@ func TestASegmentNeedsTheKeyPairThatItWasWrittenUnder(t *testing.T) {
 }
 
 func TestEqualChunksNeverEncryptAlike(t *testing.T) {
-	c, seen := sample(0), map[string]bool{}
+	c := sample(0)
+	seen := map[string]bool{}
 	c.log = make([]byte, 1000)
 	for range 2 {
 		bucket := storetest.NewMemory()
@@ -143,7 +153,8 @@ func TestEqualChunksNeverEncryptAlike(t *testing.T) {
 
 func TestReadersShareOneDownloadThatOutlivesThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		bucket, c := storetest.NewMemory(), sample(100_000)
+		bucket := storetest.NewMemory()
+		c := sample(100_000)
 		write(t, bucket, segment.Format{}, c)
 		bucket.SetFault(func(_ context.Context, _ storetest.Call, do func() error) error {
 			time.Sleep(time.Second)
@@ -205,7 +216,8 @@ func TestCustomMetadataFitsItsLimitAndNamesTheSegment(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		written := segment.Name{Prefix: rapid.String().Draw(t, "prefix"), Key: rapid.StringN(1, 300, -1).Draw(t, "key")}
 		limit := rapid.IntRange(0, 400).Draw(t, "limit")
-		data, leftOut := segment.EncodeCustom([]segment.CustomField{segment.ObjectKey, segment.RemoteSize, segment.ObjectPrefix}, written, 12345, limit)
+		fields := []segment.CustomField{segment.ObjectKey, segment.RemoteSize, segment.ObjectPrefix}
+		data, leftOut := segment.EncodeCustom(fields, written, 12345, limit)
 		require.LessOrEqual(t, len(data), limit)
 		want := written
 		if slices.Contains(leftOut, segment.ObjectKey) {
