@@ -66,7 +66,10 @@ func TestALedgerKnowsWhenARecordIsLacking(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var records [][]byte
 		for i := range rapid.Int64Range(2, 5).Draw(t, "segments") {
-			meta := segment.Meta{Topic: "orders", TopicID: tiered.NewID(), ID: tiered.NewID(), StartOffset: i, EndOffset: i, EventTimestampMs: 5}
+			meta := segment.Meta{
+				Topic: "orders", TopicID: tiered.NewID(), ID: tiered.NewID(),
+				StartOffset: i, EndOffset: i, EventTimestampMs: 5,
+			}
 			records = append(records, tiered.Started(meta), tiered.Finished(meta))
 		}
 		metadata := newRemoteMetadata("")

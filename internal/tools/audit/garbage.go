@@ -113,7 +113,8 @@ func (a *auditor) findOrphans(ctx context.Context) error {
 	before := len(orphans)
 	orphans = slices.DeleteFunc(orphans, func(o *orphan) bool { return a.predatesMetadata(o.Segment) })
 	if spared := before - len(orphans); spared > 0 {
-		a.note("%d segments are older than all of %s, which may have been made anew; they are not counted as garbage", spared, metadataTopic)
+		a.note("%d segments are older than all of %s, which may have been made anew; they are not counted as garbage",
+			spared, metadataTopic)
 	}
 
 	err := archive.Each(ctx, a.Archive, "looking at orphans", archive.RequestsAtOnce, orphans, a.confirmOrphan)

@@ -140,7 +140,8 @@ func (m *remoteMetadata) catchUp(ctx context.Context, c *Cluster, progress *arch
 	var total int64
 	for index, end := range ends {
 		if start := starts[index].Offset; start > m.next[index] {
-			m.markIncomplete("partition %d of %s begins at offset %d; its retention has deleted what came before", index, metadataTopic, start)
+			m.markIncomplete("partition %d of %s begins at offset %d; its retention has deleted what came before",
+				index, metadataTopic, start)
 			m.next[index] = start
 		}
 		if end.Offset > m.next[index] {

@@ -80,11 +80,13 @@ func (d stallDetector) check(p *tieredPartition, copies []*segmentCopy) *Stall {
 	switch {
 	case n > 0 && attempts[n-1].begun < d.cutoff: // The copy task died during a copy.
 		last := attempts[n-1]
-		stall.Reason = fmt.Sprintf("broker %d began to copy offsets %d to %d at %s, as segment %s, and has neither finished nor tried again",
+		stall.Reason = fmt.Sprintf("broker %d began to copy offsets %d to %d at %s, as segment %s, "+
+			"and has neither finished nor tried again",
 			last.broker, last.start, last.end-1, formatMillis(last.begun), last.key.id)
 		d.adviseLeaderChange(stall, p)
 	case n >= repeatedFailures && attempts[0].begun < d.cutoff: // The task lives, and its copies fail.
-		stall.Reason = fmt.Sprintf("broker %d has begun %d copies since %s, and none has finished", p.leader, n, formatMillis(attempts[0].begun))
+		stall.Reason = fmt.Sprintf("broker %d has begun %d copies since %s, and none has finished",
+			p.leader, n, formatMillis(attempts[0].begun))
 		stall.Remedy = "look for the cause in that broker's log, or with 'yarder doctor'"
 	case n == 0 && d.hasOverdueSegment(p, progress): // The task died between copies.
 		stall.Reason = fmt.Sprintf("about %d bytes from offset %d on wait on broker %d, which has begun no copy of them",
@@ -131,7 +133,8 @@ func (d stallDetector) adviseLeaderChange(stall *Stall, p *tieredPartition) {
 		plan, _ := json.Marshal(map[string]any{"version": 1, "partitions": []any{assignment}})
 		stall.Commands = append(stall.Commands,
 			fmt.Sprintf("echo '%s' > move.json", plan),
-			"kafka-reassign-partitions.sh --bootstrap-server "+d.bootstrapServer+" --execute --additional --reassignment-json-file move.json")
+			"kafka-reassign-partitions.sh --bootstrap-server "+d.bootstrapServer+
+				" --execute --additional --reassignment-json-file move.json")
 	}
 	stall.Commands = append(stall.Commands,
 		fmt.Sprintf("kafka-leader-election.sh --bootstrap-server %s --election-type preferred --topic %s --partition %d",

@@ -40,7 +40,8 @@ func (d *doctor) checkMultipart(ctx context.Context, canDelete bool) {
 		complete := func(ctx context.Context) error { return d.Bucket.CompleteUpload(ctx, upload, parts) }
 		if d.try(cleanup, "complete an upload", Failed, complete) == nil {
 			const from = partSize - 500
-			_ = d.try(ctx, "read across parts", Failed, func(ctx context.Context) error { return d.read(ctx, from, store.ToEnd, data[from:]) })
+			read := func(ctx context.Context) error { return d.read(ctx, from, store.ToEnd, data[from:]) }
+			_ = d.try(ctx, "read across parts", Failed, read)
 			return
 		}
 	}
