@@ -101,13 +101,13 @@ func (m *model) End(t *rapid.T) {
 func (m *model) DeleteRecords(t *rapid.T) {
 	to := rapid.Int64Range(0, m.end).Draw(t, "offset")
 	m.start = max(m.start, to)
-	require.Equal(t, m.start, must(m.Catalog.AdvanceLogStartOffset(t.Context(), m.id, to))(t))
+	require.Equal(t, m.start, must(m.AdvanceLogStartOffset(t.Context(), m.id, to))(t))
 }
 
 func (m *model) Rewrite(t *rapid.T) {
 	for _, run := range m.runs() {
 		require.LessOrEqual(t, run.End(), m.stable())
-		require.NoError(t, m.Catalog.ReplaceWithSegment(t.Context(), run, m.reserve(catalog.Segment)))
+		require.NoError(t, m.ReplaceWithSegment(t.Context(), run, m.reserve(catalog.Segment)))
 	}
 }
 
@@ -117,7 +117,7 @@ func (m *model) Choose(*rapid.T) { m.chosen = m.runs() }
 func (m *model) RewriteLate(t *rapid.T) {
 	for _, run := range m.chosen {
 		segment := m.reserve(catalog.Segment)
-		if err := m.Catalog.ReplaceWithSegment(t.Context(), run, segment); err != nil {
+		if err := m.ReplaceWithSegment(t.Context(), run, segment); err != nil {
 			require.ErrorIs(t, err, catalog.ErrStaleRun)
 			require.NoError(t, m.Discard(t.Context(), catalog.Reserved, segment))
 		}

@@ -91,7 +91,7 @@ func (c *Catalog) connect(t *tx) {
 }
 
 // isOutdated reports whether a session connected before the breaker last opened, or to a host that is no longer the primary.
-func (c *Catalog) isOutdated(s *session, breakerPeriod context.Context) bool {
+func (c *Catalog) isOutdated(breakerPeriod context.Context, s *session) bool {
 	if s.pgConn == nil {
 		return false
 	}

@@ -74,7 +74,7 @@ func (c *Catalog) transact(ctx context.Context, sessions pool, begin string, wor
 		return err
 	}
 	defer c.release(sessions, s)
-	if c.isOutdated(s, breakerPeriod) {
+	if c.isOutdated(breakerPeriod, s) {
 		s.discard()
 	}
 
