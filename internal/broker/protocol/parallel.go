@@ -18,11 +18,11 @@ const (
 // A panic in one of the calls is raised again in the caller's goroutine.
 func inParallel(n, limit int, work func(i int)) {
 	var claimed atomic.Int64
-	workUntilDone := func() error {
+	workUntilDone := func() {
 		for {
 			i := int(claimed.Add(1)) - 1
 			if i >= n {
-				return nil
+				return
 			}
 			work(i)
 		}
@@ -30,7 +30,11 @@ func inParallel(n, limit int, work func(i int)) {
 
 	var panicked atomic.Pointer[error]
 	worker := func() {
-		if err := panics.Catch(workUntilDone); err != nil {
+		err := panics.Catch(func() error {
+			workUntilDone()
+			return nil
+		})
+		if err != nil {
 			panicked.Store(&err)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 var errUnknownTopicID = kafkaerr.New(kerr.UnknownTopicID, "there is no topic with this id")
 
 // A topicCache is a copy of the catalog's topics. This broker's changes of topics go through it, so that it shows
-// them at once. Other brokers' changes arrive by Server.Follow. A cached Topic is never changed, only replaced.
+// them at once. Other brokers' changes arrive by a reload. A cached Topic is never changed, only replaced.
 type topicCache struct {
 	catalog TopicCatalog
 	// readOnly, if set, is the error with which every change is refused.
