@@ -115,6 +115,8 @@ func (c clients) awaitSoundHistory() Anomalies {
 			anomalies = Check(c.History)
 		})
 		if !complete {
+			// Every record that the read did not reach would count as lost, and hide the real finding.
+			anomalies = Anomalies{}
 			anomalies.add(Stuck, "the final read did not come to the end")
 		}
 		if len(anomalies) == 0 {
