@@ -166,7 +166,9 @@ func (l *layout) setChecksums(sums *checksums) error {
 	if sums == nil || l.sealer != nil {
 		return nil
 	}
-	if sums.BlockSize != l.blockSize || int64(len(sums.Log)) != checksumSize*l.blocks() || len(sums.Indexes) != checksumSize*int(IndexCount) {
+	coversLog := sums.BlockSize == l.blockSize && int64(len(sums.Log)) == checksumSize*l.blocks()
+	coversIndexes := len(sums.Indexes) == checksumSize*int(IndexCount)
+	if !coversLog || !coversIndexes {
 		return errors.New("its checksums do not cover the segment")
 	}
 	l.blockSums = sums.Log
