@@ -23,6 +23,7 @@ func newBudget(limit, partSize int64) *budget {
 	return &budget{limit: limit, free: semaphore.NewWeighted(limit), partSize: partSize}
 }
 
+// reserve waits until n bytes are free, and takes them.
 func (b *budget) reserve(ctx context.Context, n int64) (release func(), err error) {
 	n = min(n, b.limit)
 	if b.free.Acquire(ctx, n) != nil {
@@ -41,6 +42,7 @@ func (b *budget) buffer(n int64) []byte {
 	return make([]byte, n)
 }
 
+// recycle keeps a buffer of the usual size for the next part.
 func (b *budget) recycle(buf []byte) {
 	if int64(len(buf)) == b.partSize {
 		b.parts.Put(&buf)

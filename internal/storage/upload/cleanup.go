@@ -1,5 +1,7 @@
 package upload
 
+// This file carries out the tasks of the journal. The top of journal.go explains why they exist and when they end.
+
 import (
 	"context"
 	"errors"
@@ -18,111 +20,186 @@ import (
 // TidyTimeout is the most that a call spends on aborts after its own work has ended.
 const TidyTimeout = 3 * time.Second
 
-// tidy aborts what a call's attempts abandoned, under a fresh context, and
-// leaves the rest to the sweeper.
-func (e *Engine) tidy(ctx context.Context, log *slog.Logger, chores []*chore) {
+const (
+	// maxDelayStep is the step at which cleanupDelay stops growing.
+	maxDelayStep = 8
+	// maxFailureDelayStep is the same for a task that fails, so that it is done soon after an outage ends.
+	maxFailureDelayStep = 2
+)
+
+// A sendFunc sends a request. A call passes Retrier.Do, which retries. The cleaner passes Retrier.Once, because it
+// reschedules a task that fails.
+type sendFunc func(context.Context, retry.Request) error
+
+// abortAbandonedUploads runs the tasks of a call's attempts, and leaves what remains to the cleaner.
+// It uses a fresh context, because the end of the call's own may be the reason why an upload was abandoned.
+func (e *Engine) abortAbandonedUploads(ctx context.Context, log *slog.Logger, tasks []*cleanupTask) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), TidyTimeout)
 	defer cancel()
-	// The chores run side by side, so none may read another's record.
-	spare := e.completing(chores[0].Key, chores...)
+
+	// This is computed first, since the tasks run in parallel and must not read each other's fields.
+	completing := e.completingUploadIDs(tasks[0].Key, tasks...)
+
 	var group sync.WaitGroup
-	for _, c := range chores {
+	for _, task := range tasks {
 		group.Go(func() {
-			if err := e.work(ctx, c, spare, e.deletes.Do); err != nil {
-				log.Warn("cannot abort an upload now; it is journalled", "key", c.Key, "upload", c.UploadID, "cause", err)
+			if err := e.runTask(ctx, task, completing, e.deletes.Do); err != nil {
+				log.Warn("cannot abort an upload now; it is journalled", "key", task.Key, "upload", task.UploadID, "cause", err)
 			}
 		})
 	}
 	group.Wait()
 }
 
-// completing returns the ids of key's uploads that a Complete may still be working on.
-func (e *Engine) completing(key string, more ...*chore) (ids []string) {
-	for _, c := range slices.Concat(e.journal.about(key), more) {
-		if c.Completing && time.Now().Before(c.until) {
-			ids = append(ids, c.UploadID)
+// completingUploadIDs returns the uploads of key that a Complete may still be working on, which must not be aborted.
+// It looks at the journal's tasks, and at extra ones that a full journal may have had no room for.
+func (e *Engine) completingUploadIDs(key string, extra ...*cleanupTask) []string {
+	var ids []string
+	for _, task := range slices.Concat(e.journal.tasksFor(key), extra) {
+		if task.Completing && time.Now().Before(task.settlesAt) {
+			ids = append(ids, task.UploadID)
 		}
 	}
 	return ids
 }
 
-// work does c, sparing the given uploads, and then removes or reschedules it.
-func (e *Engine) work(ctx context.Context, c *chore, spare []string, send sender) error {
-	final := !time.Now().Before(c.until) && !slices.Contains(spare, c.UploadID)
+// runTask carries out a task, and then removes it from the journal or schedules its next run.
+// It does not abort the uploads in completing.
+func (e *Engine) runTask(ctx context.Context, task *cleanupTask, completing []string, send sendFunc) error {
+	// This is decided before the requests, because only a run that begins after the task has settled can be its last.
+	settled := !time.Now().Before(task.settlesAt)
+	isLastRun := settled && !slices.Contains(completing, task.UploadID)
+
 	err := panics.Catch(func() error {
-		if len(c.Delete) > 0 {
-			return e.deleteAll(ctx, c, send)
+		if task.isDelete() {
+			return e.deleteObjects(ctx, task, send)
 		}
-		return e.abortAll(ctx, c, spare, send)
+		return e.abortUploads(ctx, task, completing, send)
 	})
-	if err == nil && final {
-		if err = e.journal.remove(c); err == nil {
+	if err == nil && isLastRun {
+		err = e.journal.remove(task)
+		if err == nil {
 			return nil
 		}
 	}
-	if c.rounds == 0 && c.failures == 0 {
-		e.journal.save(c)
+
+	isFirstRun := task.successes == 0 && task.failures == 0
+	if isFirstRun {
+		e.journal.save(task)
 	}
-	due := c.until
 	if err != nil {
-		c.failures++
-		due = time.Now().Add(min(e.pause(c.failures/2), e.pause(2)))
-	} else if c.rounds++; c.UploadID != "" || c.Strays || len(c.Delete) > 0 {
-		if soon := time.Now().Add(e.pause(c.rounds - 1)); soon.Before(due) {
-			due = soon
-		}
+		task.failures++
+		e.journal.schedule(task, e.nextRunAfterFailure(task))
+		return err
 	}
-	e.journal.schedule(c, due)
-	return err
+	task.successes++
+	e.journal.schedule(task, e.nextRunAfterSuccess(task))
+	return nil
 }
 
-// pause returns the nth of the growing pauses between rounds of a chore: 1 s, 4 s, 16 s and so on by default.
-func (e *Engine) pause(n int) time.Duration {
-	return e.deletes.Policy().MaxBackoff / 4 << (2 * min(n, 8))
+// nextRunAfterFailure backs off by one step for every two failures.
+func (e *Engine) nextRunAfterFailure(task *cleanupTask) time.Time {
+	step := min(task.failures/2, maxFailureDelayStep)
+	return time.Now().Add(e.cleanupDelay(step))
 }
 
-func (e *Engine) abortAll(ctx context.Context, c *chore, spare []string, send sender) error {
+// nextRunAfterSuccess returns when to repeat a task that an unanswered request may still undo. It is repeated at
+// growing intervals, so that what arrives late is soon removed, and a last time when it has settled.
+func (e *Engine) nextRunAfterSuccess(task *cleanupTask) time.Time {
+	next := time.Now().Add(e.cleanupDelay(task.successes - 1))
+	if task.needsRequests() && next.Before(task.settlesAt) {
+		return next
+	}
+	return task.settlesAt
+}
+
+// cleanupDelay returns one of the delays between the runs of a task. Each step is four times the one before:
+// 1 s, 4 s, 16 s and so on by default.
+func (e *Engine) cleanupDelay(step int) time.Duration {
+	first := e.deletes.Policy().MaxBackoff / 4
+	return first << (2 * min(step, maxDelayStep))
+}
+
+// abortUploads aborts a task's upload, and any others of its key if there may be unknown ones.
+func (e *Engine) abortUploads(ctx context.Context, task *cleanupTask, completing []string, send sendFunc) error {
 	var ids []string
 	var listErr error
-	if c.Strays {
-		listErr = send(ctx, retry.Request{What: "list uploads", Log: c.log, Send: func(ctx context.Context) error {
-			uploads, err := e.bucket.ListUploads(ctx, c.Key)
-			for _, u := range uploads {
-				ids = append(ids, u.ID)
-			}
-			return err
-		}})
-		// A store or a role that cannot list them never will.
-		if class := store.ClassOf(listErr); ctx.Err() == nil && (class == store.Permanent || class == store.Denied && time.Now().After(c.until)) {
-			if listErr != nil && c.rounds == 0 {
-				c.log.Warn("cannot list uploads, so an empty one may stay in the store", "key", c.Key, "cause", listErr)
-			}
-			listErr = nil
-		}
+	if task.UnknownUploads {
+		ids, listErr = e.listUploadIDs(ctx, task, send)
 	}
-	if c.UploadID != "" && !slices.Contains(ids, c.UploadID) {
-		ids = append(ids, c.UploadID)
+	if task.UploadID != "" && !slices.Contains(ids, task.UploadID) {
+		ids = append(ids, task.UploadID)
 	}
+
 	errs := []error{listErr}
 	for _, id := range ids {
-		if !slices.Contains(spare, id) {
-			c.log.Debug("aborting an upload", "key", c.Key, "upload", id)
-			errs = append(errs, send(ctx, retry.Request{What: "abort the upload", Log: c.log, Send: func(ctx context.Context) error {
-				return e.bucket.AbortUpload(ctx, store.Upload{Key: c.Key, ID: id})
-			}}))
+		if slices.Contains(completing, id) {
+			continue
 		}
+		task.log.Debug("aborting an upload", "key", task.Key, "upload", id)
+		err := send(ctx, retry.Request{
+			What: "abort the upload",
+			Log:  task.log,
+			Send: func(ctx context.Context) error {
+				return e.bucket.AbortUpload(ctx, store.Upload{Key: task.Key, ID: id})
+			},
+		})
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
 
-// sweep does chores as they fall due, until ctx ends.
-func (e *Engine) sweep(ctx context.Context) {
+// listUploadIDs returns the unfinished uploads of a task's key. A store or a role that can never list them is not a
+// failure, or the task would never end.
+func (e *Engine) listUploadIDs(ctx context.Context, task *cleanupTask, send sendFunc) ([]string, error) {
+	var ids []string
+	err := send(ctx, retry.Request{
+		What: "list uploads",
+		Log:  task.log,
+		Send: func(ctx context.Context) error {
+			uploads, err := e.bucket.ListUploads(ctx, task.Key)
+			for _, upload := range uploads {
+				ids = append(ids, upload.ID)
+			}
+			return err
+		},
+	})
+	if err == nil || ctx.Err() != nil || !listingIsImpossible(task, err) {
+		return ids, err
+	}
+
+	if task.successes == 0 {
+		task.log.Warn("cannot list uploads, so an empty one may stay in the store", "key", task.Key, "cause", err)
+	}
+	return ids, nil
+}
+
+// listingIsImpossible reports whether a listing that failed with err would fail again however long one waited.
+func listingIsImpossible(task *cleanupTask, err error) bool {
+	switch store.ClassOf(err) {
+	case store.Permanent:
+		return true
+	case store.Denied:
+		// The credentials may be in the middle of a rotation, so a denial is believed only once the task has settled.
+		return time.Now().After(task.settlesAt)
+	default:
+		return false
+	}
+}
+
+// runCleaner runs the journal's tasks as they fall due, until ctx ends.
+func (e *Engine) runCleaner(ctx context.Context) {
 	for ctx.Err() == nil {
-		next := e.pause(0)
-		if err := panics.Catch(func() error { next = e.sweepOnce(ctx); return nil }); err != nil {
+		sleep := e.cleanupDelay(0)
+		err := panics.Catch(func() error {
+			sleep = e.runDueTasks(ctx)
+			return nil
+		})
+		if err != nil {
 			e.opts.Log.Error("the sweeper failed, and goes on", "cause", err)
 		}
-		timer := time.NewTimer(next)
+
+		timer := time.NewTimer(sleep)
 		select {
 		case <-ctx.Done():
 		case <-timer.C:
@@ -132,41 +209,51 @@ func (e *Engine) sweep(ctx context.Context) {
 	}
 }
 
-// sweepOnce does the chores that are due, and returns how long it is until the next.
-func (e *Engine) sweepOnce(ctx context.Context) time.Duration {
-	chores, next := e.journal.ready()
-	for _, c := range chores {
+// runDueTasks runs the tasks that are due, and returns how long the cleaner may sleep.
+func (e *Engine) runDueTasks(ctx context.Context) time.Duration {
+	tasks, untilNext := e.journal.dueTasks()
+	if len(tasks) == 0 {
+		return untilNext
+	}
+
+	for _, task := range tasks {
 		if ctx.Err() != nil {
 			break
 		}
-		// A store that is down gets one request a pause, however much is owed to it.
-		if !e.sweepChore(ctx, c) {
-			_ = deadline.Sleep(ctx, e.pause(0))
+		if err := e.runDueTask(ctx, task); err != nil {
+			// Pause after each failure, so that a store that is down is not sent the whole journal at once.
+			_ = deadline.Sleep(ctx, e.cleanupDelay(0))
 		}
-		next = 0
 	}
-	return next
+	// Time has passed and tasks were rescheduled, so the journal must be asked again.
+	return 0
 }
 
-func (e *Engine) sweepChore(ctx context.Context, c *chore) (ok bool) {
-	release, busy := e.tryClaim(c.keys()...)
+// runDueTask runs one task for the cleaner and logs the outcome. It puts the task off if a call holds one of its keys.
+func (e *Engine) runDueTask(ctx context.Context, task *cleanupTask) error {
+	unlock, busy := e.tryLockKeys(task.keys()...)
 	if busy != nil {
-		e.journal.schedule(c, time.Now().Add(e.pause(0)))
-		return true
+		e.journal.schedule(task, time.Now().Add(e.cleanupDelay(0)))
+		return nil
 	}
-	defer release()
-	if !e.journal.has(c) {
-		return true
+	defer unlock()
+	if !e.journal.contains(task) {
+		// A call cancelled or replaced the task before its keys were locked here.
+		return nil
 	}
-	c.log = e.opts.Log.With("key", c.keys()[0])
-	failures := c.failures
-	err := e.work(ctx, c, e.completing(c.Key), e.deletes.Once)
+
+	task.log = e.opts.Log.With("key", task.keys()[0])
+	failedBefore := task.failures > 0
+	err := e.runTask(ctx, task, e.completingUploadIDs(task.Key), e.deletes.Once)
 	switch {
-	case err == nil && failures > 0:
-		c.failures = 0
-		c.log.Info("removed what an earlier call left in the store")
-	case err != nil && ctx.Err() == nil && bits.OnesCount(uint(c.failures)) == 1:
-		c.log.Warn("cannot yet remove what an earlier call left in the store", "failures", c.failures, "cause", err)
+	case err == nil && failedBefore:
+		task.failures = 0
+		task.log.Info("removed what an earlier call left in the store")
+	case err != nil && ctx.Err() == nil && isPowerOfTwo(task.failures):
+		// A long outage is logged ever more rarely.
+		task.log.Warn("cannot yet remove what an earlier call left in the store", "failures", task.failures, "cause", err)
 	}
-	return err == nil
+	return err
 }
+
+func isPowerOfTwo(n int) bool { return bits.OnesCount(uint(n)) == 1 }

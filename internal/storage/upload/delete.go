@@ -12,57 +12,91 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/retry"
 )
 
-// Delete removes first and then the rest. It never waits behind an upload of
-// other keys; the caller must have ended any upload of these.
+// Delete removes first, and only then the rest. It never waits behind an upload of other keys. The caller must have
+// ended any upload of these keys.
 //
-// A delete that fails is journalled and finished later. So is one that a write
-// never answered might undo. Writing one of the keys again cancels that.
+// A delete that fails is journalled and finished later. So is one that succeeds while an unanswered write could still
+// bring an object back. Writing one of the keys again cancels the journalled delete.
 func (e *Engine) Delete(ctx context.Context, log *slog.Logger, first string, rest ...string) error {
-	c := newChore(record{Delete: append([]string{first}, rest...)}, log)
-	c.until = e.crashDoubt
-	// Only the sweeper can hold these keys, and it is doing the same work.
-	err := e.deleteAll(ctx, c, e.deletes.Do)
-	release, busy := e.tryClaim(c.Delete...)
-	if busy != nil {
-		c.until = e.settled()
+	task := newDeleteTask(first, rest, log)
+	task.settlesAt = e.crashSettlesAt
+
+	// The requests need no lock: only the cleaner can hold these keys, and it writes no objects.
+	err := e.deleteObjects(ctx, task, e.deletes.Do)
+
+	unlock, busy := e.tryLockKeys(task.Delete...)
+	if busy == nil {
+		defer unlock()
+		e.mergeEarlierTasks(task)
 	} else {
-		defer release()
-		for _, key := range c.Delete {
-			for _, other := range e.journal.about(key) {
-				if other.until.After(c.until) {
-					c.until = other.until
-				}
-				if slices.Equal(other.Delete, c.Delete) {
-					_ = e.journal.remove(other) // at worst it runs once more
-				}
-			}
-		}
+		// The earlier tasks cannot be read without the lock, so assume that a write has just gone unanswered.
+		task.settlesAt = e.settleTime()
 	}
-	if err != nil || time.Now().Before(c.until) {
-		e.journal.save(c)
-		e.journal.schedule(c, time.Now().Add(e.pause(0)))
+
+	if err != nil || time.Now().Before(task.settlesAt) {
+		e.journal.save(task)
+		e.journal.schedule(task, time.Now().Add(e.cleanupDelay(0)))
 	}
 	return err
 }
 
-// A sender sends a request: with retries inside a call, once in the sweeper.
-type sender func(context.Context, retry.Request) error
-
-func (e *Engine) deleteAll(ctx context.Context, c *chore, send sender) error {
-	remove := func(key string) error {
-		return panics.Catch(func() error {
-			return send(ctx, retry.Request{What: "delete " + key, Log: c.log, Send: func(ctx context.Context) error {
-				return e.bucket.Delete(ctx, key)
-			}})
-		})
-	}
-	if err := remove(c.Delete[0]); err != nil {
+// TryDelete is Delete for a caller that keeps its own list of what to delete, and decides before each try whether it
+// still may. A failure is not journalled, so nothing finishes the delete without that caller's decision.
+func (e *Engine) TryDelete(ctx context.Context, log *slog.Logger, first string, rest ...string) error {
+	task := newDeleteTask(first, rest, log)
+	if err := e.deleteObjects(ctx, task, e.deletes.Do); err != nil {
 		return err
 	}
+
+	hasUnfinishedWork := slices.ContainsFunc(task.Delete, func(key string) bool {
+		return len(e.journal.tasksFor(key)) > 0
+	})
+	if hasUnfinishedWork || time.Now().Before(e.crashSettlesAt) {
+		// An unanswered write may still take effect. Delete journals a task that removes the object again if so.
+		return e.Delete(ctx, log, first, rest...)
+	}
+	return nil
+}
+
+func newDeleteTask(first string, rest []string, log *slog.Logger) *cleanupTask {
+	return newCleanupTask(journalEntry{Delete: append([]string{first}, rest...)}, log)
+}
+
+// mergeEarlierTasks makes a delete outlast every unanswered request for its keys, and drops the earlier deletes of
+// the same keys, which it replaces. The caller has locked the keys.
+func (e *Engine) mergeEarlierTasks(task *cleanupTask) {
+	for _, key := range task.Delete {
+		for _, earlier := range e.journal.tasksFor(key) {
+			if earlier.settlesAt.After(task.settlesAt) {
+				task.settlesAt = earlier.settlesAt
+			}
+			if slices.Equal(earlier.Delete, task.Delete) {
+				// If it cannot be removed, it merely runs once more.
+				_ = e.journal.remove(earlier)
+			}
+		}
+	}
+}
+
+// deleteObjects deletes the first of a task's keys and, if that succeeds, the others in parallel.
+func (e *Engine) deleteObjects(ctx context.Context, task *cleanupTask, send sendFunc) error {
+	deleteOne := func(key string) error {
+		return panics.Catch(func() error {
+			return send(ctx, retry.Request{
+				What: "delete " + key,
+				Log:  task.log,
+				Send: func(ctx context.Context) error { return e.bucket.Delete(ctx, key) },
+			})
+		})
+	}
+	if err := deleteOne(task.Delete[0]); err != nil {
+		return err
+	}
+
 	var group errgroup.Group
 	group.SetLimit(e.opts.Concurrency)
-	for _, key := range c.Delete[1:] {
-		group.Go(func() error { return remove(key) })
+	for _, key := range task.Delete[1:] {
+		group.Go(func() error { return deleteOne(key) })
 	}
 	return group.Wait()
 }
