@@ -1,4 +1,7 @@
 // Package deadline has time limits that can be paused and renewed, and a sleep that ends with its context.
+//
+// A context's own deadline is a fixed moment. That does not suit a request which may take any time as long as its bytes
+// move, or an upload that Yarder's own rate limit delays. A Deadline counts only the time while it is not held.
 package deadline
 
 import (
@@ -11,16 +14,16 @@ import (
 // context's own deadline it can be renewed, and it stands still while held.
 // A nil *Deadline never expires.
 type Deadline struct {
-	parent    *Deadline
+	parent    *Deadline // the next Deadline up the chain of contexts, for HoldAll
 	allowance time.Duration
 	cancel    context.CancelCauseFunc
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the fields below
 	timer   *time.Timer
-	left    time.Duration // of the allowance, as of since
-	since   time.Time
-	holds   int
-	held    time.Duration // by holds that have ended
+	since   time.Time     // when the clock was last started or stopped
+	left    time.Duration // what remained of the allowance at that moment
+	holds   int           // how many holds are in force
+	held    time.Duration // how long the clock stood still for holds that have ended
 	stopped bool
 }
 
@@ -60,7 +63,7 @@ func (d *Deadline) Renew() {
 	defer d.mu.Unlock()
 	d.left = d.allowance
 	if d.holds == 0 {
-		d.run()
+		d.startClock()
 	}
 }
 
@@ -71,7 +74,8 @@ func (d *Deadline) Hold() (release func()) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.holds++; d.holds == 1 {
+	d.holds++
+	if d.holds == 1 {
 		d.timer.Stop()
 		d.left -= time.Since(d.since)
 		d.since = time.Now()
@@ -82,13 +86,15 @@ func (d *Deadline) Hold() (release func()) {
 func (d *Deadline) release() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.holds--; d.holds == 0 {
+	d.holds--
+	if d.holds == 0 {
 		d.held += time.Since(d.since)
-		d.run()
+		d.startClock()
 	}
 }
 
-func (d *Deadline) run() {
+// startClock lets what is left of the allowance run from now. The caller holds the lock.
+func (d *Deadline) startClock() {
 	d.since = time.Now()
 	if !d.stopped {
 		d.timer.Reset(d.left)
@@ -111,8 +117,8 @@ func (d *Deadline) Held() time.Duration {
 // HoldAll holds every Deadline that ctx is under.
 func HoldAll(ctx context.Context) (release func()) {
 	var releases []func()
-	d, _ := ctx.Value(deadlineKey{}).(*Deadline)
-	for ; d != nil; d = d.parent {
+	innermost, _ := ctx.Value(deadlineKey{}).(*Deadline)
+	for d := innermost; d != nil; d = d.parent {
 		releases = append(releases, d.Hold())
 	}
 	return func() {

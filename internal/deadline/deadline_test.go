@@ -14,15 +14,19 @@ import (
 
 func TestADeadlineStandsStillWhileItIsHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		start, cause := time.Now(), errors.New("late")
+		start := time.Now()
+		cause := errors.New("late")
 		outer, timeLimit := deadline.With(t.Context(), 10*time.Second, cause)
 		defer timeLimit.Stop()
 		inner, other := deadline.With(outer, time.Hour, errors.New("the wrong one"))
 		defer other.Stop()
 
 		time.Sleep(4 * time.Second)
-		time.AfterFunc(time.Minute, deadline.HoldAll(inner))
-		time.AfterFunc(time.Second, timeLimit.Hold())
+		releaseAll := deadline.HoldAll(inner)
+		time.AfterFunc(time.Minute, releaseAll)
+		releaseOverlapping := timeLimit.Hold()
+		time.AfterFunc(time.Second, releaseOverlapping)
+
 		<-inner.Done()
 		assert.Equal(t, 70*time.Second, time.Since(start))
 		assert.Equal(t, time.Minute, timeLimit.Held())
@@ -32,7 +36,8 @@ func TestADeadlineStandsStillWhileItIsHeld(t *testing.T) {
 
 func TestARenewedDeadlineHasItsWholeAllowanceAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		start, cause := time.Now(), errors.New("late")
+		start := time.Now()
+		cause := errors.New("late")
 		ctx, timeLimit := deadline.With(t.Context(), 10*time.Second, cause)
 		defer timeLimit.Stop()
 		time.AfterFunc(9*time.Second, timeLimit.Renew)

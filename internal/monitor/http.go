@@ -18,13 +18,21 @@ import (
 	"github.com/yarder-project/yarder/internal/version"
 )
 
-// Pages is what a listener serves.
+const (
+	readHeaderTimeout = 10 * time.Second
+	idleTimeout       = 2 * time.Minute
+)
+
+// Pages supplies the content of the HTTP endpoints.
 type Pages struct {
+	// Registry is served at /metrics.
 	Registry *prometheus.Registry
-	// Ready returns whether requests are served, and lines that say what is amiss.
-	Ready  func() (ready bool, lines []string)
+	// Ready answers /readyz. It returns whether requests are served, and lines that say what is amiss.
+	Ready func() (ready bool, lines []string)
+	// Status returns the value that /status serves as JSON.
 	Status func() any
-	Page   func() Page
+	// Page returns the status page at /.
+	Page func() Page
 }
 
 // Serve listens on address until stop is called.
@@ -33,41 +41,74 @@ func Serve(ctx context.Context, address string, pages Pages, log *slog.Logger) (
 	if err != nil {
 		return nil, err
 	}
-	pages.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "yarder_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version.String()}},
-			func() float64 { return 1 }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "yarder_ready", Help: "Whether /readyz answers 200."}, func() float64 {
-			ready, _ := pages.Ready()
-			return Flag(ready)
-		}))
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { servePage(w, pages.Page()) })
-	routes.Handle("GET /metrics", promhttp.HandlerFor(pages.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		ready, lines := pages.Ready()
-		if ready {
-			fmt.Fprintln(w, strings.Join(append([]string{"ready"}, lines...), "\n"))
-			return
-		}
-		w.WriteHeader(http.StatusServiceUnavailable)
-		fmt.Fprintln(w, "not ready:", strings.Join(lines, "\n"))
-	})
-	routes.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		out := json.NewEncoder(w)
-		out.SetIndent("", "  ")
-		_ = out.Encode(pages.Status()) // the client may have gone
-	})
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn)}
-	go func() { _ = server.Serve(listener) }() // until it is closed
+	pages.registerProcessMetrics()
+
+	server := &http.Server{
+		Handler:           pages.routes(),
+		ReadHeaderTimeout: readHeaderTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	go func() { _ = server.Serve(listener) }() // Serve returns an error once the server is closed.
 	log.Info("serving a status page, /metrics, /healthz, /readyz and /status", "http", listener.Addr().String())
 	return func() { _ = server.Close() }, nil
 }
 
-// An Upload is one in flight, as /status shows it.
+// registerProcessMetrics adds the metrics that every Yarder process has.
+func (p Pages) registerProcessMetrics() {
+	buildInfo := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name:        "yarder_build_info",
+		Help:        "Always 1.",
+		ConstLabels: prometheus.Labels{"version": version.String()},
+	}, func() float64 { return 1 })
+
+	readiness := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "yarder_ready",
+		Help: "Whether /readyz answers 200.",
+	}, func() float64 {
+		ready, _ := p.Ready()
+		return Flag(ready)
+	})
+
+	p.Registry.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		buildInfo,
+		readiness,
+	)
+}
+
+func (p Pages) routes() http.Handler {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { servePage(w, p.Page()) })
+	routes.Handle("GET /metrics", promhttp.HandlerFor(p.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	routes.HandleFunc("GET /readyz", p.serveReadiness)
+	routes.HandleFunc("GET /status", p.serveStatus)
+	return routes
+}
+
+func (p Pages) serveReadiness(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+
+	ready, lines := p.Ready()
+	if !ready {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		fmt.Fprintln(w, "not ready:", strings.Join(lines, "\n"))
+		return
+	}
+	fmt.Fprintln(w, strings.Join(append([]string{"ready"}, lines...), "\n"))
+}
+
+func (p Pages) serveStatus(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(p.Status()) // The client may have gone.
+}
+
+// An Upload is an upload in flight, as /status shows it.
 type Upload struct {
 	Key          string    `json:"key"`
 	Step         string    `json:"step"`
@@ -75,11 +116,11 @@ type Upload struct {
 	Sent         int64     `json:"sent"`
 	Started      time.Time `json:"started"`
 	LastProgress time.Time `json:"lastProgress"`
-	Error        string    `json:"error,omitempty"` // the last that any of its requests met
+	Error        string    `json:"error,omitempty"` // the latest failure of any of its requests
 	Parts        []Part    `json:"parts"`
 }
 
-// A Part is one of an Upload's that is in flight.
+// A Part is a part of an Upload that is being sent.
 type Part struct {
 	Number  int   `json:"number"`
 	Attempt int   `json:"attempt"`
@@ -87,15 +128,23 @@ type Part struct {
 	Sent    int64 `json:"sent"`
 }
 
-// Uploads returns those that an engine has in flight.
+// Uploads returns the uploads that an engine has in flight. Its lists are never nil, so that JSON shows them as [].
 func Uploads(engine *upload.Engine) []Upload {
 	uploads := []Upload{}
-	for _, u := range engine.InFlight() {
-		shown := Upload{u.Key, u.Phase, u.Attempt, u.Sent, u.Started, u.LastProgress, "", []Part{}}
-		if u.LastError != nil {
-			shown.Error = u.LastError.Error()
+	for _, status := range engine.InFlight() {
+		shown := Upload{
+			Key:          status.Key,
+			Step:         status.Phase,
+			Attempt:      status.Attempt,
+			Sent:         status.Sent,
+			Started:      status.Started,
+			LastProgress: status.LastProgress,
+			Parts:        []Part{},
 		}
-		for _, part := range u.Parts {
+		if status.LastError != nil {
+			shown.Error = status.LastError.Error()
+		}
+		for _, part := range status.Parts {
 			shown.Parts = append(shown.Parts, Part(part))
 		}
 		uploads = append(uploads, shown)

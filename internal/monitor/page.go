@@ -1,7 +1,7 @@
 package monitor
 
 import (
-	_ "embed" // the page
+	_ "embed" // for page.html
 	"fmt"
 	"html/template"
 	"net/http"
@@ -12,13 +12,13 @@ import (
 	"github.com/yarder-project/yarder/internal/version"
 )
 
-// maxRows bounds each table of the page. /status has the rest.
+// maxRows bounds each table of the page. The rest is in /status.
 const maxRows = 50
 
-// A Page is what / shows. Everything in it is text, never markup.
+// A Page is the content of the status page at /. Everything in it is text, never markup.
 type Page struct {
 	Title      string
-	Facts      [][2]string
+	Facts      [][2]string // pairs of a name and a value
 	Problems   []string
 	Partitions Table
 	Uploads    []Upload
@@ -26,11 +26,12 @@ type Page struct {
 	Caches     []Cache
 }
 
-// A Table is rows with the worst first.
+// A Table has its worst rows first, since only the first maxRows are shown.
 type Table struct {
-	Title, Empty string
-	Columns      []string
-	Rows         []Row
+	Title   string
+	Empty   string // the text to show when there are no rows
+	Columns []string
+	Rows    []Row
 }
 
 // A Row has a cell for each column.
@@ -46,17 +47,17 @@ type Failure struct {
 	Cause string
 }
 
-// A Cache says how full one is.
+// A Cache says how full one of the process's caches is.
 type Cache struct {
 	Name string `json:"name"`
 	Used int64  `json:"usedBytes"`
 	Room int64  `json:"maxBytes"`
 }
 
-// NewCache is for a cache's two numbers.
+// NewCache describes a cache by what its size function reports now.
 func NewCache(name string, size func() (used, room int64)) Cache {
 	used, room := size()
-	return Cache{name, used, room}
+	return Cache{Name: name, Used: used, Room: room}
 }
 
 //go:embed page.html
@@ -69,13 +70,16 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 	"version": version.String,
 }).Parse(pageText))
 
-func servePage(w http.ResponseWriter, p Page) {
-	if n := len(p.Partitions.Rows); n > maxRows {
-		p.Partitions.Title, p.Partitions.Rows = fmt.Sprintf("%s (the first %d of %d)", p.Partitions.Title, maxRows, n), p.Partitions.Rows[:maxRows]
+func servePage(w http.ResponseWriter, page Page) {
+	if rows := len(page.Partitions.Rows); rows > maxRows {
+		page.Partitions.Title = fmt.Sprintf("%s (the first %d of %d)", page.Partitions.Title, maxRows, rows)
+		page.Partitions.Rows = page.Partitions.Rows[:maxRows]
 	}
-	p.Uploads, p.Failures = p.Uploads[:min(len(p.Uploads), maxRows)], p.Failures[:min(len(p.Failures), maxRows)]
+	page.Uploads = page.Uploads[:min(len(page.Uploads), maxRows)]
+	page.Failures = page.Failures[:min(len(page.Failures), maxRows)]
+
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
 	w.Header().Set("Cache-Control", "no-store")
-	_ = pageTemplate.Execute(w, p) // the client may have gone
+	_ = pageTemplate.Execute(w, page) // The client may have gone.
 }

@@ -1,4 +1,7 @@
-// Package monitor is what both front doors show an operator: how the store is faring, and the HTTP listener.
+// Package monitor is what the broker and the plugin's daemon both show an operator: the metrics and the health of
+// their requests to the store, and the HTTP listener with the status page, /metrics, /healthz, /readyz and /status.
+//
+// It only observes, and never sends a request to the store itself.
 package monitor
 
 import (
@@ -16,93 +19,152 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// troubleMemory is how long a failed request counts when no other has followed it.
-const troubleMemory = time.Minute
-
-const keptFailures = 10
+const (
+	// outageMemory is how long a failed request counts as an outage when no other request has followed it.
+	outageMemory = time.Minute
+	// keptFailures is how many distinct failures the status page lists.
+	keptFailures = 10
+)
 
 // A Store keeps count of a bucket's requests, and remembers whether they are failing.
 type Store struct {
-	requests        *prometheus.HistogramVec
-	failures, bytes *prometheus.CounterVec
+	requests *prometheus.HistogramVec
+	failures *prometheus.CounterVec
+	bytes    *prometheus.CounterVec
 
-	mu sync.Mutex
-	// A store may refuse writes and still serve reads.
-	writes, reads trouble
-	recent        []Failure
+	mu sync.Mutex // guards the fields below
+	// Writes and reads are followed apart, because a store may refuse writes and still serve reads.
+	writes outage
+	reads  outage
+	recent []Failure // the newest first
 }
 
-type trouble struct {
-	err         error
-	since, last time.Time
-}
-
-// NewStore registers its metrics.
+// NewStore returns a Store, and registers its metrics.
 func NewStore(registry prometheus.Registerer) *Store {
-	with := promauto.With(registry)
+	factory := promauto.With(registry)
 	s := &Store{
-		requests: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "yarder_store_request_duration_seconds", Help: "Time of each request to the store.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
+		requests: factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "yarder_store_request_duration_seconds",
+			Help:    "Time of each request to the store.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
 		}, []string{"op"}),
-		failures: with.NewCounterVec(prometheus.CounterOpts{Name: "yarder_store_request_errors_total", Help: "Requests to the store that failed."}, []string{"op", "class"}),
-		bytes:    with.NewCounterVec(prometheus.CounterOpts{Name: "yarder_store_bytes_total", Help: "Bytes sent to and asked of the store."}, []string{"op"}),
+		failures: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "yarder_store_request_errors_total",
+			Help: "Requests to the store that failed.",
+		}, []string{"op", "class"}),
+		bytes: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "yarder_store_bytes_total",
+			Help: "Bytes sent to and asked of the store.",
+		}, []string{"op"}),
 	}
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "yarder_store_failing", Help: "Whether the store's last answer to a read or a write was a failure."},
-		func() float64 { return Flag(s.LastError() != nil) })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "yarder_store_failing",
+		Help: "Whether the store's last answer to a read or a write was a failure.",
+	}, func() float64 { return Flag(s.LastError() != nil) })
 	return s
 }
 
-// Flag returns a gauge's value for a condition.
-func Flag(set bool) float64 { return map[bool]float64{true: 1}[set] }
-
-// Withdrawn reports whether a request failed only because its sender gave it up.
-func Withdrawn(ctx context.Context, o store.Outcome) bool {
-	return o.Err != nil && errors.Is(context.Cause(ctx), context.Canceled)
+// Flag returns a gauge's value for a condition: 1 if it holds, and otherwise 0.
+func Flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
 }
 
-// Observe is for store.Observed.
-func (s *Store) Observe(ctx context.Context, o store.Outcome) {
-	if Withdrawn(ctx, o) {
+// Withdrawn reports whether a request failed only because its sender cancelled it.
+func Withdrawn(ctx context.Context, outcome store.Outcome) bool {
+	return outcome.Err != nil && errors.Is(context.Cause(ctx), context.Canceled)
+}
+
+// Observe records how one request ended. It is the function to give to store.Observed.
+func (s *Store) Observe(ctx context.Context, outcome store.Outcome) {
+	if Withdrawn(ctx, outcome) {
 		return
 	}
-	s.requests.WithLabelValues(string(o.Op)).Observe(o.Took.Seconds())
-	class := store.ClassOf(o.Err)
-	if o.Err != nil {
-		s.failures.WithLabelValues(string(o.Op), class.String()).Inc()
-	} else if o.Bytes > 0 {
-		s.bytes.WithLabelValues(string(o.Op)).Add(float64(o.Bytes))
-	}
+	s.count(outcome)
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if o.Err != nil && class != store.NotFound && class != store.OutOfRange {
-		failure := Failure{time.Now(), "a request to the store: " + string(o.Op), cmp.Or(context.Cause(ctx), o.Err).Error()}
-		s.recent = slices.DeleteFunc(s.recent, func(f Failure) bool { return f.What == failure.What && f.Cause == failure.Cause })
-		s.recent = append([]Failure{failure}, s.recent[:min(len(s.recent), keptFailures-1)]...)
-	}
-	var t *trouble
-	switch o.Op {
-	case store.OpPut, store.OpPart, store.OpCreate, store.OpComplete:
-		t = &s.writes
-	case store.OpGet, store.OpHead:
-		t = &s.reads
-	default:
+	outage := s.outageOf(outcome.Op)
+	if !isStoreFailure(outcome.Err) {
+		if outage != nil {
+			outage.end()
+		}
 		return
 	}
-	if o.Err == nil || class == store.NotFound || class == store.OutOfRange {
-		*t = trouble{}
-		return
+
+	// If a time limit cut the request off, the context's cause says more than the error does.
+	cause := cmp.Or(context.Cause(ctx), outcome.Err)
+	s.remember(Failure{At: time.Now(), What: "a request to the store: " + string(outcome.Op), Cause: cause.Error()})
+	if outage != nil {
+		outage.extend(fmt.Errorf("%s: %w", outcome.Op, cause))
 	}
-	if t.current() == nil {
-		t.since = time.Now()
-	}
-	t.err, t.last = fmt.Errorf("%s: %w", o.Op, cmp.Or(context.Cause(ctx), o.Err)), time.Now()
 }
 
-func (t *trouble) current() error {
-	if t.err == nil || time.Since(t.last) > troubleMemory {
+// isStoreFailure is false for success, and for the correct answers that an object or a range does not exist.
+func isStoreFailure(err error) bool {
+	class := store.ClassOf(err)
+	return err != nil && class != store.NotFound && class != store.OutOfRange
+}
+
+// count adds a request to the metrics.
+func (s *Store) count(outcome store.Outcome) {
+	op := string(outcome.Op)
+	s.requests.WithLabelValues(op).Observe(outcome.Took.Seconds())
+	switch {
+	case outcome.Err != nil:
+		s.failures.WithLabelValues(op, store.ClassOf(outcome.Err).String()).Inc()
+	case outcome.Bytes > 0:
+		s.bytes.WithLabelValues(op).Add(float64(outcome.Bytes))
+	}
+}
+
+// remember puts a failure first among the recent ones, in place of an equal one. The caller holds the lock.
+func (s *Store) remember(failure Failure) {
+	others := slices.DeleteFunc(s.recent, func(other Failure) bool {
+		return other.What == failure.What && other.Cause == failure.Cause
+	})
+	others = others[:min(len(others), keptFailures-1)]
+	s.recent = append([]Failure{failure}, others...)
+}
+
+// outageOf returns the outage that a kind of request bears on, or nil if it is neither a write nor a read.
+func (s *Store) outageOf(op store.Op) *outage {
+	switch op {
+	case store.OpPut, store.OpPart, store.OpCreate, store.OpComplete:
+		return &s.writes
+	case store.OpGet, store.OpHead:
+		return &s.reads
+	default:
 		return nil
 	}
-	return fmt.Errorf("the store has been failing for %s: %w", time.Since(t.since).Round(time.Second), t.err)
+}
+
+// An outage is an unbroken run of failed requests. Its zero value means that the last request succeeded.
+type outage struct {
+	since       time.Time
+	lastErr     error
+	lastFailure time.Time
+}
+
+func (o *outage) end() { *o = outage{} }
+
+// extend adds a failure to the outage, or begins one.
+func (o *outage) extend(err error) {
+	if o.current() == nil {
+		o.since = time.Now()
+	}
+	o.lastErr = err
+	o.lastFailure = time.Now()
+}
+
+// current describes the outage, or returns nil if there is none.
+func (o *outage) current() error {
+	if o.lastErr == nil || time.Since(o.lastFailure) > outageMemory {
+		return nil
+	}
+	return fmt.Errorf("the store has been failing for %s: %w", time.Since(o.since).Round(time.Second), o.lastErr)
 }
 
 // LastError returns nil unless the store's last answer to a write or to a read was a failure.

@@ -1,9 +1,10 @@
-// Package cache keeps values in memory within a bound in bytes, and makes
-// everyone who wants a missing value share one load of it.
+// Package cache keeps values within a bound in bytes: a Cache in memory, and a Disk in files.
 //
-// It evicts the least recently used value. Readers here stream: each value is
-// wanted a few times soon after it is loaded, and a policy that admits by
-// frequency would turn away exactly those.
+// Everyone who wants a value that a Cache lacks shares one load of it, and a load that fails is never kept.
+// A Disk returns only bytes that pass their checksum.
+//
+// Both evict the least recently used value. Readers here go through a log in order, so each value is wanted a few times
+// soon after it is loaded. A policy that admits by frequency would turn away exactly those values.
 package cache
 
 import (
@@ -37,12 +38,14 @@ type Entry[K comparable, V any] struct {
 	key   K
 	done  chan struct{}
 
-	// Written under the cache's lock, before done is closed.
+	// These are written once, under the cache's lock, before done is closed.
 	filled bool
 	value  V
 	err    error
-	size   int64
-	place  *list.Element
+
+	// These are guarded by the cache's lock.
+	size    int64
+	element *list.Element // in the cache's recent list; nil until the value is loaded and kept
 }
 
 // Claim returns the entry for key. If it is new, the caller must Fill it.
@@ -50,11 +53,12 @@ func (c *Cache[K, V]) Claim(key K) (e *Entry[K, V], isNew bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if e, ok := c.entries[key]; ok {
-		if e.place != nil {
-			c.recent.MoveToFront(e.place)
+		if e.element != nil {
+			c.recent.MoveToFront(e.element)
 		}
 		return e, false
 	}
+
 	e = &Entry[K, V]{cache: c, key: key, done: make(chan struct{})}
 	c.entries[key] = e
 	return e, true
@@ -64,11 +68,12 @@ func (c *Cache[K, V]) Claim(key K) (e *Entry[K, V], isNew bool) {
 func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.entries[key]; e != nil && e.place != nil {
-		c.recent.MoveToFront(e.place)
-		return e.value, true
+	entry := c.entries[key]
+	if entry == nil || entry.element == nil {
+		return value, false
 	}
-	return value, false
+	c.recent.MoveToFront(entry.element)
+	return entry.value, true
 }
 
 // Forget drops key. A load under way still answers those who wait for it.
@@ -87,10 +92,11 @@ func (c *Cache[K, V]) Size() int64 {
 	return c.size
 }
 
+// drop removes an entry. The caller holds the lock.
 func (c *Cache[K, V]) drop(e *Entry[K, V]) {
 	delete(c.entries, e.key)
-	if e.place != nil {
-		c.recent.Remove(e.place)
+	if e.element != nil {
+		c.recent.Remove(e.element)
 		c.size -= e.size
 	}
 }
@@ -104,21 +110,30 @@ func (e *Entry[K, V]) Fill(value V, err error) {
 	if e.filled {
 		return
 	}
-	e.filled, e.value, e.err = true, value, err
+	e.filled = true
+	e.value = value
+	e.err = err
 	close(e.done)
+
 	if c.entries[e.key] != e {
+		// The key was forgotten during the load, so the value may be stale.
 		return
 	}
-	if err == nil {
-		e.size = c.sizeOf(value) + overhead
-	}
-	if err != nil || e.size > c.limit {
+	if err != nil {
 		c.drop(e)
 		return
 	}
-	e.place = c.recent.PushFront(e)
-	for c.size += e.size; c.size > c.limit; {
-		c.drop(c.recent.Back().Value.(*Entry[K, V]))
+	e.size = c.sizeOf(value) + overhead
+	if e.size > c.limit {
+		c.drop(e)
+		return
+	}
+
+	e.element = c.recent.PushFront(e)
+	c.size += e.size
+	for c.size > c.limit {
+		oldest := c.recent.Back().Value.(*Entry[K, V])
+		c.drop(oldest)
 	}
 }
 

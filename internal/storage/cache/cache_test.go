@@ -15,11 +15,25 @@ import (
 
 func itself(size int64) int64 { return size }
 
+// longestPrefixWithin returns as many of the first sizes as add up to no more than limit.
+func longestPrefixWithin(sizes []int64, limit int64) []int64 {
+	var total int64
+	for i, size := range sizes {
+		total += size
+		if total > limit {
+			return sizes[:i]
+		}
+	}
+	return sizes
+}
+
 func TestTheCacheKeepsTheMostRecentThatFit(t *testing.T) {
-	const unit = 1 << 20 // so that an entry's overhead decides nothing
+	// Sizes are in units so large that an entry's overhead decides nothing.
+	const unit = 1 << 20
 	rapid.Check(t, func(t *rapid.T) {
 		c := cache.New[int64](10*unit+unit/2, itself)
-		var recent []int64 // each key is its size in units
+		// recent is the model: the keys that the cache should hold, the most recent first. A key is its value's size in units.
+		var recent []int64
 		t.Repeat(map[string]func(*rapid.T){
 			"use": func(t *rapid.T) {
 				key := rapid.Int64Range(1, 12).Draw(t, "key")
@@ -32,12 +46,9 @@ func TestTheCacheKeepsTheMostRecentThatFit(t *testing.T) {
 				if key > 10 {
 					return
 				}
-				recent = slices.Insert(slices.DeleteFunc(recent, func(k int64) bool { return k == key }), 0, key)
-				for i, total := 0, int64(0); i < len(recent); i++ {
-					if total += recent[i]; total > 10 {
-						recent = recent[:i]
-					}
-				}
+				recent = slices.DeleteFunc(recent, func(k int64) bool { return k == key })
+				recent = slices.Insert(recent, 0, key)
+				recent = longestPrefixWithin(recent, 10)
 			},
 			"forget": func(t *rapid.T) {
 				key := rapid.Int64Range(1, 12).Draw(t, "key")
@@ -50,7 +61,8 @@ func TestTheCacheKeepsTheMostRecentThatFit(t *testing.T) {
 }
 
 func TestAFailureReachesThoseWhoWaitAndIsNotKept(t *testing.T) {
-	c, cause := cache.New[string](1000, itself), errors.New("down")
+	c := cache.New[string](1000, itself)
+	cause := errors.New("down")
 	loader, _ := c.Claim("k")
 	waiter, isNew := c.Claim("k")
 	require.False(t, isNew)

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// diskFolder is all that a Disk touches in its directory. Its name holds the format's version:
-	// a file for each key, with the value and then a CRC32C of the key and the value.
+	// diskFolder is the only thing that a Disk touches in its directory. Its name holds the version of the format.
+	// In this version each key has a file, which holds the value and then a CRC32C of the key and the value.
 	diskFolder = "yarder-cache-v1"
 	// diskOverhead is what a file is taken to cost beyond its bytes.
 	diskOverhead = 4096
@@ -49,7 +49,12 @@ type diskFile struct {
 
 // OpenDisk returns a cache of up to limit bytes, with what an earlier one left in dir.
 func OpenDisk(dir string, limit int64, log *slog.Logger) (*Disk, error) {
-	d := &Disk{dir: filepath.Join(dir, diskFolder), limit: limit, log: log, files: map[string]*list.Element{}}
+	d := &Disk{
+		dir:   filepath.Join(dir, diskFolder),
+		limit: limit,
+		log:   log,
+		files: map[string]*list.Element{},
+	}
 	if err := os.MkdirAll(d.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -57,6 +62,7 @@ func OpenDisk(dir string, limit int64, log *slog.Logger) (*Disk, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	var found []fs.FileInfo
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
@@ -65,85 +71,111 @@ func OpenDisk(dir string, limit int64, log *slog.Logger) (*Disk, error) {
 	}
 	slices.SortFunc(found, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	for _, info := range found {
-		d.note(info.Name(), info.Size())
+		d.track(info.Name(), info.Size())
 	}
 	return d, nil
 }
 
-func diskSum(key string, value []byte) []byte {
-	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.Checksum([]byte(key), store.Castagnoli), store.Castagnoli, value))
+// diskChecksum returns the bytes that end a file. They cover the key too, so that a file under a wrong name fails.
+func diskChecksum(key string, value []byte) []byte {
+	crc := crc32.Checksum([]byte(key), store.Castagnoli)
+	crc = crc32.Update(crc, store.Castagnoli, value)
+	return binary.BigEndian.AppendUint32(nil, crc)
 }
 
 // Get returns a value of the given size, or nil. A key must be fit to name a file.
 func (d *Disk) Get(key string, size int64) []byte {
-	if d == nil {
+	if d == nil || !d.touch(key) {
 		return nil
 	}
-	d.mu.Lock()
-	place := d.files[key]
-	if place != nil {
-		d.recent.MoveToFront(place)
-	}
-	d.mu.Unlock()
-	if place == nil {
-		return nil
-	}
+
 	data := make([]byte, size+crc32.Size)
-	file, err := os.Open(filepath.Join(d.dir, key))
-	if err == nil {
-		_, err = file.ReadAt(data, 0)
-		err = errors.Join(err, file.Close())
-	}
-	if err != nil || !slices.Equal(data[size:], diskSum(key, data[:size])) {
+	err := readFile(filepath.Join(d.dir, key), data)
+	value, checksum := data[:size], data[size:]
+	if err != nil || !slices.Equal(checksum, diskChecksum(key, value)) {
 		d.Remove(key)
 		return nil
 	}
-	return data[:size]
+	return value
+}
+
+// touch marks key as the most recently used, and reports whether the cache has it.
+func (d *Disk) touch(key string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	element := d.files[key]
+	if element == nil {
+		return false
+	}
+	d.recent.MoveToFront(element)
+	return true
 }
 
 // Put keeps a value if it can. Nothing is synced, since a torn file fails its checksum.
 func (d *Disk) Put(key string, value []byte) {
-	if d == nil {
+	if d == nil || !d.admits(key, int64(len(value))) {
 		return
 	}
-	d.mu.Lock()
-	skip := d.files[key] != nil || time.Since(d.failedAt) < writePause || int64(len(value))+diskOverhead > d.limit
-	d.mu.Unlock()
-	if skip {
-		return
-	}
+
 	path := filepath.Join(d.dir, key)
-	err := writeFile(path, value, diskSum(key, value))
-	if err == nil {
-		d.note(key, int64(len(value)+crc32.Size))
+	if err := writeFile(path, value, diskChecksum(key, value)); err != nil {
+		_ = os.Remove(path) // There may be no file.
+		d.pauseWrites(err)
 		return
 	}
-	_ = os.Remove(path) // there may be no file
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if time.Since(d.failedAt) >= writePause {
-		d.failedAt = time.Now()
-		d.log.Warn(fmt.Sprintf("cannot write to the disk cache, so it takes nothing for %s; reads go to the store", writePause), "cause", err)
-	}
+	d.track(key, int64(len(value)+crc32.Size))
 }
 
-func writeFile(path string, pieces ...[]byte) error {
+// admits reports whether a value should be written now.
+func (d *Disk) admits(key string, size int64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	isNew := d.files[key] == nil
+	paused := time.Since(d.failedAt) < writePause
+	fits := size+diskOverhead <= d.limit
+	return isNew && !paused && fits
+}
+
+func (d *Disk) pauseWrites(cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.failedAt) < writePause {
+		return
+	}
+	d.failedAt = time.Now()
+	message := fmt.Sprintf("cannot write to the disk cache, so it takes nothing for %s; reads go to the store", writePause)
+	d.log.Warn(message, "cause", cause)
+}
+
+// readFile fills data from the start of a file.
+func readFile(path string, data []byte) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	_, err = file.ReadAt(data, 0)
+	return errors.Join(err, file.Close())
+}
+
+func writeFile(path string, value, checksum []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	for i := 0; i < len(pieces) && err == nil; i++ {
-		_, err = file.Write(pieces[i])
+	_, err = file.Write(value)
+	if err == nil {
+		_, err = file.Write(checksum)
 	}
 	return errors.Join(err, file.Close())
 }
 
-// note counts a file in, and deletes the oldest that no longer fit.
-func (d *Disk) note(key string, size int64) {
+// track counts a file toward the limit, and deletes the oldest files that no longer fit.
+func (d *Disk) track(key string, size int64) {
 	var evicted []string
 	d.mu.Lock()
 	if d.files[key] == nil {
-		d.files[key], d.size = d.recent.PushFront(diskFile{key, size}), d.size+size+diskOverhead
+		d.files[key] = d.recent.PushFront(diskFile{key: key, size: size})
+		d.size += size + diskOverhead
 	}
 	for d.size > d.limit {
 		oldest := d.recent.Back().Value.(diskFile).key
@@ -151,16 +183,21 @@ func (d *Disk) note(key string, size int64) {
 		evicted = append(evicted, oldest)
 	}
 	d.mu.Unlock()
+
 	for _, key := range evicted {
-		_ = os.Remove(filepath.Join(d.dir, key)) // at worst the next start finds it
+		_ = os.Remove(filepath.Join(d.dir, key)) // If this fails, the next start counts the file again.
 	}
 }
 
+// drop stops counting a file. The caller holds the lock.
 func (d *Disk) drop(key string) {
-	if place := d.files[key]; place != nil {
-		d.size -= d.recent.Remove(place).(diskFile).size + diskOverhead
-		delete(d.files, key)
+	element := d.files[key]
+	if element == nil {
+		return
 	}
+	file := d.recent.Remove(element).(diskFile)
+	d.size -= file.size + diskOverhead
+	delete(d.files, key)
 }
 
 // Remove drops a key.
@@ -171,10 +208,10 @@ func (d *Disk) Remove(key string) {
 	d.mu.Lock()
 	d.drop(key)
 	d.mu.Unlock()
-	_ = os.Remove(filepath.Join(d.dir, key)) // there may be no file
+	_ = os.Remove(filepath.Join(d.dir, key)) // There may be no file.
 }
 
-// Cached returns the bytes that it holds, and may hold.
+// Cached returns how many bytes the cache holds, and its limit.
 func (d *Disk) Cached() (used, room int64) {
 	if d == nil {
 		return 0, 0

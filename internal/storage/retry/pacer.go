@@ -14,38 +14,49 @@ import (
 // the store throttles, and shrinks to nothing as requests succeed. Nobody
 // reserves a turn, so waiters speed up as soon as the store does.
 type pacer struct {
-	least, most time.Duration
+	minGap time.Duration // the smallest gap other than none
+	maxGap time.Duration
 
-	mu   sync.Mutex
-	gap  time.Duration
-	last time.Time
+	mu        sync.Mutex
+	gap       time.Duration
+	lastStart time.Time
 }
 
+// wait returns when the next request may start.
 func (p *pacer) wait(ctx context.Context) error {
 	for ctx.Err() == nil {
-		p.mu.Lock()
-		pause := p.gap - time.Since(p.last)
-		if pause <= 0 {
-			p.last = time.Now()
-		}
-		p.mu.Unlock()
+		pause := p.tryStart()
 		if pause <= 0 {
 			return nil
 		}
-		_ = deadline.Sleep(ctx, pause+rand.N(pause/4+1))
+		jitter := rand.N(pause/4 + 1)
+		_ = deadline.Sleep(ctx, pause+jitter) // The loop's condition sees the end of ctx.
 	}
 	return context.Cause(ctx)
 }
 
-func (p *pacer) note(err error) {
+// tryStart returns how much of the gap is left. If none is, it records that a request starts now.
+func (p *pacer) tryStart() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	pause := p.gap - time.Since(p.lastStart)
+	if pause <= 0 {
+		p.lastStart = time.Now()
+	}
+	return pause
+}
+
+// observe adjusts the gap to the outcome of an attempt.
+func (p *pacer) observe(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case err == nil:
-		if p.gap = p.gap * 3 / 4; p.gap < p.least {
+		p.gap = p.gap * 3 / 4
+		if p.gap < p.minGap {
 			p.gap = 0
 		}
 	case store.ClassOf(err) == store.Throttled:
-		p.gap = min(p.most, max(p.least, 2*p.gap))
+		p.gap = min(p.maxGap, max(p.minGap, 2*p.gap))
 	}
 }

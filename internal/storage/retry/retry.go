@@ -1,6 +1,11 @@
-// Package retry is the one layer that repeats requests to a store. It cuts a
-// request that moves no bytes, backs off with jitter, and slows all of its
-// requests together when the store throttles one.
+// Package retry is the one layer that repeats requests to a store. The stores, and the SDKs under them, make a single
+// attempt each.
+//
+// It cuts off an attempt that moves no bytes, backs off with jitter, and slows all the requests of a Retrier together
+// when the store throttles one. Whether a failure is repeated depends on its store.Class alone.
+//
+// Its invariant is that no request waits for ever on a silent store, and that an attempt which it cuts off is reported
+// as unsettled, because the store may still carry it out.
 package retry
 
 import (
@@ -20,19 +25,34 @@ import (
 // DefaultIdle is how long a request may move no bytes, unless a Policy says otherwise.
 const DefaultIdle = 30 * time.Second
 
-// doubtfulTries is how often a request is sent when it is denied or its bytes are
-// corrupt: enough to pass a key rotation or a bad packet, few enough to report
-// a missing permission or a damaged object at once.
-const doubtfulTries = 4
+const (
+	defaultMinBackoff = 50 * time.Millisecond
+	defaultMaxBackoff = 4 * time.Second
+	// maxBackoffDoublings keeps the shift in Backoff from overflowing.
+	maxBackoffDoublings = 20
 
-// A Policy sets the limits of time. Zero values take the defaults.
+	// maxDeniedOrCorrupt is how often a request may be denied or find its bytes corrupt. That is enough to outlast a key
+	// rotation or a bad packet, and few enough to report a missing permission or a damaged object at once.
+	maxDeniedOrCorrupt = 4
+
+	// The first warnedAttempts failures of a request are logged as warnings, and after that one in warnEvery.
+	warnedAttempts = 4
+	warnEvery      = 16
+)
+
+// A Policy sets a Retrier's time limits. Zero values take the defaults.
 type Policy struct {
-	Idle       time.Duration // without a byte moved
-	FirstIdle  time.Duration // a shorter Idle, until an attempt is cut: for calls with short deadlines
-	Attempt    time.Duration // for one attempt; no limit by default
-	Total      time.Duration // for one request with its retries; no limit by default
-	MinBackoff time.Duration // 50 ms
-	MaxBackoff time.Duration // 4 s
+	// Idle is how long an attempt may go without moving a byte.
+	Idle time.Duration
+	// FirstIdle is a shorter Idle that applies until an attempt has been cut off. It is for calls with short deadlines.
+	FirstIdle time.Duration
+	// Attempt limits one attempt. There is no limit by default.
+	Attempt time.Duration
+	// Total limits one request with all its retries. There is no limit by default.
+	Total time.Duration
+	// MinBackoff and MaxBackoff set the range of the pause between attempts. They default to 50 ms and 4 s.
+	MinBackoff time.Duration
+	MaxBackoff time.Duration
 }
 
 // A Retrier sends requests under one Policy. Requests that must not wait behind
@@ -46,9 +66,12 @@ type Retrier struct {
 func New(p Policy) *Retrier {
 	p.Idle = cmp.Or(p.Idle, DefaultIdle)
 	p.FirstIdle = min(cmp.Or(p.FirstIdle, p.Idle), p.Idle)
-	p.MinBackoff = cmp.Or(p.MinBackoff, 50*time.Millisecond)
-	p.MaxBackoff = cmp.Or(p.MaxBackoff, 4*time.Second)
-	return &Retrier{policy: p, pacer: pacer{least: p.MinBackoff / 10, most: p.MaxBackoff / 16}}
+	p.MinBackoff = cmp.Or(p.MinBackoff, defaultMinBackoff)
+	p.MaxBackoff = cmp.Or(p.MaxBackoff, defaultMaxBackoff)
+	return &Retrier{
+		policy: p,
+		pacer:  pacer{minGap: p.MinBackoff / 10, maxGap: p.MaxBackoff / 16},
+	}
 }
 
 // Policy returns the policy with its defaults filled in.
@@ -72,17 +95,19 @@ type Request struct {
 
 // Do repeats req until it succeeds, fails for good, or ctx ends.
 func (r *Retrier) Do(ctx context.Context, req Request) error {
-	if err := r.do(ctx, req); err != nil {
+	if err := r.repeat(ctx, req); err != nil {
 		return fmt.Errorf("%s: %w", req.What, err)
 	}
 	return nil
 }
 
-func (r *Retrier) do(ctx context.Context, req Request) error {
-	ctx, total := deadline.With(ctx, r.policy.Total, timeout{"no success with retries", r.policy.Total})
+func (r *Retrier) repeat(ctx context.Context, req Request) error {
+	ctx, total := withTimeout(ctx, r.policy.Total, "no success with retries")
 	defer total.Stop()
-	var last error
-	doubtful, idle := 0, r.policy.FirstIdle
+
+	var lastErr error
+	deniedOrCorrupt := 0
+	maxIdle := r.policy.FirstIdle
 	for attempt := 1; ; attempt++ {
 		if req.Before != nil {
 			if err := req.Before(ctx, attempt); err != nil {
@@ -90,11 +115,12 @@ func (r *Retrier) do(ctx context.Context, req Request) error {
 			}
 		}
 		if r.pacer.wait(ctx) != nil {
-			return gaveUp(ctx, last)
+			return gaveUp(ctx, lastErr)
 		}
-		err := r.attempt(ctx, req, idle)
-		if _, cut := errors.AsType[timeout](err); cut {
-			idle = r.policy.Idle
+
+		err := r.attempt(ctx, req, maxIdle)
+		if _, timedOut := errors.AsType[timeout](err); timedOut {
+			maxIdle = r.policy.Idle
 		}
 		if err != nil && req.After != nil {
 			err = req.After(ctx, err)
@@ -103,28 +129,37 @@ func (r *Retrier) do(ctx context.Context, req Request) error {
 			return nil
 		}
 		if ctx.Err() != nil {
-			return gaveUp(ctx, last)
+			return gaveUp(ctx, lastErr)
 		}
+
 		switch store.ClassOf(err) {
 		case store.Transient, store.Throttled:
+			// These are repeated for as long as ctx lasts.
 		case store.Denied, store.Corrupt:
-			if doubtful++; doubtful == doubtfulTries {
+			deniedOrCorrupt++
+			if deniedOrCorrupt == maxDeniedOrCorrupt {
 				return err
 			}
 		default:
 			return err
 		}
-		last = err
+
+		lastErr = err
 		pause := r.Backoff(attempt)
-		level := slog.LevelWarn
-		if attempt > 4 && attempt%16 != 0 { // a long outage is logged sparingly
-			level = slog.LevelDebug
-		}
-		req.Log.Log(ctx, level, "retrying", "request", req.What, "attempt", attempt, "after", pause.Round(time.Millisecond), "cause", err)
+		req.Log.Log(ctx, retryLogLevel(attempt), "retrying",
+			"request", req.What, "attempt", attempt, "after", pause.Round(time.Millisecond), "cause", err)
 		if deadline.Sleep(ctx, pause) != nil {
-			return gaveUp(ctx, last)
+			return gaveUp(ctx, lastErr)
 		}
 	}
+}
+
+// retryLogLevel keeps a long outage from flooding the log.
+func retryLogLevel(attempt int) slog.Level {
+	if attempt <= warnedAttempts || attempt%warnEvery == 0 {
+		return slog.LevelWarn
+	}
+	return slog.LevelDebug
 }
 
 // gaveUp reports the end of ctx together with the failure that used the time up.
@@ -135,9 +170,10 @@ func gaveUp(ctx context.Context, last error) error {
 	return fmt.Errorf("%w; the last attempt met: %s", context.Cause(ctx), last.Error())
 }
 
-// Backoff returns the pause that follows the given number of failures.
+// Backoff returns the pause that follows the given number of failures. It is drawn at random from the upper half of
+// a ceiling that doubles with each failure.
 func (r *Retrier) Backoff(failures int) time.Duration {
-	ceiling := min(r.policy.MaxBackoff, r.policy.MinBackoff<<min(failures, 20))
+	ceiling := min(r.policy.MaxBackoff, r.policy.MinBackoff<<min(failures, maxBackoffDoublings))
 	return ceiling/2 + rand.N(ceiling/2+1)
 }
 
@@ -146,22 +182,28 @@ func (r *Retrier) Once(ctx context.Context, req Request) error {
 	return r.attempt(ctx, req, r.policy.Idle)
 }
 
+// attempt sends req once, and cuts it off if it takes too long or moves no bytes for maxIdle.
 func (r *Retrier) attempt(ctx context.Context, req Request, maxIdle time.Duration) error {
-	attemptCtx, whole := deadline.With(ctx, r.policy.Attempt, timeout{"no reply", r.policy.Attempt})
-	defer whole.Stop()
-	attemptCtx, idle := deadline.With(attemptCtx, maxIdle, timeout{"no byte moved", maxIdle})
-	defer idle.Stop()
+	attemptCtx, attemptLimit := withTimeout(ctx, r.policy.Attempt, "no reply")
+	defer attemptLimit.Stop()
+	attemptCtx, idleLimit := withTimeout(attemptCtx, maxIdle, "no byte moved")
+	defer idleLimit.Stop()
 
+	watcher := &meter{ctx: attemptCtx, attemptLimit: attemptLimit, idleLimit: idleLimit, sending: req.Sending}
 	err := panics.Catch(func() error {
-		return req.Send(store.WithMeter(attemptCtx, &meter{attemptCtx, whole, idle, req.Sending}))
+		return req.Send(store.WithMeter(attemptCtx, watcher))
 	})
-	if cut, ok := errors.AsType[timeout](context.Cause(attemptCtx)); ok && err != nil && ctx.Err() == nil {
-		err = &store.Error{Class: store.Transient, Err: cut, Unsettled: true}
+
+	// If the attempt's own limit ended it, that is the failure to report, whatever the store's client made of it.
+	cause, timedOut := errors.AsType[timeout](context.Cause(attemptCtx))
+	if err != nil && timedOut && ctx.Err() == nil {
+		err = &store.Error{Class: store.Transient, Err: cause, Unsettled: true}
 	}
-	r.pacer.note(err)
+	r.pacer.observe(err)
 	return err
 }
 
+// A timeout is the cause with which one of a Policy's limits cancels a context.
 type timeout struct {
 	what  string
 	after time.Duration
@@ -169,21 +211,32 @@ type timeout struct {
 
 func (t timeout) Error() string { return fmt.Sprintf("%s in %s", t.what, t.after) }
 
-// meter keeps an attempt alive while its bytes move.
-type meter struct {
-	ctx         context.Context
-	whole, idle *deadline.Deadline
-	sending     func(context.Context, int) error
+func withTimeout(ctx context.Context, limit time.Duration, what string) (context.Context, *deadline.Deadline) {
+	return deadline.With(ctx, limit, timeout{what: what, after: limit})
 }
 
-func (m *meter) Moved() { m.idle.Renew() }
+// A meter is the store.Meter that keeps an attempt alive while its bytes move.
+type meter struct {
+	ctx          context.Context
+	attemptLimit *deadline.Deadline
+	idleLimit    *deadline.Deadline
+	sending      func(context.Context, int) error
+}
+
+func (m *meter) Moved() { m.idleLimit.Renew() }
 
 func (m *meter) Sending(n int) error {
-	m.idle.Renew()
+	m.idleLimit.Renew()
 	if m.sending == nil {
 		return nil
 	}
-	defer m.whole.Hold()()
-	defer m.idle.Hold()()
-	return panics.Catch(func() error { return m.sending(m.ctx, n) }) // on the transport's goroutine
+
+	// A delay that the caller asks for is not the store's fault, so both clocks stand still.
+	resumeAttempt := m.attemptLimit.Hold()
+	defer resumeAttempt()
+	resumeIdle := m.idleLimit.Hold()
+	defer resumeIdle()
+
+	// This runs on the transport's goroutine, where nothing else would catch a panic.
+	return panics.Catch(func() error { return m.sending(m.ctx, n) })
 }

@@ -34,14 +34,18 @@ func trickle(ctx context.Context) error {
 func TestASilentRequestIsCutAndASlowOneIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		start, tries := time.Now(), 0
-		require.NoError(t, retry.New(retry.Policy{}).Do(t.Context(), request(&log, func(ctx context.Context) error {
-			if tries++; tries > 1 {
+		start := time.Now()
+		tries := 0
+		silentThenSlow := func(ctx context.Context) error {
+			tries++
+			if tries > 1 {
 				return trickle(ctx)
 			}
 			<-ctx.Done()
 			return ctx.Err()
-		})))
+		}
+
+		require.NoError(t, retry.New(retry.Policy{}).Do(t.Context(), request(&log, silentThenSlow)))
 		assert.InDelta(t, (time.Hour + retry.DefaultIdle).Seconds(), time.Since(start).Seconds(), 1)
 		assert.Contains(t, log.String(), `level=WARN msg=retrying request="part 7" attempt=1`)
 		assert.Contains(t, log.String(), "no byte moved in 30s")
@@ -51,7 +55,8 @@ func TestASilentRequestIsCutAndASlowOneIsNot(t *testing.T) {
 func TestLimitsOnAnAttemptAndOnAllEndEvenASlowRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		err := retry.New(retry.Policy{Attempt: time.Minute, Total: 5 * time.Minute}).Do(t.Context(), request(&strings.Builder{}, trickle))
+		retrier := retry.New(retry.Policy{Attempt: time.Minute, Total: 5 * time.Minute})
+		err := retrier.Do(t.Context(), request(&strings.Builder{}, trickle))
 		assert.EqualError(t, err, "part 7: no success with retries in 5m0s; the last attempt met: no reply in 1m0s")
 		assert.Equal(t, 5*time.Minute, time.Since(start))
 	})
@@ -60,13 +65,17 @@ func TestLimitsOnAnAttemptAndOnAllEndEvenASlowRequest(t *testing.T) {
 func TestALongOutageIsRetriedGentlyAndLoggedSparingly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		start, tries := time.Now(), 0
-		require.NoError(t, retry.New(retry.Policy{}).Do(t.Context(), request(&log, func(context.Context) error {
-			if tries++; time.Since(start) < 10*time.Minute {
+		start := time.Now()
+		tries := 0
+		throttledForTenMinutes := func(context.Context) error {
+			tries++
+			if time.Since(start) < 10*time.Minute {
 				return store.Errorf(store.Throttled, "slow down")
 			}
 			return nil
-		})))
+		}
+
+		require.NoError(t, retry.New(retry.Policy{}).Do(t.Context(), request(&log, throttledForTenMinutes)))
 		assert.Less(t, time.Since(start), 10*time.Minute+5*time.Second)
 		assert.Less(t, tries, 310)
 		assert.Less(t, strings.Count(log.String(), "\n"), 25)
@@ -80,7 +89,9 @@ func TestThrottlingSlowsOtherRequestsUntilTheStoreRecovers(t *testing.T) {
 			start := time.Now()
 			for range n {
 				_ = retrier.Do(t.Context(), retry.Request{
-					Send: func(context.Context) error { return outcome }, After: func(context.Context, error) error { return nil },
+					Send: func(context.Context) error { return outcome },
+					// After forgives the failure, so that only the pacer's gap takes time, and no backoff.
+					After: func(context.Context, error) error { return nil },
 				})
 			}
 			return time.Since(start)

@@ -7,19 +7,31 @@ var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // JoinCRC returns the CRC32C of two runs of bytes together, given that of each and the second's size.
 func JoinCRC(first, second uint32, size int64) uint32 {
-	// Each byte that follows multiplies the first by x^8. The highest bit stands for x^0.
-	for factor := uint32(1) << (31 - 8); size > 0; size, factor = size>>1, times(factor, factor) {
+	// A CRC is a polynomial over GF(2), stored with x^0 in the highest bit. Each byte that follows the first run
+	// multiplies its CRC by x^8. So multiply it by (x^8)^size, using exponentiation by squaring.
+	const xToThe8 = uint32(1) << (31 - 8)
+	factor := xToThe8
+	for ; size > 0; size >>= 1 {
 		if size&1 == 1 {
-			first = times(first, factor)
+			first = multiplyPolynomials(first, factor)
 		}
+		factor = multiplyPolynomials(factor, factor)
 	}
 	return first ^ second
 }
 
-// times multiplies two polynomials modulo Castagnoli's.
-func times(a, b uint32) (product uint32) {
-	for ; a != 0; a, b = a<<1, b>>1^b&1*crc32.Castagnoli {
-		product ^= a >> 31 * b
+// multiplyPolynomials returns a times b, modulo Castagnoli's polynomial.
+// It multiplies by single bits where an if would be plainer, because such branches cannot be predicted.
+func multiplyPolynomials(a, b uint32) uint32 {
+	var product uint32
+	for ; a != 0; a <<= 1 {
+		// Add b if a has the current power of x.
+		hasTerm := a >> 31
+		product ^= hasTerm * b
+
+		// Multiply b by x, and reduce it if that overflows.
+		overflow := b & 1
+		b = (b >> 1) ^ (overflow * crc32.Castagnoli)
 	}
 	return product
 }

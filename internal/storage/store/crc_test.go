@@ -11,10 +11,13 @@ import (
 )
 
 func TestJoinedChecksumsEqualThatOfTheWhole(t *testing.T) {
-	source, data := rand.NewChaCha8([32]byte{1}), make([]byte, 1<<20)
+	source := rand.NewChaCha8([32]byte{1})
+	data := make([]byte, 1<<20)
 	_, _ = source.Read(data)
 	sum := func(data []byte) uint32 { return crc32.Checksum(data, store.Castagnoli) }
-	for random, round := rand.New(source), 0; round < 500; round++ {
+
+	random := rand.New(source)
+	for round := range 500 {
 		whole := data[:random.IntN(1<<(round%21))]
 		cut := random.IntN(len(whole) + 1)
 		require.Equal(t, sum(whole), store.JoinCRC(sum(whole[:cut]), sum(whole[cut:]), int64(len(whole)-cut)))

@@ -28,10 +28,19 @@ const (
 	UploadGone
 )
 
-// String returns the class's name in metrics.
-func (c Class) String() string {
-	return [...]string{"permanent", "transient", "throttled", "denied", "corrupt", "not_found", "out_of_range", "upload_gone"}[c]
+var classNames = [...]string{
+	Permanent:  "permanent",
+	Transient:  "transient",
+	Throttled:  "throttled",
+	Denied:     "denied",
+	Corrupt:    "corrupt",
+	NotFound:   "not_found",
+	OutOfRange: "out_of_range",
+	UploadGone: "upload_gone",
 }
+
+// String returns the class's name in metrics.
+func (c Class) String() string { return classNames[c] }
 
 // Error is the failure of one request.
 type Error struct {
@@ -66,7 +75,7 @@ func Errorf(class Class, format string, args ...any) *Error {
 	return &Error{Class: class, Err: fmt.Errorf(format, args...)}
 }
 
-// ClassOf returns the class of the outermost *Error in err.
+// ClassOf returns the class of the outermost *Error in err. It returns Permanent if there is none, even for a nil err.
 func ClassOf(err error) Class {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Class
@@ -75,6 +84,7 @@ func ClassOf(err error) Class {
 }
 
 // Unsettled reports whether the store may yet carry out the request that failed with err.
+// An error that is not an *Error tells nothing about the request, so it counts as unsettled.
 func Unsettled(err error) bool {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Unsettled

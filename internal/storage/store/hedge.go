@@ -10,104 +10,72 @@ import (
 )
 
 const (
-	// One Get in hedgeCost may be sent twice, and a few can be saved up.
+	// Each successful Get earns one credit, and sending a Get twice costs hedgeCost. So hedging adds at most 5% to the
+	// requests, even when the whole store is slow. The credit for savedHedges can be saved up.
 	hedgeCost   = 20
 	savedHedges = 5
-	// A Get is slow at slowFactor times the usual wait for an answer, but never before minHedgeDelay.
+
+	// A Get is slow once it has waited slowFactor times the usual latency, but never before minHedgeDelay.
 	slowFactor    = 3
 	minHedgeDelay = 50 * time.Millisecond
+
+	// latencySmoothing is roughly how many Gets the usual latency is averaged over.
+	latencySmoothing = 16
 )
 
-// Hedged returns a Bucket that races a Get whose answer is slow to begin with a second one.
+// Hedged returns a Bucket that sends a Get a second time if its answer is slow to begin, and uses the first to answer.
 func Hedged(b Bucket) Bucket { return &hedged{Bucket: b} }
 
 type hedged struct {
 	Bucket
-	mu     sync.Mutex
-	usual  time.Duration // a moving average
-	credit int
-}
 
-type answer struct {
-	object *Object
-	err    error
+	mu           sync.Mutex
+	usualLatency time.Duration // a moving average
+	credit       int
 }
 
 func (h *hedged) Get(ctx context.Context, key string, offset, length int64) (*Object, error) {
-	answers, over, started := make(chan answer), make(chan struct{}), time.Now()
-	defer close(over)
-	var cancels []context.CancelFunc
-	winner := -1
-	defer func() {
-		for i, cancel := range cancels {
-			if i != winner {
-				cancel()
-			}
-		}
-	}()
-	send := func() {
-		ctx, cancel := context.WithCancel(ctx)
-		try := len(cancels)
-		cancels = append(cancels, cancel)
-		go func() {
-			var a answer
-			a.err = panics.Catch(func() (err error) {
-				a.object, err = h.Bucket.Get(ctx, key, offset, length)
-				return err
-			})
-			if a.err == nil {
-				a.object.ReadCloser = winning{a.object.ReadCloser, try, cancel}
-			}
-			select {
-			case answers <- a:
-			case <-over:
-				if a.err == nil {
-					_ = a.object.Close() // it lost
-				}
-			}
-		}()
-	}
-	send()
-	slow := time.NewTimer(h.delay())
+	started := time.Now()
+	race := newGetRace(func(ctx context.Context) (*Object, error) {
+		return h.Bucket.Get(ctx, key, offset, length)
+	})
+	defer race.end()
+
+	race.send(ctx)
+	pending := 1
+	slow := time.NewTimer(h.hedgeDelay())
 	defer slow.Stop()
-	for waiting := 1; ; {
+
+	for {
 		select {
 		case <-slow.C:
-			if h.spend() {
-				waiting++
-				send()
+			if h.spendCredit() {
+				race.send(ctx)
+				pending++
 			}
-		case a := <-answers:
-			if a.err == nil {
-				winner = a.object.ReadCloser.(winning).try
-				h.note(time.Since(started))
+		case answer := <-race.answers:
+			pending--
+			if answer.err == nil {
+				race.winner = answer.request
+				h.recordSuccess(time.Since(started))
+				return answer.object, nil
 			}
-			if waiting--; a.err == nil || waiting == 0 || ClassOf(a.err) != Transient {
-				return a.object, a.err
+			// After a transient failure, the other request may still succeed. Any other failure would befall it too.
+			if pending == 0 || ClassOf(answer.err) != Transient {
+				return answer.object, answer.err
 			}
 		}
 	}
 }
 
-// winning ends its request's context when it is closed.
-type winning struct {
-	io.ReadCloser
-	try    int
-	cancel context.CancelFunc
-}
-
-func (w winning) Close() error {
-	defer w.cancel()
-	return w.ReadCloser.Close()
-}
-
-func (h *hedged) delay() time.Duration {
+func (h *hedged) hedgeDelay() time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return max(slowFactor*h.usual, minHedgeDelay)
+	return max(slowFactor*h.usualLatency, minHedgeDelay)
 }
 
-func (h *hedged) spend() bool {
+// spendCredit pays for a second request, and reports whether there was enough credit.
+func (h *hedged) spendCredit() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.credit < hedgeCost {
@@ -117,11 +85,81 @@ func (h *hedged) spend() bool {
 	return true
 }
 
-func (h *hedged) note(took time.Duration) {
+func (h *hedged) recordSuccess(latency time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.credit = min(h.credit+1, savedHedges*hedgeCost); h.usual == 0 {
-		h.usual = took
+	h.credit = min(h.credit+1, savedHedges*hedgeCost)
+	if h.usualLatency == 0 {
+		h.usualLatency = latency
 	}
-	h.usual += (took - h.usual) / 16
+	h.usualLatency += (latency - h.usualLatency) / latencySmoothing
+}
+
+// A getRace is the requests that one hedged Get sends.
+type getRace struct {
+	get     func(context.Context) (*Object, error)
+	answers chan getAnswer
+	ended   chan struct{}
+	cancels []context.CancelFunc // one for each request
+	winner  int                  // the request whose object the caller got, or noWinner
+}
+
+const noWinner = -1
+
+type getAnswer struct {
+	request int // an index into getRace.cancels
+	object  *Object
+	err     error
+}
+
+func newGetRace(get func(context.Context) (*Object, error)) *getRace {
+	return &getRace{get: get, answers: make(chan getAnswer), ended: make(chan struct{}), winner: noWinner}
+}
+
+// send starts one more request.
+func (r *getRace) send(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	request := len(r.cancels)
+	r.cancels = append(r.cancels, cancel)
+
+	go func() {
+		answer := getAnswer{request: request}
+		answer.err = panics.Catch(func() (err error) {
+			answer.object, err = r.get(ctx)
+			return err
+		})
+		if answer.err == nil {
+			answer.object.ReadCloser = cancelOnClose{ReadCloser: answer.object.ReadCloser, cancel: cancel}
+		}
+
+		select {
+		case r.answers <- answer:
+		case <-r.ended:
+			// This request lost, so nobody will read its object.
+			if answer.err == nil {
+				_ = answer.object.Close()
+			}
+		}
+	}()
+}
+
+// end cancels every request but the winner, whose context must last until its object is closed.
+func (r *getRace) end() {
+	for request, cancel := range r.cancels {
+		if request != r.winner {
+			cancel()
+		}
+	}
+	close(r.ended)
+}
+
+// cancelOnClose ends a request's context when its object is closed.
+type cancelOnClose struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (c cancelOnClose) Close() error {
+	defer c.cancel()
+	return c.ReadCloser.Close()
 }

@@ -5,11 +5,11 @@ import (
 	"time"
 )
 
-// These are what some stores can tell an operator beyond what a Bucket does.
+// The interfaces in this file are optional. They are what some stores can tell an operator beyond what a Bucket does.
 
 // An UploadLister knows of unfinished uploads whoever began them.
 type UploadLister interface {
-	// UploadsUnder returns those whose keys begin with prefix.
+	// UploadsUnder returns the unfinished uploads whose keys begin with prefix.
 	UploadsUnder(ctx context.Context, prefix string) ([]Upload, error)
 	// UploadSize returns the bytes of an upload's parts.
 	UploadSize(ctx context.Context, u Upload) (int64, error)
@@ -29,10 +29,13 @@ const (
 
 // A Rule is one action of a lifecycle rule that is in force.
 type Rule struct {
-	Name, Prefix string
-	Action       Action
-	Days         int64 // 0 for a fixed date
-	Tagged       bool  // it needs tags or a like mark, which Yarder never sets
+	Name   string
+	Prefix string
+	Action Action
+	// Days is the age at which the rule acts, or 0 if it acts on a fixed date.
+	Days int64
+	// Tagged says that the rule applies only to objects with a tag or a similar mark, which Yarder never sets.
+	Tagged bool
 }
 
 // A RuleLister knows its bucket's lifecycle rules.
@@ -57,7 +60,8 @@ type ChecksumTester interface {
 	TestChecksums(ctx context.Context, key string) (enforced, others []string, err error)
 }
 
-// TestChecksums writes to key under a wrong checksum of each kind that a bucket can send, and returns the kinds that were refused for it.
+// TestChecksums writes to key under a wrong checksum of each kind that a bucket can send.
+// It returns the kinds for which the store noticed the mismatch, and the others.
 func TestChecksums(ctx context.Context, b Bucket, key string) (enforced, others []string, err error) {
 	if tester, ok := b.(ChecksumTester); ok {
 		return tester.TestChecksums(ctx, key)
@@ -69,10 +73,12 @@ func TestChecksums(ctx context.Context, b Bucket, key string) (enforced, others 
 	})
 }
 
-// SortChecksums sorts kinds by the outcome of a write under a wrong checksum.
+// SortChecksums divides kinds by the outcome of write, which must send a wrong checksum of the given kind.
+// A kind is enforced if the store calls the bytes corrupt, and not if it accepts them or refuses the kind itself.
 func SortChecksums(kinds []string, write func(kind string) error) (enforced, others []string, err error) {
 	for _, kind := range kinds {
-		switch err := write(kind); {
+		err := write(kind)
+		switch {
 		case ClassOf(err) == Corrupt:
 			enforced = append(enforced, kind)
 		case err == nil, ClassOf(err) == Permanent:

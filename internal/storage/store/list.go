@@ -22,12 +22,12 @@ func Once(ctx context.Context, request func(context.Context) error) error { retu
 // Walk gives visit every page of the objects under prefix, in no order. Each page is one request through send.
 func Walk(ctx context.Context, b Bucket, prefix string, send Sender, visit func([]Info)) error {
 	token := ""
-	used := map[string]bool{}
+	usedTokens := map[string]bool{}
 	for {
 		var page Page
 		err := send(ctx, func(ctx context.Context) (err error) {
 			page, err = b.ListPage(ctx, prefix, token)
-			if err == nil && used[page.Next] {
+			if err == nil && usedTokens[page.Next] {
 				return Errorf(Permanent, "the store repeats a continuation token, so its listing would never end")
 			}
 			return err
@@ -35,12 +35,13 @@ func Walk(ctx context.Context, b Bucket, prefix string, send Sender, visit func(
 		if err != nil {
 			return err
 		}
+
 		visit(page.Objects)
 		if page.Next == "" {
 			return nil
 		}
 		token = page.Next
-		used[token] = true
+		usedTokens[token] = true
 	}
 }
 

@@ -6,7 +6,8 @@ import (
 	"io"
 )
 
-// A Meter watches the bytes of one request as they move.
+// A Meter watches the bytes of one request as they move. It travels in the request's context. That is how the retry
+// layer tells a slow request from a silent one, and how the rate limit reaches inside an SDK.
 type Meter interface {
 	// Sending is told of n bytes about to leave. It may delay them.
 	Sending(n int) error
@@ -33,8 +34,9 @@ const MaxSend = 256 << 10
 
 // Send reports that n bytes are about to leave under ctx, and fails once ctx has ended.
 func Send(ctx context.Context, n int) error {
-	if m, ok := ctx.Value(meterKey{}).(Meter); ok && n > 0 && ctx.Err() == nil {
-		return m.Sending(n)
+	meter, ok := ctx.Value(meterKey{}).(Meter)
+	if ok && n > 0 && ctx.Err() == nil {
+		return meter.Sending(n)
 	}
 	return context.Cause(ctx)
 }
@@ -55,7 +57,7 @@ func Outgoing(ctx context.Context, r io.Reader) io.Reader {
 
 // Incoming meters r as the body of a reply, and fails it once ctx has ended.
 func Incoming(ctx context.Context, r io.ReadCloser) io.ReadCloser {
-	return readCloser{Closer: r, Reader: readerFunc(func(p []byte) (int, error) {
+	read := func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, context.Cause(ctx)
 		}
@@ -64,14 +66,15 @@ func Incoming(ctx context.Context, r io.ReadCloser) io.ReadCloser {
 			Moved(ctx)
 		}
 		return n, err
-	})}
+	}
+	return readCloser{Reader: readerFunc(read), Closer: r}
 }
 
 // NewObject returns an Object that yields length bytes of r, and fails with a
 // Transient error if r breaks or ends before that.
 func NewObject(r io.ReadCloser, length, size int64) *Object {
 	left := length
-	return &Object{Length: length, Size: size, ReadCloser: readCloser{Closer: r, Reader: readerFunc(func(p []byte) (int, error) {
+	read := func(p []byte) (int, error) {
 		if left == 0 {
 			return 0, io.EOF
 		}
@@ -84,7 +87,12 @@ func NewObject(r io.ReadCloser, length, size int64) *Object {
 			err = io.ErrUnexpectedEOF
 		}
 		return n, Errorf(Transient, "the reply broke off after %d of %d bytes: %w", length-left, length, err)
-	})}}
+	}
+	return &Object{
+		ReadCloser: readCloser{Reader: readerFunc(read), Closer: r},
+		Length:     length,
+		Size:       size,
+	}
 }
 
 type readerFunc func([]byte) (int, error)

@@ -1,7 +1,3 @@
-// Package store defines what Yarder asks of an object store.
-//
-// Each method of a Bucket makes one attempt and describes its failure with an
-// *Error. Retries, deadlines and restarts belong to the packages above.
 package store
 
 import (
@@ -56,6 +52,18 @@ type Bucket interface {
 // ToEnd is the length that makes Get read to the object's end.
 const ToEnd = -1
 
+// ClampRange applies the rule of Bucket.Get to an object of the given size. It returns how many bytes the range holds.
+func ClampRange(offset, length, size int64) (int64, error) {
+	wholeObject := offset == 0 && length == ToEnd
+	if !wholeObject && offset >= size {
+		return 0, Errorf(OutOfRange, "the object has only %d bytes", size)
+	}
+	if length == ToEnd {
+		return size - offset, nil
+	}
+	return min(length, size-offset), nil
+}
+
 // Info describes an object.
 type Info struct {
 	Key      string
@@ -77,11 +85,12 @@ type Object struct {
 type Upload struct {
 	Key string
 	ID  string
-	// Checksum is the store's note of the algorithm that this upload was begun with.
+	// Checksum names the algorithm that the upload was begun with, for a store whose parts must all use it.
 	Checksum string
 	// InOrder says that each part must be acknowledged before the next is sent.
 	InOrder bool
-	Started time.Time // only in a listing, and only if the store says
+	// Started is set only in a listing, and only if the store reports it.
+	Started time.Time
 }
 
 // Part is the store's receipt for one part.
@@ -112,11 +121,13 @@ func BytesBody(data []byte) Body {
 // Open returns a new reader at the body's first byte.
 func (b Body) Open() *io.SectionReader { return io.NewSectionReader(b.Data, 0, b.Size) }
 
-// CopyTo gives w the body's bytes, and fails unless they match its CRC32C. That
-// ties another digest of them to the bytes that the caller saw.
+// CopyTo gives w the body's bytes, and fails unless they match its CRC32C. A store that needs another digest, such as
+// MD5, computes it this way, so that the digest is of the very bytes that the caller checksummed.
 func (b Body) CopyTo(ctx context.Context, w io.Writer) error {
 	crc := crc32.New(Castagnoli)
-	if _, err := io.Copy(io.MultiWriter(w, crc), Incoming(ctx, io.NopCloser(b.Open()))); err != nil {
+	// Reading through Incoming keeps the request from counting as idle meanwhile.
+	content := Incoming(ctx, io.NopCloser(b.Open()))
+	if _, err := io.Copy(io.MultiWriter(w, crc), content); err != nil {
 		return &Error{Class: Permanent, Err: err}
 	}
 	if crc.Sum32() != b.CRC32C {

@@ -9,7 +9,7 @@ import (
 // An Op is a kind of request, as metrics name it.
 type Op string
 
-// The kinds.
+// There is one Op for each method of a Bucket that sends a request.
 const (
 	OpPut         Op = "put"
 	OpGet         Op = "get"
@@ -34,46 +34,54 @@ type Outcome struct {
 
 // Under returns the part of a bucket whose keys begin with prefix, as a Bucket of its own.
 func Under(b Bucket, prefix string) Bucket {
-	return view{b, prefix, func(context.Context, Outcome) {}}
+	return wrapper{bucket: b, prefix: prefix, observe: func(context.Context, Outcome) {}}
 }
 
 // Observed returns a Bucket that tells observe how each request ended.
-func Observed(b Bucket, observe func(context.Context, Outcome)) Bucket { return view{b, "", observe} }
+func Observed(b Bucket, observe func(context.Context, Outcome)) Bucket {
+	return wrapper{bucket: b, observe: observe}
+}
 
-type view struct {
+// A wrapper passes each request on to a bucket. It adds a prefix to the keys that go in, removes it from those that
+// come out, and reports each outcome.
+type wrapper struct {
 	bucket  Bucket
 	prefix  string
 	observe func(context.Context, Outcome)
 }
 
-func (v view) do(ctx context.Context, op Op, request func() (bytes int64, err error)) error {
+// do times a request, and reports its outcome.
+func (w wrapper) do(ctx context.Context, op Op, request func() (bytes int64, err error)) error {
 	started := time.Now()
 	bytes, err := request()
-	v.observe(ctx, Outcome{op, time.Since(started), bytes, err})
+	w.observe(ctx, Outcome{Op: op, Took: time.Since(started), Bytes: bytes, Err: err})
 	return err
 }
 
-func (v view) inner(u Upload) Upload {
-	u.Key = v.prefix + u.Key
+func (w wrapper) withPrefix(u Upload) Upload {
+	u.Key = w.prefix + u.Key
 	return u
 }
 
-func (v view) Name() string {
-	if v.prefix == "" {
-		return v.bucket.Name()
+func (w wrapper) Name() string {
+	if w.prefix == "" {
+		return w.bucket.Name()
 	}
-	return v.bucket.Name() + "/" + strings.TrimSuffix(v.prefix, "/")
+	return w.bucket.Name() + "/" + strings.TrimSuffix(w.prefix, "/")
 }
 
-func (v view) Close() { v.bucket.Close() }
+func (w wrapper) Close() { w.bucket.Close() }
 
-func (v view) Put(ctx context.Context, key string, body Body) error {
-	return v.do(ctx, OpPut, func() (int64, error) { return body.Size, v.bucket.Put(ctx, v.prefix+key, body) })
+func (w wrapper) Put(ctx context.Context, key string, body Body) error {
+	return w.do(ctx, OpPut, func() (int64, error) {
+		return body.Size, w.bucket.Put(ctx, w.prefix+key, body)
+	})
 }
 
-func (v view) Get(ctx context.Context, key string, offset, length int64) (object *Object, err error) {
-	err = v.do(ctx, OpGet, func() (int64, error) {
-		if object, err = v.bucket.Get(ctx, v.prefix+key, offset, length); err != nil {
+func (w wrapper) Get(ctx context.Context, key string, offset, length int64) (object *Object, err error) {
+	err = w.do(ctx, OpGet, func() (int64, error) {
+		object, err = w.bucket.Get(ctx, w.prefix+key, offset, length)
+		if err != nil {
 			return 0, err
 		}
 		return object.Length, nil
@@ -81,62 +89,70 @@ func (v view) Get(ctx context.Context, key string, offset, length int64) (object
 	return object, err
 }
 
-func (v view) Head(ctx context.Context, key string) (info Info, err error) {
-	err = v.do(ctx, OpHead, func() (int64, error) {
-		info, err = v.bucket.Head(ctx, v.prefix+key)
+func (w wrapper) Head(ctx context.Context, key string) (info Info, err error) {
+	err = w.do(ctx, OpHead, func() (int64, error) {
+		info, err = w.bucket.Head(ctx, w.prefix+key)
 		return 0, err
 	})
-	info.Key = strings.TrimPrefix(info.Key, v.prefix)
+	info.Key = strings.TrimPrefix(info.Key, w.prefix)
 	return info, err
 }
 
-func (v view) Delete(ctx context.Context, key string) error {
-	return v.do(ctx, OpDelete, func() (int64, error) { return 0, v.bucket.Delete(ctx, v.prefix+key) })
+func (w wrapper) Delete(ctx context.Context, key string) error {
+	return w.do(ctx, OpDelete, func() (int64, error) {
+		return 0, w.bucket.Delete(ctx, w.prefix+key)
+	})
 }
 
-func (v view) ListPage(ctx context.Context, prefix, token string) (page Page, err error) {
-	err = v.do(ctx, OpList, func() (int64, error) {
-		page, err = v.bucket.ListPage(ctx, v.prefix+prefix, token)
+func (w wrapper) ListPage(ctx context.Context, prefix, token string) (page Page, err error) {
+	err = w.do(ctx, OpList, func() (int64, error) {
+		page, err = w.bucket.ListPage(ctx, w.prefix+prefix, token)
 		return 0, err
 	})
 	for i := range page.Objects {
-		page.Objects[i].Key = strings.TrimPrefix(page.Objects[i].Key, v.prefix)
+		page.Objects[i].Key = strings.TrimPrefix(page.Objects[i].Key, w.prefix)
 	}
 	return page, err
 }
 
-func (v view) CreateUpload(ctx context.Context, key, token string) (u Upload, err error) {
-	err = v.do(ctx, OpCreate, func() (int64, error) {
-		u, err = v.bucket.CreateUpload(ctx, v.prefix+key, token)
+func (w wrapper) CreateUpload(ctx context.Context, key, token string) (u Upload, err error) {
+	err = w.do(ctx, OpCreate, func() (int64, error) {
+		u, err = w.bucket.CreateUpload(ctx, w.prefix+key, token)
 		return 0, err
 	})
-	u.Key = strings.TrimPrefix(u.Key, v.prefix)
+	u.Key = strings.TrimPrefix(u.Key, w.prefix)
 	return u, err
 }
 
-func (v view) PutPart(ctx context.Context, u Upload, number int, offset int64, body Body) (part Part, err error) {
-	err = v.do(ctx, OpPart, func() (int64, error) {
-		part, err = v.bucket.PutPart(ctx, v.inner(u), number, offset, body)
+func (w wrapper) PutPart(ctx context.Context, u Upload, number int, offset int64, body Body) (part Part, err error) {
+	err = w.do(ctx, OpPart, func() (int64, error) {
+		part, err = w.bucket.PutPart(ctx, w.withPrefix(u), number, offset, body)
 		return body.Size, err
 	})
 	return part, err
 }
 
-func (v view) ProbeUpload(ctx context.Context, u Upload, hasParts bool) error {
-	return v.do(ctx, OpProbe, func() (int64, error) { return 0, v.bucket.ProbeUpload(ctx, v.inner(u), hasParts) })
+func (w wrapper) ProbeUpload(ctx context.Context, u Upload, hasParts bool) error {
+	return w.do(ctx, OpProbe, func() (int64, error) {
+		return 0, w.bucket.ProbeUpload(ctx, w.withPrefix(u), hasParts)
+	})
 }
 
-func (v view) CompleteUpload(ctx context.Context, u Upload, parts []Part) error {
-	return v.do(ctx, OpComplete, func() (int64, error) { return 0, v.bucket.CompleteUpload(ctx, v.inner(u), parts) })
+func (w wrapper) CompleteUpload(ctx context.Context, u Upload, parts []Part) error {
+	return w.do(ctx, OpComplete, func() (int64, error) {
+		return 0, w.bucket.CompleteUpload(ctx, w.withPrefix(u), parts)
+	})
 }
 
-func (v view) AbortUpload(ctx context.Context, u Upload) error {
-	return v.do(ctx, OpAbort, func() (int64, error) { return 0, v.bucket.AbortUpload(ctx, v.inner(u)) })
+func (w wrapper) AbortUpload(ctx context.Context, u Upload) error {
+	return w.do(ctx, OpAbort, func() (int64, error) {
+		return 0, w.bucket.AbortUpload(ctx, w.withPrefix(u))
+	})
 }
 
-func (v view) ListUploads(ctx context.Context, key string) (uploads []Upload, err error) {
-	err = v.do(ctx, OpListUploads, func() (int64, error) {
-		uploads, err = v.bucket.ListUploads(ctx, v.prefix+key)
+func (w wrapper) ListUploads(ctx context.Context, key string) (uploads []Upload, err error) {
+	err = w.do(ctx, OpListUploads, func() (int64, error) {
+		uploads, err = w.bucket.ListUploads(ctx, w.prefix+key)
 		return 0, err
 	})
 	for i := range uploads {

@@ -31,9 +31,9 @@ type Cache[T any] struct {
 	// OutliveExpiry keeps expired credentials in use while Fetch fails, until Invalidate is called.
 	OutliveExpiry bool
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below
 	value    T
-	held     bool // value is set
+	hasValue bool
 	expires  time.Time
 	renewAt  time.Time     // when the next early renewal is due
 	lastErr  error         // of the last Fetch
@@ -43,7 +43,8 @@ type Cache[T any] struct {
 // Get returns credentials. It fails only if none that can be used are held, and no others can be fetched.
 func (c *Cache[T]) Get(ctx context.Context) (T, error) {
 	c.mu.Lock()
-	value, usable := c.value, c.usable()
+	value := c.value
+	usable := c.usable()
 	if usable && !c.renewalDue() {
 		c.mu.Unlock()
 		return value, nil
@@ -55,14 +56,15 @@ func (c *Cache[T]) Get(ctx context.Context) (T, error) {
 	fetched := c.fetching
 	c.mu.Unlock()
 
-	var enough <-chan time.Time
+	// A request that has valid credentials waits only briefly for newer ones. Otherwise this channel stays nil.
+	var waitedEnough <-chan time.Time
 	if usable {
-		enough = time.After(renewWait)
+		waitedEnough = time.After(renewWait)
 	}
 	var none T
 	select {
 	case <-fetched:
-	case <-enough:
+	case <-waitedEnough:
 		return value, nil
 	case <-ctx.Done():
 		return none, context.Cause(ctx)
@@ -80,12 +82,13 @@ func (c *Cache[T]) Get(ctx context.Context) (T, error) {
 func (c *Cache[T]) Invalidate() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.held = false
+	c.hasValue = false
 }
 
+// usable reports whether the credentials at hand may be used. The caller holds the lock.
 func (c *Cache[T]) usable() bool {
 	switch {
-	case !c.held:
+	case !c.hasValue:
 		return false
 	case c.expires.IsZero(), time.Now().Before(c.expires):
 		return true
@@ -93,10 +96,15 @@ func (c *Cache[T]) usable() bool {
 	return c.OutliveExpiry && c.lastErr != nil
 }
 
+// renewalDue reports whether to start an early renewal now. The caller holds the lock.
 func (c *Cache[T]) renewalDue() bool {
-	return !c.expires.IsZero() && c.fetching == nil && !time.Now().Before(c.renewAt)
+	if c.expires.IsZero() || c.fetching != nil {
+		return false
+	}
+	return !time.Now().Before(c.renewAt)
 }
 
+// firstRenewal returns when to start renewing the credentials that were just fetched.
 func (c *Cache[T]) firstRenewal() time.Time {
 	if c.RenewAt != nil {
 		advised := c.RenewAt(c.value)
@@ -107,7 +115,8 @@ func (c *Cache[T]) firstRenewal() time.Time {
 	return c.expires.Add(-renewEarly)
 }
 
-// fetch has a context of its own, since its result serves more requests than the one that started it.
+// fetch runs Fetch and stores its result. It has a context of its own, since that result serves more requests than the
+// one that started it. early says that the credentials at hand were still usable.
 func (c *Cache[T]) fetch(early bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
 	defer cancel()
@@ -123,8 +132,9 @@ func (c *Cache[T]) fetch(early bool) {
 	c.lastErr = err
 	if err == nil {
 		c.value = value
-		c.held = true
-		c.expires = expires.Round(0) // by the wall clock, which also runs while the machine sleeps
+		c.hasValue = true
+		// Round(0) drops the monotonic reading. The wall clock also runs while the machine sleeps.
+		c.expires = expires.Round(0)
 		c.renewAt = c.firstRenewal()
 	}
 	afterPause := time.Now().Add(renewPause)

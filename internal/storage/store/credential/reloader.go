@@ -13,16 +13,18 @@ const maxFileSize = 1 << 20
 // A Reloader builds a value from the content of files, and builds it again when that changes.
 // It reads them at each Get. That costs microseconds, and no change is missed however it is made.
 type Reloader[T any] struct {
-	Read  func() ([]byte, error)
+	// Read returns the files' content as it is now.
+	Read func() ([]byte, error)
+	// Build makes the value from that content.
 	Build func(content []byte) (T, error)
 	// Warn, if set, is told when the content turns bad and the last good value stays in use.
 	Warn func(error)
 
-	mu        sync.Mutex
-	built     bool
-	content   []byte
-	value     T
-	complaint string // the last one given to Warn
+	mu          sync.Mutex
+	built       bool
+	content     []byte
+	value       T
+	lastWarning string // kept so that the same one is not repeated
 }
 
 // Get returns the newest good value, and fails only if there has never been one.
@@ -33,11 +35,11 @@ func (r *Reloader[T]) Get() (T, error) {
 	err := r.reload()
 	switch {
 	case err == nil:
-		r.complaint = ""
+		r.lastWarning = ""
 	case !r.built:
 		return r.value, err
-	case r.Warn != nil && err.Error() != r.complaint:
-		r.complaint = err.Error()
+	case r.Warn != nil && err.Error() != r.lastWarning:
+		r.lastWarning = err.Error()
 		r.Warn(err)
 	}
 	return r.value, nil
@@ -55,7 +57,9 @@ func (r *Reloader[T]) reload() error {
 	if err != nil {
 		return err
 	}
-	r.built, r.content, r.value = true, content, value
+	r.built = true
+	r.content = content
+	r.value = value
 	return nil
 }
 

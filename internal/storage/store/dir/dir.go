@@ -13,14 +13,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
-
-const listPage = 1000
 
 // Bucket is a store.Bucket in a directory.
 type Bucket struct {
@@ -59,26 +55,39 @@ func (b *Bucket) path(key string) (string, error) {
 // classify describes a file system's error. missing is the class for a path
 // that does not exist below a root that does.
 func (b *Bucket) classify(err error, missing store.Class) error {
-	if _, done := errors.AsType[*store.Error](err); done || err == nil {
+	if err == nil {
+		return nil
+	}
+	if _, classified := errors.AsType[*store.Error](err); classified {
 		return err
 	}
+
 	failure := &store.Error{Class: store.Transient, Err: err}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if _, rootErr := os.Stat(b.root); rootErr != nil {
-			failure.Err, failure.Hint = rootErr, "is the store's file system mounted?"
-		} else {
-			failure.Class = missing
+			return &store.Error{Class: store.Transient, Err: rootErr, Hint: "is the store's file system mounted?"}
 		}
+		failure.Class = missing
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
 		failure.Class = store.Denied
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		failure.Class, failure.Hint = store.Permanent, "free some space in the store's file system"
+		failure.Class = store.Permanent
+		failure.Hint = "free some space in the store's file system"
 	case errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.EISDIR), errors.Is(err, syscall.EXDEV),
 		errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, fs.ErrExist):
 		failure.Class = store.Permanent
 	}
 	return failure
+}
+
+// classifyUnlessMissing is classify for a request to which a missing path is no failure.
+func (b *Bucket) classifyUnlessMissing(err error) error {
+	err = b.classify(err, store.NotFound)
+	if store.ClassOf(err) == store.NotFound {
+		return nil
+	}
+	return err
 }
 
 // Get implements store.Bucket.
@@ -87,19 +96,18 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 	if err != nil {
 		return nil, err
 	}
-	size := info.Size()
-	if whole := offset == 0 && length == store.ToEnd; !whole && offset >= size {
+	length, err = store.ClampRange(offset, length, info.Size())
+	if err != nil {
 		_ = file.Close()
-		return nil, store.Errorf(store.OutOfRange, "the object has only %d bytes", size)
+		return nil, err
 	}
-	if length == store.ToEnd || length > size-offset {
-		length = size - offset
-	}
-	section := struct {
-		io.Reader
-		io.Closer
-	}{io.NewSectionReader(file, offset, length), file}
-	return store.NewObject(store.Incoming(ctx, section), length, size), nil
+	section := fileSection{Reader: io.NewSectionReader(file, offset, length), Closer: file}
+	return store.NewObject(store.Incoming(ctx, section), length, info.Size()), nil
+}
+
+type fileSection struct {
+	io.Reader
+	io.Closer
 }
 
 // Head implements store.Bucket. A file has no room for a token.
@@ -146,94 +154,29 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	parent := filepath.Dir(path)
-	if err = syscall.Unlink(path); err == nil {
-		err = SyncDir(parent)
-	} else {
-		err = &fs.PathError{Op: "unlink", Path: path, Err: err}
-	}
-	if err = b.classify(err, store.NotFound); err != nil && store.ClassOf(err) != store.NotFound {
+
+	if err := b.classifyUnlessMissing(unlinkDurably(path)); err != nil {
 		return err
 	}
-	for parent != b.root && syscall.Rmdir(parent) == nil {
-		parent = filepath.Dir(parent)
-	}
+	b.pruneEmptyParents(path)
 	return nil
 }
 
-// ListPage implements store.Bucket. A token is the last key of the page before.
-func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
-	page := &page{limit: listPage}
-	if err := b.walk(ctx, "", prefix, token, page); err != nil {
-		return store.Page{}, b.classify(err, store.Transient)
+// unlinkDurably removes a file. Unlike os.Remove, it never removes a directory.
+func unlinkDurably(path string) error {
+	if err := syscall.Unlink(path); err != nil {
+		return &fs.PathError{Op: "unlink", Path: path, Err: err}
 	}
-	if !page.full {
-		return store.Page{Objects: page.objects}, nil
-	}
-	return store.Page{Objects: page.objects, Next: page.objects[len(page.objects)-1].Key}, nil
+	return SyncDir(filepath.Dir(path))
 }
 
-// A page grows with the directories that it reads, so that none is read more than a few times in a whole listing.
-type page struct {
-	objects []store.Info
-	limit   int
-	full    bool
-}
-
-// walk adds the matching objects below dir to page, in the order of their keys,
-// until it is full. dir is empty or ends in a slash.
-func (b *Bucket) walk(ctx context.Context, dir, prefix, after string, page *page) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	entries, err := os.ReadDir(filepath.Join(b.root, dir))
-	if errors.Is(err, fs.ErrNotExist) && dir != "" {
-		return nil // deleted meanwhile
-	} else if err != nil {
-		return err
-	}
-	store.Moved(ctx)
-	page.limit = max(page.limit, len(entries)/2)
-	type child struct {
-		fs.DirEntry
-		path, key string
-	}
-	children := make([]child, 0, len(entries))
-	for _, entry := range entries {
-		path := dir + entry.Name()
-		if path == stagingName {
-			continue
-		}
-		if entry.IsDir() {
-			path += "/"
-		}
-		children = append(children, child{entry, path, keyOf(path)})
-	}
-	slices.SortFunc(children, func(a, b child) int { return strings.Compare(a.key, b.key) })
-	for _, c := range children {
-		wanted := strings.HasPrefix(c.key, prefix)
-		switch {
-		case page.full:
-			return nil
-		case c.IsDir():
-			if (wanted || strings.HasPrefix(prefix, c.key)) && (c.key > after || strings.HasPrefix(after, c.key)) {
-				if err := b.walk(ctx, c.path, prefix, after, page); err != nil {
-					return err
-				}
-			}
-		case wanted && c.key > after:
-			if page.full = len(page.objects) == page.limit; page.full {
-				return nil
-			}
-			info, err := c.Info()
-			if err == nil {
-				page.objects = append(page.objects, store.Info{Key: c.key, Size: info.Size(), Modified: info.ModTime()})
-			} else if !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
+// pruneEmptyParents removes the directories above path, up to the root or the first that is not empty.
+func (b *Bucket) pruneEmptyParents(path string) {
+	for dir := filepath.Dir(path); dir != b.root; dir = filepath.Dir(dir) {
+		if err := syscall.Rmdir(dir); err != nil {
+			return
 		}
 	}
-	return nil
 }
 
 // SyncDir makes the entries of a directory durable.

@@ -8,18 +8,28 @@ import (
 // maxName is the longest file name that common file systems take.
 const maxName = 255
 
-// joint marks both sides of the cut in a name that was split: a directory whose
-// name is maxName bytes long and ends in joint is continued by its children,
-// whose names begin with it. A real name of that shape is split too, so the
-// mapping can be reversed.
-const joint = "+"
+// splitMark shows where a name that is too long for a file was split into a directory and its child. The directory's
+// name is exactly maxName bytes long and ends in the mark, and the child's name begins with it. A real name that looks
+// like such a directory is split too, so that the mapping can be reversed.
+const splitMark = "+"
 
-func continued(name string) bool { return len(name) == maxName && strings.HasSuffix(name, joint) }
+// isSplit reports whether name is that of a directory whose children continue it.
+func isSplit(name string) bool {
+	return len(name) == maxName && strings.HasSuffix(name, splitMark)
+}
+
+func isValidFileName(name string) bool {
+	if name == "" || name == "." || name == ".." {
+		return false
+	}
+	return !strings.ContainsRune(name, 0)
+}
 
 // CheckKey reports why a directory cannot hold key.
 func CheckKey(key string) error {
 	for i, name := range strings.Split(key, "/") {
-		if name == "" || name == "." || name == ".." || strings.ContainsRune(name, 0) || i == 0 && name == stagingName {
+		isStagingDir := i == 0 && name == stagingName
+		if isStagingDir || !isValidFileName(name) {
 			return fmt.Errorf("a directory cannot hold a key with the path element %q", name)
 		}
 	}
@@ -30,9 +40,9 @@ func CheckKey(key string) error {
 func pathOf(key string) string {
 	var names []string
 	for name := range strings.SplitSeq(key, "/") {
-		for len(name) > maxName || continued(name) {
-			names = append(names, name[:maxName-1]+joint)
-			name = joint + name[maxName-1:]
+		for len(name) > maxName || isSplit(name) {
+			names = append(names, name[:maxName-1]+splitMark)
+			name = splitMark + name[maxName-1:]
 		}
 		names = append(names, name)
 	}
@@ -45,13 +55,13 @@ func keyOf(path string) string {
 	var key strings.Builder
 	names := strings.Split(path, "/")
 	for i, name := range names {
-		more := continued(name)
-		if i > 0 && continued(names[i-1]) {
-			name = strings.TrimPrefix(name, joint)
+		continuesInChild := isSplit(name)
+		if i > 0 && isSplit(names[i-1]) {
+			name = strings.TrimPrefix(name, splitMark)
 		}
 		switch {
-		case more:
-			name = strings.TrimSuffix(name, joint)
+		case continuesInChild:
+			name = strings.TrimSuffix(name, splitMark)
 		case i < len(names)-1:
 			name += "/"
 		}

@@ -1,4 +1,6 @@
-// Package location reads store URLs, and opens the buckets that they name.
+// Package location reads store URLs, and opens the buckets that they name. It is where each kind of store is registered.
+//
+// A URL may hold a password by mistake, so no error of this package repeats one.
 package location
 
 import (
@@ -44,12 +46,11 @@ func (l Location) Network() *web.Network {
 	return nil
 }
 
-// options lists what may follow the ? in each kind of URL.
-var options = map[string][]string{
+// optionsByScheme lists the kinds of bucket, and the options that may follow the ? in the URL of each.
+var optionsByScheme = map[string][]string{
 	"s3":     {"endpoint", "region", "path-style"},
 	"gs":     {"endpoint", "anonymous"},
 	"azblob": {"endpoint", "account", "api-version"},
-	"file":   nil,
 }
 
 // Parse reads a URL as docs/stores.md describes them, or a plain path.
@@ -57,83 +58,148 @@ var options = map[string][]string{
 func Parse(text string) (Location, error) {
 	if text == "" {
 		return Location{}, errors.New("it is empty")
-	} else if !strings.Contains(text, "://") {
-		if scheme, _, _ := strings.Cut(text, ":"); strings.Contains(text, ":") && (options[scheme] != nil || scheme == "file") {
-			return Location{}, fmt.Errorf("a URL begins with %s://", scheme)
-		}
-		return Location{Dir: text}, nil
 	}
+	if !strings.Contains(text, "://") {
+		return parsePath(text)
+	}
+
 	u, err := url.Parse(text)
 	if err != nil || u.Fragment != "" {
 		return Location{}, errors.New("it is not a URL such as s3://bucket/prefix")
 	}
-	query, err := url.ParseQuery(u.RawQuery)
-	switch {
-	case u.User != nil:
+	if u.User != nil {
 		return Location{}, errors.New("credentials do not go in the URL; use the cloud's usual environment variables, files or identities")
-	case err != nil:
+	}
+	query, err := url.ParseQuery(u.RawQuery)
+	if err != nil {
 		return Location{}, errors.New("its options are not of the form name=value&name=value")
-	case u.Scheme == "file" && (u.Host != "" && u.Host != "localhost" || u.Path == "" || len(query) > 0):
-		return Location{}, errors.New("a directory's URL is file:///absolute/path")
-	case u.Scheme == "file":
-		return Location{Dir: u.Path}, nil
-	case options[u.Scheme] == nil:
-		return Location{}, fmt.Errorf("%.20s:// is not a kind of store; use s3://, gs://, azblob://, file:// or a path", u.Scheme)
-	case u.Host == "" || u.Port() != "":
-		return Location{}, fmt.Errorf("%s:// is followed by a bucket's name; a server goes in ?endpoint=URL", u.Scheme)
+	}
+
+	if u.Scheme == "file" {
+		return parseFileURL(u, query)
 	}
 	return parseBucket(u, query)
 }
 
-func parseBucket(u *url.URL, query url.Values) (l Location, err error) {
-	flags := map[string]bool{}
+// parsePath takes text for a directory, unless it looks like a mistyped URL such as s3:/bucket.
+func parsePath(text string) (Location, error) {
+	scheme, _, hasColon := strings.Cut(text, ":")
+	isScheme := scheme == "file" || optionsByScheme[scheme] != nil
+	if hasColon && isScheme {
+		return Location{}, fmt.Errorf("a URL begins with %s://", scheme)
+	}
+	return Location{Dir: text}, nil
+}
+
+func parseFileURL(u *url.URL, query url.Values) (Location, error) {
+	onThisMachine := u.Host == "" || u.Host == "localhost"
+	if !onThisMachine || u.Path == "" || len(query) > 0 {
+		return Location{}, errors.New("a directory's URL is file:///absolute/path")
+	}
+	return Location{Dir: u.Path}, nil
+}
+
+func parseBucket(u *url.URL, query url.Values) (Location, error) {
+	options := optionsByScheme[u.Scheme]
+	if options == nil {
+		return Location{}, fmt.Errorf("%.20s:// is not a kind of store; use s3://, gs://, azblob://, file:// or a path", u.Scheme)
+	}
+	if u.Host == "" || u.Port() != "" {
+		return Location{}, fmt.Errorf("%s:// is followed by a bucket's name; a server goes in ?endpoint=URL", u.Scheme)
+	}
 	for name := range query {
-		switch {
-		case !slices.Contains(options[u.Scheme], name):
-			return l, fmt.Errorf("%.30q is not an option; those of %s:// are %s", name, u.Scheme, strings.Join(options[u.Scheme], ", "))
-		case name == "endpoint":
-			err = web.CheckEndpoint(query.Get(name))
-		case name == "api-version":
-			err = azure.CheckAPIVersion(query.Get(name))
-		case name == "path-style", name == "anonymous":
-			if flags[name], err = strconv.ParseBool(query.Get(name)); err != nil {
-				err = errors.New("must be true or false")
-			}
+		if !slices.Contains(options, name) {
+			return Location{}, fmt.Errorf("%.30q is not an option; those of %s:// are %s", name, u.Scheme, strings.Join(options, ", "))
 		}
-		if err != nil {
-			return l, fmt.Errorf("%s %w", name, err)
+		if err := checkOption(name, query.Get(name)); err != nil {
+			return Location{}, fmt.Errorf("%s %w", name, err)
 		}
 	}
+
+	var l Location
 	if prefix := strings.Trim(u.Path, "/"); prefix != "" {
 		l.Prefix = prefix + "/"
 	}
-	switch endpoint := query.Get("endpoint"); u.Scheme {
+	switch u.Scheme {
 	case "s3":
-		region := cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), "us-east-1")
-		l.S3 = &s3.Config{Bucket: u.Host, Region: region, Endpoint: endpoint, PathStyle: flags["path-style"]}
+		l.S3 = s3Config(u.Host, query)
 	case "gs":
-		l.GCS = &gcs.Config{Bucket: u.Host, Endpoint: endpoint, Credentials: gcs.Credentials{Default: !flags["anonymous"]}}
-		if emulator := os.Getenv("STORAGE_EMULATOR_HOST"); emulator != "" && endpoint == "" { // as in Google's own clients
-			if l.GCS.Endpoint, l.GCS.Credentials.Default = emulator, false; !strings.Contains(emulator, "://") {
-				l.GCS.Endpoint = "http://" + emulator
-			}
-		}
-	default:
-		l.Azure = &azure.Config{
-			Container: u.Host, Endpoint: endpoint, Account: cmp.Or(query.Get("account"), os.Getenv("AZURE_STORAGE_ACCOUNT")),
-			Key: os.Getenv("AZURE_STORAGE_KEY"), SAS: os.Getenv("AZURE_STORAGE_SAS_TOKEN"),
-			APIVersion: query.Get("api-version"),
-		}
-		if !query.Has("endpoint") && !query.Has("account") { // it says where the account is too
-			l.Azure.ConnectionString = os.Getenv("AZURE_STORAGE_CONNECTION_STRING")
-		}
+		l.GCS = gcsConfig(u.Host, query)
+	case "azblob":
+		l.Azure = azureConfig(u.Host, query)
 	}
 	return l, nil
 }
 
-// Open returns the part of the bucket that is under the prefix. It sends no request. With create, a missing directory is made.
+func checkOption(name, value string) error {
+	switch name {
+	case "endpoint":
+		return web.CheckEndpoint(value)
+	case "api-version":
+		return azure.CheckAPIVersion(value)
+	case "path-style", "anonymous":
+		if _, err := strconv.ParseBool(value); err != nil {
+			return errors.New("must be true or false")
+		}
+	}
+	return nil
+}
+
+// boolOption returns an option that has passed checkOption, or false if it is absent.
+func boolOption(query url.Values, name string) bool {
+	value, _ := strconv.ParseBool(query.Get(name))
+	return value
+}
+
+func s3Config(bucket string, query url.Values) *s3.Config {
+	return &s3.Config{
+		Bucket:    bucket,
+		Region:    cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), "us-east-1"),
+		Endpoint:  query.Get("endpoint"),
+		PathStyle: boolOption(query, "path-style"),
+	}
+}
+
+func gcsConfig(bucket string, query url.Values) *gcs.Config {
+	endpoint := query.Get("endpoint")
+
+	// Google's own clients heed this variable too, and send no credentials to an emulator.
+	emulator := os.Getenv("STORAGE_EMULATOR_HOST")
+	if emulator != "" && endpoint == "" {
+		if !strings.Contains(emulator, "://") {
+			emulator = "http://" + emulator
+		}
+		return &gcs.Config{Bucket: bucket, Endpoint: emulator}
+	}
+
+	return &gcs.Config{
+		Bucket:      bucket,
+		Endpoint:    endpoint,
+		Credentials: gcs.Credentials{Default: !boolOption(query, "anonymous")},
+	}
+}
+
+func azureConfig(container string, query url.Values) *azure.Config {
+	config := &azure.Config{
+		Container:  container,
+		Endpoint:   query.Get("endpoint"),
+		Account:    cmp.Or(query.Get("account"), os.Getenv("AZURE_STORAGE_ACCOUNT")),
+		Key:        os.Getenv("AZURE_STORAGE_KEY"),
+		SAS:        os.Getenv("AZURE_STORAGE_SAS_TOKEN"),
+		APIVersion: query.Get("api-version"),
+	}
+	// A connection string also names the account and its endpoint, so it must not override a URL that does.
+	if !query.Has("endpoint") && !query.Has("account") {
+		config.ConnectionString = os.Getenv("AZURE_STORAGE_CONNECTION_STRING")
+	}
+	return config
+}
+
+// Open returns the part of the bucket that is under the prefix. It sends no request.
+// If create is set, a missing directory is made.
 func (l Location) Open(ctx context.Context, create bool) (store.Bucket, error) {
-	if create && l.Network() == nil {
+	isDirectory := l.Network() == nil
+	if create && isDirectory {
 		if err := os.MkdirAll(l.Dir, 0o750); err != nil {
 			return nil, err
 		}
@@ -145,7 +211,8 @@ func (l Location) Open(ctx context.Context, create bool) (store.Bucket, error) {
 	return store.Under(bucket, l.Prefix), nil
 }
 
-// Whole returns the whole bucket, with all that its kind of store can tell.
+// Whole returns the whole bucket, ignoring the prefix. Unlike the result of Open, it keeps the optional interfaces of
+// its kind of store, such as store.RuleLister.
 func (l Location) Whole(ctx context.Context) (store.Bucket, error) {
 	switch {
 	case l.S3 != nil:

@@ -13,54 +13,63 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// The connections here are for speed alone: net/http hands each request's body to
-// their ReadFrom, and they send it with fewer copies and system calls than it would.
+// The connection types in this file exist for speed alone. net/http hands each request's body to a connection's
+// ReadFrom method, and these send it with fewer copies and system calls than net/http would.
 
 const connectTimeout = 30 * time.Second
 
 // dial connects to address. Names under .localhost are loopback (RFC 6761), so
 // virtual-host addressing works against a store on this machine.
 func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if host, port, err := net.SplitHostPort(address); err == nil && strings.HasSuffix(host, ".localhost") {
+	host, port, err := net.SplitHostPort(address)
+	if err == nil && strings.HasSuffix(host, ".localhost") {
 		address = net.JoinHostPort("127.0.0.1", port)
 	}
-	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, network, address)
+
+	dialer := net.Dialer{Timeout: connectTimeout}
+	conn, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	return plainConn{conn.(*net.TCPConn)}, nil
+	return plainConn{TCPConn: conn.(*net.TCPConn)}, nil
 }
 
-// A buffer is small enough to stay in the processor's cache.
-type buffer = [64 << 10]byte
+// A copyBuffer is small enough to stay in the processor's cache.
+type copyBuffer = [64 << 10]byte
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
+var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
 
-func copyInSlices(to io.Writer, from io.Reader) (int64, error) {
-	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
-	return io.CopyBuffer(struct{ io.Writer }{to}, from, buf[:])
+// copyPooled is io.Copy with a pooled buffer.
+func copyPooled(to io.Writer, from io.Reader) (int64, error) {
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	// The wrapper hides the writer's own ReadFrom, which io.CopyBuffer would call in place of using the buffer.
+	writerOnly := struct{ io.Writer }{Writer: to}
+	return io.CopyBuffer(writerOnly, from, buf[:])
 }
 
+// A plainConn sends a body that lies in a file with sendfile(2).
 type plainConn struct{ *net.TCPConn }
 
 func (c plainConn) ReadFrom(r io.Reader) (sent int64, err error) {
+	// net/http wraps a body of known length in a LimitedReader.
 	if limited, ok := r.(*io.LimitedReader); ok {
 		if body, ok := limited.R.(*fileBody); ok {
 			sent, err = body.sendTo(c.TCPConn)
-			if limited.N -= sent; err != nil {
+			limited.N -= sent
+			if err != nil {
 				return sent, err
 			}
 		}
 	}
-	rest, err := copyInSlices(c.TCPConn, r)
+	rest, err := copyPooled(c.TCPConn, r)
 	return sent + rest, err
 }
 
 // A secureConn joins the TLS records of a body into larger writes.
 type secureConn struct {
-	net.Conn
-	wire *corked
+	net.Conn             // the TLS connection
+	wire     *corkedConn // the connection under it
 }
 
 func dialTLS(ctx context.Context, network, address string, config *tls.Config) (net.Conn, error) {
@@ -68,52 +77,64 @@ func dialTLS(ctx context.Context, network, address string, config *tls.Config) (
 	if err != nil {
 		return nil, err
 	}
+
 	config = config.Clone()
 	config.ServerName, _, _ = net.SplitHostPort(address)
-	wire := &corked{Conn: conn}
+	wire := &corkedConn{Conn: conn}
 	client := tls.Client(wire, config)
+
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	if err := client.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
-	return secureConn{client, wire}, nil
+	return secureConn{Conn: client, wire: wire}, nil
 }
 
-// Close does not wait to say goodbye: HTTP states the length of all that it sends.
+// Close sends no TLS close_notify alert, which could block. HTTP states the length of all that it sends, so none is needed.
 func (c secureConn) Close() error { return c.wire.Close() }
 
-// records has room for a slice of a body, with what TLS adds to it.
-type records = [store.MaxSend + store.MaxSend/64]byte
+// A recordBuffer has room for store.MaxSend bytes of a body, with what TLS adds to them.
+type recordBuffer = [store.MaxSend + store.MaxSend/64]byte
 
-var recordBuffers = sync.Pool{New: func() any { return new(records) }}
+var recordBuffers = sync.Pool{New: func() any { return new(recordBuffer) }}
 
 func (c secureConn) ReadFrom(r io.Reader) (sent int64, err error) {
-	for n := int64(store.MaxSend); n == store.MaxSend && err == nil; sent += n {
-		buf := recordBuffers.Get().(*records)
-		c.wire.cork(buf[:0])
-		n, err = copyInSlices(c.Conn, io.LimitReader(r, store.MaxSend))
-		err = cmp.Or(err, c.wire.flush())
-		recordBuffers.Put(buf)
+	for {
+		n, err := c.sendInOneWrite(io.LimitReader(r, store.MaxSend))
+		sent += n
+		if err != nil || n < store.MaxSend {
+			return sent, err
+		}
 	}
-	return sent, err
 }
 
-// corked holds writes back for a while. TLS also writes as it reads, hence the lock.
-type corked struct {
+// sendInOneWrite encrypts all of r, and then writes the TLS records together.
+func (c secureConn) sendInOneWrite(r io.Reader) (int64, error) {
+	buf := recordBuffers.Get().(*recordBuffer)
+	c.wire.cork(buf[:0])
+	n, copyErr := copyPooled(c.Conn, r)
+	flushErr := c.wire.flush()
+	recordBuffers.Put(buf)
+	return n, cmp.Or(copyErr, flushErr)
+}
+
+// A corkedConn holds writes back between cork and flush, as TCP_CORK does.
+// It needs a lock because TLS also writes while it reads, on another goroutine.
+type corkedConn struct {
 	net.Conn
 	mu   sync.Mutex
 	held []byte // nil unless it is corked
 }
 
-func (c *corked) cork(room []byte) {
+func (c *corkedConn) cork(room []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.held = room
 }
 
-func (c *corked) Write(p []byte) (int, error) {
+func (c *corkedConn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.held == nil {
@@ -123,7 +144,7 @@ func (c *corked) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (c *corked) flush() (err error) {
+func (c *corkedConn) flush() (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.held) > 0 {

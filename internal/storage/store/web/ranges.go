@@ -18,7 +18,10 @@ func RangeHeader(offset, length int64) string {
 	return ""
 }
 
-// A Reply is the answer to a Get. Its length is negative if it states none.
+// UnknownLength is the ContentLength of a Reply that states none, as in net/http.
+const UnknownLength int64 = -1
+
+// A Reply is the answer to a Get.
 type Reply struct {
 	Body          io.ReadCloser
 	ContentRange  string
@@ -38,27 +41,35 @@ func (r Reply) Object(offset, length int64) (*store.Object, error) {
 	return object, nil
 }
 
-func (r Reply) check(offset, length int64) (int64, int64, error) {
-	var first, last, size int64
+// check returns the length of the range, cut to the object's end, and the size of the whole object.
+func (r Reply) check(offset, length int64) (rangeLength, size int64, err error) {
+	first, last, size, err := r.contents()
+	if err != nil {
+		return 0, 0, err
+	}
+	length, err = store.ClampRange(offset, length, size)
+	if err != nil {
+		return 0, 0, err
+	}
+
+	wantedLast := offset + length - 1
+	if first != offset || last < wantedLast {
+		return 0, 0, store.Errorf(store.Corrupt, "the reply holds bytes %d to %d, not %d to %d", first, last, offset, wantedLast)
+	}
+	return length, size, nil
+}
+
+// contents returns the positions of the first and the last byte that the reply holds, and the size of the whole object.
+func (r Reply) contents() (first, last, size int64, err error) {
 	switch {
 	case r.ContentRange != "":
 		if _, err := fmt.Sscanf(r.ContentRange, "bytes %d-%d/%d", &first, &last, &size); err != nil {
-			return 0, 0, store.Errorf(store.Corrupt, "the reply has the Content-Range %q", r.ContentRange)
+			return 0, 0, 0, store.Errorf(store.Corrupt, "the reply has the Content-Range %q", r.ContentRange)
 		}
+		return first, last, size, nil
 	case r.ContentLength >= 0:
-		size = r.ContentLength
-		last = size - 1
+		return 0, r.ContentLength - 1, r.ContentLength, nil
 	default:
-		return 0, 0, store.Errorf(store.Corrupt, "the reply does not state its length")
+		return 0, 0, 0, store.Errorf(store.Corrupt, "the reply does not state its length")
 	}
-	if whole := offset == 0 && length == store.ToEnd; !whole && offset >= size {
-		return 0, 0, store.Errorf(store.OutOfRange, "the object has only %d bytes", size)
-	}
-	if length == store.ToEnd || length > size-offset {
-		length = size - offset
-	}
-	if first != offset || last < offset+length-1 {
-		return 0, 0, store.Errorf(store.Corrupt, "the reply holds bytes %d to %d, not %d to %d", first, last, offset, offset+length-1)
-	}
-	return length, size, nil
 }

@@ -1,4 +1,7 @@
-// Package web is what the stores that speak HTTP have in common.
+// Package web is what the stores that speak HTTP have in common: a transport that reports moving bytes, the check
+// that a reply holds the range that was asked for, and the classes of HTTP failures.
+//
+// It errs toward doubt: a request that may have reached the store and got no answer is reported as unsettled.
 package web
 
 import (
@@ -14,6 +17,12 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
+const (
+	maxIdleConnsPerHost = 128
+	// idleConnTimeout is below the 20 s or so after which S3 closes an idle connection.
+	idleConnTimeout = 15 * time.Second
+)
+
 // Network says how a store is reached.
 type Network struct {
 	// RootCAs replaces the system's trust anchors.
@@ -26,9 +35,11 @@ type Network struct {
 
 // ProxyFor returns the proxy for a request. A cloud's metadata service is always reached directly.
 func (n Network) ProxyFor(request *http.Request) (*url.URL, error) {
-	if address, err := netip.ParseAddr(request.URL.Hostname()); err == nil && address.IsLinkLocalUnicast() {
+	address, err := netip.ParseAddr(request.URL.Hostname())
+	if err == nil && address.IsLinkLocalUnicast() {
 		return nil, nil
-	} else if n.Proxy != nil {
+	}
+	if n.Proxy != nil {
 		return n.Proxy, nil
 	}
 	return http.ProxyFromEnvironment(request)
@@ -42,18 +53,23 @@ type Transport struct{ plain *http.Transport }
 func NewTransport(n Network) *Transport {
 	// With its own TLS settings the transport keeps to HTTP/1.1, which gives
 	// each part a connection and a congestion window of its own.
-	config := &tls.Config{RootCAs: n.RootCAs, InsecureSkipVerify: n.SkipVerify, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
-	return &Transport{&http.Transport{
+	config := &tls.Config{
+		RootCAs:            n.RootCAs,
+		InsecureSkipVerify: n.SkipVerify,
+		ClientSessionCache: tls.NewLRUClientSessionCache(0),
+	}
+	return &Transport{plain: &http.Transport{
 		Proxy:       n.ProxyFor,
 		DialContext: dial,
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			return dialTLS(ctx, network, address, config)
 		},
-		TLSClientConfig:     config, // through a proxy
+		// A connection through a proxy does not use DialTLSContext, so it needs the settings too.
+		TLSClientConfig:     config,
 		TLSHandshakeTimeout: connectTimeout,
 		DisableCompression:  true,
-		MaxIdleConnsPerHost: 128,
-		IdleConnTimeout:     15 * time.Second, // S3 closes idle connections after about 20 s
+		MaxIdleConnsPerHost: maxIdleConnsPerHost,
+		IdleConnTimeout:     idleConnTimeout,
 	}}
 }
 
@@ -65,6 +81,7 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Body != nil && request.Body != http.NoBody {
 		request.Body = outgoing(request)
 	}
+
 	response, err := t.plain.RoundTrip(request)
 	if err != nil {
 		return nil, err

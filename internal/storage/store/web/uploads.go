@@ -13,32 +13,36 @@ import (
 // them nor name them without giving a secret away. Its zero value is empty.
 type Uploads[T any] struct {
 	mu   sync.Mutex
-	byID map[string]held[T]
+	byID map[string]trackedUpload[T]
 }
 
-type held[T any] struct {
+type trackedUpload[T any] struct {
 	upload store.Upload
 	state  T
 	begun  time.Time
 }
 
-// life is how long Google and Azure keep an unfinished upload.
-const life = 7 * 24 * time.Hour
+// maxUploadAge is how long Google and Azure keep an unfinished upload.
+const maxUploadAge = 7 * 24 * time.Hour
 
-// Add gives an upload its id.
+// Add gives an upload its id, and keeps the store's state for it.
 func (us *Uploads[T]) Add(u store.Upload, state T) store.Upload {
 	us.mu.Lock()
 	defer us.mu.Unlock()
-	if u.ID = rand.Text(); us.byID == nil {
-		us.byID = map[string]held[T]{}
+	if us.byID == nil {
+		us.byID = map[string]trackedUpload[T]{}
 	}
-	// One that was completed though its reply was lost is never removed.
-	maps.DeleteFunc(us.byID, func(_ string, h held[T]) bool { return time.Since(h.begun) > life })
-	us.byID[u.ID] = held[T]{u, state, time.Now()}
+	// Old uploads are dropped here, because nobody removes one whose Complete succeeded but lost its reply.
+	maps.DeleteFunc(us.byID, func(_ string, tracked trackedUpload[T]) bool {
+		return time.Since(tracked.begun) > maxUploadAge
+	})
+
+	u.ID = rand.Text()
+	us.byID[u.ID] = trackedUpload[T]{upload: u, state: state, begun: time.Now()}
 	return u
 }
 
-// Get fails with UploadGone for an upload that has been removed, or that an earlier process began.
+// Get returns an upload's state. It fails with UploadGone if the upload was removed, or an earlier process began it.
 func (us *Uploads[T]) Get(u store.Upload) (state T, err error) {
 	us.mu.Lock()
 	defer us.mu.Unlock()
