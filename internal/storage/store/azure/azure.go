@@ -67,7 +67,8 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 	}
 	options := &blockblob.UploadOptions{TransactionalValidation: sum}
 	if body.Replaces != "" {
-		options.AccessConditions = &blob.AccessConditions{ModifiedAccessConditions: &blob.ModifiedAccessConditions{IfMatch: new(azcore.ETag(body.Replaces))}}
+		ifMatch := &blob.ModifiedAccessConditions{IfMatch: new(azcore.ETag(body.Replaces))}
+		options.AccessConditions = &blob.AccessConditions{ModifiedAccessConditions: ifMatch}
 	}
 	_, err = b.container.NewBlockBlobClient(key).Upload(ctx, content, options)
 	return classify(err)
@@ -84,13 +85,16 @@ func (b *Bucket) TestChecksums(ctx context.Context, key string) (enforced, other
 
 // Get implements store.Bucket.
 func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*store.Object, error) {
-	reply, err := b.container.NewBlobClient(key).DownloadStream(ctx, &blob.DownloadStreamOptions{Range: blob.HTTPRange{Offset: offset, Count: max(length, 0)}})
+	options := &blob.DownloadStreamOptions{Range: blob.HTTPRange{Offset: offset, Count: max(length, 0)}}
+	reply, err := b.container.NewBlobClient(key).DownloadStream(ctx, options)
 	if err != nil {
 		return nil, classify(err)
 	}
 	return web.Reply{
-		Body: reply.Body, ContentRange: *cmp.Or(reply.ContentRange, new("")), ContentLength: *cmp.Or(reply.ContentLength, new(int64(-1))),
-		Version: string(*cmp.Or(reply.ETag, new(azcore.ETag))),
+		Body:          reply.Body,
+		ContentRange:  valueOf(reply.ContentRange),
+		ContentLength: *cmp.Or(reply.ContentLength, new(web.UnknownLength)),
+		Version:       string(valueOf(reply.ETag)),
 	}.Object(offset, length)
 }
 

@@ -33,7 +33,8 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, _ int6
 	if err != nil {
 		return store.Part{}, err
 	}
-	_, err = b.container.NewBlockBlobClient(u.Key).StageBlock(ctx, blockID(u, number), content, &blockblob.StageBlockOptions{TransactionalValidation: sum})
+	options := &blockblob.StageBlockOptions{TransactionalValidation: sum}
+	_, err = b.container.NewBlockBlobClient(u.Key).StageBlock(ctx, blockID(u, number), content, options)
 	return store.Part{Number: number, Size: body.Size}, classify(err)
 }
 
@@ -47,7 +48,8 @@ func (b *Bucket) ProbeUpload(ctx context.Context, u store.Upload, hasParts bool)
 		return err
 	}
 	ours := blockID(u, 0)[:len(u.ID)]
-	if !slices.ContainsFunc(list.UncommittedBlocks, func(block *blockblob.Block) bool { return block.Name != nil && strings.HasPrefix(*block.Name, ours) }) {
+	isOurs := func(block *blockblob.Block) bool { return block.Name != nil && strings.HasPrefix(*block.Name, ours) }
+	if !slices.ContainsFunc(list.UncommittedBlocks, isOurs) {
 		return store.Errorf(store.UploadGone, "the store has discarded the blocks that it acknowledged")
 	}
 	return nil
@@ -63,7 +65,9 @@ func (b *Bucket) CompleteUpload(ctx context.Context, u store.Upload, parts []sto
 	for i, part := range parts {
 		ids[i] = blockID(u, part.Number)
 	}
-	if _, err = b.container.NewBlockBlobClient(u.Key).CommitBlockList(ctx, ids, &blockblob.CommitBlockListOptions{Metadata: map[string]*string{tokenKey: &token}}); err == nil {
+	options := &blockblob.CommitBlockListOptions{Metadata: map[string]*string{tokenKey: &token}}
+	_, err = b.container.NewBlockBlobClient(u.Key).CommitBlockList(ctx, ids, options)
+	if err == nil {
 		b.uploads.Remove(u)
 	}
 	return classify(err)

@@ -48,14 +48,22 @@ type Bucket struct {
 
 // Open checks cfg and returns its bucket. It sends no request.
 func Open(ctx context.Context, cfg Config) (*Bucket, error) {
-	b := &Bucket{name: cfg.Bucket, endpoint: strings.TrimSuffix(cmp.Or(cfg.Endpoint, "https://storage.googleapis.com"), "/"), transport: web.NewTransport(cfg.Network)}
+	endpoint := strings.TrimSuffix(cmp.Or(cfg.Endpoint, "https://storage.googleapis.com"), "/")
+	b := &Bucket{name: cfg.Bucket, endpoint: endpoint, transport: web.NewTransport(cfg.Network)}
 	signed, err := cfg.Credentials.signing(b.transport)
 	if err != nil {
 		return nil, err
 	}
 	// In a resumable upload, 308 is no redirect.
-	b.client = &http.Client{Transport: signed, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	service, err := sdk.NewService(ctx, option.WithHTTPClient(b.client), option.WithEndpoint(b.endpoint+"/storage/v1/"), option.WithLogger(slog.New(slog.DiscardHandler)))
+	b.client = &http.Client{
+		Transport:     signed,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	service, err := sdk.NewService(ctx,
+		option.WithHTTPClient(b.client),
+		option.WithEndpoint(b.endpoint+"/storage/v1/"),
+		option.WithLogger(slog.New(slog.DiscardHandler)),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +102,10 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 		return nil, classify(err, "storage.objects.get")
 	}
 	return web.Reply{
-		Body: reply.Body, ContentRange: reply.Header.Get("Content-Range"), ContentLength: reply.ContentLength, Version: reply.Header.Get("X-Goog-Generation"),
+		Body:          reply.Body,
+		ContentRange:  reply.Header.Get("Content-Range"),
+		ContentLength: reply.ContentLength,
+		Version:       reply.Header.Get("X-Goog-Generation"),
 	}.Object(offset, length)
 }
 

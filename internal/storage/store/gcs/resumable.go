@@ -42,13 +42,17 @@ func (s *session) checksum() string {
 }
 
 // send makes one request, and decodes a successful answer into into, if that is given.
-func (b *Bucket) send(ctx context.Context, method, address string, header http.Header, body *io.SectionReader, into any) (http.Header, error) {
+func (b *Bucket) send(
+	ctx context.Context, method, address string, header http.Header, body *io.SectionReader, into any,
+) (http.Header, error) {
 	request, err := http.NewRequestWithContext(ctx, method, address, http.NoBody)
 	if err != nil {
 		return nil, store.Errorf(store.Transient, "the store gave the upload an address that is none")
 	}
-	if request.Header = header; body.Size() > 0 {
-		request.Body, request.ContentLength = io.NopCloser(body), body.Size()
+	request.Header = header
+	if body.Size() > 0 {
+		request.Body = io.NopCloser(body)
+		request.ContentLength = body.Size()
 	}
 	reply, err := b.client.Do(request)
 	if err != nil {
@@ -58,7 +62,8 @@ func (b *Bucket) send(ctx context.Context, method, address string, header http.H
 	if reply.StatusCode == http.StatusPermanentRedirect && into == nil {
 		return reply.Header, nil
 	}
-	if err = googleapi.CheckResponse(reply); err == nil && into != nil {
+	err = googleapi.CheckResponse(reply)
+	if err == nil && into != nil {
 		err = json.NewDecoder(io.LimitReader(reply.Body, 1<<20)).Decode(into)
 	}
 	return reply.Header, classify(err, "storage.objects.create and storage.objects.delete")
@@ -67,7 +72,12 @@ func (b *Bucket) send(ctx context.Context, method, address string, header http.H
 // sendTo is send for a session, which Google answers with 404 or 410 once it has expired.
 func (b *Bucket) sendTo(ctx context.Context, s *session, header http.Header, body *io.SectionReader, into any) (http.Header, error) {
 	header, err := b.send(ctx, http.MethodPut, s.address, header, body, into)
-	if failure, ok := err.(*store.Error); ok && (failure.Status == http.StatusNotFound || failure.Status == http.StatusGone || failure.Class == store.Corrupt) { //nolint:errorlint // it is not wrapped
+	failure, ok := err.(*store.Error) //nolint:errorlint // it is not wrapped
+	if !ok {
+		return header, err
+	}
+	expired := failure.Status == http.StatusNotFound || failure.Status == http.StatusGone
+	if expired || failure.Class == store.Corrupt {
 		failure.Class = store.UploadGone
 	}
 	return header, err
@@ -80,7 +90,8 @@ func (b *Bucket) CreateUpload(ctx context.Context, key, token string) (store.Upl
 		return store.Upload{}, err
 	}
 	address := b.endpoint + "/upload/storage/v1/b/" + url.PathEscape(b.name) + "/o?uploadType=resumable"
-	header, err := b.send(ctx, http.MethodPost, address, http.Header{"Content-Type": {"application/json"}}, store.BytesBody(description).Open(), nil)
+	header := http.Header{"Content-Type": {"application/json"}}
+	header, err = b.send(ctx, http.MethodPost, address, header, store.BytesBody(description).Open(), nil)
 	if err != nil {
 		return store.Upload{}, noBucket(err)
 	}
@@ -107,7 +118,8 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, offset
 	size, crc := s.size, s.crc
 	s.mu.Unlock()
 	if offset != size || offset%Quantum != 0 {
-		return store.Part{}, store.Errorf(store.Permanent, "a part begins at byte %d, and %d is next; all but the last must be multiples of %d", offset, size, Quantum)
+		return store.Part{}, store.Errorf(store.Permanent,
+			"a part begins at byte %d, and %d is next; all but the last must be multiples of %d", offset, size, Quantum)
 	}
 	// The checksum of the whole object is made of bytes that have passed their part's.
 	aligned, sum := body.Size/Quantum*Quantum, &runningCRC{crc}
@@ -119,7 +131,8 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, offset
 		return store.Part{}, err
 	}
 	if aligned > 0 {
-		header, err := b.sendTo(ctx, s, http.Header{"Content-Range": {fmt.Sprintf("bytes %d-%d/*", offset, offset+aligned-1)}}, io.NewSectionReader(body.Data, 0, aligned), nil)
+		contentRange := fmt.Sprintf("bytes %d-%d/*", offset, offset+aligned-1)
+		header, err := b.sendTo(ctx, s, http.Header{"Content-Range": {contentRange}}, io.NewSectionReader(body.Data, 0, aligned), nil)
 		if err != nil {
 			return store.Part{}, err
 		}

@@ -75,10 +75,12 @@ const maxProbeSize = 1 << 20
 // store has been seen to refuse a wrong one. What is behind an endpoint can
 // change, so a CRC stays in use only while each answer repeats it.
 type checksumChoice struct {
-	mu      sync.Mutex
-	chosen  algorithm
-	settled bool // no probe is needed, or one is under way
-	doubted bool // it has gone back to MD5, and no checksum has been confirmed since
+	mu     sync.Mutex
+	chosen algorithm
+	// settled says that no probe is needed, or that one is under way.
+	settled bool
+	// backAtMD5 says that the choice has gone back to MD5, and that no checksum has been confirmed since.
+	backAtMD5 bool
 }
 
 func newChecksumChoice(bucket string) *checksumChoice {
@@ -113,7 +115,8 @@ func (c *checksumChoice) probe(body store.Body, put func(checksum) (repeated boo
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch class := store.ClassOf(err); {
+	class := store.ClassOf(err)
+	switch {
 	case err == nil && enforced:
 		c.chosen = crc32cSum
 		return true, nil
@@ -137,10 +140,11 @@ func (c *checksumChoice) confirm(used algorithm, repeated bool, again store.Clas
 	defer c.mu.Unlock()
 	switch {
 	case used == md5Sum, used.declared() && repeated:
-		c.doubted = false
-	case used == noSum, used == crc32Sum && c.chosen == used && c.doubted:
+		c.backAtMD5 = false
+	case used == noSum, used == crc32Sum && c.chosen == used && c.backAtMD5:
 	default:
-		c.chosen, c.doubted = md5Sum, true
+		c.chosen = md5Sum
+		c.backAtMD5 = true
 		return store.Errorf(again, "the store did not confirm the %s checksum; trying MD5", used)
 	}
 	return nil
@@ -166,11 +170,17 @@ func (c *checksumChoice) review(err error, used algorithm, again store.Class) er
 		c.chosen = md5Sum
 		return err
 	}
-	if c.chosen == used && used == crc32Sum && !c.doubted { // before doing without
-		c.chosen, c.doubted = md5Sum, true
-	} else if c.chosen == used {
+	switch {
+	case c.chosen != used:
+		// Another request has already moved on to the next algorithm.
+	case used == crc32Sum && !c.backAtMD5:
+		// MD5 gets one more chance before checksums are given up.
+		c.chosen = md5Sum
+		c.backAtMD5 = true
+	default:
 		c.chosen = fallbacks[slices.Index(fallbacks, used)+1]
 	}
-	failure.Class, failure.Hint = again, "the store refuses "+string(used)+" checksums; trying another kind"
+	failure.Class = again
+	failure.Hint = "the store refuses " + string(used) + " checksums; trying another kind"
 	return failure
 }

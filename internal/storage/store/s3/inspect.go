@@ -34,7 +34,10 @@ func (b *Bucket) UploadsUnder(ctx context.Context, prefix string) (uploads []sto
 			}
 			seen[[2]string{u.Key, u.ID}] = true
 		}
-		in.KeyMarker, in.UploadIdMarker, more = out.NextKeyMarker, out.NextUploadIdMarker, aws.ToBool(out.IsTruncated) && len(seen) > before
+		in.KeyMarker = out.NextKeyMarker
+		in.UploadIdMarker = out.NextUploadIdMarker
+		// A page with nothing new ends the listing, or a store that ignores the markers would never finish it.
+		more = aws.ToBool(out.IsTruncated) && len(seen) > before
 	}
 	return uploads, nil
 }
@@ -67,7 +70,13 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 		prefix := aws.ToString(cmp.Or(and.Prefix, filter.Prefix, r.Prefix)) //nolint:staticcheck // old rules have it there
 		add := func(action store.Action, days *int32) {
 			if r.Status == types.ExpirationStatusEnabled {
-				rules = append(rules, store.Rule{Name: aws.ToString(r.ID), Prefix: prefix, Action: action, Days: int64(aws.ToInt32(days)), Tagged: filter.Tag != nil || len(and.Tags) > 0})
+				rules = append(rules, store.Rule{
+					Name:   aws.ToString(r.ID),
+					Prefix: prefix,
+					Action: action,
+					Days:   int64(aws.ToInt32(days)),
+					Tagged: filter.Tag != nil || len(and.Tags) > 0,
+				})
 			}
 		}
 		if e := r.Expiration; e != nil && (aws.ToInt32(e.Days) > 0 || e.Date != nil) {

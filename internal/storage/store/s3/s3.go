@@ -51,7 +51,8 @@ type Bucket struct {
 
 // Open checks cfg and returns its bucket. It sends no request.
 func Open(ctx context.Context, cfg Config) (_ *Bucket, err error) {
-	if cfg.RootCAs, err = trustAnchors(cfg.RootCAs); err != nil {
+	cfg.RootCAs, err = trustAnchors(cfg.RootCAs)
+	if err != nil {
 		return nil, err
 	}
 	base, err := cfg.Credentials.load(ctx, cfg.Region, cfg.Network)
@@ -139,7 +140,10 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 		return nil, b.classify(err, "s3:GetObject, and s3:ListBucket to learn that an object is missing")
 	}
 	return web.Reply{
-		Body: out.Body, ContentRange: aws.ToString(out.ContentRange), ContentLength: *cmp.Or(out.ContentLength, new(int64(-1))), Version: aws.ToString(out.ETag),
+		Body:          out.Body,
+		ContentRange:  aws.ToString(out.ContentRange),
+		ContentLength: *cmp.Or(out.ContentLength, new(web.UnknownLength)),
+		Version:       aws.ToString(out.ETag),
 	}.Object(offset, length)
 }
 
@@ -149,7 +153,12 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, b.classifyHead(err)
 	}
-	return store.Info{Key: key, Size: aws.ToInt64(out.ContentLength), Token: out.Metadata[tokenKey], Modified: aws.ToTime(out.LastModified)}, nil
+	return store.Info{
+		Key:      key,
+		Size:     aws.ToInt64(out.ContentLength),
+		Token:    out.Metadata[tokenKey],
+		Modified: aws.ToTime(out.LastModified),
+	}, nil
 }
 
 // Delete implements store.Bucket.
