@@ -23,7 +23,12 @@ func TestEverySizeIsCutIntoEqualParts(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
 		for _, size := range []int{0, 1, 99, 100, 101, 200, 201, 1234} {
 			data := storetest.Random(1, size)
-			for kind, src := range map[string]upload.Source{"file": upload.Bytes(data), "small chunks": chunks(data, 7), "large chunks": chunks(data, 250)} {
+			sources := map[string]upload.Source{
+				"file":         upload.Bytes(data),
+				"small chunks": chunks(data, 7),
+				"large chunks": chunks(data, 250),
+			}
+			for kind, src := range sources {
 				before := len(h.bucket.Calls("Put", "PutPart"))
 				require.NoError(h, h.upload(time.Minute, "k", src))
 				assert.True(h, slices.Equal(data, h.bucket.Objects()["k"]), "%s of %d", kind, size)
@@ -82,7 +87,8 @@ func TestAProbeComesOnlyAfterALongPause(t *testing.T) {
 		for _, c := range h.bucket.Calls("CreateUpload", "PutPart", "ProbeUpload") {
 			story = append(story, fmt.Sprint(c.Op, c.Part))
 		}
-		assert.Equal(h, []string{"CreateUpload0", "PutPart1", "PutPart2", "ProbeUpload0", "CreateUpload0", "PutPart1", "PutPart2", "PutPart3"}, story)
+		want := []string{"CreateUpload0", "PutPart1", "PutPart2", "ProbeUpload0", "CreateUpload0", "PutPart1", "PutPart2", "PutPart3"}
+		assert.Equal(h, want, story)
 	})
 }
 
@@ -173,7 +179,7 @@ func TestAPanicAnywhereIsOnlyThatCallsError(t *testing.T) {
 		h.bucket.Set("k", nil)
 		assert.ErrorContains(h, h.engine.Delete(h.Context(), quiet, "k"), "boom")
 		time.Sleep(time.Hour)
-		assert.Empty(h, h.bucket.Objects(), "the sweeper died")
+		assert.Empty(h, h.bucket.Objects(), "the cleaner died")
 	})
 }
 

@@ -96,7 +96,9 @@ func TestAJournalPassesOverWhatItCannotRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		bucket, dir := storetest.NewMemory(), t.TempDir()
 		for name, content := range map[string]string{
-			"torn.json": `{"version":1,"del`, "newer.json": `{"version":99,"delete":["kept"]}`, "good.json": `{"version":1,"delete":["doomed"]}`,
+			"torn.json":  `{"version":1,"del`,
+			"newer.json": `{"version":99,"delete":["kept"]}`,
+			"good.json":  `{"version":1,"delete":["doomed"]}`,
 		} {
 			require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 		}

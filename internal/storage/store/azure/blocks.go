@@ -44,7 +44,8 @@ func (b *Bucket) ProbeUpload(ctx context.Context, u store.Upload, hasParts bool)
 		return err
 	}
 	list, err := b.container.NewBlockBlobClient(u.Key).GetBlockList(ctx, blockblob.BlockListTypeUncommitted, nil)
-	if err = classify(err); err != nil && store.ClassOf(err) != store.NotFound {
+	err = classify(err)
+	if err != nil && store.ClassOf(err) != store.NotFound {
 		return err
 	}
 	ours := blockID(u, 0)[:len(u.ID)]

@@ -38,7 +38,8 @@ func (c Config) client(transport *web.Transport) (*service.Client, error) {
 	case c.ConnectionString != "":
 		client, err := service.NewClientFromConnectionString(c.ConnectionString, options)
 		if err != nil {
-			return nil, errors.New("the connection string needs AccountName and a base64 AccountKey, or a SharedAccessSignature, as name=value;name=value")
+			return nil, errors.New("the connection string needs AccountName and a base64 AccountKey, " +
+				"or a SharedAccessSignature, as name=value;name=value")
 		}
 		return client, nil
 	case c.Account == "" && (c.Endpoint == "" || c.Key != ""):
@@ -58,7 +59,9 @@ func (c Config) client(transport *web.Transport) (*service.Client, error) {
 	case !strings.HasPrefix(address, "https://"):
 		return nil, errors.New("without a key or a SAS token, the endpoint must be https")
 	}
-	chain, err := azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{ClientOptions: azcore.ClientOptions{Transport: transport}})
+	chain, err := azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{
+		ClientOptions: azcore.ClientOptions{Transport: transport},
+	})
 	if err != nil {
 		return nil, err
 	}

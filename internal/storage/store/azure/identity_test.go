@@ -29,7 +29,8 @@ func (c *cloud) GetToken(ctx context.Context, _ policy.TokenRequestOptions) (azc
 		return azcore.AccessToken{}, ctx.Err()
 	}
 	now := time.Now()
-	return azcore.AccessToken{Token: fmt.Sprint(c.issued.Add(1)), RefreshOn: now.Add(12 * time.Hour), ExpiresOn: now.Add(24 * time.Hour)}, nil
+	token := fmt.Sprint(c.issued.Add(1))
+	return azcore.AccessToken{Token: token, RefreshOn: now.Add(12 * time.Hour), ExpiresOn: now.Add(24 * time.Hour)}, nil
 }
 
 func (c *cloud) Do(request *http.Request) (*http.Response, error) {

@@ -20,7 +20,8 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 		if r.Action == nil || r.Action.Type != "Delete" || c == nil || c.NumNewerVersions > 0 {
 			continue
 		}
-		rule := store.Rule{Name: fmt.Sprint("number ", i+1), Action: store.Expire, Tagged: c.DaysSinceCustomTime > 0 || c.CustomTimeBefore != ""}
+		needsCustomTime := c.DaysSinceCustomTime > 0 || c.CustomTimeBefore != ""
+		rule := store.Rule{Name: fmt.Sprint("number ", i+1), Action: store.Expire, Tagged: needsCustomTime}
 		if c.Age != nil {
 			rule.Days = *c.Age
 		}
@@ -32,7 +33,8 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 		if len(c.MatchesPrefix) == 0 {
 			rules = append(rules, rule)
 		}
-		for _, rule.Prefix = range c.MatchesPrefix {
+		for _, prefix := range c.MatchesPrefix {
+			rule.Prefix = prefix
 			rules = append(rules, rule)
 		}
 	}

@@ -122,7 +122,8 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, offset
 			"a part begins at byte %d, and %d is next; all but the last must be multiples of %d", offset, size, Quantum)
 	}
 	// The checksum of the whole object is made of bytes that have passed their part's.
-	aligned, sum := body.Size/Quantum*Quantum, &runningCRC{crc}
+	sum := &runningCRC{value: crc}
+	aligned := body.Size / Quantum * Quantum
 	rest := make([]byte, body.Size-aligned)
 	if err := body.CopyTo(ctx, sum); err != nil {
 		return store.Part{}, err
@@ -142,7 +143,9 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, offset
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.size, s.crc, s.rest = offset+body.Size, sum.value, rest
+	s.size = offset + body.Size
+	s.crc = sum.value
+	s.rest = rest
 	return store.Part{Number: number, Size: body.Size}, nil
 }
 

@@ -77,7 +77,8 @@ func (c Credentials) load(ctx context.Context, region string, network web.Networ
 		return aws.Config{}, err
 	}
 	if c.Source == DefaultChain {
-		if c.Source, err = pickSource(ctx, env); err != nil {
+		c.Source, err = pickSource(ctx, env)
+		if err != nil {
 			return aws.Config{}, &identityError{Profile, err}
 		}
 	}

@@ -17,7 +17,8 @@ func TestAKeyFileIsReadHoweverItWasTyped(t *testing.T) {
 		line := func(name, value string) string {
 			return pick("", "  ") + name + pick("=", " = ", ":", " ", "=\\"+newline+"  ") + value + pick("", " ") + newline
 		}
-		keys, err := parseKeyFile([]byte(pick("", "\ufeff") + pick("", "# keys"+newline) + line("aws.access.key.id", "id") + line("aws.secret.access.key", secret)))
+		preamble := pick("", "\ufeff") + pick("", "# keys"+newline)
+		keys, err := parseKeyFile([]byte(preamble + line("aws.access.key.id", "id") + line("aws.secret.access.key", secret)))
 		require.NoError(t, err)
 		assert.Equal(t, []string{"id", secret}, []string{keys.AccessKeyID, keys.SecretAccessKey})
 	})

@@ -18,8 +18,11 @@ func trustAnchors(roots *x509.CertPool) (*x509.CertPool, error) {
 	}
 	if roots != nil {
 		roots = roots.Clone()
-	} else if roots, err = x509.SystemCertPool(); err != nil {
-		roots = x509.NewCertPool()
+	} else {
+		roots, err = x509.SystemCertPool()
+		if err != nil {
+			roots = x509.NewCertPool()
+		}
 	}
 	if !roots.AppendCertsFromPEM(bundle) {
 		return nil, fmt.Errorf("AWS_CA_BUNDLE: %s holds no PEM certificate", path)

@@ -91,7 +91,11 @@ func (s suite) list(prefix string) (keys []string) {
 func (s suite) ranges() {
 	data := Random(1, 1000)
 	s.put("a/b", data)
-	for _, r := range [][3]int64{{0, store.ToEnd, 1000}, {0, 1, 1}, {10, 90, 100}, {999, 1, 1000}, {500, store.ToEnd, 1000}, {990, 100, 1000}} {
+	// Each case is an offset, a length, and where the bytes that come back should end.
+	cases := [][3]int64{
+		{0, store.ToEnd, 1000}, {0, 1, 1}, {10, 90, 100}, {999, 1, 1000}, {500, store.ToEnd, 1000}, {990, 100, 1000},
+	}
+	for _, r := range cases {
 		object, err := s.bucket.Get(s.ctx, "a/b", r[0], r[1])
 		require.NoError(s, err, r)
 		got, err := io.ReadAll(object)

@@ -106,7 +106,8 @@ func (m *Memory) serve(ctx context.Context, c Call, body *store.Body, do func(da
 	var data []byte
 	if body != nil {
 		var err error
-		if data, err = io.ReadAll(store.Outgoing(ctx, body.Open())); err != nil {
+		data, err = io.ReadAll(store.Outgoing(ctx, body.Open()))
+		if err != nil {
 			return &store.Error{Class: store.Transient, Err: err}
 		}
 		if crc32.Checksum(data, store.Castagnoli) != body.CRC32C {
@@ -152,9 +153,11 @@ func (m *Memory) Get(ctx context.Context, key string, offset, length int64) (*st
 	var data []byte
 	err := m.serve(ctx, Call{Op: "Get", Key: key, Offset: offset, Length: length}, nil, func([]byte) error {
 		object, ok := m.objects[key]
-		if data = object.data; !ok {
+		if !ok {
 			return store.Errorf(store.NotFound, "no such key")
-		} else if offset >= int64(len(data)) && (offset > 0 || length != store.ToEnd) {
+		}
+		data = object.data
+		if offset >= int64(len(data)) && (offset > 0 || length != store.ToEnd) {
 			return store.Errorf(store.OutOfRange, "past the end")
 		}
 		return nil
@@ -166,7 +169,8 @@ func (m *Memory) Get(ctx context.Context, key string, offset, length int64) (*st
 	if length != store.ToEnd {
 		part = part[:min(length, int64(len(part)))]
 	}
-	return &store.Object{ReadCloser: store.Incoming(ctx, io.NopCloser(bytes.NewReader(part))), Length: int64(len(part)), Size: int64(len(data))}, nil
+	reader := store.Incoming(ctx, io.NopCloser(bytes.NewReader(part)))
+	return &store.Object{ReadCloser: reader, Length: int64(len(part)), Size: int64(len(data))}, nil
 }
 
 // Head implements store.Bucket.
@@ -225,11 +229,12 @@ func (m *Memory) CreateUpload(ctx context.Context, key, token string) (store.Upl
 
 // PutPart implements store.Bucket.
 func (m *Memory) PutPart(ctx context.Context, u store.Upload, number int, _ int64, body store.Body) (store.Part, error) {
-	return store.Part{Number: number, Size: body.Size}, m.withUpload(ctx, Call{Op: "PutPart", Key: u.Key, UploadID: u.ID, Part: number}, &body,
-		func(u *memoryUpload, data []byte) error {
-			u.parts[number] = data
-			return nil
-		})
+	call := Call{Op: "PutPart", Key: u.Key, UploadID: u.ID, Part: number}
+	err := m.withUpload(ctx, call, &body, func(found *memoryUpload, data []byte) error {
+		found.parts[number] = data
+		return nil
+	})
+	return store.Part{Number: number, Size: body.Size}, err
 }
 
 // ProbeUpload implements store.Bucket.
