@@ -138,7 +138,8 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, offset
 			return store.Part{}, err
 		}
 		if kept := header.Get("Range"); kept != fmt.Sprintf("bytes=0-%d", offset+aligned-1) {
-			return store.Part{}, store.Errorf(store.Transient, "the store kept only %q of the first %d bytes", web.Clip(kept), offset+aligned)
+			return store.Part{}, store.Errorf(store.Transient, "the store kept only %q of the first %d bytes",
+				web.Clip(kept), offset+aligned)
 		}
 	}
 	s.mu.Lock()
