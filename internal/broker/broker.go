@@ -119,17 +119,17 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	var server *protocol.Server
 	err = k.startStep(ctx, func(context.Context) (err error) {
 		server, err = protocol.Start(work, listener, protocol.Options{
-			Settings:  p.Broker,
-			Security:  p.Security,
-			Cluster:   b.member,
-			ClusterID: b.clusterID,
-			Catalog:   b.catalog,
-			Logs:      b.logs,
-			OwnLogs:   b.ownLogs,
-			Groups:    groups,
-			Log:       p.log,
-			Metrics:   p.console.Registry,
-			Damaged:   p.console.ReportDamage,
+			Settings:     p.Broker,
+			Security:     p.Security,
+			Cluster:      b.member,
+			ClusterID:    b.clusterID,
+			Catalog:      b.catalog,
+			Logs:         b.logs,
+			OwnLogs:      b.ownLogs,
+			Groups:       groups,
+			Log:          p.log,
+			Metrics:      p.console.Registry,
+			ReportDamage: p.console.ReportDamage,
 		})
 		return err
 	})

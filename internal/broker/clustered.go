@@ -105,7 +105,7 @@ func (c *clustered) startJobs(work context.Context, server *protocol.Server, gro
 		for c.member.AwaitHeartbeat(ctx) {
 			groups.UnloadForeignGroups()
 			// If this fails, it is tried again after the next heartbeat.
-			_ = server.Follow(ctx, c.member.Metadata())
+			_ = server.ReloadIfChanged(ctx, c.member.Metadata())
 		}
 	})
 	c.inBackground(work, func(ctx context.Context) { c.catalog.ExchangeNotifications(ctx, c.onNotification) })

@@ -22,7 +22,7 @@ import (
 
 const (
 	// drainTimeout is how long cancelled calls get to abort their uploads when the daemon stops.
-	drainTimeout = upload.TidyTimeout + 500*time.Millisecond
+	drainTimeout = upload.AbortTimeout + 500*time.Millisecond
 
 	logFlushTimeout = time.Second
 	acceptBackoff   = 100 * time.Millisecond
@@ -111,7 +111,7 @@ func (d *daemon) start(ctx context.Context, stdin io.Reader, stop context.Cancel
 // announceReady tells the plugin the timeouts and the socket. A copy that times out needs some more time to abort its upload.
 func (d *daemon) announceReady(stdout io.Writer) error {
 	_, err := fmt.Fprintf(stdout, "ready\t%d\t%d\t%d\t%d\t%s\n",
-		(d.settings.CopyTimeout + upload.TidyTimeout).Milliseconds(),
+		(d.settings.CopyTimeout + upload.AbortTimeout).Milliseconds(),
 		d.settings.FetchTimeout.Milliseconds(),
 		d.settings.DeleteTimeout.Milliseconds(),
 		d.settings.DaemonTimeout.Milliseconds(),

@@ -39,7 +39,7 @@ func (c *call) deleteRecordsBefore(name string, index int32, offset int64) (int6
 	if err != nil {
 		return -1, err
 	}
-	if err := cmp.Or(c.checkWritable(), t.Settings.CheckTrim()); err != nil {
+	if err := cmp.Or(c.checkWritable(), t.Settings.CheckDeleteRecords()); err != nil {
 		return -1, err
 	}
 

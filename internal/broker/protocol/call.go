@@ -130,7 +130,7 @@ func (c *call) finishInTurn(finish func() (net.Buffers, error)) {
 func (c *call) handle(api api, request kmsg.Request) (net.Buffers, error) {
 	if !api.skipsRefresh {
 		// If the catalog cannot be reached, the caches are the best that there is.
-		_ = c.Follow(c.ctx, c.Cluster.FreshMetadata(c.ctx))
+		_ = c.ReloadIfChanged(c.ctx, c.Cluster.FreshMetadata(c.ctx))
 	}
 	if err := c.checkNotPaused(); err != nil {
 		return nil, err

@@ -109,16 +109,16 @@ func (h *harness) start() *harness {
 	h.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	h.metrics = prometheus.NewRegistry()
 	server, err := protocol.Start(ctx, h.listener, protocol.Options{
-		Settings: h.settings,
-		Security: protocol.Security{TLS: h.serverTLS},
-		Cluster:  alone,
-		Catalog:  h.catalog,
-		Logs:     logs,
-		OwnLogs:  logs,
-		Groups:   group.New(ctx, group.Options{Catalog: h.catalog, Coordinates: alone.Coordinates, Log: log}),
-		Log:      log,
-		Metrics:  h.metrics,
-		Damaged:  func(error) {},
+		Settings:     h.settings,
+		Security:     protocol.Security{TLS: h.serverTLS},
+		Cluster:      alone,
+		Catalog:      h.catalog,
+		Logs:         logs,
+		OwnLogs:      logs,
+		Groups:       group.New(ctx, group.Options{Catalog: h.catalog, Coordinates: alone.Coordinates, Log: log}),
+		Log:          log,
+		Metrics:      h.metrics,
+		ReportDamage: func(error) {},
 	})
 	require.NoError(h, err)
 

@@ -80,7 +80,7 @@ func (c *call) classifyReadError(id topic.Partition, offset int64, err error) er
 
 	class := store.ClassOf(err)
 	if class == store.Corrupt || class == store.NotFound {
-		c.Damaged(fmt.Errorf("%s-%d cannot be read at offset %d: %w", t.Name, id.Index(), offset, err))
+		c.ReportDamage(fmt.Errorf("%s-%d cannot be read at offset %d: %w", t.Name, id.Index(), offset, err))
 		return kafkaerr.New(kerr.CorruptMessage, "%v", err)
 	}
 

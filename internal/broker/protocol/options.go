@@ -37,8 +37,8 @@ type Options struct {
 	Groups  *group.Coordinator
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
-	// Damaged is called when records turn out to be corrupt or missing.
-	Damaged func(error)
+	// ReportDamage is called when records turn out to be corrupt or missing.
+	ReportDamage func(error)
 }
 
 // Settings is what an operator can set.

@@ -80,7 +80,7 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, e
 
 	// No version is as low as -1, so this always loads the caches.
 	s.cachedVersion.Store(-1)
-	if err := s.Follow(ctx, s.Cluster.Metadata()); err != nil {
+	if err := s.ReloadIfChanged(ctx, s.Cluster.Metadata()); err != nil {
 		return nil, err
 	}
 	s.metrics = newMetrics(s)
@@ -124,8 +124,8 @@ func (s *Server) accept(listener net.Listener) {
 	}
 }
 
-// Follow reloads the topics, the ACLs and the users if the cluster's metadata says that they have changed.
-func (s *Server) Follow(ctx context.Context, metadata *cluster.Metadata) error {
+// ReloadIfChanged reloads the topics, the ACLs and the users if the cluster's metadata says that they have changed.
+func (s *Server) ReloadIfChanged(ctx context.Context, metadata *cluster.Metadata) error {
 	if metadata.Settings <= s.cachedVersion.Load() {
 		return nil
 	}

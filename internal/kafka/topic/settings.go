@@ -190,8 +190,8 @@ func (s Settings) hasCleanupPolicy(policy string) bool {
 	return slices.Contains(Items(s.Get(cleanupPolicy, nil)), policy)
 }
 
-// CheckTrim fails if the topic's cleanup.policy forbids a DeleteRecords request.
-func (s Settings) CheckTrim() error {
+// CheckDeleteRecords fails if the topic's cleanup.policy forbids a DeleteRecords request.
+func (s Settings) CheckDeleteRecords() error {
 	if policy := s.Get(cleanupPolicy, nil); policy != "" && !s.Expires() {
 		return kafkaerr.New(kerr.PolicyViolation, "records cannot be deleted from a topic whose %s is %s", cleanupPolicy, policy)
 	}

@@ -17,8 +17,8 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// TidyTimeout is the most that a call spends on aborts after its own work has ended.
-const TidyTimeout = 3 * time.Second
+// AbortTimeout is the most that a call spends on aborts after its own work has ended.
+const AbortTimeout = 3 * time.Second
 
 const (
 	// maxDelayStep is the step at which cleanupDelay stops growing.
@@ -34,7 +34,7 @@ type sendFunc func(context.Context, retry.Request) error
 // abortAbandonedUploads runs the tasks of a call's attempts, and leaves what remains to the cleaner.
 // It uses a fresh context, because the end of the call's own may be the reason why an upload was abandoned.
 func (e *Engine) abortAbandonedUploads(ctx context.Context, log *slog.Logger, tasks []*cleanupTask) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), TidyTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), AbortTimeout)
 	defer cancel()
 
 	// This is computed first, since the tasks run in parallel and must not read each other's fields.

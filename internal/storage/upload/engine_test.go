@@ -146,7 +146,7 @@ func TestADeadlineNamesWhatTheStoreLastSaid(t *testing.T) {
 		err := h.upload(time.Minute, "k", upload.Bytes(make([]byte, 300)))
 		assert.ErrorIs(h, err, errDeadline)
 		assert.ErrorContains(h, err, "a fault")
-		assert.LessOrEqual(h, time.Since(start), time.Minute+upload.TidyTimeout)
+		assert.LessOrEqual(h, time.Since(start), time.Minute+upload.AbortTimeout)
 	})
 }
 
@@ -282,7 +282,7 @@ func TestAThousandUploadsUnderRandomFaultsEachEndInAVerdict(t *testing.T) {
 				callers.Go(func() {
 					data, start := storetest.Random(seed*20+uint64(i), i*37), time.Now()
 					err := h.upload(10*time.Minute, fmt.Sprint(i), []upload.Source{upload.Bytes(data), chunks(data, 33)}[i%2])
-					assert.LessOrEqual(h, time.Since(start), 10*time.Minute+upload.TidyTimeout, "seed %d", seed)
+					assert.LessOrEqual(h, time.Since(start), 10*time.Minute+upload.AbortTimeout, "seed %d", seed)
 					if err == nil {
 						written.Store(fmt.Sprint(i), data)
 					}
