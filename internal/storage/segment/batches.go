@@ -57,7 +57,7 @@ func (r *Reader) ReadBatches(ctx context.Context, log *slog.Logger, query BatchQ
 		switch {
 		case header == nil, header.BaseOffset() >= query.End:
 			return found, nil
-		case header.EndOffset() <= found.Next:
+		case header.EndOffset() <= query.Offset:
 			// The offset index is sparse, so the cursor may begin a few batches early.
 			err = query.passOver(ctx, cursor, header)
 		case !query.fits(found.Size, header):
