@@ -50,14 +50,15 @@ const (
 // broken, requests fail, and no other identity takes its place.
 type Credentials struct {
 	Source Source
-	// For Static.
+	// These are the keys of the Static source.
 	AccessKey, SecretKey, SessionToken string
-	// For File: a Java properties file, read again whenever it changes.
+	// Path is the Java properties file of the File source. It is read again whenever it changes.
 	Path string
 	// Warn is told when Path turns bad and the keys last read from it stay in use.
 	Warn func(error)
 }
 
+// identityTimeout limits a request for credentials or for an S3 Express session.
 const identityTimeout = 20 * time.Second
 
 // identityError is a failure to obtain credentials, as opposed to the store's refusal of them.
@@ -79,22 +80,22 @@ func (c Credentials) load(ctx context.Context, region string, network web.Networ
 	if c.Source == DefaultChain {
 		c.Source, err = pickSource(ctx, env)
 		if err != nil {
-			return aws.Config{}, &identityError{Profile, err}
+			return aws.Config{}, &identityError{source: Profile, err: err}
 		}
 	}
-	client := awshttp.NewBuildableClient().WithTimeout(identityTimeout).WithTransportOptions(func(t *http.Transport) {
-		t.TLSClientConfig = &tls.Config{RootCAs: network.RootCAs}
-		t.Proxy = network.ProxyFor
-		t.DisableKeepAlives = true
-	})
+
 	options := []func(*config.LoadOptions) error{
-		config.WithRegion(region), config.WithHTTPClient(client), config.WithLogger(logging.Nop{}),
+		config.WithRegion(region),
+		config.WithHTTPClient(identityClient(network)),
+		config.WithLogger(logging.Nop{}),
 	}
+	// The settings are loaded as anonymous, so that the SDK does not look for an identity by itself.
 	anonymous := append(slices.Clone(options), config.WithCredentialsProvider(aws.AnonymousCredentials{}))
 	cfg, err := config.LoadDefaultConfig(ctx, anonymous...)
 	if err != nil {
-		return aws.Config{}, &identityError{c.Source, err}
+		return aws.Config{}, &identityError{source: c.Source, err: err}
 	}
+
 	chosen := &identity{source: c.Source}
 	switch c.Source {
 	case Anonymous:
@@ -106,14 +107,27 @@ func (c Credentials) load(ctx context.Context, region string, network web.Networ
 	default:
 		chosen.keys = sync.OnceValues(func() (*keyCache, error) { return c.cache(env, cfg) })
 	}
+	// Asking once now reports a source that is set up wrongly before any request needs it.
 	if _, err := chosen.keys(); err != nil {
-		return aws.Config{}, &identityError{c.Source, err}
+		return aws.Config{}, &identityError{source: c.Source, err: err}
 	}
+
 	withIdentity := cfg.Copy()
 	withIdentity.Credentials = chosen
 	return withIdentity, nil
 }
 
+// identityClient returns the HTTP client that talks to credential services such as STS.
+func identityClient(network web.Network) *awshttp.BuildableClient {
+	return awshttp.NewBuildableClient().WithTimeout(identityTimeout).WithTransportOptions(func(t *http.Transport) {
+		t.TLSClientConfig = &tls.Config{RootCAs: network.RootCAs}
+		t.Proxy = network.ProxyFor
+		t.DisableKeepAlives = true
+	})
+}
+
+// pickSource resolves DefaultChain. A source that is only partly set up is picked too, so that
+// the mistake is reported instead of being hidden by the next source.
 func pickSource(ctx context.Context, env config.EnvConfig) (Source, error) {
 	switch {
 	case keysInEnvironment() != aws.Credentials{}:
@@ -121,6 +135,7 @@ func pickSource(ctx context.Context, env config.EnvConfig) (Source, error) {
 	case env.WebIdentityTokenFilePath != "":
 		return WebIdentity, nil
 	}
+
 	hasIdentity, err := profileHasIdentity(ctx, env)
 	switch {
 	case err != nil:
@@ -154,6 +169,7 @@ func (c Credentials) cache(env config.EnvConfig, cfg aws.Config) (*keyCache, err
 	return cache, nil
 }
 
+// provider returns the SDK's provider for a source that is not kept in files.
 func (c Credentials) provider(env config.EnvConfig, cfg aws.Config) (aws.CredentialsProvider, error) {
 	switch c.Source {
 	case Static:
@@ -168,34 +184,47 @@ func (c Credentials) provider(env config.EnvConfig, cfg aws.Config) (aws.Credent
 		if env.WebIdentityTokenFilePath == "" || env.RoleARN == "" {
 			return nil, errors.New("both AWS_WEB_IDENTITY_TOKEN_FILE and AWS_ROLE_ARN must be set")
 		}
-		return stscreds.NewWebIdentityRoleProvider(sts.NewFromConfig(cfg), env.RoleARN,
-			stscreds.IdentityTokenFile(env.WebIdentityTokenFilePath),
-			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = env.RoleSessionName }), nil
+		tokenFile := stscreds.IdentityTokenFile(env.WebIdentityTokenFilePath)
+		nameSession := func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = env.RoleSessionName }
+		return stscreds.NewWebIdentityRoleProvider(sts.NewFromConfig(cfg), env.RoleARN, tokenFile, nameSession), nil
 	case Container:
 		return containerProvider(env, cfg)
 	default:
-		// Its own HTTP client has short timeouts and never uses a proxy.
+		// This is Instance. The metadata service is local to the machine, so it is never reached through a proxy.
 		cfg.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.Proxy = nil })
 		return ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = imds.NewFromConfig(cfg) }), nil
 	}
 }
 
-// containerAgents are the addresses of ECS's and EKS's credential agents.
-var containerAgents = []string{"169.254.170.2", "169.254.170.23", "fd00:ec2::23"}
+// ecsAgent is the address of ECS's credential agent, against which a relative URI is resolved.
+const ecsAgent = "169.254.170.2"
 
+// containerAgents are the addresses of ECS's and EKS's credential agents.
+var containerAgents = []string{ecsAgent, "169.254.170.23", "fd00:ec2::23"}
+
+// allowsPlainHTTP reports whether host is this machine or a container agent. Credentials from any other need https.
+func allowsPlainHTTP(host string) bool {
+	if host == "localhost" || slices.Contains(containerAgents, host) {
+		return true
+	}
+	address, err := netip.ParseAddr(host)
+	return err == nil && address.IsLoopback()
+}
+
+// containerProvider returns the provider of the Container source.
 func containerProvider(env config.EnvConfig, cfg aws.Config) (aws.CredentialsProvider, error) {
 	endpoint := env.ContainerCredentialsEndpoint
 	if env.ContainerCredentialsRelativePath != "" {
-		endpoint = "http://" + containerAgents[0] + env.ContainerCredentialsRelativePath
+		endpoint = "http://" + ecsAgent + env.ContainerCredentialsRelativePath
 	}
 	u, err := url.Parse(endpoint)
 	if err != nil || u.Host == "" {
 		return nil, errors.New("AWS_CONTAINER_CREDENTIALS_FULL_URI or AWS_CONTAINER_CREDENTIALS_RELATIVE_URI must be set to a URL")
 	}
-	address, _ := netip.ParseAddr(u.Hostname())
-	if u.Scheme != "https" && !address.IsLoopback() && u.Hostname() != "localhost" && !slices.Contains(containerAgents, u.Hostname()) {
+	if u.Scheme != "https" && !allowsPlainHTTP(u.Hostname()) {
 		return nil, fmt.Errorf("%s is not this machine or a container agent, so it must be reached by https", u.Hostname())
 	}
+
 	return endpointcreds.New(endpoint, func(o *endpointcreds.Options) {
 		o.HTTPClient = cfg.HTTPClient
 		o.AuthorizationToken = env.ContainerAuthorizationToken

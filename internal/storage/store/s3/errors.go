@@ -13,9 +13,12 @@ import (
 )
 
 const (
-	hintKeys   = "check the access key and the secret"
-	hintRegion = "check the region and the endpoint"
-	hintToken  = "the session token is wrong or has expired"
+	hintKeys     = "check the access key and the secret"
+	hintRegion   = "check the region and the endpoint"
+	hintToken    = "the session token is wrong or has expired"
+	hintNoBucket = "create the bucket, or check its name and the path-style setting"
+	hintTooSlow  = "the store allows one request only so long: use smaller parts, or fewer at once"
+	hintArchived = "the object is archived: restore it, and keep lifecycle rules off live segments"
 
 	readLifecycle = "s3:GetLifecycleConfiguration"
 )
@@ -25,43 +28,43 @@ var byCode = map[string]struct {
 	class store.Class
 	hint  string
 }{
-	"NoSuchBucket":                   {store.Permanent, "create the bucket, or check its name and the path-style setting"},
-	"NoSuchUpload":                   {store.UploadGone, ""},
-	"InvalidPart":                    {store.UploadGone, ""},
-	"InvalidRange":                   {store.OutOfRange, ""},
-	"BadDigest":                      {store.Corrupt, ""},
-	"InvalidDigest":                  {store.Corrupt, ""},
-	"XAmzContentChecksumMismatch":    {store.Corrupt, ""},
-	"XAmzContentSHA256Mismatch":      {store.Corrupt, ""},
-	"SlowDown":                       {store.Throttled, ""},
-	"Throttling":                     {store.Throttled, ""},
-	"ThrottlingException":            {store.Throttled, ""},
-	"RequestLimitExceeded":           {store.Throttled, ""},
-	"RequestThrottled":               {store.Throttled, ""},
-	"TooManyRequestsException":       {store.Throttled, ""},
-	"BandwidthLimitExceeded":         {store.Throttled, ""},
-	"KMS.ThrottlingException":        {store.Throttled, "an S3 Bucket Key saves most calls to KMS"},
-	"KMS.KMSInternalException":       {store.Transient, ""},
-	"KMS.DependencyTimeoutException": {store.Transient, ""},
-	"KMS.KeyUnavailableException":    {store.Transient, ""},
-	"UserNetworkTooSlow":             {store.Transient, "the store allows one request only so long: use smaller parts, or fewer at once"},
-	"RequestTimeoutException":        {store.Transient, ""},
-	"RequestTimeout":                 {store.Transient, ""},
-	"IncompleteBody":                 {store.Transient, ""},
-	"OperationAborted":               {store.Transient, ""},
-	"ConditionalRequestConflict":     {store.Transient, ""},
-	"AccessDenied":                   {store.Denied, ""},
-	"InvalidAccessKeyId":             {store.Denied, hintKeys},
-	"SignatureDoesNotMatch":          {store.Denied, hintKeys},
-	"ExpiredToken":                   {store.Denied, hintToken},
-	"ExpiredTokenException":          {store.Denied, hintToken},
-	"SecurityTokenExpired":           {store.Denied, hintToken},
-	"InvalidToken":                   {store.Denied, hintToken},
-	"TokenRefreshRequired":           {store.Denied, hintToken},
-	"RequestTimeTooSkewed":           {store.Denied, "this machine's clock differs from the store's"},
-	"PermanentRedirect":              {store.Permanent, hintRegion},
-	"AuthorizationHeaderMalformed":   {store.Permanent, hintRegion},
-	"InvalidObjectState":             {store.Permanent, "the object is archived: restore it, and keep lifecycle rules off live segments"},
+	"NoSuchBucket":                   {class: store.Permanent, hint: hintNoBucket},
+	"NoSuchUpload":                   {class: store.UploadGone},
+	"InvalidPart":                    {class: store.UploadGone},
+	"InvalidRange":                   {class: store.OutOfRange},
+	"BadDigest":                      {class: store.Corrupt},
+	"InvalidDigest":                  {class: store.Corrupt},
+	"XAmzContentChecksumMismatch":    {class: store.Corrupt},
+	"XAmzContentSHA256Mismatch":      {class: store.Corrupt},
+	"SlowDown":                       {class: store.Throttled},
+	"Throttling":                     {class: store.Throttled},
+	"ThrottlingException":            {class: store.Throttled},
+	"RequestLimitExceeded":           {class: store.Throttled},
+	"RequestThrottled":               {class: store.Throttled},
+	"TooManyRequestsException":       {class: store.Throttled},
+	"BandwidthLimitExceeded":         {class: store.Throttled},
+	"KMS.ThrottlingException":        {class: store.Throttled, hint: "an S3 Bucket Key saves most calls to KMS"},
+	"KMS.KMSInternalException":       {class: store.Transient},
+	"KMS.DependencyTimeoutException": {class: store.Transient},
+	"KMS.KeyUnavailableException":    {class: store.Transient},
+	"UserNetworkTooSlow":             {class: store.Transient, hint: hintTooSlow},
+	"RequestTimeoutException":        {class: store.Transient},
+	"RequestTimeout":                 {class: store.Transient},
+	"IncompleteBody":                 {class: store.Transient},
+	"OperationAborted":               {class: store.Transient},
+	"ConditionalRequestConflict":     {class: store.Transient},
+	"AccessDenied":                   {class: store.Denied},
+	"InvalidAccessKeyId":             {class: store.Denied, hint: hintKeys},
+	"SignatureDoesNotMatch":          {class: store.Denied, hint: hintKeys},
+	"ExpiredToken":                   {class: store.Denied, hint: hintToken},
+	"ExpiredTokenException":          {class: store.Denied, hint: hintToken},
+	"SecurityTokenExpired":           {class: store.Denied, hint: hintToken},
+	"InvalidToken":                   {class: store.Denied, hint: hintToken},
+	"TokenRefreshRequired":           {class: store.Denied, hint: hintToken},
+	"RequestTimeTooSkewed":           {class: store.Denied, hint: "this machine's clock differs from the store's"},
+	"PermanentRedirect":              {class: store.Permanent, hint: hintRegion},
+	"AuthorizationHeaderMalformed":   {class: store.Permanent, hint: hintRegion},
+	"InvalidObjectState":             {class: store.Permanent, hint: hintArchived},
 }
 
 // classify turns an SDK error into a *store.Error. permission is what the request needs.
@@ -75,15 +78,17 @@ func (b *Bucket) classify(err error, permission string) error {
 	if cause, ok := errors.AsType[*identityError](err); ok {
 		return &store.Error{Class: store.Denied, Err: cause}
 	}
-	answer, isAnswer := errors.AsType[smithy.APIError](err)
+
+	apiError, isAPIError := errors.AsType[smithy.APIError](err)
 	reply, hasReply := errors.AsType[*smithyhttp.ResponseError](err)
 	if !hasReply {
 		if op, ok := errors.AsType[*smithy.OperationError](err); ok {
 			err = op.Err
 		}
-		return &store.Error{Class: store.Permanent, Err: err} // the request could not be built
+		// The request could not be built, so another attempt would fail in the same way.
+		return &store.Error{Class: store.Permanent, Err: err}
 	}
-	if !isAnswer && reply.HTTPStatusCode() < http.StatusMultipleChoices {
+	if !isAPIError && reply.HTTPStatusCode() < http.StatusMultipleChoices {
 		if sent, ok := errors.AsType[*smithyhttp.RequestSendError](reply.Err); ok {
 			return web.Unanswered(sent.Err)
 		}
@@ -91,12 +96,14 @@ func (b *Bucket) classify(err error, permission string) error {
 	}
 
 	var code, message string
-	if isAnswer {
-		code, message = answer.ErrorCode(), answer.ErrorMessage()
+	if isAPIError {
+		code = apiError.ErrorCode()
+		message = apiError.ErrorMessage()
 	}
 	failure := web.Refused(reply.HTTPStatusCode(), code, message)
 	if known, ok := byCode[failure.Code]; ok {
-		failure.Class, failure.Hint = known.class, known.hint
+		failure.Class = known.class
+		failure.Hint = known.hint
 	}
 	if failure.Class == store.Denied && failure.Hint == "" {
 		failure.Hint = "the role needs " + b.missingPermission(permission, message)

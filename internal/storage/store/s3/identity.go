@@ -22,11 +22,11 @@ type identity struct {
 func (i *identity) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	cache, err := i.keys()
 	if err != nil {
-		return aws.Credentials{}, &identityError{i.source, err}
+		return aws.Credentials{}, &identityError{source: i.source, err: err}
 	}
 	keys, err := cache.Get(ctx)
 	if err != nil && ctx.Err() == nil {
-		return aws.Credentials{}, &identityError{i.source, err}
+		return aws.Credentials{}, &identityError{source: i.source, err: err}
 	}
 	return keys, err
 }
@@ -42,7 +42,8 @@ func (i *identity) invalidate() {
 func cacheKeys(provider aws.CredentialsProvider) *keyCache {
 	return &keyCache{Fetch: func(ctx context.Context) (aws.Credentials, time.Time, error) {
 		if inner, ok := provider.(*aws.CredentialsCache); ok {
-			inner.Invalidate() // a profile comes with a cache, which would answer with the old keys
+			// A profile comes with the SDK's own cache, which would answer with the old keys.
+			inner.Invalidate()
 		}
 		keys, err := provider.Retrieve(ctx)
 		if !keys.CanExpire {

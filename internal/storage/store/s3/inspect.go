@@ -15,8 +15,10 @@ import (
 
 // UploadsUnder implements store.UploadLister.
 func (b *Bucket) UploadsUnder(ctx context.Context, prefix string) (uploads []store.Upload, err error) {
-	in, seen := &sdk.ListMultipartUploadsInput{Bucket: b.name}, map[[2]string]bool{}
-	for more := true; more; {
+	type uploadName struct{ key, id string }
+	seen := map[uploadName]bool{}
+	in := &sdk.ListMultipartUploadsInput{Bucket: b.name}
+	for {
 		var out *sdk.ListMultipartUploadsOutput
 		err := b.withListablePrefix(prefix, func(prefix string) (err error) {
 			in.Prefix = &prefix
@@ -26,20 +28,24 @@ func (b *Bucket) UploadsUnder(ctx context.Context, prefix string) (uploads []sto
 		if err != nil {
 			return uploads, web.IgnoreMissing(err)
 		}
+
 		before := len(seen)
 		for _, found := range out.Uploads {
 			u := store.Upload{Key: aws.ToString(found.Key), ID: aws.ToString(found.UploadId), Started: aws.ToTime(found.Initiated)}
-			if !seen[[2]string{u.Key, u.ID}] && u.ID != "" && strings.HasPrefix(u.Key, prefix) {
+			name := uploadName{key: u.Key, id: u.ID}
+			if !seen[name] && u.ID != "" && strings.HasPrefix(u.Key, prefix) {
 				uploads = append(uploads, u)
 			}
-			seen[[2]string{u.Key, u.ID}] = true
+			seen[name] = true
+		}
+
+		// A page with nothing new ends the listing, or a store that ignores the markers would never finish it.
+		if !aws.ToBool(out.IsTruncated) || len(seen) == before {
+			return uploads, nil
 		}
 		in.KeyMarker = out.NextKeyMarker
 		in.UploadIdMarker = out.NextUploadIdMarker
-		// A page with nothing new ends the listing, or a store that ignores the markers would never finish it.
-		more = aws.ToBool(out.IsTruncated) && len(seen) > before
 	}
-	return uploads, nil
 }
 
 // UploadSize implements store.UploadLister.
@@ -64,50 +70,61 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 	if err != nil {
 		return nil, web.IgnoreMissing(b.classify(err, readLifecycle))
 	}
-	for _, r := range out.Rules {
-		filter := cmp.Or(r.Filter, &types.LifecycleRuleFilter{})
-		and := cmp.Or(filter.And, &types.LifecycleRuleAndOperator{})
-		prefix := aws.ToString(cmp.Or(and.Prefix, filter.Prefix, r.Prefix)) //nolint:staticcheck // old rules have it there
-		add := func(action store.Action, days *int32) {
-			if r.Status == types.ExpirationStatusEnabled {
-				rules = append(rules, store.Rule{
-					Name:   aws.ToString(r.ID),
-					Prefix: prefix,
-					Action: action,
-					Days:   int64(aws.ToInt32(days)),
-					Tagged: filter.Tag != nil || len(and.Tags) > 0,
-				})
-			}
-		}
-		if e := r.Expiration; e != nil && (aws.ToInt32(e.Days) > 0 || e.Date != nil) {
-			add(store.Expire, e.Days)
-		}
-		for _, t := range r.Transitions {
-			if t.StorageClass == types.TransitionStorageClassGlacier || t.StorageClass == types.TransitionStorageClassDeepArchive {
-				add(store.Archive, t.Days)
-			}
-		}
-		// A rule that spares the newest noncurrent versions never frees an object that was written once.
-		if e := r.NoncurrentVersionExpiration; e != nil && aws.ToInt32(e.NewerNoncurrentVersions) == 0 {
-			add(store.ExpireVersions, e.NoncurrentDays)
-		}
-		if abort := r.AbortIncompleteMultipartUpload; abort != nil {
-			add(store.AbortUploads, abort.DaysAfterInitiation)
+	for _, rule := range out.Rules {
+		if rule.Status == types.ExpirationStatusEnabled {
+			rules = append(rules, splitByAction(rule)...)
 		}
 	}
 	return rules, nil
 }
 
+// splitByAction returns a store.Rule for each action of an S3 lifecycle rule that matters to Yarder.
+func splitByAction(rule types.LifecycleRule) (rules []store.Rule) {
+	filter := cmp.Or(rule.Filter, &types.LifecycleRuleFilter{})
+	and := cmp.Or(filter.And, &types.LifecycleRuleAndOperator{})
+	prefix := aws.ToString(cmp.Or(and.Prefix, filter.Prefix, rule.Prefix)) //nolint:staticcheck // old rules have it there
+	add := func(action store.Action, days *int32) {
+		rules = append(rules, store.Rule{
+			Name:   aws.ToString(rule.ID),
+			Prefix: prefix,
+			Action: action,
+			Days:   int64(aws.ToInt32(days)),
+			Tagged: filter.Tag != nil || len(and.Tags) > 0,
+		})
+	}
+
+	if expiry := rule.Expiration; expiry != nil && (aws.ToInt32(expiry.Days) > 0 || expiry.Date != nil) {
+		add(store.Expire, expiry.Days)
+	}
+	for _, transition := range rule.Transitions {
+		class := transition.StorageClass
+		if class == types.TransitionStorageClassGlacier || class == types.TransitionStorageClassDeepArchive {
+			add(store.Archive, transition.Days)
+		}
+	}
+	// A rule that spares the newest noncurrent versions never frees an object that was written once.
+	if expiry := rule.NoncurrentVersionExpiration; expiry != nil && aws.ToInt32(expiry.NewerNoncurrentVersions) == 0 {
+		add(store.ExpireVersions, expiry.NoncurrentDays)
+	}
+	if abort := rule.AbortIncompleteMultipartUpload; abort != nil {
+		add(store.AbortUploads, abort.DaysAfterInitiation)
+	}
+	return rules
+}
+
 // Versioning implements store.VersioningReporter.
 func (b *Bucket) Versioning(ctx context.Context, existingKey string) (bool, error) {
 	if isDirectoryBucket(*b.name) {
-		return false, nil // S3 Express has none
+		// S3 Express has no versioning.
+		return false, nil
 	}
 	setting, err := b.client.GetBucketVersioning(ctx, &sdk.GetBucketVersioningInput{Bucket: b.name})
 	if err == nil {
 		return setting.Status == types.BucketVersioningStatusEnabled, nil
 	}
-	// The least policy does not allow that request, and some stores lack it. An object's version id shows the same.
+
+	// A least-privilege policy does not allow that request, and some stores lack it.
+	// An object's version id answers the same question.
 	object, err := b.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: b.name, Key: &existingKey})
 	if err != nil {
 		return false, b.classifyHead(err)
@@ -119,7 +136,7 @@ func (b *Bucket) Versioning(ctx context.Context, existingKey string) (bool, erro
 // TestChecksums implements store.ChecksumTester.
 func (b *Bucket) TestChecksums(ctx context.Context, key string) (enforced, others []string, err error) {
 	return store.SortChecksums([]string{string(crc32cSum), string(crc32Sum), string(md5Sum)}, func(kind string) error {
-		wrong, _ := algorithm(kind).of(ctx, store.BytesBody([]byte("other bytes")))
+		wrong, _ := algorithm(kind).compute(ctx, store.BytesBody([]byte("other bytes")))
 		_, err := b.put(ctx, key, store.BytesBody([]byte("these bytes")), wrong)
 		return err
 	})

@@ -24,7 +24,7 @@ func followKeyFile(path string, warn func(error)) *credential.Reloader[*keyCache
 	return &credential.Reloader[*keyCache]{Read: credential.File(path), Build: build, Warn: warn}
 }
 
-// parseKeyFile never repeats any of content in an error.
+// parseKeyFile reads the keys from a properties file. Its errors never quote the content, which is secret.
 func parseKeyFile(content []byte) (aws.Credentials, error) {
 	if bytes.IndexByte(content, 0) >= 0 {
 		return aws.Credentials{}, fmt.Errorf("is not ASCII or UTF-8 text (was it saved as UTF-16?)")
@@ -36,11 +36,14 @@ func parseKeyFile(content []byte) (aws.Credentials, error) {
 	if err != nil {
 		return aws.Credentials{}, fmt.Errorf("is not a Java properties file")
 	}
+
 	get := func(name string) string {
 		return strings.TrimSpace(values.GetString("rsm.config.storage."+name, values.GetString(name, "")))
 	}
 	keys := aws.Credentials{
-		AccessKeyID: get("aws.access.key.id"), SecretAccessKey: get("aws.secret.access.key"), SessionToken: get("aws.session.token"),
+		AccessKeyID:     get("aws.access.key.id"),
+		SecretAccessKey: get("aws.secret.access.key"),
+		SessionToken:    get("aws.session.token"),
 	}
 	if !keys.HasKeys() {
 		return aws.Credentials{}, fmt.Errorf("must set both aws.access.key.id and aws.secret.access.key")

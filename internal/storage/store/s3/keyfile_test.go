@@ -13,9 +13,13 @@ import (
 func TestAKeyFileIsReadHoweverItWasTyped(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		pick := func(choices ...string) string { return rapid.SampledFrom(choices).Draw(t, "choice") }
-		secret, newline := rapid.StringMatching(`[A-Za-z0-9/+][A-Za-z0-9/+=$#{}]{0,40}`).Draw(t, "secret"), pick("\n", "\r\n")
+		secret := rapid.StringMatching(`[A-Za-z0-9/+][A-Za-z0-9/+=$#{}]{0,40}`).Draw(t, "secret")
+		newline := pick("\n", "\r\n")
 		line := func(name, value string) string {
-			return pick("", "  ") + name + pick("=", " = ", ":", " ", "=\\"+newline+"  ") + value + pick("", " ") + newline
+			indent := pick("", "  ")
+			separator := pick("=", " = ", ":", " ", "=\\"+newline+"  ")
+			trailingSpace := pick("", " ")
+			return indent + name + separator + value + trailingSpace + newline
 		}
 		preamble := pick("", "\ufeff") + pick("", "# keys"+newline)
 		keys, err := parseKeyFile([]byte(preamble + line("aws.access.key.id", "id") + line("aws.secret.access.key", secret)))

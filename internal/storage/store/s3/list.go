@@ -79,6 +79,7 @@ func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page
 	}
 	switch {
 	case !aws.ToBool(out.IsTruncated):
+		// This is the last page.
 	case aws.ToString(out.NextContinuationToken) != "":
 		page.Next = continuationToken + *out.NextContinuationToken
 	case len(out.Contents) > 0:

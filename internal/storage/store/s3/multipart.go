@@ -17,14 +17,17 @@ import (
 func (b *Bucket) CreateUpload(ctx context.Context, key, token string) (store.Upload, error) {
 	algorithm := b.checksums.current()
 	in := &sdk.CreateMultipartUploadInput{
-		Bucket: b.name, Key: &key, StorageClass: b.class, Metadata: map[string]string{tokenKey: token},
+		Bucket:       b.name,
+		Key:          &key,
+		StorageClass: b.class,
+		Metadata:     map[string]string{tokenKey: token},
 	}
-	if algorithm.declared() {
+	if algorithm.isCRC() {
 		in.ChecksumAlgorithm = types.ChecksumAlgorithm(algorithm)
 	}
 	out, err := b.client.CreateMultipartUpload(ctx, in)
 	if err != nil {
-		return store.Upload{}, b.checksums.review(b.classify(err, "s3:PutObject"), algorithm, store.Transient)
+		return store.Upload{}, b.checksums.fallBackIfRefused(b.classify(err, "s3:PutObject"), algorithm, store.Transient)
 	}
 	if aws.ToString(out.UploadId) == "" {
 		return store.Upload{}, &store.Error{Class: store.Transient, Unsettled: true, Err: errors.New("the reply holds no upload id")}
@@ -32,25 +35,35 @@ func (b *Bucket) CreateUpload(ctx context.Context, key, token string) (store.Upl
 	return store.Upload{Key: key, ID: *out.UploadId, Checksum: string(algorithm)}, nil
 }
 
-// PutPart implements store.Bucket.
+// PutPart implements store.Bucket. An upload keeps the checksum algorithm that it was created with,
+// so a change of algorithm is reported as store.UploadGone, which makes the caller start a new upload.
 func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, _ int64, body store.Body) (store.Part, error) {
 	algorithm := algorithm(u.Checksum)
-	sum, err := algorithm.of(ctx, body)
+	sum, err := algorithm.compute(ctx, body)
 	if err != nil {
 		return store.Part{}, err
 	}
+
 	out, err := b.client.UploadPart(web.Sending(ctx, body), &sdk.UploadPartInput{
-		Bucket: b.name, Key: &u.Key, UploadId: &u.ID, PartNumber: aws.Int32(int32(number)),
-		Body: body.Open(), ContentLength: &body.Size,
-		ContentMD5: sum.as(md5Sum), ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),
+		Bucket:         b.name,
+		Key:            &u.Key,
+		UploadId:       &u.ID,
+		PartNumber:     aws.Int32(int32(number)),
+		Body:           body.Open(),
+		ContentLength:  &body.Size,
+		ContentMD5:     sum.headerFor(md5Sum),
+		ChecksumCRC32:  sum.headerFor(crc32Sum),
+		ChecksumCRC32C: sum.headerFor(crc32cSum),
 	}, unsignedPayload)
 	if err != nil {
-		return store.Part{}, b.checksums.review(b.classifyUpload(err, "s3:PutObject"), algorithm, store.UploadGone)
+		return store.Part{}, b.checksums.fallBackIfRefused(b.classifyUpload(err, "s3:PutObject"), algorithm, store.UploadGone)
 	}
 	if aws.ToString(out.ETag) == "" {
 		return store.Part{}, store.Errorf(store.Transient, "the reply holds no ETag")
 	}
-	if err := b.checksums.confirm(algorithm, sum.repeatedBy(out.ChecksumCRC32C, out.ChecksumCRC32), store.UploadGone); err != nil {
+
+	echoed := sum.echoedIn(out.ChecksumCRC32C, out.ChecksumCRC32)
+	if err := b.checksums.confirm(algorithm, echoed, store.UploadGone); err != nil {
 		return store.Part{}, err
 	}
 	return store.Part{Number: number, Size: body.Size, ETag: *out.ETag, Checksum: sum.value}, nil
@@ -74,17 +87,23 @@ func (b *Bucket) CompleteUpload(ctx context.Context, u store.Upload, parts []sto
 	algorithm := algorithm(u.Checksum)
 	listed := make([]types.CompletedPart, len(parts))
 	for i, part := range parts {
-		sum := checksum{algorithm, part.Checksum}
+		sum := checksum{algorithm: algorithm, value: part.Checksum}
 		listed[i] = types.CompletedPart{
-			PartNumber: aws.Int32(int32(part.Number)), ETag: aws.String(part.ETag),
-			ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),
+			PartNumber:     aws.Int32(int32(part.Number)),
+			ETag:           aws.String(part.ETag),
+			ChecksumCRC32:  sum.headerFor(crc32Sum),
+			ChecksumCRC32C: sum.headerFor(crc32cSum),
 		}
 	}
+
 	out, err := b.client.CompleteMultipartUpload(ctx, &sdk.CompleteMultipartUploadInput{
-		Bucket: b.name, Key: &u.Key, UploadId: &u.ID, MultipartUpload: &types.CompletedMultipartUpload{Parts: listed},
+		Bucket:          b.name,
+		Key:             &u.Key,
+		UploadId:        &u.ID,
+		MultipartUpload: &types.CompletedMultipartUpload{Parts: listed},
 	})
 	if err != nil {
-		return b.checksums.review(b.classifyUpload(err, "s3:PutObject"), algorithm, store.UploadGone)
+		return b.checksums.fallBackIfRefused(b.classifyUpload(err, "s3:PutObject"), algorithm, store.UploadGone)
 	}
 	// The status is sent before the work is done, so a 200 alone proves nothing.
 	if out.Key == nil && out.Bucket == nil && out.Location == nil && out.ETag == nil {

@@ -34,11 +34,15 @@ func checkProfileFiles(env config.EnvConfig) error {
 	return nil
 }
 
-// namesIdentity reports whether a profile says who to be. Left to itself,
+// namesIdentity reports whether a profile holds keys or a way to get them. Left to itself,
 // the SDK passes over a profile that does not and takes the instance's role.
 func namesIdentity(profile config.SharedConfig) bool {
-	named := profile.RoleARN + profile.CredentialProcess + profile.WebIdentityTokenFile + profile.SSOSessionName + profile.SSOStartURL
-	return profile.Credentials.HasKeys() || named != ""
+	return profile.Credentials.HasKeys() ||
+		profile.RoleARN != "" ||
+		profile.CredentialProcess != "" ||
+		profile.WebIdentityTokenFile != "" ||
+		profile.SSOSessionName != "" ||
+		profile.SSOStartURL != ""
 }
 
 // profileHasIdentity applies namesIdentity to the profile in use.
@@ -48,7 +52,8 @@ func profileHasIdentity(ctx context.Context, env config.EnvConfig) (bool, error)
 	}
 	credentialsFile, configFile := profileFiles(env)
 	profile, err := config.LoadSharedConfigProfile(ctx, profileName(env), func(o *config.LoadSharedConfigOptions) {
-		o.CredentialsFiles, o.ConfigFiles = []string{credentialsFile}, []string{configFile}
+		o.CredentialsFiles = []string{credentialsFile}
+		o.ConfigFiles = []string{configFile}
 	})
 	if _, missing := errors.AsType[config.SharedConfigProfileNotExistError](err); missing && env.SharedConfigProfile == "" {
 		return false, nil
@@ -61,7 +66,8 @@ func followProfile(ctx context.Context, env config.EnvConfig, options []func(*co
 	ctx = context.WithoutCancel(ctx)
 	options = append(slices.Clone(options), config.WithSharedConfigProfile(profileName(env)))
 	credentialsFile, configFile := profileFiles(env)
-	readCredentials, readConfig := credential.File(credentialsFile), credential.File(configFile)
+	readCredentials := credential.File(credentialsFile)
+	readConfig := credential.File(configFile)
 	return &credential.Reloader[*keyCache]{
 		Read: func() ([]byte, error) {
 			// Either file may be missing. loadProfile reports any trouble that matters.

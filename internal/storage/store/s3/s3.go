@@ -59,6 +59,7 @@ func Open(ctx context.Context, cfg Config) (_ *Bucket, err error) {
 	if err != nil {
 		return nil, err
 	}
+
 	b := &Bucket{
 		name:      aws.String(cfg.Bucket),
 		class:     types.StorageClass(cfg.StorageClass),
@@ -77,9 +78,12 @@ func Open(ctx context.Context, cfg Config) (_ *Bucket, err error) {
 		o.ExpressCredentials = b.sessions
 		o.HTTPSignerV4 = &signer{}
 		o.Logger = logging.Nop{}
-		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+		// Retries belong to the retry package, so the SDK makes none.
+		o.Retryer = aws.NopRetryer{}
+		o.RetryMaxAttempts = 0
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		// A threshold of -1 turns "Expect: 100-continue" off.
 		o.ContinueHeaderThresholdBytes = -1
 		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned, leaveOutOperationID, keepSessionError)
 	})
@@ -103,30 +107,39 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 	if done, err := b.checksums.probe(body, put); done {
 		return err
 	}
+
 	algorithm := b.checksums.current()
-	sum, err := algorithm.of(ctx, body)
+	sum, err := algorithm.compute(ctx, body)
 	if err != nil {
 		return err
 	}
-	repeated, err := put(sum)
+	echoed, err := put(sum)
 	if err != nil {
-		return b.checksums.review(err, algorithm, store.Transient)
+		return b.checksums.fallBackIfRefused(err, algorithm, store.Transient)
 	}
-	return b.checksums.confirm(algorithm, repeated, store.Transient)
+	return b.checksums.confirm(algorithm, echoed, store.Transient)
 }
 
-// put reports whether the answer repeats a CRC that was sent.
-func (b *Bucket) put(ctx context.Context, key string, body store.Body, sum checksum) (repeated bool, err error) {
+// put sends one PutObject request, and reports whether the reply echoes the CRC that was sent.
+func (b *Bucket) put(ctx context.Context, key string, body store.Body, sum checksum) (echoed bool, err error) {
 	in := &sdk.PutObjectInput{
-		Bucket: b.name, Key: &key, StorageClass: b.class,
-		Body: body.Open(), ContentLength: &body.Size,
-		ContentMD5: sum.as(md5Sum), ChecksumCRC32: sum.as(crc32Sum), ChecksumCRC32C: sum.as(crc32cSum),
+		Bucket:         b.name,
+		Key:            &key,
+		StorageClass:   b.class,
+		Body:           body.Open(),
+		ContentLength:  &body.Size,
+		ContentMD5:     sum.headerFor(md5Sum),
+		ChecksumCRC32:  sum.headerFor(crc32Sum),
+		ChecksumCRC32C: sum.headerFor(crc32cSum),
 	}
 	if body.Replaces != "" {
 		in.IfMatch = &body.Replaces
 	}
 	out, err := b.client.PutObject(web.Sending(ctx, body), in, unsignedPayload)
-	return err == nil && sum.repeatedBy(out.ChecksumCRC32C, out.ChecksumCRC32), b.classify(err, "s3:PutObject")
+	if err != nil {
+		return false, b.classify(err, "s3:PutObject")
+	}
+	return sum.echoedIn(out.ChecksumCRC32C, out.ChecksumCRC32), nil
 }
 
 // Get implements store.Bucket.

@@ -22,7 +22,7 @@ const renewSessionEarly = time.Minute
 type sessions struct{ keyCache }
 
 func newSessions(b *Bucket) *sessions {
-	return &sessions{keyCache{
+	return &sessions{keyCache: keyCache{
 		Fetch:   b.createSession,
 		RenewAt: func(keys aws.Credentials) time.Time { return keys.Expires.Add(-renewSessionEarly) },
 	}}
@@ -49,7 +49,8 @@ func (e *sessionError) Error() string { return "create an S3 Express session: " 
 func (e *sessionError) classify() *store.Error {
 	failure, ok := errors.AsType[*store.Error](e.cause)
 	if !ok {
-		return &store.Error{Class: store.Transient, Err: e} // the request's context has ended
+		// The request's context ended while it waited for the session.
+		return &store.Error{Class: store.Transient, Err: e}
 	}
 	class := failure.Class
 	if class != store.Transient && class != store.Throttled && class != store.Denied {
@@ -57,7 +58,7 @@ func (e *sessionError) classify() *store.Error {
 	}
 	withoutHint := *failure
 	withoutHint.Hint = ""
-	return &store.Error{Class: class, Err: &sessionError{&withoutHint}, Hint: failure.Hint}
+	return &store.Error{Class: class, Err: &sessionError{cause: &withoutHint}, Hint: failure.Hint}
 }
 
 // keepSessionError makes an operation fail with a *sessionError in place of the SDK's text.
@@ -68,7 +69,7 @@ func keepSessionError(stack *middleware.Stack) error {
 		var cause error
 		out, metadata, err := next.HandleInitialize(context.WithValue(ctx, sessionErrorKey{}, &cause), in)
 		if cause != nil {
-			err = &sessionError{cause}
+			err = &sessionError{cause: cause}
 		}
 		return out, metadata, err
 	}

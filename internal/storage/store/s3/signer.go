@@ -31,7 +31,8 @@ func (s *signer) forSecret(secret string) *v4.Signer {
 	defer s.mu.Unlock()
 	if s.current == nil || secret != s.secret {
 		s.secret = secret
-		s.current = v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true }) // as S3 requires
+		// S3, unlike other AWS services, signs the path without escaping it a second time.
+		s.current = v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
 	}
 	return s.current
 }
