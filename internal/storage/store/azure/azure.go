@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
@@ -26,13 +25,16 @@ import (
 // tokenKey is the metadata field that holds an upload's token. It must be an identifier.
 const tokenKey = "yardertoken"
 
+const listPageSize = 1000
+
 // Bucket is a store.Bucket on Azure Blob Storage.
 type Bucket struct {
 	name      string
 	transport *web.Transport
 	account   *service.Client
 	container *container.Client
-	uploads   web.Uploads[string] // their tokens
+	// uploads holds the token of each unfinished upload.
+	uploads web.Uploads[string]
 }
 
 // Open checks cfg and returns its container. It sends no request.
@@ -52,8 +54,8 @@ func (b *Bucket) Name() string { return "azblob://" + b.name }
 // Close implements store.Bucket.
 func (b *Bucket) Close() { b.transport.Close() }
 
-// checked returns a body, and the checksum that has the store verify it.
-func checked(ctx context.Context, body store.Body) (io.ReadSeekCloser, blob.TransferValidationTypeMD5, error) {
+// withMD5 returns body in the SDK's form, and the MD5 digest against which the store verifies it.
+func withMD5(ctx context.Context, body store.Body) (io.ReadSeekCloser, blob.TransferValidationTypeMD5, error) {
 	digest := md5.New()
 	err := body.CopyTo(ctx, digest)
 	return streaming.NopCloser(body.Open()), digest.Sum(nil), err
@@ -61,7 +63,7 @@ func checked(ctx context.Context, body store.Body) (io.ReadSeekCloser, blob.Tran
 
 // Put implements store.Bucket.
 func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
-	content, sum, err := checked(ctx, body)
+	content, sum, err := withMD5(ctx, body)
 	if err != nil {
 		return err
 	}
@@ -77,8 +79,10 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 // TestChecksums implements store.ChecksumTester.
 func (b *Bucket) TestChecksums(ctx context.Context, key string) (enforced, others []string, err error) {
 	return store.SortChecksums([]string{"MD5"}, func(string) error {
-		_, err := b.container.NewBlockBlobClient(key).Upload(ctx, streaming.NopCloser(strings.NewReader("these bytes")),
-			&blockblob.UploadOptions{TransactionalValidation: make(blob.TransferValidationTypeMD5, md5.Size)})
+		content := streaming.NopCloser(strings.NewReader("these bytes"))
+		wrongSum := make(blob.TransferValidationTypeMD5, md5.Size)
+		options := &blockblob.UploadOptions{TransactionalValidation: wrongSum}
+		_, err := b.container.NewBlockBlobClient(key).Upload(ctx, content, options)
 		return classify(err)
 	})
 }
@@ -104,7 +108,7 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, classify(err)
 	}
-	info := store.Info{Key: key, Size: *cmp.Or(reply.ContentLength, new(int64)), Modified: *cmp.Or(reply.LastModified, new(time.Time))}
+	info := store.Info{Key: key, Size: valueOf(reply.ContentLength), Modified: valueOf(reply.LastModified)}
 	for name, value := range reply.Metadata {
 		if strings.EqualFold(name, tokenKey) && value != nil {
 			info.Token = *value
@@ -121,7 +125,7 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 
 // ListPage implements store.Bucket.
 func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
-	options := &container.ListBlobsFlatOptions{Prefix: &prefix, MaxResults: new(int32(1000))}
+	options := &container.ListBlobsFlatOptions{Prefix: &prefix, MaxResults: new(int32(listPageSize))}
 	if token != "" {
 		options.Marker = &token
 	}
@@ -151,18 +155,23 @@ func valueOf[T any](field *T) (value T) {
 	return value
 }
 
+const (
+	hintKeys     = "check the account's key or the SAS token, and this machine's clock"
+	hintArchived = "the blob is archived: rehydrate it, and keep lifecycle rules off live segments"
+)
+
 // byCode holds the error codes that say more than their status does.
 var byCode = map[string]struct {
 	class store.Class
 	hint  string
 }{
-	"ContainerNotFound":               {store.Permanent, "create the container, or check its name"},
-	"InvalidBlockList":                {store.UploadGone, ""},
-	"InvalidBlobOrBlock":              {store.UploadGone, ""},
-	"Md5Mismatch":                     {store.Corrupt, ""},
-	"AuthenticationFailed":            {store.Denied, "check the account's key or the SAS token, and this machine's clock"},
-	"AuthorizationPermissionMismatch": {store.Denied, "the identity needs the role Storage Blob Data Contributor"},
-	"BlobArchived":                    {store.Permanent, "the blob is archived: rehydrate it, and keep lifecycle rules off live segments"},
+	"ContainerNotFound":               {class: store.Permanent, hint: "create the container, or check its name"},
+	"InvalidBlockList":                {class: store.UploadGone},
+	"InvalidBlobOrBlock":              {class: store.UploadGone},
+	"Md5Mismatch":                     {class: store.Corrupt},
+	"AuthenticationFailed":            {class: store.Denied, hint: hintKeys},
+	"AuthorizationPermissionMismatch": {class: store.Denied, hint: "the identity needs the role Storage Blob Data Contributor"},
+	"BlobArchived":                    {class: store.Permanent, hint: hintArchived},
 }
 
 // Azurite has no code of its own for a wrong checksum.
@@ -187,11 +196,14 @@ func classify(err error) error {
 		return web.Unanswered(err)
 	}
 	failure := web.Refused(answer.StatusCode, answer.ErrorCode, "")
-	if known, ok := byCode[answer.ErrorCode]; ok {
-		failure.Class, failure.Hint = known.class, known.hint
-	} else if aboutChecksum.MatchString(answer.Error()) {
+	known, isKnown := byCode[answer.ErrorCode]
+	switch {
+	case isKnown:
+		failure.Class = known.class
+		failure.Hint = known.hint
+	case aboutChecksum.MatchString(answer.Error()):
 		failure.Class = store.Corrupt
-	} else if answer.ErrorCode == "InvalidHeaderValue" && aboutVersion.MatchString(answer.Error()) {
+	case answer.ErrorCode == "InvalidHeaderValue" && aboutVersion.MatchString(answer.Error()):
 		failure.Hint = hintVersion
 	}
 	return failure

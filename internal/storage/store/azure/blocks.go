@@ -12,9 +12,11 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-// Azure has no uploads, only a blob's uncommitted blocks. It discards them when the
-// blob is next committed or deleted, and after a week. So an upload is a prefix of
-// block ids, which must all be of one length, and there is nothing to abort.
+// Azure has no multipart uploads, only a blob's uncommitted blocks. It discards them when the blob is
+// next committed or deleted, or after a week. So an upload here is a prefix shared by block ids, and
+// neither an abort nor a crash leaves anything that Yarder has to clean up.
+
+// blockID names a part of an upload. The number is padded because all of a blob's ids must have the same length.
 func blockID(u store.Upload, number int) string {
 	return base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%s-%05d", u.ID, number))
 }
@@ -29,7 +31,7 @@ func (b *Bucket) PutPart(ctx context.Context, u store.Upload, number int, _ int6
 	if _, err := b.uploads.Get(u); err != nil {
 		return store.Part{}, err
 	}
-	content, sum, err := checked(ctx, body)
+	content, sum, err := withMD5(ctx, body)
 	if err != nil {
 		return store.Part{}, err
 	}
@@ -48,6 +50,8 @@ func (b *Bucket) ProbeUpload(ctx context.Context, u store.Upload, hasParts bool)
 	if err != nil && store.ClassOf(err) != store.NotFound {
 		return err
 	}
+
+	// The start of an encoded id depends only on the id of the upload, so all its blocks share it.
 	ours := blockID(u, 0)[:len(u.ID)]
 	isOurs := func(block *blockblob.Block) bool { return block.Name != nil && strings.HasPrefix(*block.Name, ours) }
 	if !slices.ContainsFunc(list.UncommittedBlocks, isOurs) {

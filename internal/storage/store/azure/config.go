@@ -29,11 +29,13 @@ type Config struct {
 // client returns a client of the account. Its errors never repeat a secret.
 func (c Config) client(transport *web.Transport) (*service.Client, error) {
 	options := &service.ClientOptions{ClientOptions: azcore.ClientOptions{
-		Transport:       transport,
+		Transport: transport,
+		// Retries belong to the retry package, and -1 turns those of the SDK off.
 		Retry:           policy.RetryOptions{MaxRetries: -1},
 		PerCallPolicies: []policy.Policy{apiVersion(cmp.Or(c.APIVersion, DefaultAPIVersion))},
 	}}
 	address := strings.TrimSuffix(cmp.Or(c.Endpoint, "https://"+c.Account+".blob.core.windows.net"), "/") + "/"
+
 	switch {
 	case c.ConnectionString != "":
 		client, err := service.NewClientFromConnectionString(c.ConnectionString, options)
@@ -59,6 +61,7 @@ func (c Config) client(transport *web.Transport) (*service.Client, error) {
 	case !strings.HasPrefix(address, "https://"):
 		return nil, errors.New("without a key or a SAS token, the endpoint must be https")
 	}
+
 	chain, err := azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{
 		ClientOptions: azcore.ClientOptions{Transport: transport},
 	})

@@ -21,8 +21,9 @@ type tokenCache = credential.Cache[azcore.AccessToken]
 type identity struct {
 	chain azcore.TokenCredential
 
-	mu      sync.Mutex
-	options policy.TokenRequestOptions // those that tokens fetches with
+	mu sync.Mutex
+	// options are those with which the cache in tokens fetches.
+	options policy.TokenRequestOptions
 	tokens  *tokenCache
 }
 
@@ -39,7 +40,9 @@ func (i *identity) GetToken(ctx context.Context, options policy.TokenRequestOpti
 func (i *identity) cacheFor(options policy.TokenRequestOptions) *tokenCache {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	same := options.TenantID == i.options.TenantID && options.Claims == i.options.Claims && slices.Equal(options.Scopes, i.options.Scopes)
+	same := options.TenantID == i.options.TenantID &&
+		options.Claims == i.options.Claims &&
+		slices.Equal(options.Scopes, i.options.Scopes)
 	if i.tokens == nil || !same {
 		i.options = options
 		i.tokens = &tokenCache{

@@ -41,24 +41,26 @@ func (c *cloud) Do(request *http.Request) (*http.Response, error) {
 func TestATokenServiceThatHangsFailsNoRequestWhileTheTokenIsValid(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &cloud{}
-		options := &container.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: c, Retry: policy.RetryOptions{MaxRetries: -1}}}
+		options := &container.ClientOptions{
+			ClientOptions: azcore.ClientOptions{Transport: c, Retry: policy.RetryOptions{MaxRetries: -1}},
+		}
 		client, err := container.NewClient("https://localhost/logs", &identity{chain: c}, options)
 		require.NoError(t, err)
-		whoAmI := func() string {
+		authorizationSent := func() string {
 			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 			defer cancel()
 			require.NoError(t, (&Bucket{container: client}).Delete(ctx, "k"))
 			return c.authorization
 		}
-		assert.Equal(t, "Bearer 1", whoAmI())
+		assert.Equal(t, "Bearer 1", authorizationSent())
 
 		time.Sleep(13 * time.Hour)
 		c.hangs.Store(true)
 		for range 3 {
-			assert.Equal(t, "Bearer 1", whoAmI())
+			assert.Equal(t, "Bearer 1", authorizationSent())
 			time.Sleep(2 * time.Minute)
 		}
 		c.hangs.Store(false)
-		assert.Equal(t, "Bearer 2", whoAmI(), "it is renewed when the service advises, long before its end")
+		assert.Equal(t, "Bearer 2", authorizationSent(), "it is renewed when the service advises, long before its end")
 	})
 }

@@ -19,7 +19,8 @@ func (b *Bucket) Versioning(ctx context.Context, existingKey string) (bool, erro
 func (b *Bucket) SoftDelete(ctx context.Context, deletedKey string) (time.Duration, error) {
 	reply, err := b.account.GetProperties(ctx, nil)
 	if err != nil {
-		return b.softDeleteOf(ctx, deletedKey) // an identity or a SAS token may have rights to its container alone
+		// An identity or a SAS token may have rights to its container alone, and none to the account.
+		return b.softDeleteOf(ctx, deletedKey)
 	}
 	retention := valueOf(reply.DeleteRetentionPolicy)
 	if !valueOf(retention.Enabled) {
@@ -37,7 +38,8 @@ func (b *Bucket) softDeleteOf(ctx context.Context, key string) (time.Duration, e
 	}
 	for _, item := range valueOf(listing.Segment).BlobItems {
 		if valueOf(item.Deleted) {
-			return time.Duration(max(valueOf(valueOf(item.Properties).RemainingRetentionDays), 1)) * day, nil
+			days := valueOf(valueOf(item.Properties).RemainingRetentionDays)
+			return time.Duration(max(days, 1)) * day, nil
 		}
 	}
 	return 0, nil

@@ -29,6 +29,9 @@ type Credentials struct {
 	Default bool
 }
 
+// identityTimeout limits a request for a token.
+const identityTimeout = 20 * time.Second
+
 type tokenCache = credential.Cache[*auth.Token]
 
 // signing returns a transport that adds the identity's token to each request.
@@ -38,7 +41,7 @@ func (c Credentials) signing(base http.RoundTripper) (http.RoundTripper, error) 
 	}
 	options := &credentials.DetectOptions{
 		Scopes: []string{sdk.DevstorageReadWriteScope},
-		Client: &http.Client{Transport: base, Timeout: 20 * time.Second},
+		Client: &http.Client{Transport: base, Timeout: identityTimeout},
 		Logger: slog.New(slog.DiscardHandler),
 		// The SDK tries an early renewal only once, and then lets the token run out. A tokenCache goes on trying.
 		DisableAsyncRefresh: true,
@@ -47,7 +50,8 @@ func (c Credentials) signing(base http.RoundTripper) (http.RoundTripper, error) 
 	s.tokens.Read = c.reader()
 	s.tokens.Build = func(content []byte) (*tokenCache, error) { return c.load(content, options) }
 	if c.Default {
-		return s, nil // finding them may ask the metadata service, so it waits for the first request
+		// Finding default credentials may ask the metadata service, so that waits for the first request.
+		return s, nil
 	}
 	_, err := s.tokens.Get()
 	return s, err
@@ -90,6 +94,7 @@ func (c Credentials) identity(content []byte, options *credentials.DetectOptions
 	return credentials.NewCredentialsFromJSON(header.Type, content, options)
 }
 
+// A signer is an http.RoundTripper that adds the current access token to each request.
 type signer struct {
 	base   http.RoundTripper
 	tokens credential.Reloader[*tokenCache]
@@ -103,7 +108,8 @@ func (s *signer) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	if err != nil {
 		if request.Body != nil {
-			_ = request.Body.Close() // as a RoundTripper must
+			// A RoundTripper must close the body even when it fails.
+			_ = request.Body.Close()
 		}
 		return nil, &store.Error{Class: store.Denied, Err: fmt.Errorf("get Google credentials: %w", err)}
 	}

@@ -24,8 +24,13 @@ import (
 )
 
 const (
-	tokenKey    = "yarder-token"
-	contentType = "application/octet-stream"
+	// tokenKey is the metadata field that holds an upload's token.
+	tokenKey     = "yarder-token"
+	contentType  = "application/octet-stream"
+	listPageSize = 1000
+
+	// writePermissions includes delete, which Google requires for replacing an object.
+	writePermissions = "storage.objects.create and storage.objects.delete"
 )
 
 // Config says where a bucket is and how to reach it.
@@ -54,7 +59,8 @@ func Open(ctx context.Context, cfg Config) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	// In a resumable upload, 308 is no redirect.
+
+	// Redirects are not followed, because a resumable upload uses 308 to acknowledge bytes.
 	b.client = &http.Client{
 		Transport:     signed,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -67,7 +73,8 @@ func Open(ctx context.Context, cfg Config) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.objects, b.buckets = service.Objects, service.Buckets
+	b.objects = service.Objects
+	b.buckets = service.Buckets
 	return b, nil
 }
 
@@ -88,7 +95,7 @@ func (b *Bucket) Put(ctx context.Context, key string, body store.Body) error {
 		call.IfGenerationMatch(generation)
 	}
 	_, err := call.Media(body.Open(), googleapi.ChunkSize(0), googleapi.ContentType(contentType)).Context(ctx).Do()
-	return noBucket(classify(err, "storage.objects.create and storage.objects.delete"))
+	return asMissingBucket(classify(err, writePermissions))
 }
 
 // Get implements store.Bucket.
@@ -109,8 +116,9 @@ func (b *Bucket) Get(ctx context.Context, key string, offset, length int64) (*st
 	}.Object(offset, length)
 }
 
+// modified returns when an object was last written, or the zero time if that is unknown.
 func modified(object *sdk.Object) time.Time {
-	at, _ := time.Parse(time.RFC3339, object.Updated) // zero means unknown
+	at, _ := time.Parse(time.RFC3339, object.Updated)
 	return at
 }
 
@@ -120,10 +128,13 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, classify(err, "storage.objects.get")
 	}
-	// Only a resumable upload has a token, and it must be whole to count.
+
 	info := store.Info{Key: key, Size: int64(object.Size), Token: object.Metadata[tokenKey], Modified: modified(object)}
+	// A token tells the caller that its upload has completed. Withhold it if the object's checksum
+	// differs from that of the bytes which the session sent.
 	for _, u := range b.sessions.Of(key) {
-		if s, err := b.sessions.Get(u); err == nil && s.token == info.Token && object.Crc32c != s.checksum() {
+		s, err := b.sessions.Get(u)
+		if err == nil && s.token == info.Token && object.Crc32c != s.checksum() {
 			info.Token = ""
 		}
 	}
@@ -137,13 +148,13 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 
 // ListPage implements store.Bucket.
 func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
-	call := b.objects.List(b.name).Prefix(prefix).MaxResults(1000).Fields("items(name,size,updated)", "nextPageToken")
+	call := b.objects.List(b.name).Prefix(prefix).MaxResults(listPageSize).Fields("items(name,size,updated)", "nextPageToken")
 	if token != "" {
 		call.PageToken(token)
 	}
 	listing, err := call.Context(ctx).Do()
 	if err != nil {
-		return store.Page{}, noBucket(classify(err, "storage.objects.list"))
+		return store.Page{}, asMissingBucket(classify(err, "storage.objects.list"))
 	}
 	page := store.Page{Next: listing.NextPageToken}
 	for _, object := range listing.Items {
@@ -179,7 +190,7 @@ func classify(err error, permission string) error {
 	case failure.Class == store.Denied:
 		failure.Hint = "the identity needs " + permission
 	case aboutBucket.MatchString(message):
-		return noBucket(failure)
+		return asMissingBucket(failure)
 	}
 	return failure
 }
@@ -189,10 +200,11 @@ func isRateLimit(item googleapi.ErrorItem) bool {
 	return item.Reason == "rateLimitExceeded" || item.Reason == "userRateLimitExceeded"
 }
 
-// noBucket is for a request that needs no object, where a 404 is about the bucket.
-func noBucket(err error) error {
+// asMissingBucket reclassifies a 404 for a request that needs no existing object, where it can only be about the bucket.
+func asMissingBucket(err error) error {
 	if failure, ok := errors.AsType[*store.Error](err); ok && failure.Class == store.NotFound {
-		failure.Class, failure.Hint = store.Permanent, "create the bucket, or check its name"
+		failure.Class = store.Permanent
+		failure.Hint = "create the bucket, or check its name"
 	}
 	return err
 }

@@ -12,28 +12,35 @@ import (
 func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 	bucket, err := b.buckets.Get(b.name).Context(ctx).Do()
 	if err != nil || bucket.Lifecycle == nil {
-		return nil, noBucket(classify(err, "storage.buckets.get"))
+		return nil, asMissingBucket(classify(err, "storage.buckets.get"))
 	}
-	for i, r := range bucket.Lifecycle.Rule {
-		c := r.Condition
-		// A deleted object has no newer version, so a rule that asks for some never applies to it.
-		if r.Action == nil || r.Action.Type != "Delete" || c == nil || c.NumNewerVersions > 0 {
+	for i, lifecycleRule := range bucket.Lifecycle.Rule {
+		action := lifecycleRule.Action
+		condition := lifecycleRule.Condition
+		if action == nil || action.Type != "Delete" || condition == nil {
 			continue
 		}
-		needsCustomTime := c.DaysSinceCustomTime > 0 || c.CustomTimeBefore != ""
+		// A deleted object has no newer version, so a rule that asks for some never applies to it.
+		if condition.NumNewerVersions > 0 {
+			continue
+		}
+
+		needsCustomTime := condition.DaysSinceCustomTime > 0 || condition.CustomTimeBefore != ""
 		rule := store.Rule{Name: fmt.Sprint("number ", i+1), Action: store.Expire, Tagged: needsCustomTime}
-		if c.Age != nil {
-			rule.Days = *c.Age
+		if condition.Age != nil {
+			rule.Days = *condition.Age
 		}
-		if c.IsLive != nil && !*c.IsLive || c.DaysSinceNoncurrentTime > 0 {
+		onlyNoncurrent := condition.IsLive != nil && !*condition.IsLive
+		if onlyNoncurrent || condition.DaysSinceNoncurrentTime > 0 {
 			rule.Action = store.ExpireVersions
-			rule.Days = max(rule.Days, c.DaysSinceNoncurrentTime)
-			rule.Tagged = rule.Tagged || len(c.MatchesSuffix) > 0 // then it frees only some objects
+			rule.Days = max(rule.Days, condition.DaysSinceNoncurrentTime)
+			// A rule with a suffix frees only some objects, as one with a tag does.
+			rule.Tagged = rule.Tagged || len(condition.MatchesSuffix) > 0
 		}
-		if len(c.MatchesPrefix) == 0 {
+		if len(condition.MatchesPrefix) == 0 {
 			rules = append(rules, rule)
 		}
-		for _, prefix := range c.MatchesPrefix {
+		for _, prefix := range condition.MatchesPrefix {
 			rule.Prefix = prefix
 			rules = append(rules, rule)
 		}
@@ -45,7 +52,7 @@ func (b *Bucket) Rules(ctx context.Context) (rules []store.Rule, err error) {
 func (b *Bucket) Versioning(ctx context.Context, _ string) (bool, error) {
 	bucket, err := b.buckets.Get(b.name).Context(ctx).Do()
 	if err != nil {
-		return false, noBucket(classify(err, "storage.buckets.get"))
+		return false, asMissingBucket(classify(err, "storage.buckets.get"))
 	}
 	return bucket.Versioning != nil && bucket.Versioning.Enabled, nil
 }
@@ -54,7 +61,7 @@ func (b *Bucket) Versioning(ctx context.Context, _ string) (bool, error) {
 func (b *Bucket) SoftDelete(ctx context.Context, _ string) (time.Duration, error) {
 	bucket, err := b.buckets.Get(b.name).Context(ctx).Do()
 	if err != nil || bucket.SoftDeletePolicy == nil {
-		return 0, noBucket(classify(err, "storage.buckets.get"))
+		return 0, asMissingBucket(classify(err, "storage.buckets.get"))
 	}
 	return time.Duration(bucket.SoftDeletePolicy.RetentionDurationSeconds) * time.Second, nil
 }
