@@ -13,7 +13,8 @@ import (
 	_ "github.com/yarder-project/yarder/test/seeded"
 )
 
-func itself(size int64) int64 { return size }
+// ownSize is the size function of a cache whose values are their own sizes.
+func ownSize(size int64) int64 { return size }
 
 // longestPrefixWithin returns as many of the first sizes as add up to no more than limit.
 func longestPrefixWithin(sizes []int64, limit int64) []int64 {
@@ -31,7 +32,7 @@ func TestTheCacheKeepsTheMostRecentThatFit(t *testing.T) {
 	// Sizes are in units so large that an entry's overhead decides nothing.
 	const unit = 1 << 20
 	rapid.Check(t, func(t *rapid.T) {
-		c := cache.New[int64](10*unit+unit/2, itself)
+		c := cache.New[int64](10*unit+unit/2, ownSize)
 		// recent is the model: the keys that the cache should hold, the most recent first. A key is its value's size in units.
 		var recent []int64
 		t.Repeat(map[string]func(*rapid.T){
@@ -44,6 +45,7 @@ func TestTheCacheKeepsTheMostRecentThatFit(t *testing.T) {
 				require.NoError(t, err)
 				require.Equal(t, key*unit, value)
 				if key > 10 {
+					// A value that is larger than the whole cache is not kept, and evicts nothing.
 					return
 				}
 				recent = slices.DeleteFunc(recent, func(k int64) bool { return k == key })
@@ -55,13 +57,14 @@ func TestTheCacheKeepsTheMostRecentThatFit(t *testing.T) {
 				c.Forget(key)
 				recent = slices.DeleteFunc(recent, func(k int64) bool { return k == key })
 			},
+			// rapid runs the action without a name after every other, as an invariant.
 			"": func(t *rapid.T) { require.LessOrEqual(t, c.Size(), int64(10*unit+unit/2)) },
 		})
 	})
 }
 
 func TestAFailureReachesThoseWhoWaitAndIsNotKept(t *testing.T) {
-	c := cache.New[string](1000, itself)
+	c := cache.New[string](1000, ownSize)
 	cause := errors.New("down")
 	loader, _ := c.Claim("k")
 	waiter, isNew := c.Claim("k")
@@ -74,7 +77,7 @@ func TestAFailureReachesThoseWhoWaitAndIsNotKept(t *testing.T) {
 }
 
 func TestALoadThatWasForgottenIsNotKept(t *testing.T) {
-	c := cache.New[string](1000, itself)
+	c := cache.New[string](1000, ownSize)
 	stale, _ := c.Claim("k")
 	c.Forget("k")
 	stale.Fill(1, nil)

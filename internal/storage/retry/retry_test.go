@@ -85,6 +85,7 @@ func TestALongOutageIsRetriedGentlyAndLoggedSparingly(t *testing.T) {
 func TestThrottlingSlowsOtherRequestsUntilTheStoreRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		retrier := retry.New(retry.Policy{})
+		// timeOf returns how long n requests take if each of them ends in outcome.
 		timeOf := func(n int, outcome error) time.Duration {
 			start := time.Now()
 			for range n {

@@ -18,8 +18,11 @@ func TestJoinedChecksumsEqualThatOfTheWhole(t *testing.T) {
 
 	random := rand.New(source)
 	for round := range 500 {
+		// The limit on the size cycles through the powers of two, so that short inputs are tested as well as long ones.
 		whole := data[:random.IntN(1<<(round%21))]
 		cut := random.IntN(len(whole) + 1)
-		require.Equal(t, sum(whole), store.JoinCRC(sum(whole[:cut]), sum(whole[cut:]), int64(len(whole)-cut)))
+		head := whole[:cut]
+		tail := whole[cut:]
+		require.Equal(t, sum(whole), store.JoinCRC(sum(head), sum(tail), int64(len(tail))))
 	}
 }

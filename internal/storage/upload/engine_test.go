@@ -32,7 +32,8 @@ func TestEverySizeIsCutIntoEqualParts(t *testing.T) {
 				before := len(h.bucket.Calls("Put", "PutPart"))
 				require.NoError(h, h.upload(time.Minute, "k", src))
 				assert.True(h, slices.Equal(data, h.bucket.Objects()["k"]), "%s of %d", kind, size)
-				assert.Len(h, h.bucket.Calls("Put", "PutPart")[before:], max(1, (size+partSize-1)/partSize), "%s of %d", kind, size)
+				wantRequests := max(1, (size+partSize-1)/partSize)
+				assert.Len(h, h.bucket.Calls("Put", "PutPart")[before:], wantRequests, "%s of %d", kind, size)
 			}
 		}
 		assert.Empty(h, h.bucket.Calls("Head", "ProbeUpload", "AbortUpload", "ListUploads"), "needless requests")
@@ -41,54 +42,54 @@ func TestEverySizeIsCutIntoEqualParts(t *testing.T) {
 
 func TestPartsGrowRatherThanPassTenThousand(t *testing.T) {
 	run(t, upload.Options{PartSize: 1}, func(h harness) {
-		h.succeeds(10_001)
+		h.requireSuccess(10_001)
 		assert.Len(h, h.bucket.Calls("PutPart"), 5001)
 	})
 }
 
 func TestAStoreThatLosesEveryUploadGetsAVerdict(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
-		h.on("PutPart", 2, always, h.vanish)
+		h.inject("PutPart", 2, always, h.forgetUpload)
 		assert.ErrorContains(h, h.upload(time.Hour, "k", upload.Bytes(make([]byte, 300))), "gave up after 10 restarts")
-		h.settles()
+		h.requireCleanup()
 	})
 }
 
 func TestAnUploadPastItsMaximumAgeIsRestarted(t *testing.T) {
 	run(t, upload.Options{Concurrency: 1}, func(h harness) {
 		start := time.Now()
-		h.on("PutPart", 2, always, func(_ context.Context, _ storetest.Call, do func() error) error {
+		h.inject("PutPart", 2, always, func(_ context.Context, _ storetest.Call, do func() error) error {
 			if time.Since(start) < upload.DefaultMaxAge+time.Minute {
 				return store.Errorf(store.Throttled, "slow down")
 			}
 			return do()
 		})
-		h.succeeds(300)
+		h.requireSuccess(300)
 		assert.Len(h, h.bucket.Calls("CreateUpload"), 2)
 	})
 }
 
 func TestAnUploadThatIsMerelySlowFinishes(t *testing.T) {
 	run(t, upload.Options{Concurrency: 1, MaxAge: time.Minute}, func(h harness) {
-		h.on("PutPart", 0, always, delay(20*time.Second))
-		h.succeeds(50 * partSize)
+		h.inject("PutPart", anyPart, always, delay(20*time.Second))
+		h.requireSuccess(50 * partSize)
 		assert.Len(h, h.bucket.Calls("CreateUpload"), 2)
 	})
 }
 
 func TestAProbeComesOnlyAfterALongPause(t *testing.T) {
 	run(t, upload.Options{Concurrency: 1}, func(h harness) {
-		h.on("PutPart", 2, 1, func(ctx context.Context, c storetest.Call, do func() error) error {
+		h.inject("PutPart", 2, 1, func(ctx context.Context, c storetest.Call, do func() error) error {
 			h.bucket.Forget(c.UploadID)
 			return neverAnswer(ctx, c, do)
 		})
-		h.succeeds(300)
-		var story []string
+		h.requireSuccess(300)
+		var requests []string
 		for _, c := range h.bucket.Calls("CreateUpload", "PutPart", "ProbeUpload") {
-			story = append(story, fmt.Sprint(c.Op, c.Part))
+			requests = append(requests, fmt.Sprint(c.Op, c.Part))
 		}
 		want := []string{"CreateUpload0", "PutPart1", "PutPart2", "ProbeUpload0", "CreateUpload0", "PutPart1", "PutPart2", "PutPart3"}
-		assert.Equal(h, want, story)
+		assert.Equal(h, want, requests)
 	})
 }
 
@@ -97,41 +98,43 @@ func TestAnOldObjectOfTheSameSizeDoesNotPassForTheNewOne(t *testing.T) {
 		old := storetest.Random(300, 300)
 		old[0]++
 		require.NoError(h, h.upload(time.Minute, "k", upload.Bytes(old)))
-		h.on("CompleteUpload", 0, 1, h.vanish)
-		h.succeeds(300)
+		h.inject("CompleteUpload", anyPart, 1, h.forgetUpload)
+		h.requireSuccess(300)
 	})
 }
 
 func TestACompleteThatMayStillBeRunningIsNotAborted(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
-		h.on("CompleteUpload", 0, always, neverAnswer)
+		h.inject("CompleteUpload", anyPart, always, neverAnswer)
 		require.ErrorIs(h, h.upload(10*time.Second, "k", upload.Bytes(make([]byte, 300))), errDeadline)
 		time.Sleep(4 * time.Minute)
 		assert.Empty(h, h.bucket.Calls("AbortUpload"))
-		h.settles()
+		h.requireCleanup()
 	})
 }
 
 func TestAnObjectThatPassesHeadAndFailsGetIsUploadedAgain(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
 		h.bucket.SetFault(func(ctx context.Context, c storetest.Call, do func() error) error {
-			switch first := len(h.bucket.Calls("CreateUpload")) == 1; {
-			case first && c.Op == "CompleteUpload" && len(h.bucket.Calls("CompleteUpload")) == 1:
+			firstUpload := len(h.bucket.Calls("CreateUpload")) == 1
+			switch {
+			case firstUpload && c.Op == "CompleteUpload" && len(h.bucket.Calls("CompleteUpload")) == 1:
 				return loseReply(ctx, c, do)
-			case first && c.Op == "Get":
+			case firstUpload && c.Op == "Get":
 				return store.Errorf(store.NotFound, "its parts are gone")
 			}
 			return do()
 		})
-		h.succeeds(300)
+		h.requireSuccess(300)
 		assert.Len(h, h.bucket.Calls("CreateUpload"), 2)
 	})
 }
 
 func TestARefusalEndsTheCallSoon(t *testing.T) {
-	for class, tries := range map[store.Class]int{store.Permanent: 1, store.Denied: 4} {
+	triesByClass := map[store.Class]int{store.Permanent: 1, store.Denied: 4}
+	for class, tries := range triesByClass {
 		run(t, upload.Options{Concurrency: 1}, func(h harness) {
-			h.on("PutPart", 2, always, fail(class))
+			h.inject("PutPart", 2, always, fail(class))
 			assert.Equal(h, class, store.ClassOf(h.upload(time.Hour, "k", upload.Bytes(make([]byte, 101)))))
 			assert.Len(h, h.bucket.Calls("PutPart"), tries+1)
 			assert.Empty(h, h.bucket.Uploads())
@@ -158,24 +161,26 @@ func TestAPanicAnywhereIsOnlyThatCallsError(t *testing.T) {
 	boom := func(context.Context, storetest.Call, func() error) error { panic("boom") }
 	for _, op := range []string{"CreateUpload", "PutPart", "CompleteUpload"} {
 		run(t, upload.Options{}, func(h harness) {
-			h.on(op, 0, 1, boom)
+			h.inject(op, anyPart, 1, boom)
 			assert.ErrorContains(h, h.upload(time.Hour, "k", upload.Bytes(make([]byte, 300))), "boom", op)
-			h.succeeds(300)
+			h.requireSuccess(300)
 		})
 	}
 	run(t, upload.Options{Memory: 2 * partSize}, func(h harness) {
 		for range 10 {
 			src := chunks(make([]byte, 1000), 50)
 			src.Make = func(i int, scratch []byte) ([]byte, error) {
-				return [][]byte{scratch, scratch, scratch, scratch, scratch}[i], nil
+				// The source has twenty chunks, so the sixth panics here.
+				firstFive := [][]byte{scratch, scratch, scratch, scratch, scratch}
+				return firstFive[i], nil
 			}
 			assert.ErrorContains(h, h.upload(time.Hour, "k", src), "index out of range")
 		}
 		require.NoError(h, h.upload(time.Hour, "k", chunks(make([]byte, 1000), 50)), "the panics leaked memory")
-		h.settles()
+		h.requireCleanup()
 	})
 	run(t, upload.Options{}, func(h harness) {
-		h.on("Delete", 0, 3, boom)
+		h.inject("Delete", anyPart, 3, boom)
 		h.bucket.Set("k", nil)
 		assert.ErrorContains(h, h.engine.Delete(h.Context(), quiet, "k"), "boom")
 		time.Sleep(time.Hour)
@@ -185,7 +190,7 @@ func TestAPanicAnywhereIsOnlyThatCallsError(t *testing.T) {
 
 func TestASourceThatShrinksOrChangesWritesNothing(t *testing.T) {
 	var reads atomic.Int32
-	for name, data := range map[string]readerAt{
+	sources := map[string]readerAt{
 		"shrinks": func(p []byte, offset int64) (int, error) {
 			if offset >= 200 {
 				return 0, io.EOF
@@ -196,11 +201,12 @@ func TestASourceThatShrinksOrChangesWritesNothing(t *testing.T) {
 			p[0] = byte(reads.Add(1))
 			return len(p), nil
 		},
-	} {
+	}
+	for name, data := range sources {
 		run(t, upload.Options{}, func(h harness) {
 			assert.Error(h, h.upload(time.Hour, "k", upload.File{Data: data, Size: 300}), name)
 			assert.Empty(h, h.bucket.Objects(), name)
-			h.settles()
+			h.requireCleanup()
 		})
 	}
 }
@@ -211,7 +217,9 @@ func TestTheRateLimitIsSharedAndSpendsNoDeadline(t *testing.T) {
 		start := time.Now()
 		var callers sync.WaitGroup
 		for i := range 4 {
-			callers.Go(func() { assert.NoError(h, h.upload(2*time.Second, fmt.Sprint(i), upload.Bytes(make([]byte, 10*mib)))) })
+			callers.Go(func() {
+				assert.NoError(h, h.upload(2*time.Second, fmt.Sprint(i), upload.Bytes(make([]byte, 10*mib))))
+			})
 		}
 		callers.Wait()
 		assert.InDelta(h, 40, time.Since(start).Seconds(), 1)
@@ -220,18 +228,20 @@ func TestTheRateLimitIsSharedAndSpendsNoDeadline(t *testing.T) {
 
 func TestPartsInFlightAreBoundedByConcurrencyAndMemory(t *testing.T) {
 	data := make([]byte, 30*partSize)
-	for want, c := range map[int]struct {
-		opts upload.Options
-		src  upload.Source
+	cases := []struct {
+		opts      upload.Options
+		src       upload.Source
+		wantParts int
 	}{
-		8: {upload.Options{}, upload.Bytes(data)},
-		3: {upload.Options{Memory: 3*partSize + 10}, chunks(data, 10)},
-	} {
+		{opts: upload.Options{}, src: upload.Bytes(data), wantParts: 8},
+		{opts: upload.Options{Memory: 3*partSize + 10}, src: chunks(data, 10), wantParts: 3},
+	}
+	for _, c := range cases {
 		run(t, c.opts, func(h harness) {
-			h.on("PutPart", 0, always, delay(time.Second))
+			h.inject("PutPart", anyPart, always, delay(time.Second))
 			time.AfterFunc(time.Second/2, func() {
-				assert.Len(h, h.bucket.Calls("PutPart"), want)
-				assert.Len(h, h.engine.InFlight()[0].Parts, want)
+				assert.Len(h, h.bucket.Calls("PutPart"), c.wantParts)
+				assert.Len(h, h.engine.InFlight()[0].Parts, c.wantParts)
 			})
 			require.NoError(h, h.upload(time.Hour, "k", c.src))
 			assert.Empty(h, h.engine.InFlight())
@@ -241,10 +251,12 @@ func TestPartsInFlightAreBoundedByConcurrencyAndMemory(t *testing.T) {
 
 func TestABacklogHasFewPartsInFlightAndEachUploadHasOne(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
-		h.on("PutPart", 0, always, delay(time.Second))
+		h.inject("PutPart", anyPart, always, delay(time.Second))
 		var uploads sync.WaitGroup
 		for i := range 20 {
-			uploads.Go(func() { assert.NoError(h, h.upload(time.Hour, fmt.Sprint(i), upload.Bytes(make([]byte, 30*partSize)))) })
+			uploads.Go(func() {
+				assert.NoError(h, h.upload(time.Hour, fmt.Sprint(i), upload.Bytes(make([]byte, 30*partSize))))
+			})
 		}
 		time.Sleep(time.Second / 2)
 		assert.Len(h, h.bucket.Calls("PutPart"), 20+upload.DefaultConcurrency)
@@ -261,7 +273,12 @@ func TestAThousandUploadsUnderRandomFaultsEachEndInAVerdict(t *testing.T) {
 		run(t, upload.Options{Memory: 10 * partSize, MaxAge: 2 * time.Minute}, func(h harness) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			faults := []storetest.Fault{
-				h.vanish, loseReply, neverAnswer, landLate(time.Second), landLate(2 * time.Minute), delay(20 * time.Second),
+				h.forgetUpload,
+				loseReply,
+				neverAnswer,
+				applyLate(time.Second),
+				applyLate(2 * time.Minute),
+				delay(20 * time.Second),
 				fail(store.Transient), fail(store.Throttled), fail(store.Denied), fail(store.Corrupt),
 			}
 			random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
@@ -269,19 +286,28 @@ func TestAThousandUploadsUnderRandomFaultsEachEndInAVerdict(t *testing.T) {
 			var mu sync.Mutex
 			h.bucket.SetFault(func(ctx context.Context, c storetest.Call, do func() error) error {
 				mu.Lock()
-				strike, fault := random.Float64() < rate, faults[random.IntN(4)]
+				strike := random.Float64() < rate
+				// Each seed uses only the first four of its shuffled faults.
+				fault := faults[random.IntN(4)]
 				mu.Unlock()
 				if strike {
 					return fault(ctx, c, do)
 				}
 				return do()
 			})
+
 			var callers sync.WaitGroup
 			var written sync.Map
 			for i := range 20 {
 				callers.Go(func() {
-					data, start := storetest.Random(seed*20+uint64(i), i*37), time.Now()
-					err := h.upload(10*time.Minute, fmt.Sprint(i), []upload.Source{upload.Bytes(data), chunks(data, 33)}[i%2])
+					data := storetest.Random(seed*20+uint64(i), i*37)
+					var src upload.Source = upload.Bytes(data)
+					if i%2 == 1 {
+						src = chunks(data, 33)
+					}
+
+					start := time.Now()
+					err := h.upload(10*time.Minute, fmt.Sprint(i), src)
 					assert.LessOrEqual(h, time.Since(start), 10*time.Minute+upload.AbortTimeout, "seed %d", seed)
 					if err == nil {
 						written.Store(fmt.Sprint(i), data)
@@ -289,7 +315,7 @@ func TestAThousandUploadsUnderRandomFaultsEachEndInAVerdict(t *testing.T) {
 				})
 			}
 			callers.Wait()
-			h.settles()
+			h.requireCleanup()
 			for key, data := range written.Range {
 				got, ok := h.bucket.Objects()[key.(string)]
 				require.True(h, ok && slices.Equal(data.([]byte), got), "seed %d, object %s", seed, key)

@@ -21,6 +21,7 @@ const partSize = 100
 
 var quiet = slog.New(slog.DiscardHandler)
 
+// A harness is an upload engine on a bucket in memory.
 type harness struct {
 	*testing.T
 	bucket *storetest.Memory
@@ -50,37 +51,47 @@ func (h harness) upload(limit time.Duration, key string, src upload.Source) erro
 	return err
 }
 
-// succeeds requires that an object of this size is uploaded, and that no upload is left.
-func (h harness) succeeds(size int) {
+// requireSuccess requires that an object of this size is uploaded, and that no upload is left.
+func (h harness) requireSuccess(size int) {
 	h.Helper()
 	data := storetest.Random(uint64(size), size)
 	require.NoError(h, h.upload(24*time.Hour, "k", upload.Bytes(data)))
 	require.True(h, slices.Equal(data, h.bucket.Objects()["k"]), "the object differs")
-	h.settles()
+	h.requireCleanup()
 }
 
-// settles requires that no upload is left once the store has behaved for a while.
-func (h harness) settles() {
+// requireCleanup requires that no upload is left once the store has behaved for a while.
+func (h harness) requireCleanup() {
 	h.Helper()
 	h.bucket.SetFault(nil)
 	time.Sleep(time.Hour)
 	require.Empty(h, h.bucket.Uploads())
 }
 
-// on applies fault to the first n requests of a kind; of a part, if one is given.
-func (h harness) on(op string, part, n int, fault storetest.Fault) {
+// inject applies fault to the first n requests that call op for the given part number.
+func (h harness) inject(op string, part, n int, fault storetest.Fault) {
 	var count atomic.Int64
 	h.bucket.SetFault(func(ctx context.Context, c storetest.Call, do func() error) error {
-		if c.Op == op && (part == 0 || c.Part == part) && count.Add(1) <= int64(n) {
+		matches := c.Op == op && (part == anyPart || c.Part == part)
+		if !matches {
+			return do()
+		}
+		seen := count.Add(1)
+		if seen <= int64(n) {
 			return fault(ctx, c, do)
 		}
 		return do()
 	})
 }
 
-const always = 1 << 30
+// These are arguments of inject.
+const (
+	anyPart = 0
+	always  = 1 << 30
+)
 
-func (h harness) vanish(_ context.Context, c storetest.Call, do func() error) error {
+// forgetUpload makes the store lose the upload just before it serves the request.
+func (h harness) forgetUpload(_ context.Context, c storetest.Call, do func() error) error {
 	h.bucket.Forget(c.UploadID)
 	return do()
 }
@@ -89,40 +100,48 @@ func fail(class store.Class) storetest.Fault {
 	return func(context.Context, storetest.Call, func() error) error { return store.Errorf(class, "a fault") }
 }
 
-func broken(cause error) error {
+// connectionLost is the error of a request that the store may or may not have carried out.
+func connectionLost(cause error) error {
 	return &store.Error{Class: store.Transient, Unsettled: true, Err: cause}
 }
 
+// loseReply lets the store do the work, and then breaks the connection.
 func loseReply(_ context.Context, _ storetest.Call, do func() error) error {
 	_ = do()
-	return broken(context.Canceled)
+	return connectionLost(context.Canceled)
 }
 
 func neverAnswer(ctx context.Context, _ storetest.Call, _ func() error) error {
 	<-ctx.Done()
-	return broken(context.Cause(ctx))
+	return connectionLost(context.Cause(ctx))
 }
 
-// landLate breaks the connection, and lets the store do the work later.
-func landLate(d time.Duration) storetest.Fault {
+// applyLate breaks the connection, and lets the store do the work later.
+func applyLate(d time.Duration) storetest.Fault {
 	return func(_ context.Context, _ storetest.Call, do func() error) error {
 		time.AfterFunc(d, func() { _ = do() })
-		return broken(context.Canceled)
+		return connectionLost(context.Canceled)
 	}
 }
 
 func delay(d time.Duration) storetest.Fault {
 	return func(ctx context.Context, _ storetest.Call, do func() error) error {
 		if err := deadline.Sleep(ctx, d); err != nil {
-			return broken(err)
+			return connectionLost(err)
 		}
 		return do()
 	}
 }
 
+// chunks returns a source that produces data in chunks of the given size.
 func chunks(data []byte, size int) upload.Chunks {
 	return upload.Chunks{
-		Count: (len(data) + size - 1) / size, MaxSize: int64(len(data)), Scratch: int64(size),
-		Make: func(i int, scratch []byte) ([]byte, error) { return scratch[:copy(scratch[:size], data[i*size:])], nil },
+		Count:   (len(data) + size - 1) / size,
+		MaxSize: int64(len(data)),
+		Scratch: int64(size),
+		Make: func(i int, scratch []byte) ([]byte, error) {
+			n := copy(scratch[:size], data[i*size:])
+			return scratch[:n], nil
+		},
 	}
 }

@@ -16,12 +16,15 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
-// process runs work with an engine whose journal is in dir, and returns what the journal still holds.
-func process(t *testing.T, bucket *storetest.Memory, dir string, work func(h harness)) int {
+// runProcess stands for the life of one process. It runs work with an engine whose journal is in dir,
+// and returns how many entries the journal still holds.
+func runProcess(t *testing.T, bucket *storetest.Memory, dir string, work func(h harness)) int {
 	journal, err := upload.OpenJournal(dir, quiet)
 	require.NoError(t, err)
 	defer journal.Close()
-	h := harness{t, bucket, upload.New(bucket, upload.Options{PartSize: partSize, Journal: journal})}
+
+	engine := upload.New(bucket, upload.Options{PartSize: partSize, Journal: journal})
+	h := harness{T: t, bucket: bucket, engine: engine}
 	work(h)
 	h.engine.Close()
 	return journal.Len()
@@ -35,10 +38,12 @@ func (h harness) delete(keys ...string) error {
 
 func TestTheNextProcessFinishesWhatOneLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		bucket, dir := storetest.NewMemory(), t.TempDir()
+		bucket := storetest.NewMemory()
+		dir := t.TempDir()
 		bucket.Set("manifest", nil)
 		bucket.Set("log", nil)
-		assert.Equal(t, 2, process(t, bucket, dir, func(h harness) {
+
+		entriesLeft := runProcess(t, bucket, dir, func(h harness) {
 			bucket.SetFault(func(_ context.Context, c storetest.Call, do func() error) error {
 				if c.Op == "CreateUpload" {
 					return do()
@@ -47,28 +52,30 @@ func TestTheNextProcessFinishesWhatOneLeft(t *testing.T) {
 			})
 			require.Error(t, h.upload(time.Minute, "k", upload.Bytes(make([]byte, 300))))
 			require.Error(t, h.delete("manifest", "log"))
-		}))
+		})
+		assert.Equal(t, 2, entriesLeft)
 		require.Len(t, bucket.Uploads(), 1)
-		assert.Zero(t, process(t, bucket, dir, harness.settles))
+
+		assert.Zero(t, runProcess(t, bucket, dir, harness.requireCleanup))
 		assert.Empty(t, bucket.Objects())
 	})
 }
 
 func TestAPendingDeleteSparesAnObjectThatIsWrittenAgain(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
-		h.on("Delete", 0, always, fail(store.Throttled))
+		h.inject("Delete", anyPart, always, fail(store.Throttled))
 		require.Error(h, h.delete("k"))
-		h.succeeds(10)
+		h.requireSuccess(10)
 		assert.Contains(h, h.bucket.Objects(), "k")
 	})
 }
 
 func TestAnObjectThatLandsAfterItsDeleteIsRemoved(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
-		h.on("Put", 0, always, landLate(time.Minute))
+		h.inject("Put", anyPart, always, applyLate(time.Minute))
 		require.Error(h, h.upload(time.Second, "k", upload.Bytes([]byte("x"))))
 		require.NoError(h, h.delete("k"))
-		h.settles()
+		h.requireCleanup()
 		assert.Empty(h, h.bucket.Objects())
 	})
 }
@@ -77,7 +84,7 @@ func TestADeleteLeavesTheRestWhileTheFirstKeyStands(t *testing.T) {
 	run(t, upload.Options{}, func(h harness) {
 		h.bucket.Set("manifest", nil)
 		h.bucket.Set("log", nil)
-		h.on("Delete", 0, 1, fail(store.Permanent))
+		h.inject("Delete", anyPart, 1, fail(store.Permanent))
 		require.Error(h, h.delete("manifest", "log"))
 		assert.Len(h, h.bucket.Objects(), 2)
 	})
@@ -94,17 +101,19 @@ func TestAJournalHasOneOwner(t *testing.T) {
 
 func TestAJournalPassesOverWhatItCannotRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		bucket, dir := storetest.NewMemory(), t.TempDir()
-		for name, content := range map[string]string{
+		bucket := storetest.NewMemory()
+		dir := t.TempDir()
+		files := map[string]string{
 			"torn.json":  `{"version":1,"del`,
 			"newer.json": `{"version":99,"delete":["kept"]}`,
 			"good.json":  `{"version":1,"delete":["doomed"]}`,
-		} {
+		}
+		for name, content := range files {
 			require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 		}
 		bucket.Set("kept", nil)
 		bucket.Set("doomed", nil)
-		process(t, bucket, dir, harness.settles)
+		runProcess(t, bucket, dir, harness.requireCleanup)
 		assert.Equal(t, map[string][]byte{"kept": nil}, bucket.Objects())
 		assert.FileExists(t, filepath.Join(dir, "newer.json"))
 	})

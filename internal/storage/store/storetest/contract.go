@@ -17,12 +17,15 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
+// partSize is the least that S3 takes for a part that is not the last.
 const partSize = 5 << 20
 
 // Random returns size bytes that depend on the seed alone.
 func Random(seed uint64, size int) []byte {
 	data := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(data) // it never fails
+	source := rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)})
+	// Reading from ChaCha8 never fails.
+	_, _ = source.Read(data)
 	return data
 }
 
@@ -38,7 +41,7 @@ func Read(ctx context.Context, b store.Bucket, key string, offset, length int64)
 
 // Contract tests a kind of Bucket. open returns an empty one.
 func Contract(t *testing.T, open func(*testing.T) store.Bucket) {
-	for name, test := range map[string]func(suite){
+	tests := map[string]func(suite){
 		"an object reads back, whole and in ranges": suite.ranges,
 		"a missing object is not found":             suite.missing,
 		"a put replaces and a delete removes":       suite.replace,
@@ -48,11 +51,15 @@ func Contract(t *testing.T, open func(*testing.T) store.Bucket) {
 		"parts join in order":                       suite.multipart,
 		"an aborted upload is gone":                 suite.abort,
 		"a cancelled call does nothing":             suite.cancelled,
-	} {
-		t.Run(name, func(t *testing.T) { test(suite{t, t.Context(), open(t)}) })
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			test(suite{T: t, ctx: t.Context(), bucket: open(t)})
+		})
 	}
 }
 
+// A suite is one test of the contract, with its own empty bucket.
 type suite struct {
 	*testing.T
 	ctx    context.Context
@@ -63,13 +70,13 @@ func (s suite) put(key string, data []byte) {
 	require.NoError(s, s.bucket.Put(s.ctx, key, store.BytesBody(data)), key)
 }
 
-func (s suite) holds(key string, want []byte) {
+func (s suite) requireContent(key string, want []byte) {
 	got, err := Read(s.ctx, s.bucket, key, 0, store.ToEnd)
 	require.NoError(s, err, key)
 	require.True(s, slices.Equal(want, got), "the content of %s", key)
 }
 
-func (s suite) lacks(key string) {
+func (s suite) assertMissing(key string) {
 	_, err := s.bucket.Get(s.ctx, key, 0, store.ToEnd)
 	assert.Equal(s, store.NotFound, store.ClassOf(err), "get: %v", err)
 	_, err = s.bucket.Head(s.ctx, key)
@@ -91,23 +98,31 @@ func (s suite) list(prefix string) (keys []string) {
 func (s suite) ranges() {
 	data := Random(1, 1000)
 	s.put("a/b", data)
-	// Each case is an offset, a length, and where the bytes that come back should end.
-	cases := [][3]int64{
-		{0, store.ToEnd, 1000}, {0, 1, 1}, {10, 90, 100}, {999, 1, 1000}, {500, store.ToEnd, 1000}, {990, 100, 1000},
+
+	// The bytes that come back should be those from offset up to end.
+	cases := []struct{ offset, length, end int64 }{
+		{offset: 0, length: store.ToEnd, end: 1000},
+		{offset: 0, length: 1, end: 1},
+		{offset: 10, length: 90, end: 100},
+		{offset: 999, length: 1, end: 1000},
+		{offset: 500, length: store.ToEnd, end: 1000},
+		{offset: 990, length: 100, end: 1000},
 	}
 	for _, r := range cases {
-		object, err := s.bucket.Get(s.ctx, "a/b", r[0], r[1])
+		object, err := s.bucket.Get(s.ctx, "a/b", r.offset, r.length)
 		require.NoError(s, err, r)
 		got, err := io.ReadAll(object)
 		require.NoError(s, err)
 		require.NoError(s, object.Close())
-		assert.Equal(s, data[r[0]:r[2]], got, r)
-		assert.Equal(s, []int64{r[2] - r[0], 1000}, []int64{object.Length, object.Size}, r)
+		assert.Equal(s, data[r.offset:r.end], got, r)
+		assert.Equal(s, []int64{r.end - r.offset, 1000}, []int64{object.Length, object.Size}, r)
 	}
+
 	for _, offset := range []int64{1000, 5000} {
 		_, err := s.bucket.Get(s.ctx, "a/b", offset, 1)
 		assert.Equal(s, store.OutOfRange, store.ClassOf(err), "%v", err)
 	}
+
 	info, err := s.bucket.Head(s.ctx, "a/b")
 	require.NoError(s, err)
 	assert.Equal(s, store.Info{Key: "a/b", Size: 1000, Modified: info.Modified}, info)
@@ -116,22 +131,22 @@ func (s suite) ranges() {
 	}
 
 	s.put("empty", nil)
-	s.holds("empty", nil)
+	s.requireContent("empty", nil)
 }
 
 func (s suite) missing() {
 	s.put("a/b/c", []byte("x"))
-	s.lacks("a/b/d")
-	s.lacks("z/y")
+	s.assertMissing("a/b/d")
+	s.assertMissing("z/y")
 	assert.NoError(s, s.bucket.Delete(s.ctx, "a/b/d"))
 }
 
 func (s suite) replace() {
 	s.put("k", []byte("the first and longer"))
 	s.put("k", []byte("second"))
-	s.holds("k", []byte("second"))
+	s.requireContent("k", []byte("second"))
 	require.NoError(s, s.bucket.Delete(s.ctx, "k"))
-	s.lacks("k")
+	s.assertMissing("k")
 	assert.Empty(s, s.list(""))
 }
 
@@ -141,12 +156,13 @@ func (s suite) oddKeys() {
 		s.put(key, []byte(key))
 	}
 	for _, key := range keys {
-		s.holds(key, []byte(key))
+		s.requireContent(key, []byte(key))
 	}
 	assert.Equal(s, keys, s.list(""))
 }
 
 func (s suite) listing() {
+	// A page holds at most 1000 keys, so these need two.
 	var keys []string
 	for i := range 1005 {
 		keys = append(keys, fmt.Sprintf("t/%d/%04d", i/600, i))
@@ -166,24 +182,24 @@ func (s suite) corrupt() {
 	body.CRC32C++
 	err := s.bucket.Put(s.ctx, "k", body)
 	assert.Equal(s, store.Corrupt, store.ClassOf(err), "%v", err)
-	s.lacks("k")
-	_, err = s.bucket.PutPart(s.ctx, s.create("k"), 1, 0, body)
+	s.assertMissing("k")
+	_, err = s.bucket.PutPart(s.ctx, s.createUpload("k"), 1, 0, body)
 	assert.Equal(s, store.Corrupt, store.ClassOf(err), "%v", err)
 }
 
-func (s suite) create(key string) store.Upload {
+func (s suite) createUpload(key string) store.Upload {
 	u, err := s.bucket.CreateUpload(s.ctx, key, "token")
 	require.NoError(s, err)
 	return u
 }
 
-func (s suite) part(u store.Upload, number int, data []byte) store.Part {
+func (s suite) putPart(u store.Upload, number int, data []byte) store.Part {
 	part, err := s.bucket.PutPart(s.ctx, u, number, int64(number-1)*partSize, store.BytesBody(data))
 	require.NoError(s, err)
 	return part
 }
 
-func (s suite) uploads(key string) (ids []string) {
+func (s suite) uploadIDs(key string) (ids []string) {
 	uploads, err := s.bucket.ListUploads(s.ctx, key)
 	require.NoError(s, err)
 	for _, u := range uploads {
@@ -193,46 +209,51 @@ func (s suite) uploads(key string) (ids []string) {
 }
 
 func (s suite) multipart() {
-	assert.Empty(s, s.uploads("dir/k"))
-	data, u := Random(3, partSize+100), s.create("dir/k")
-	s.create("dir/k2")
+	assert.Empty(s, s.uploadIDs("dir/k"))
+	data := Random(3, partSize+100)
+	u := s.createUpload("dir/k")
+	s.createUpload("dir/k2")
 	require.NoError(s, s.bucket.ProbeUpload(s.ctx, u, false))
-	if !u.InOrder { // parts may come in any order, and replace each other
-		s.part(u, 2, data[partSize:])
-		s.part(u, 1, Random(4, partSize))
+
+	if !u.InOrder {
+		// Parts may come in any order, and a part that is sent again replaces the earlier one.
+		s.putPart(u, 2, data[partSize:])
+		s.putPart(u, 1, Random(4, partSize))
 	}
-	first, second := s.part(u, 1, data[:partSize]), s.part(u, 2, data[partSize:])
+	first := s.putPart(u, 1, data[:partSize])
+	second := s.putPart(u, 2, data[partSize:])
 	require.NoError(s, s.bucket.ProbeUpload(s.ctx, u, true))
-	assert.Equal(s, []string{u.ID}, s.uploads("dir/k"))
-	s.lacks("dir/k")
+	assert.Equal(s, []string{u.ID}, s.uploadIDs("dir/k"))
+	s.assertMissing("dir/k")
 	assert.Empty(s, s.list(""))
 
 	require.NoError(s, s.bucket.CompleteUpload(s.ctx, u, []store.Part{first, second}))
-	s.holds("dir/k", data)
-	assert.Empty(s, s.uploads("dir/k"))
+	s.requireContent("dir/k", data)
+	assert.Empty(s, s.uploadIDs("dir/k"))
 	require.NoError(s, s.bucket.AbortUpload(s.ctx, u))
-	s.holds("dir/k", data)
+	s.requireContent("dir/k", data)
 }
 
 func (s suite) abort() {
-	u := s.create("k")
-	part := s.part(u, 1, []byte("x"))
+	u := s.createUpload("k")
+	part := s.putPart(u, 1, []byte("x"))
 	for range 2 {
 		require.NoError(s, s.bucket.AbortUpload(s.ctx, u))
 	}
-	assert.Empty(s, s.uploads("k"))
+	assert.Empty(s, s.uploadIDs("k"))
 	err := s.bucket.ProbeUpload(s.ctx, u, true)
 	assert.Equal(s, store.UploadGone, store.ClassOf(err), "probe: %v", err)
 	_, err = s.bucket.PutPart(s.ctx, u, 2, partSize, store.BytesBody([]byte("y")))
 	assert.Equal(s, store.UploadGone, store.ClassOf(err), "part: %v", err)
 	err = s.bucket.CompleteUpload(s.ctx, u, []store.Part{part})
-	assert.Contains(s, []store.Class{store.UploadGone, store.Transient}, store.ClassOf(err), "complete: %v", err) // Ceph answers 500
-	s.lacks("k")
+	// Ceph answers this request with 500, which is Transient.
+	assert.Contains(s, []store.Class{store.UploadGone, store.Transient}, store.ClassOf(err), "complete: %v", err)
+	s.assertMissing("k")
 }
 
 func (s suite) cancelled() {
 	ctx, cancel := context.WithCancel(s.ctx)
 	cancel()
 	assert.Error(s, s.bucket.Put(ctx, "k", store.BytesBody([]byte("x"))))
-	s.lacks("k")
+	s.assertMissing("k")
 }

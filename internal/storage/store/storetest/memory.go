@@ -18,10 +18,12 @@ import (
 type Call struct {
 	Op, Key, UploadID string
 	Part              int
-	Offset, Length    int64 // of a Get
+	// Offset and Length are the range of a Get.
+	Offset, Length int64
 }
 
-// A Fault stands in for a request. do carries it out.
+// A Fault intercepts a request. Calling do carries the request out, so a Fault can fail it,
+// delay it, or let it succeed and then lose the reply.
 type Fault func(ctx context.Context, c Call, do func() error) error
 
 // Memory is a Bucket that touches neither disk nor network, so that it works on synctest's clock.
@@ -48,7 +50,7 @@ func NewMemory() *Memory {
 	return &Memory{objects: map[string]memoryObject{}, uploads: map[string]*memoryUpload{}}
 }
 
-// SetFault replaces the Fault that every request goes through. nil is none.
+// SetFault replaces the Fault that every request goes through. With nil, requests are served normally.
 func (m *Memory) SetFault(fault Fault) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -73,7 +75,7 @@ func (m *Memory) Objects() map[string][]byte {
 	return objects
 }
 
-// Set writes an object behind the caller's back.
+// Set writes an object directly, without recording a Call or passing through the Fault.
 func (m *Memory) Set(key string, data []byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -87,7 +89,7 @@ func (m *Memory) Uploads() []string {
 	return slices.Collect(maps.Keys(m.uploads))
 }
 
-// Forget drops an upload behind the caller's back.
+// Forget drops an upload without telling its owner, as a store that has lost it would.
 func (m *Memory) Forget(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -103,6 +105,7 @@ func (m *Memory) serve(ctx context.Context, c Call, body *store.Body, do func(da
 	m.calls = append(m.calls, c)
 	fault := m.fault
 	m.mu.Unlock()
+
 	var data []byte
 	if body != nil {
 		var err error
@@ -114,6 +117,7 @@ func (m *Memory) serve(ctx context.Context, c Call, body *store.Body, do func(da
 			return store.Errorf(store.Corrupt, "wrong checksum")
 		}
 	}
+
 	locked := func() error {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -125,6 +129,7 @@ func (m *Memory) serve(ctx context.Context, c Call, body *store.Body, do func(da
 	return fault(ctx, c, locked)
 }
 
+// withUpload is serve for a request about an upload, which fails with store.UploadGone if there is none.
 func (m *Memory) withUpload(ctx context.Context, c Call, body *store.Body, do func(*memoryUpload, []byte) error) error {
 	return m.serve(ctx, c, body, func(data []byte) error {
 		if u, ok := m.uploads[c.UploadID]; ok {
@@ -165,6 +170,7 @@ func (m *Memory) Get(ctx context.Context, key string, offset, length int64) (*st
 	if err != nil {
 		return nil, err
 	}
+
 	part := data[offset:]
 	if length != store.ToEnd {
 		part = part[:min(length, int64(len(part)))]
@@ -199,7 +205,8 @@ func (m *Memory) ListPage(ctx context.Context, prefix, token string) (page store
 	const pageSize = 1000
 	err = m.serve(ctx, Call{Op: "List", Key: prefix}, nil, func([]byte) error {
 		for _, key := range slices.Backward(slices.Sorted(maps.Keys(m.objects))) {
-			if !strings.HasPrefix(key, prefix) || token != "" && key >= token {
+			alreadyListed := token != "" && key >= token
+			if alreadyListed || !strings.HasPrefix(key, prefix) {
 				continue
 			}
 			if len(page.Objects) == pageSize {
@@ -218,7 +225,7 @@ func (m *Memory) CreateUpload(ctx context.Context, key, token string) (store.Upl
 	var id string
 	err := m.serve(ctx, Call{Op: "CreateUpload", Key: key}, nil, func([]byte) error {
 		id = strconv.Itoa(len(m.calls)) + token
-		m.uploads[id] = &memoryUpload{key, token, map[int][]byte{}}
+		m.uploads[id] = &memoryUpload{key: key, token: token, parts: map[int][]byte{}}
 		return nil
 	})
 	if err != nil {
@@ -239,12 +246,14 @@ func (m *Memory) PutPart(ctx context.Context, u store.Upload, number int, _ int6
 
 // ProbeUpload implements store.Bucket.
 func (m *Memory) ProbeUpload(ctx context.Context, u store.Upload, _ bool) error {
-	return m.withUpload(ctx, Call{Op: "ProbeUpload", Key: u.Key, UploadID: u.ID}, nil, func(*memoryUpload, []byte) error { return nil })
+	call := Call{Op: "ProbeUpload", Key: u.Key, UploadID: u.ID}
+	return m.withUpload(ctx, call, nil, func(*memoryUpload, []byte) error { return nil })
 }
 
 // CompleteUpload implements store.Bucket.
 func (m *Memory) CompleteUpload(ctx context.Context, u store.Upload, parts []store.Part) error {
-	return m.withUpload(ctx, Call{Op: "CompleteUpload", Key: u.Key, UploadID: u.ID}, nil, func(found *memoryUpload, _ []byte) error {
+	call := Call{Op: "CompleteUpload", Key: u.Key, UploadID: u.ID}
+	return m.withUpload(ctx, call, nil, func(found *memoryUpload, _ []byte) error {
 		object := memoryObject{token: found.token}
 		for _, part := range parts {
 			object.data = append(object.data, found.parts[part.Number]...)
