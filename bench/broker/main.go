@@ -28,7 +28,7 @@ var (
 
 const (
 	syncing = "Kafka, syncing"
-	stock   = "Kafka as it comes"
+	stock   = "Kafka on its defaults"
 
 	startUp = "Start to first acknowledgement, s"
 	cpu     = "CPU at 16 partitions, s/GB"
