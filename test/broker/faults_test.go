@@ -129,22 +129,38 @@ func TestTwoHundredKillsLoseNothingAcknowledged(t *testing.T) {
 	requireBucketMatchesCatalog(t, broker, filepath.Join(broker.DataDir(), "bucket"))
 }
 
+// No file may grow past 1 MiB. A commit adds several pages to the catalog's log, so the size
+// of the records decides whether that or the WAL file is the first to be cut short.
 func TestADiskThatTakesNoMoreLosesNothingAcknowledged(t *testing.T) {
 	t.Parallel()
-	// No file may grow past 1 MiB: writes of the WAL are cut short, and in time those of the catalog too.
-	broker := rig.NewYarder(t, storeFlag(rig.NewStore(t, rig.Seaweed)))
-	broker.Wrapper = []string{"prlimit", "--fsize=1048576"}
-	require.NoError(t, broker.Start(t.Context()))
-	ledger := newLedger(t, broker, 5000)
-	stop := ledger.keepWriting(30, 20*time.Millisecond)
-	awaitPage(t, broker, "/metrics", 200, `(?s)api="Produce",error="KAFKA_STORAGE_ERROR".*api="Produce",error="REQUEST_TIMED_OUT"`)
-	assert.Contains(t, broker.Log(), "file too large")
+	cases := map[string]struct {
+		recordBytes, recordsAtOnce int
+		errorCode, cause           string
+	}{
+		"the WAL":     {recordBytes: 5000, recordsAtOnce: 30, errorCode: "KAFKA_STORAGE_ERROR", cause: "file too large"},
+		"the catalog": {recordBytes: 10, recordsAtOnce: 1, errorCode: "REQUEST_TIMED_OUT", cause: "disk I/O error"},
+	}
+	for name, c := range cases {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			store := rig.NewStore(t, rig.Seaweed)
+			broker := rig.NewYarder(t, storeFlag(store), "--wal-file-age=1h", "--snapshot-interval=1h")
+			broker.Wrapper = []string{"prlimit", "--fsize=1048576"}
+			require.NoError(t, broker.Start(t.Context()))
+			ledger := newLedger(t, broker, c.recordBytes)
+			// The first snapshot ends the WAL file. If that came just as the catalog filled up, no commit would be tried again.
+			rig.Eventually(t, func(c *assert.CollectT) { assert.NotEmpty(c, store.Objects(t, faultproxy.KeyHas("snapshots/"))) })
+			stop := ledger.keepWriting(c.recordsAtOnce, 20*time.Millisecond)
+			awaitPage(t, broker, "/metrics", 200, `api="Produce",error="`+c.errorCode+`"`)
+			assert.Contains(t, broker.Log(), c.cause)
 
-	broker.Kill()
-	broker.Wrapper = nil
-	require.NoError(t, broker.Start(t.Context()))
-	stop()
-	ledger.verify(broker, ledger.sent.Load())
+			broker.Kill()
+			broker.Wrapper = nil
+			require.NoError(t, broker.Start(t.Context()))
+			stop()
+			ledger.verify(broker, ledger.sent.Load())
+		})
+	}
 }
 
 func TestAConsumerIsStoppedAtDamage(t *testing.T) {

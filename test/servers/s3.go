@@ -8,8 +8,11 @@ import (
 	"log"
 	"net/http/httptest"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
@@ -40,6 +43,13 @@ func newS3(url string, stop func()) *S3 {
 		Credentials:                credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
+		// A busy SeaweedFS answers 500 for moments at a time. By default, the tries that were made
+		// while the server was starting would also have used up the client's quota of retries.
+		Retryer: retry.NewStandard(func(o *retry.StandardOptions) {
+			o.MaxAttempts = 30
+			o.MaxBackoff = 500 * time.Millisecond
+			o.RateLimiter = ratelimit.None
+		}),
 	})
 	return &S3{URL: url, Client: client, stop: stop}
 }
