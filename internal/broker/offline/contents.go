@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/yarder-project/yarder/internal/broker/ownership"
 	"github.com/yarder-project/yarder/internal/storage/archive"
 )
 
@@ -153,7 +154,7 @@ func (c *Contents) findNestedBrokers(ctx context.Context, segments []*archive.Se
 	}
 	var brokers []string
 	for _, prefix := range slices.Sorted(maps.Keys(prefixes)) {
-		exists, err := c.archive.Exists(ctx, prefix+clusterFile)
+		exists, err := c.archive.Exists(ctx, prefix+ownership.ClusterFileKey)
 		if err != nil {
 			return nil, err
 		}

@@ -10,14 +10,13 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/ownership"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/storage/archive"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 const (
-	// clusterFile is what marks a prefix as a broker's.
-	clusterFile        = "cluster.json"
 	maxClusterFileSize = 64 << 10
 	// snapshotTries allows for a running broker, which deletes a snapshot once it has written newer ones.
 	snapshotTries = 3
@@ -179,16 +178,14 @@ func (w *WAL) tryOpenSnapshot(ctx context.Context, snapshot string) (reason stri
 
 func (w *WAL) catalogIsInPostgres(ctx context.Context) (bool, error) {
 	var text []byte
-	err := w.archive.Download(ctx, w.archive.Prefix+clusterFile, func(object *store.Object) (err error) {
+	err := w.archive.Download(ctx, w.archive.Prefix+ownership.ClusterFileKey, func(object *store.Object) (err error) {
 		text, err = io.ReadAll(io.LimitReader(object, maxClusterFileSize))
 		return err
 	})
 	if store.ClassOf(err) == store.NotFound {
 		return false, nil
 	}
-	var cluster struct {
-		Postgres bool `json:"postgres"`
-	}
+	var cluster ownership.ClusterFile
 	_ = json.Unmarshal(text, &cluster) // The records can be read without this file.
 	return cluster.Postgres, err
 }
