@@ -108,7 +108,7 @@ func (t *tx) saveCredential(c auth.Credential) {
 }
 
 func (t *tx) deleteCredential(c auth.Credential) error {
-	deleted := t.exec("DELETE FROM credentials WHERE name = ? AND mechanism = ?", []byte(c.User), int64(c.Mechanism))
+	deleted := t.execCounting("DELETE FROM credentials WHERE name = ? AND mechanism = ?", []byte(c.User), int64(c.Mechanism))
 	if deleted == 0 {
 		return kafkaerr.New(kerr.ResourceNotFound, "the user has no credential for %s", c.Mechanism)
 	}

@@ -32,7 +32,7 @@ type Registration struct {
 }
 
 func (r *Registration) fields() []any {
-	return []any{&r.ID, &r.Host, &r.Port, &r.Rack, &r.Silence, &r.Disconnected}
+	return []any{&r.ID, &r.Host, &r.Port, &r.Rack, (*int64)(&r.Silence), &r.Disconnected}
 }
 
 // brokerIDRetention is how long an address keeps its id after its broker has gone.
@@ -84,10 +84,10 @@ func (c *Catalog) Heartbeat(ctx context.Context, b Broker, left bool) (self Regi
 
 // lockRegistration finds a broker by its address. For a new address it draws an id, and deletes brokers that are long gone.
 func (t *tx) lockRegistration(b Broker) (self Registration, hadLeft bool) {
-	const query = `SELECT id, ` + silenceNanos + `, backend <> pg_backend_pid(), has_left
+	const query = `SELECT id, ` + silenceNanos + `, backend <> pg_backend_pid(), has_left <> 0
 		FROM brokers WHERE host = ? AND port = ?` + forUpdate
 	self = Registration{Broker: b, Silence: brokerIDRetention}
-	if t.scanRow(query, []any{b.Host, b.Port}, &self.ID, &self.Silence, &self.Disconnected, &hadLeft) {
+	if t.scanRow(query, []any{b.Host, b.Port}, &self.ID, (*int64)(&self.Silence), &self.Disconnected, &hadLeft) {
 		return self, hadLeft
 	}
 

@@ -1,9 +1,6 @@
 package catalog
 
-import (
-	"strconv"
-	"time"
-)
+import "time"
 
 // databaseNow is PostgreSQL's clock, in milliseconds.
 const databaseNow = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
@@ -27,23 +24,28 @@ func (c *Catalog) Now() time.Time {
 	return time.UnixMilli(reading.millis).Add(time.Since(reading.received))
 }
 
-// begin starts a transaction, and sets t.now. PostgreSQL's clock is read in the same round trip.
-func (c *Catalog) begin(t *tx, statement string) {
-	if !c.postgres {
-		t.exec(statement)
-		t.now = time.Now().UnixMilli()
-		return
-	}
+// maxReadingAge is how old a reading may be for a transaction to go by it. Heartbeats renew it more often than this.
+const maxReadingAge = time.Second
 
-	t.renewDeadline()
-	t.pgConn.cancellable.Store(true)
-	var row [][]byte
-	row, t.err = t.pgConn.queryRow(t.ctx, statement+"; SELECT "+databaseNow)
-	if t.err != nil {
-		return
+// begin starts a transaction, and sets t.now. That costs a round trip only if PostgreSQL's clock has not been read lately.
+func (c *Catalog) begin(t *tx, statement string) {
+	t.exec(statement)
+	if c.postgres {
+		t.pgConn.cancellable.Store(true)
+		t.clockQuery = c.clockQuery()
+		if reading := c.clock.Load(); reading == nil || time.Since(reading.received) > maxReadingAge {
+			t.await()
+		}
 	}
-	t.now, t.err = strconv.ParseInt(string(row[0]), 10, 64)
-	if t.err == nil {
-		c.clock.Store(&clockReading{millis: t.now, received: time.Now()})
+	t.now = c.Now().UnixMilli()
+}
+
+// clockQuery returns the statement that renews the reading of PostgreSQL's clock.
+func (c *Catalog) clockQuery() queuedStatement {
+	var millis int64
+	record := func() bool {
+		c.clock.Store(&clockReading{millis: millis, received: time.Now()})
+		return true
 	}
+	return queuedStatement{text: "SELECT " + databaseNow, dest: []any{&millis}, more: record}
 }

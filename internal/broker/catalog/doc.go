@@ -48,7 +48,7 @@
 //
 // The columns are in migrations/*.sql. A released migration is never edited, so some keep older words:
 // start_offset, stable_offset and end_offset in partitions are the log start offset, the last stable offset and
-// the high watermark; rolled_offset is Partition.SegmentsEnd; extents.marker is a control batch.
+// the high watermark; rolled_offset is Partition.PackedEnd; extents.marker is a control batch.
 //
 //	topics              a row for each topic, with its settings
 //	partitions          a partition's offsets and its size

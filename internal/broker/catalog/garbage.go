@@ -19,9 +19,14 @@ func (t *tx) releaseObjects(condition string, args ...any) {
 	t.exec(update+condition, append([]any{t.now}, args...)...)
 }
 
-// releaseSegments releases the segments of the extents that meet a condition. The caller then deletes those extents.
-func (t *tx) releaseSegments(extentCondition string, args ...any) {
-	t.releaseObjects("kind = 'segment' AND id IN (SELECT object FROM extents WHERE "+extentCondition+")", args...)
+// deleteExtents deletes the extents that meet a condition, and releases their bytes.
+func (t *tx) deleteExtents(condition string, args ...any) {
+	freed := map[int64]int64{}
+	var object, size int64
+	t.scanEach("DELETE FROM extents WHERE "+condition+" RETURNING object, size", args, []any{&object, &size}, func() {
+		freed[object] += size
+	})
+	t.releaseBytes(freed)
 }
 
 // ReleaseWAL makes garbage of the WAL files in the bucket that no extent refers to.

@@ -20,7 +20,7 @@ func (c *Catalog) Identity(ctx context.Context) (id Identity, err error) {
 	err = c.writeUncounted(ctx, func(t *tx) error {
 		// There may be no row of identity to lock, so a counter keeps two first calls apart.
 		t.lockCounter("topic")
-		if t.scanRow("SELECT cluster, incarnation, marked FROM identity", nil, &id.Cluster, &id.Incarnation, &id.Claimed) {
+		if t.scanRow("SELECT cluster, incarnation, marked <> 0 FROM identity", nil, &id.Cluster, &id.Incarnation, &id.Claimed) {
 			return nil
 		}
 		id = Identity{Cluster: topic.NewID().String(), Incarnation: topic.NewID().String()}

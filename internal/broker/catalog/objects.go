@@ -39,7 +39,9 @@ type Kind string
 const (
 	// WAL is a file of frames, with the batches of many partitions.
 	WAL Kind = "wal"
-	// Segment is a range of one partition. It is three objects in the bucket, whose keys begin with the Key.
+	// Pack is one object with ranges of one or many partitions. See package pack.
+	Pack Kind = "pack"
+	// Segment is a range of one partition, as earlier releases wrote it. It is three objects in the bucket, whose keys begin with the Key.
 	Segment Kind = "segment"
 	// Snapshot is a copy of a SQLite catalog.
 	Snapshot Kind = "snapshot"

@@ -76,7 +76,7 @@ func identifyFile(path string) (string, error) {
 }
 
 func (t *tx) loadOwnership() (o Ownership, found bool) {
-	const query = `SELECT incarnation, database_id, server_id, token_number, token, previous_token, adopted_up_to, went_back
+	const query = `SELECT incarnation, database_id, server_id, token_number, token, previous_token, adopted_up_to, went_back <> 0
 		FROM ownership, identity`
 	found = t.scanRow(query, nil,
 		&o.Incarnation, &o.Recorded.Database, &o.Recorded.Server,
@@ -146,7 +146,7 @@ func (c *Catalog) replaceToken(ctx context.Context, seen Ownership, token, previ
 		if t.placement() != seen.Actual {
 			return ErrOwnershipChanged
 		}
-		updated := t.exec(update, seen.Actual.Server, token.Number, token.Value, previous.Value, seen.Token.Value)
+		updated := t.execCounting(update, seen.Actual.Server, token.Number, token.Value, previous.Value, seen.Token.Value)
 		if updated == 0 {
 			return ErrOwnershipChanged
 		}

@@ -12,8 +12,10 @@ type Partition struct {
 	ID topic.Partition
 	// LogStartOffset is the first offset that is served.
 	LogStartOffset int64
-	// SegmentsEnd is the first offset that is in no segment yet.
-	SegmentsEnd int64
+	// CompactedEnd is the offset below which compaction may have removed records.
+	CompactedEnd int64
+	// PackedEnd is the first offset that is in no pack or segment yet.
+	PackedEnd int64
 	// LastStableOffset is the first offset of the oldest open transaction, or HighWatermark if there is none.
 	LastStableOffset int64
 	// HighWatermark is the offset that the next record gets.
@@ -24,10 +26,14 @@ type Partition struct {
 	Size int64
 }
 
-const selectPartitions = "SELECT id, start_offset, rolled_offset, stable_offset, end_offset, last_abort, size FROM partitions "
+const selectPartitions = `SELECT id, start_offset, rolled_offset, stable_offset, end_offset, last_abort, size, compacted_offset
+	FROM partitions `
 
 func (p *Partition) fields() []any {
-	return []any{(*int64)(&p.ID), &p.LogStartOffset, &p.SegmentsEnd, &p.LastStableOffset, &p.HighWatermark, &p.LastAbort, &p.Size}
+	return []any{
+		(*int64)(&p.ID), &p.LogStartOffset, &p.PackedEnd, &p.LastStableOffset, &p.HighWatermark,
+		&p.LastAbort, &p.Size, &p.CompactedEnd,
+	}
 }
 
 // reported returns p as callers of the catalog see it. Records can be deleted past the first offset of an open
@@ -58,20 +64,21 @@ func asInt64s(ids []topic.Partition) []int64 {
 
 // loadPartitions returns those of ids that exist. lock is forUpdate or noLock.
 func (t *tx) loadPartitions(lock string, ids ...topic.Partition) map[topic.Partition]*Partition {
-	found := make(map[topic.Partition]*Partition, len(ids))
-	load := func(query string, args ...any) {
-		for _, p := range queryAll(t, (*Partition).fields, query, args...) {
-			found[p.ID] = &p
-		}
-	}
+	found := t.loadPartitionsLater(lock, ids)
+	t.await()
+	return found
+}
 
-	if t.postgres && len(ids) > 0 {
-		// An array takes one round trip, however many partitions there are.
-		load(selectPartitions+"WHERE id = ANY(?) ORDER BY id"+lock, asInt64s(ids))
+// loadPartitionsLater is loadPartitions with a result that is there after await.
+func (t *tx) loadPartitionsLater(lock string, ids []topic.Partition) map[topic.Partition]*Partition {
+	found := make(map[topic.Partition]*Partition, len(ids))
+	if len(ids) == 0 {
 		return found
 	}
-	inChunks(sortedArgs(ids), 1, func(placeholders string, chunk []any) {
-		load(selectPartitions+"WHERE id IN ("+placeholders+") ORDER BY id"+lock, chunk...)
+	isWanted, arg := inList(t, asInt64s(ids))
+	var row Partition
+	t.scanLater(selectPartitions+"WHERE id"+isWanted+" ORDER BY id"+lock, []any{arg}, row.fields(), func() {
+		found[row.ID] = new(row)
 	})
 	return found
 }
@@ -81,14 +88,16 @@ func (t *tx) lockPartition(id topic.Partition) *Partition {
 	return t.loadPartitions(forUpdate, id)[id]
 }
 
-var upsertPartition = onConflictUpdate("id", "start_offset", "rolled_offset", "stable_offset", "end_offset", "last_abort", "size")
+var upsertPartition = onConflictUpdate("id",
+	"start_offset", "rolled_offset", "stable_offset", "end_offset", "last_abort", "size", "compacted_offset")
 
 // savePartitions stores partitions that are locked or new, and has them announced after the commit.
 func (t *tx) savePartitions(partitions ...*Partition) {
-	const columns = 7
+	const columns = 8
 	rows := make([]any, 0, columns*len(partitions))
 	for _, p := range partitions {
-		rows = append(rows, int64(p.ID), p.LogStartOffset, p.SegmentsEnd, p.LastStableOffset, p.HighWatermark, p.LastAbort, p.Size)
+		rows = append(rows,
+			int64(p.ID), p.LogStartOffset, p.PackedEnd, p.LastStableOffset, p.HighWatermark, p.LastAbort, p.Size, p.CompactedEnd)
 		t.changedPartitions = append(t.changedPartitions, p.reported())
 	}
 	t.insert("partitions", columns, rows, upsertPartition)

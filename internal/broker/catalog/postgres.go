@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// statementTimeout bounds each statement. SQLite is local, and is never interrupted.
+	// statementTimeout bounds each round trip. SQLite is local, and is never interrupted.
 	statementTimeout = 10 * time.Second
 	// idleInTransactionTimeout is how long the server lets a broker that has frozen keep its locks.
 	idleInTransactionTimeout = 2 * time.Second
@@ -98,19 +98,3 @@ func (c *Catalog) Replicated(ctx context.Context) (replicated bool, err error) {
 	})
 	return replicated, err
 }
-
-// A pgxStatement is only its text, because pgx prepares and caches statements by itself.
-type pgxStatement struct {
-	conn *sql.Conn
-	text string
-}
-
-func (s pgxStatement) ExecContext(ctx context.Context, args ...any) (sql.Result, error) {
-	return s.conn.ExecContext(ctx, s.text, args...)
-}
-
-func (s pgxStatement) QueryContext(ctx context.Context, args ...any) (*sql.Rows, error) {
-	return s.conn.QueryContext(ctx, s.text, args...)
-}
-
-func (pgxStatement) Close() error { return nil }

@@ -22,15 +22,15 @@ type Restoration struct {
 	LeaderEpoch int32
 	// From is the snapshot that this catalog is, if it is one.
 	From Object
-	// Replacements take the place of WAL files that have been deleted.
-	Replacements []Replacement
+	// Substitutes take the place of WAL files that have been deleted.
+	Substitutes []Substitute
 	// Strays are objects that this catalog does not know. They are deleted after Keep.
 	Strays []Object
 	Keep   time.Duration
 }
 
-// A Replacement is a segment that was made after a catalog's backup, and begins with the records of some of its extents.
-type Replacement struct {
+// A Substitute is a segment that was made after a catalog's backup, and begins with the records of some of its extents.
+type Substitute struct {
 	Key string
 	// Extents are consecutive extents of one partition, in WAL files or control batches.
 	Extents []Extent
@@ -96,8 +96,8 @@ func (t *tx) reconcileObjects(r Restoration) {
 	for _, o := range r.Strays {
 		nextID = max(nextID, o.ID+1)
 	}
-	for _, replacement := range r.Replacements {
-		t.applyReplacement(replacement, nextID)
+	for _, substitute := range r.Substitutes {
+		t.applySubstitute(substitute, nextID)
 		nextID++
 	}
 	var strays []Object
@@ -112,8 +112,8 @@ func (t *tx) reconcileObjects(r Restoration) {
 	t.exec("UPDATE objects SET since = 0 WHERE state = 'garbage' AND kind = 'snapshot'")
 }
 
-// applyReplacement is like ReplaceWithSegment, but the segment may go on past the extents, with records that the restore gives up.
-func (t *tx) applyReplacement(r Replacement, segmentID int64) {
+// applySubstitute is like ReplaceWithSegment, but the segment may go on past the extents, with records that the restore gives up.
+func (t *tx) applySubstitute(r Substitute, segmentID int64) {
 	merged := mergeExtents(r.Extents, segmentID)
 	// The backup has a row for a segment that was being written at the time. That row must not have it deleted.
 	t.exec("DELETE FROM objects WHERE state = 'garbage' AND kind = 'segment' AND key = ?", r.Key)

@@ -46,12 +46,11 @@ func (t *tx) deleteRecordsBefore(p *Partition, offset int64) {
 	var deletedBytes, deletedEnd int64
 	t.scanRow(measure, []any{int64(p.ID), offset}, &deletedBytes, &deletedEnd)
 
-	t.releaseSegments(whollyBelow, int64(p.ID), offset)
-	t.exec("DELETE FROM extents WHERE "+whollyBelow, int64(p.ID), offset)
+	t.deleteExtents(whollyBelow, int64(p.ID), offset)
 	t.exec("DELETE FROM aborts WHERE partition_id = ? AND last_offset < ?", int64(p.ID), deletedEnd)
 
 	p.LogStartOffset = offset
-	p.SegmentsEnd = max(p.SegmentsEnd, deletedEnd)
+	p.PackedEnd = max(p.PackedEnd, deletedEnd)
 	p.Size -= deletedBytes
 	t.savePartitions(p)
 }

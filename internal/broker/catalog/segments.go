@@ -102,7 +102,7 @@ type runPlanner struct {
 // addPartition adds the runs of one partition.
 func (r *runPlanner) addPartition(t *tx, p Partition, of *topic.Topic) {
 	var run *Run
-	t.walkExtents(p.ID, p.SegmentsEnd, func(e Extent) bool {
+	t.walkExtents(p.ID, p.PackedEnd, func(e Extent) bool {
 		if !r.canRewrite(p, e) {
 			return false
 		}
@@ -147,11 +147,11 @@ var ErrStaleRun = errors.New("the partition has changed since the run was chosen
 // The log start offset may have risen into the run meanwhile, since a segment may begin before it.
 // Otherwise a partition from which retention deletes all the time would never get a segment.
 func (r *Run) canBeNextSegment(p *Partition) bool {
-	if p.SegmentsEnd == r.Base() {
+	if p.PackedEnd == r.Base() {
 		return true
 	}
-	hasSegments := p.SegmentsEnd > p.LogStartOffset
-	partlyDeleted := r.Base() < p.SegmentsEnd && p.LogStartOffset < r.End()
+	hasSegments := p.PackedEnd > p.LogStartOffset
+	partlyDeleted := r.Base() < p.PackedEnd && p.LogStartOffset < r.End()
 	return !hasSegments && partlyDeleted
 }
 
@@ -159,7 +159,7 @@ func (r *Run) canBeNextSegment(p *Partition) bool {
 func (c *Catalog) ReplaceWithSegment(ctx context.Context, run *Run, segment Object) error {
 	const markStored = "UPDATE objects SET state = 'stored', size = ? WHERE id = ? AND state = 'reserved'"
 	return c.write(ctx, func(t *tx) error {
-		wasReserved := t.exec(markStored, run.Size, segment.ID) == 1
+		wasReserved := t.execCounting(markStored, run.Size, segment.ID) == 1
 		p := t.lockPartition(run.Partition())
 		if !wasReserved || p == nil || !run.canBeNextSegment(p) {
 			return ErrStaleRun
@@ -170,12 +170,12 @@ func (c *Catalog) ReplaceWithSegment(ctx context.Context, run *Run, segment Obje
 		t.replaceExtents(merged)
 
 		for _, e := range run.Extents {
-			if e.End <= p.SegmentsEnd {
+			if e.End <= p.PackedEnd {
 				// The extent has been deleted meanwhile, and its bytes come back as part of the segment.
 				p.Size += e.Size
 			}
 		}
-		p.SegmentsEnd = merged.End
+		p.PackedEnd = merged.End
 		t.savePartitions(p)
 		return nil
 	})

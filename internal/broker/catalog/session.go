@@ -10,7 +10,7 @@ import (
 // A session is a connection with its prepared statements. It connects when it is first used.
 type session struct {
 	conn       *sql.Conn
-	statements map[string]statement
+	statements map[string]*sql.Stmt // only for SQLite
 
 	// The rest is only for PostgreSQL.
 
@@ -74,7 +74,7 @@ func (c *Catalog) connect(t *tx) {
 	if t.err != nil {
 		return
 	}
-	t.statements = map[string]statement{}
+	t.statements = map[string]*sql.Stmt{}
 	if !c.postgres {
 		return
 	}

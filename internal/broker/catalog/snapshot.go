@@ -33,7 +33,7 @@ func (c *Catalog) CopyTo(ctx context.Context, path string) error {
 // Saved records that a snapshot in the bucket holds the changes that Unsaved counted.
 func (c *Catalog) Saved(ctx context.Context, snapshot Object, changes int64) error {
 	return c.writeUncounted(ctx, func(t *tx) error {
-		updated := t.exec("UPDATE objects SET state = 'stored' WHERE id = ? AND state = 'reserved'", snapshot.ID)
+		updated := t.execCounting("UPDATE objects SET state = 'stored' WHERE id = ? AND state = 'reserved'", snapshot.ID)
 		if updated == 0 {
 			return errors.New("the snapshot took so long that it was given up")
 		}

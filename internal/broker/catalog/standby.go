@@ -9,7 +9,7 @@ package catalog
 // end that wait early, and show the transaction to everybody:
 //
 //   - A cancel request, which pgx sends whenever a context ends or a connection fails. So a pgConn lets those out only
-//     between BEGIN and COMMIT. Closing the socket is safe, since a waiting backend does not look at it.
+//     before the round trip that carries COMMIT. Closing the socket is safe, since a waiting backend does not look at it.
 //   - A restart of the server. So a new connection waits for one commit of its own before it is used; see awaitStandby.
 //   - An administrator's pg_cancel_backend. That cannot be undone, but such a commit is not reported as done.
 //
@@ -20,6 +20,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"slices"
 )
 
 var errUnreplicated = errors.New("PostgreSQL was told to stop waiting for its standby, so a failover may undo the commit")
@@ -27,23 +28,27 @@ var errUnreplicated = errors.New("PostgreSQL was told to stop waiting for its st
 // A pendingCommit has been sent to PostgreSQL.
 type pendingCommit struct {
 	done chan struct{}
-	// err is set before done is closed.
-	err error
+	// succeeded and err are the results of sendStatements, and are set before done is closed.
+	succeeded int
+	err       error
 	// disconnect closes the connection if the commit is still running. It sends no cancel request.
 	disconnect func()
 }
 
-// commitOnPostgres runs a statement that commits. If t's context ends first, the statement goes on as t.unansweredCommit.
-func (t *tx) commitOnPostgres(statement string) {
+// commitOnPostgres sends the queued writes and a statement that commits, and reports whether that statement may have run.
+// If t's context ends first, they go on as t.unansweredCommit.
+func (t *tx) commitOnPostgres(statement string) (mayHaveRun bool) {
 	if t.err == nil {
 		t.err = context.Cause(t.ctx)
 	}
 	if t.err != nil {
-		return
+		return false
 	}
 
 	t.renewDeadline()
-	conn := t.conn
+	writes := len(t.queue)
+	statements := slices.Concat(t.queue, []queuedStatement{{text: statement}})
+	t.queue = nil
 	pg := t.pgConn
 	pg.cancellable.Store(false)
 	ctx, disconnect := context.WithCancel(context.Background())
@@ -51,7 +56,7 @@ func (t *tx) commitOnPostgres(statement string) {
 	go func() {
 		defer close(pending.done)
 		defer disconnect()
-		_, pending.err = conn.ExecContext(ctx, statement)
+		pending.succeeded, pending.err = sendStatements(ctx, pg.pgx(), statements)
 		if pending.err == nil && pg.unreplicated.Load() {
 			pending.err = errUnreplicated
 		}
@@ -60,9 +65,12 @@ func (t *tx) commitOnPostgres(statement string) {
 	select {
 	case <-pending.done:
 		t.err = pending.err
+		writeWasRefused := pending.succeeded < writes && sqlState(t.err) != ""
+		return !writeWasRefused
 	case <-t.ctx.Done():
 		t.err = context.Cause(t.ctx)
 		t.unansweredCommit = pending
+		return true
 	}
 }
 

@@ -99,7 +99,7 @@ func newPartitions(of *topic.Topic, from int32) (added []*Partition) {
 // DeleteTopic removes a topic with its records, its producers and its groups' offsets.
 func (c *Catalog) DeleteTopic(ctx context.Context, target *topic.Topic) error {
 	return c.write(ctx, func(t *tx) error {
-		deleted := t.exec("DELETE FROM topics WHERE number = ?", target.Number)
+		deleted := t.execCounting("DELETE FROM topics WHERE number = ?", target.Number)
 		if deleted == 0 {
 			return ErrNoTopic
 		}
@@ -108,8 +108,8 @@ func (c *Catalog) DeleteTopic(ctx context.Context, target *topic.Topic) error {
 		first := int64(target.Partition(0))
 		last := int64(target.Partition(topic.MaxPartitions))
 		t.exec("DELETE FROM partitions WHERE id BETWEEN ? AND ?", first, last)
-		t.releaseSegments("partition_id BETWEEN ? AND ?", first, last)
-		for _, table := range []string{"extents", "aborts", "producers", "open_partitions", "offsets"} {
+		t.deleteExtents("partition_id BETWEEN ? AND ?", first, last)
+		for _, table := range []string{"aborts", "producers", "open_partitions", "offsets"} {
 			t.exec("DELETE FROM "+table+" WHERE partition_id BETWEEN ? AND ?", first, last)
 		}
 

@@ -12,7 +12,7 @@ package catalog
 //
 // SQLite is local. Its statements have no deadline, are not interrupted, and are not retried. For PostgreSQL:
 //
-//   - Each statement has statementTimeout to answer. While heartbeats fail, the circuit breaker ends all other calls at
+//   - Each round trip has statementTimeout to answer. While heartbeats fail, the circuit breaker ends all other calls at
 //     once (see breaker.go). The next connection looks for the primary among all hosts (see connect.go).
 //   - A deadlock or a serialization failure has had no effect, and is retried up to maxAttempts.
 //   - Any other failure but a timeout is retried once, since a pooled connection may have gone stale.
@@ -150,23 +150,38 @@ func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func
 	}
 
 	c.begin(t, begin)
-	refusal = panics.Catch(func() error { return work(t) })
+	refusal = panics.Catch(func() error {
+		err := work(t)
+		// Only writes may go along with COMMIT. BEGIN does not, so that a stale connection fails while the work can be retried.
+		if err == nil && (!t.begun || t.hasQueuedQuery()) {
+			t.await()
+		}
+		return err
+	})
 	// A panic may have left the connection in any state, so it counts as a failure of the database.
 	if _, panicked := errors.AsType[*panics.PanicError](refusal); panicked && t.err == nil {
 		t.err = refusal
 	}
 	if refusal != nil || t.err != nil {
-		// With t.err set this does nothing, and closing the connection rolls back instead.
-		t.exec("ROLLBACK")
+		t.rollBack()
 		return false, refusal
 	}
 
 	if c.postgres {
-		t.commitOnPostgres("COMMIT")
-	} else {
-		t.exec("COMMIT")
+		return t.commitOnPostgres("COMMIT"), nil
 	}
+	t.exec("COMMIT")
 	return true, nil
+}
+
+// rollBack does nothing if t.err is set. Closing the connection then rolls back instead.
+func (t *tx) rollBack() {
+	t.queue = nil
+	if t.postgres && !t.begun {
+		return
+	}
+	t.exec("ROLLBACK")
+	t.await()
 }
 
 // announceChanges tells other brokers and the observer what a committed transaction has changed.

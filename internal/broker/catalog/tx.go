@@ -3,9 +3,7 @@ package catalog
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
-	"strconv"
 	"strings"
 )
 
@@ -13,15 +11,24 @@ import (
 //
 // Its methods return no errors. After the first error they do nothing and find nothing, and that error is
 // the outcome of the transaction, whatever its work returns. So the work need not check each statement.
+// pipeline.go explains which of them cost a round trip.
 type tx struct {
 	*session
 	ctx      context.Context
 	postgres bool
-	// now is when the transaction began, by the catalog's clock.
+	// now is Catalog.Now when the transaction began.
 	now int64
 	err error
-	// renewDeadline gives the next statement a whole statementTimeout.
+
+	// These are only for PostgreSQL.
+
+	// renewDeadline gives the next round trip a whole statementTimeout.
 	renewDeadline func()
+	queue         []queuedStatement
+	// clockQuery ends the first round trip.
+	clockQuery queuedStatement
+	// begun says that BEGIN has been sent.
+	begun bool
 
 	// The work sets the fields below, to say how the transaction is to be treated.
 
@@ -47,26 +54,13 @@ const (
 	noLock = ""
 )
 
-// A statement is a *sql.Stmt for SQLite, and a pgxStatement for PostgreSQL.
-type statement interface {
-	ExecContext(ctx context.Context, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, args ...any) (*sql.Rows, error)
-	Close() error
-}
-
-// prepare returns the session's statement for a query. The caller must check t.err before it uses it.
-func (t *tx) prepare(query string) statement {
-	t.renewDeadline()
+// prepare returns the session's SQLite statement for a query. The caller must check t.err before it uses it.
+func (t *tx) prepare(query string) *sql.Stmt {
 	prepared, ok := t.statements[query]
 	if ok || t.err != nil {
 		return prepared
 	}
-
-	if t.postgres {
-		prepared = pgxStatement{conn: t.conn, text: numberPlaceholders(query)}
-	} else {
-		prepared, t.err = t.conn.PrepareContext(t.ctx, strings.TrimSuffix(query, forUpdate))
-	}
+	prepared, t.err = t.conn.PrepareContext(t.ctx, strings.TrimSuffix(query, forUpdate))
 	if t.err != nil {
 		return nil
 	}
@@ -74,20 +68,23 @@ func (t *tx) prepare(query string) statement {
 	return prepared
 }
 
-// numberPlaceholders turns each ? into PostgreSQL's $1, $2 and so on.
-func numberPlaceholders(query string) string {
-	var text strings.Builder
-	for i, part := range strings.Split(query, "?") {
-		if i > 0 {
-			text.WriteString("$" + strconv.Itoa(i))
-		}
-		text.WriteString(part)
+// exec runs a statement whose result is not needed. For PostgreSQL it costs no round trip of its own.
+func (t *tx) exec(query string, args ...any) {
+	if t.postgres {
+		t.enqueue(queuedStatement{text: query, args: args})
+		return
 	}
-	return text.String()
+	t.execCounting(query, args...)
 }
 
-// exec runs a statement, and returns how many rows it changed.
-func (t *tx) exec(query string, args ...any) (rows int64) {
+// execCounting runs a statement, and returns how many rows it changed.
+func (t *tx) execCounting(query string, args ...any) (rows int64) {
+	if t.postgres {
+		t.enqueue(queuedStatement{text: query, args: args, changedRows: &rows})
+		t.await()
+		return rows
+	}
+
 	statement := t.prepare(query)
 	if t.err != nil {
 		return 0
@@ -101,8 +98,27 @@ func (t *tx) exec(query string, args ...any) (rows int64) {
 	return rows
 }
 
+// scanLater is scanEach for a query that shares its round trip with the next. Its rows have been visited once await returns.
+func (t *tx) scanLater(query string, args, dest []any, visit func()) {
+	more := func() bool {
+		visit()
+		return true
+	}
+	if t.postgres {
+		t.enqueue(queuedStatement{text: query, args: args, dest: dest, more: more})
+		return
+	}
+	t.scanWhile(query, args, dest, more)
+}
+
 // scanWhile scans each row into dest and calls more, until that returns false. more must not run statements on t.
 func (t *tx) scanWhile(query string, args, dest []any, more func() bool) {
+	if t.postgres {
+		t.enqueue(queuedStatement{text: query, args: args, dest: dest, more: more})
+		t.await()
+		return
+	}
+
 	statement := t.prepare(query)
 	if t.err != nil {
 		return
@@ -124,10 +140,8 @@ func (t *tx) scanWhile(query string, args, dest []any, more func() bool) {
 
 // scanEach scans each row into dest and calls visit, which must not run statements on t.
 func (t *tx) scanEach(query string, args, dest []any, visit func()) {
-	t.scanWhile(query, args, dest, func() bool {
-		visit()
-		return true
-	})
+	t.scanLater(query, args, dest, visit)
+	t.await()
 }
 
 // scanRow scans a query's only row, and reports whether there is one.
@@ -161,75 +175,3 @@ func (t *tx) addToCounter(name string, n int64) (value int64) {
 
 // lockCounter returns a counter's value, and keeps others from changing it until the transaction ends.
 func (t *tx) lockCounter(name string) int64 { return t.addToCounter(name, 0) }
-
-// inList returns the end of a condition that a column has one of the values, and the one argument that it takes.
-func inList[T int64 | string](t *tx, values []T) (condition string, arg any) {
-	if t.postgres {
-		return " = ANY(?)", values
-	}
-	list, _ := json.Marshal(values) // Numbers and strings always encode.
-	return " IN (SELECT value FROM json_each(?))", string(list)
-}
-
-// chunkSizes are the numbers of rows that inChunks puts in a statement. There are few, so that few statements are prepared.
-var chunkSizes = []int{32, 8, 4, 2, 1}
-
-// inChunks splits rows, of width values each, into chunks. It calls run with each chunk and the placeholders for it.
-func inChunks(values []any, width int, run func(placeholders string, values []any)) {
-	row := rowPlaceholders(width)
-	for _, rows := range chunkSizes {
-		size := rows * width
-		if len(values) < size {
-			continue
-		}
-		placeholders := repeatWithCommas(row, rows)
-		for len(values) >= size {
-			run(placeholders, values[:size])
-			values = values[size:]
-		}
-	}
-}
-
-// rowPlaceholders returns "?" for one value, and "(?,?)" and so on for more.
-func rowPlaceholders(width int) string {
-	if width == 1 {
-		return "?"
-	}
-	return "(" + strings.Repeat("?,", width-1) + "?)"
-}
-
-func repeatWithCommas(text string, n int) string { return strings.Repeat(text+",", n-1) + text }
-
-// insert adds rows, of width values each, to a table. onConflict is an ON CONFLICT clause, or empty.
-func (t *tx) insert(table string, width int, values []any, onConflict string) {
-	insertChunk := func(placeholders string, values []any) {
-		t.exec("INSERT INTO "+table+" VALUES "+placeholders+onConflict, values...)
-	}
-
-	// A round trip to PostgreSQL costs more than a long statement does. In SQLite it is the other way round.
-	const postgresChunkRows = 256
-	size := postgresChunkRows * width
-	for t.postgres && len(values) >= size {
-		insertChunk(repeatWithCommas(rowPlaceholders(width), postgresChunkRows), values[:size])
-		values = values[size:]
-	}
-	inChunks(values, width, insertChunk)
-}
-
-const onConflictDoNothing = " ON CONFLICT DO NOTHING"
-
-// onConflictUpdate returns the clause that makes an insert overwrite the given columns of a row with the same key.
-func onConflictUpdate(key string, columns ...string) string {
-	for i, column := range columns {
-		columns[i] = column + " = excluded." + column
-	}
-	return " ON CONFLICT (" + key + ") DO UPDATE SET " + strings.Join(columns, ", ")
-}
-
-// nullable returns an argument that stores nil as NULL in both databases.
-func nullable(data []byte) any {
-	if data == nil {
-		return nil
-	}
-	return data
-}

@@ -181,7 +181,7 @@ func (h *harness) commit(appends ...*catalog.Append) string {
 func (h *harness) requireRewritten(id topic.Partition) {
 	h.Helper()
 	p := h.state(id)
-	require.Equal(h, p.HighWatermark, p.SegmentsEnd, "the offset at which its segments end")
+	require.Equal(h, p.HighWatermark, p.PackedEnd, "the offset at which its segments end")
 
 	// produce commits to the catalog directly, so the cached offsets are behind.
 	h.logs.InvalidateOffsets()
@@ -261,6 +261,6 @@ func (h *harness) waitUntil(limit time.Duration, what string, done func() bool) 
 func (h *harness) isRewritten(id topic.Partition) func() bool {
 	return func() bool {
 		p := h.state(id)
-		return p.SegmentsEnd == p.HighWatermark
+		return p.PackedEnd == p.HighWatermark
 	}
 }

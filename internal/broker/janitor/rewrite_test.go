@@ -26,7 +26,7 @@ func TestAMissingWALFileIsReportedByPartitionAndRolledOnceItIsBack(t *testing.T)
 
 		time.Sleep(rollAge + 20*time.Second)
 		h.requireRewritten(other)
-		assert.EqualValues(h, 1, h.state(orders).SegmentsEnd)
+		assert.EqualValues(h, 1, h.state(orders).PackedEnd)
 		found := h.damageFound()
 		require.Len(h, found, 2, "once for each partition")
 		assert.Contains(h, found[0], "offsets 1 to 1 of orders-0")
@@ -124,7 +124,7 @@ func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
 				close(resume)
 
 				time.Sleep(rollAge - 5*time.Second)
-				assert.Zero(h, h.state(other).SegmentsEnd, "a new WAL file was rewritten before its time")
+				assert.Zero(h, h.state(other).PackedEnd, "a new WAL file was rewritten before its time")
 				assert.Empty(h, writing, "more segments were written")
 				assert.Len(h, h.keys("trimmed-"), 3*c.segments)
 				assert.Equal(h, c.logStartOffset, h.state(trimmed).LogStartOffset)

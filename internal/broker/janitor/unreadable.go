@@ -133,7 +133,7 @@ func (j *Janitor) splitFaults(ctx context.Context, faults []fault) (current, obs
 
 	segmentsEnd := map[topic.Partition]int64{}
 	for _, p := range partitions {
-		segmentsEnd[p.ID] = p.SegmentsEnd
+		segmentsEnd[p.ID] = p.PackedEnd
 	}
 	for _, f := range faults {
 		offset, exists := segmentsEnd[f.Partition]

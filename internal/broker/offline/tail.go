@@ -61,7 +61,7 @@ func (w *WAL) findTails(ctx context.Context, names []string) ([]*Tail, error) {
 // load finds the extents that follow a partition's segments, some of which may have been written after the snapshot.
 func (t *Tail) load(ctx context.Context, p *archive.Partition) error {
 	t.Topic = p.Topic.Name
-	t.FirstOffset = max(t.state.LogStartOffset, t.state.SegmentsEnd)
+	t.FirstOffset = max(t.state.LogStartOffset, t.state.PackedEnd)
 	t.LastOffset = t.state.HighWatermark - 1
 	for _, s := range p.Segments {
 		// A restore gives up the segments that were written after its snapshot, and their offsets go to other records.

@@ -24,7 +24,7 @@ func (c *Contents) SegmentOffsets(p *archive.Partition) (from, to int64, ok bool
 	if tail == nil || !c.WAL.snapshotOutlivedListing {
 		return 0, 0, false
 	}
-	return tail.state.LogStartOffset, tail.state.SegmentsEnd, true
+	return tail.state.LogStartOffset, tail.state.PackedEnd, true
 }
 
 // VerifyWAL checks the WAL files that may hold the only copy of some records, so many at once, and counts WAL.Records.

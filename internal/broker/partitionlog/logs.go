@@ -87,6 +87,7 @@ func (l *Logs) updateOffsets(partitions []catalog.Partition) {
 		cached.offsets = catalog.Partition{
 			ID:               p.ID,
 			LogStartOffset:   max(old.LogStartOffset, p.LogStartOffset),
+			CompactedEnd:     max(old.CompactedEnd, p.CompactedEnd),
 			LastStableOffset: max(old.LastStableOffset, p.LastStableOffset),
 			HighWatermark:    max(old.HighWatermark, p.HighWatermark),
 			LastAbort:        max(old.LastAbort, p.LastAbort),

@@ -36,14 +36,14 @@ type search struct {
 
 // A finding is the result of a search in one partition.
 type finding struct {
-	replacements []catalog.Replacement
+	replacements []catalog.Substitute
 	lost         []catalog.Extent
 }
 
 // findReplacements returns segments that can take the place of missing WAL files, and reports what is missing after all.
 func (r *restore) findReplacements(
 	ctx context.Context, c catalogReader, contents inventory, strays []catalog.Object, report *Report,
-) (replacements []catalog.Replacement, err error) {
+) (replacements []catalog.Substitute, err error) {
 	s := r.newSearch(c, contents, strays)
 	if len(s.missing) == 0 {
 		return nil, nil
@@ -144,7 +144,7 @@ func (s *search) searchPartition(
 		// since countCovered goes by the manifest.
 		digits, _, _ := strings.Cut(path.Base(key), "-")
 		base, _ := strconv.ParseInt(digits, 10, 64)
-		from := slices.IndexFunc(rest, func(e catalog.Extent) bool { return e.Base == base && e.Base >= p.SegmentsEnd })
+		from := slices.IndexFunc(rest, func(e catalog.Extent) bool { return e.Base == base && e.Base >= p.PackedEnd })
 		if from < 0 {
 			continue
 		}
@@ -153,7 +153,7 @@ func (s *search) searchPartition(
 			return found, err
 		}
 		if count > 0 {
-			found.replacements = append(found.replacements, catalog.Replacement{Key: key, Extents: rest[from : from+count]})
+			found.replacements = append(found.replacements, catalog.Substitute{Key: key, Extents: rest[from : from+count]})
 			kept = append(kept, rest[:from]...)
 			rest = rest[from+count:]
 		}

@@ -56,7 +56,7 @@ func (r *restore) survey(ctx context.Context, c catalogReader, report *Report) (
 	return catalog.Restoration{
 		Identity:     r.newFile.Identity(),
 		LeaderEpoch:  report.LeaderEpoch,
-		Replacements: replacements,
+		Substitutes: replacements,
 		Strays:       strays,
 		Keep:         StrayKeep,
 	}, nil

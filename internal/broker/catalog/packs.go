@@ -1,0 +1,49 @@
+package catalog
+
+// A pack is shared by the extents of many partitions, which retention, merging and compaction take away one at a time.
+// Its row in packs counts the bytes that are still referred to, and the transaction that takes the last of them makes
+// the pack garbage. Two transactions that each take some of them meet at that row's lock, so the count is exact.
+
+import (
+	"maps"
+	"slices"
+)
+
+// A WrittenPack is a pack that has been uploaded under a reserved key. Its Size is that of the object.
+type WrittenPack struct {
+	Object
+	// Level is how often its records have been merged.
+	Level int64
+	// BatchBytes is the bytes of all its batches.
+	BatchBytes int64
+}
+
+// retainBytes records that new extents refer to so many bytes of a locked pack, which puts it to use.
+func (t *tx) retainBytes(p WrittenPack, bytes int64) {
+	t.exec("UPDATE objects SET state = 'stored', size = ?, since = ? WHERE id = ? AND state = 'reserved'", p.Size, t.now, p.ID)
+	t.exec("INSERT INTO packs VALUES (?, ?, ?, ?, 0) ON CONFLICT (id) DO UPDATE SET live = packs.live + excluded.live",
+		p.ID, p.Level, p.BatchBytes, bytes)
+}
+
+// releaseBytes must be called by whoever deletes extents, with their bytes by the id of their object. It makes garbage of
+// their segments, and of the packs that have no extent left. WAL files are left to ReleaseWAL. It costs no round trip.
+func (t *tx) releaseBytes(freed map[int64]int64) {
+	if len(freed) == 0 {
+		return
+	}
+	ids := slices.Sorted(maps.Keys(freed))
+	rows := make([]any, 0, 2*len(ids))
+	for _, id := range ids {
+		rows = append(rows, id, freed[id])
+	}
+	t.withRows(2, rows, func(rows string, args []any) {
+		t.exec("WITH freed (id, bytes) AS ("+rows+`)
+			UPDATE packs SET live = live - freed.bytes, dead_since = COALESCE(NULLIF(dead_since, 0), ?)
+			FROM freed WHERE packs.id = freed.id`, slices.Concat(args, []any{t.now})...)
+	})
+
+	isFreed, arg := inList(t, ids)
+	t.releaseObjects("id"+isFreed+" AND state = 'stored' AND kind = 'segment'", arg)
+	t.releaseObjects("id IN (SELECT id FROM packs WHERE id"+isFreed+" AND live = 0)", arg)
+	t.exec("DELETE FROM packs WHERE id"+isFreed+" AND live = 0", arg)
+}
