@@ -119,3 +119,11 @@ func (c *Catalog) ForgetDeleted(ctx context.Context, objects ...Object) error {
 		return nil
 	})
 }
+
+func objectIDs(objects []Object) []int64 {
+	ids := make([]int64, len(objects))
+	for i, o := range objects {
+		ids[i] = o.ID
+	}
+	return ids
+}

@@ -60,3 +60,5 @@ func (j *Janitor) retentionOf(t *topic.Topic) catalog.Retention {
 		Bytes:  t.Settings.Number(topic.RetentionBytes, j.Defaults),
 	}
 }
+
+func (j *Janitor) purgeDeletedTopics(context.Context) error { return nil }
