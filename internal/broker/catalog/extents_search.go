@@ -47,7 +47,7 @@ func (s *extentSearch) add(e Extent) bool {
 	s.Offset = e.End
 
 	full := s.foundBytes >= s.Size || len(s.Extents) >= maxExtents
-	s.done = full || e.End >= s.End || e.Kind == Segment
+	s.done = full || e.End >= s.End || e.Kind == Segment || e.Kind == Pack
 	return !s.done
 }
 
@@ -56,7 +56,7 @@ func (s *extentSearch) accepts(e Extent) bool {
 	if len(s.Extents) == 0 {
 		return true
 	}
-	return e.Kind != Segment && s.foundBytes+e.Size <= s.Size
+	return e.Kind != Segment && e.Kind != Pack && s.foundBytes+e.Size <= s.Size
 }
 
 // usedBytes is how much of the fetch's room the search has taken.

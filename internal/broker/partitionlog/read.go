@@ -145,7 +145,7 @@ func (l *Logs) planExtents(ctx context.Context, r *Read, located []catalog.Exten
 		r.Size += e.Size
 		r.More = e.End < r.end()
 		// An extent of a WAL file is always loaded whole. A segment is read only as far as MaxBytes.
-		if e.Kind == catalog.Segment && e.Size > r.MaxBytes {
+		if (e.Kind == catalog.Segment || e.Kind == catalog.Pack) && e.Size > r.MaxBytes {
 			r.Size = max(r.MaxBytes, 1)
 			r.More = true
 		}
@@ -161,6 +161,8 @@ func (l *Logs) Load(ctx context.Context, r *Read) (err error) {
 		// Plan has taken the batches from the tail cache, or there are none.
 	case r.extents[0].Kind == catalog.Segment:
 		err = l.loadSegment(ctx, r)
+	case r.extents[0].Kind == catalog.Pack:
+		err = l.loadPack(ctx, r)
 	default:
 		err = l.loadExtents(ctx, r)
 	}

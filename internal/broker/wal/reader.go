@@ -258,3 +258,21 @@ func readAfterGap(body io.Reader, gap int64, e catalog.Extent, into []byte) erro
 	}
 	return verifyAndSetOffsets(e, into)
 }
+
+// ReadRange downloads bytes of any object in the bucket, with retries.
+func (r *Reader) ReadRange(ctx context.Context, key string, position, size int64) ([]byte, error) {
+	data := make([]byte, size)
+	err := r.retrier.Do(ctx, retry.Request{What: "read " + key, Log: r.log, Send: func(ctx context.Context) error {
+		object, err := r.bucket.Get(ctx, key, position, size)
+		if err != nil {
+			return err
+		}
+		defer object.Close()
+		if object.Length != size {
+			return store.Errorf(store.Corrupt, "%s ends before byte %d", key, position+size)
+		}
+		_, err = io.ReadFull(object, data)
+		return err
+	}})
+	return data, err
+}
