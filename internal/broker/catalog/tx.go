@@ -38,6 +38,8 @@ type tx struct {
 	unchanged bool
 	// changedPartitions are announced to the observer and to other brokers after the commit.
 	changedPartitions []Partition
+	// controlBatches are the extents of those that the transaction has appended, in order of offset within a partition.
+	controlBatches []Extent
 	// skipObserver says that the caller passes changedPartitions on by itself.
 	skipObserver bool
 	// membershipChanged has other brokers told to read the Membership again.

@@ -53,6 +53,11 @@ const (
 	maxFailedFirstBatches = 100_000
 )
 
+// committer is the part of Catalog that appends need.
+type committer interface {
+	Commit(ctx context.Context, frame catalog.Frame) (grown []catalog.Partition, err error)
+}
+
 // A Request is appends that share a buffer, and get their outcomes together.
 type Request struct {
 	Appends []*catalog.Append
