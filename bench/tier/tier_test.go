@@ -28,6 +28,8 @@ var (
 const (
 	yarder = "Yarder"
 	aiven  = "Aiven"
+	// release is today's jar with the daemon of the last release, which does all the work on the bytes.
+	release = servers.LastRelease
 )
 
 // These are the figures, by their names in the table.
@@ -60,6 +62,10 @@ var targets = map[string]figures.Target{
 	seekBytes:                  atMost(0.2),
 }
 
+var targetsWithoutAiven = map[string]figures.Target{
+	copyCPU("TLS, encrypted"): {Against: release, AtMost: 0.8},
+}
+
 // aivenTuned are the best settings known for Aiven's plugin.
 var aivenTuned = map[string]string{
 	"chunk.size":                          "4194304",
@@ -77,6 +83,9 @@ func BenchmarkTier(b *testing.B) {
 	systems := []string{yarder}
 	if os.Getenv("AIVEN_LIBS") != "" {
 		systems = append(systems, aiven)
+	} else {
+		systems = append(systems, release)
+		targets = targetsWithoutAiven
 	}
 	large := newSegment(b, 256<<20)
 	small := newSegment(b, 64<<20)
@@ -153,6 +162,11 @@ func (b *bench) start(opts jvm.Options, settings map[string]string) {
 		opts.Aiven = true
 		opts.Jars = os.Getenv("AIVEN_LIBS")
 		own = aivenTuned
+	}
+	if b.system == release {
+		binary, err := servers.LastReleaseBinary(b.Context())
+		require.NoError(b, err)
+		own["yarder.binary"] = binary
 	}
 	b.driver = jvm.Start(b, opts)
 	require.NoError(b, b.driver.Configure(rig.Merge(settings, own)))

@@ -47,12 +47,12 @@ func sealerFor(secret []byte, name Name) *sealer {
 	return must(newSealer(derived[:dataKeySize], derived[dataKeySize:]))
 }
 
-// seal encrypts, in place and under a fresh nonce, the size bytes that follow
-// nonceSize spare ones in buf. buf must have room for the tag.
-func (s *sealer) seal(buf []byte, size int) []byte {
+// seal encrypts plain into buf, under a fresh nonce. buf must have room for sealOverhead more bytes.
+// plain may lie in buf, but only at nonceSize.
+func (s *sealer) seal(buf, plain []byte) []byte {
 	nonce := buf[:nonceSize]
 	rand.Read(nonce)
-	return s.gcm.Seal(nonce, nonce, buf[nonceSize:nonceSize+size], s.aad)
+	return s.gcm.Seal(nonce, nonce, plain, s.aad)
 }
 
 // open decrypts a chunk in place.

@@ -208,6 +208,13 @@ func (s *pendingSegment) makeChunk(i int, buf []byte, scratch int64) ([]byte, er
 	}
 	from := int64(i) * s.chunkSize
 	size := min(s.chunkSize, s.size-from)
+	if !s.compressed {
+		var sealed []byte
+		if upload.WithMapped(s.Log, from, size, func(plain []byte) { sealed = s.sealer.seal(buf, plain) }) {
+			return sealed, nil
+		}
+	}
+
 	chunk := buf[nonceSize:][:size]
 	if s.compressed {
 		chunk = buf[scratch-size:]
@@ -224,7 +231,7 @@ func (s *pendingSegment) makeChunk(i int, buf []byte, scratch int64) ([]byte, er
 		s.sizes = append(s.sizes, int32(int64(len(chunk))+s.overhead()))
 	}
 	if s.sealer != nil {
-		chunk = s.sealer.seal(buf, len(chunk))
+		chunk = s.sealer.seal(buf, chunk)
 	}
 	return chunk, nil
 }
@@ -246,7 +253,7 @@ func (s *pendingSegment) makeIndex(i int, buf []byte) ([]byte, error) {
 		return nil, err
 	}
 	if s.sealer != nil && len(index) > 0 {
-		return s.sealer.seal(buf, len(index)), nil
+		return s.sealer.seal(buf, index), nil
 	}
 	binary.BigEndian.PutUint32(s.indexSums[checksumSize*i:], crc32.Checksum(index, store.Castagnoli))
 	return index, nil

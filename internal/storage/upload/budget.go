@@ -32,14 +32,18 @@ func (b *budget) reserve(ctx context.Context, n int64) (release func(), err erro
 	return func() { b.free.Release(n) }, nil
 }
 
-// buffer returns n bytes that the caller has reserved.
+// bufferSlack is how much longer a buffer is than its part. Parts and chunks are usually whole megabytes, and encryption
+// adds a few bytes to each chunk. With the slack, a part's last chunk can still be made in place.
+const bufferSlack = 32 << 10
+
+// buffer returns n bytes that the caller has reserved, with bufferSlack more as its capacity.
 func (b *budget) buffer(n int64) []byte {
 	if n == b.partSize {
 		if buf, ok := b.parts.Get().(*[]byte); ok {
 			return *buf
 		}
 	}
-	return make([]byte, n)
+	return make([]byte, n, n+bufferSlack)
 }
 
 // recycle keeps a buffer of the usual size for the next part.

@@ -1,8 +1,10 @@
 package upload
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"hash/crc32"
 
 	"github.com/yarder-project/yarder/internal/deadline"
 	"github.com/yarder-project/yarder/internal/panics"
@@ -72,8 +74,9 @@ func (s *chunkSplitter) next(ctx context.Context) (*piece, error) {
 	}
 
 	var filled int
+	var crc uint32
 	err = panics.Catch(func() (err error) {
-		filled, err = s.fill(ctx, buf)
+		filled, crc, err = s.fill(ctx, buf)
 		return err
 	})
 	if err != nil {
@@ -81,12 +84,11 @@ func (s *chunkSplitter) next(ctx context.Context) (*piece, error) {
 		return nil, err
 	}
 
-	body := store.BytesBody(buf[:filled])
 	part := &piece{
-		data:    body.Data,
+		data:    bytes.NewReader(buf[:filled]),
 		offset:  s.offset,
-		size:    body.Size,
-		crc:     body.CRC32C,
+		size:    int64(filled),
+		crc:     crc,
 		last:    len(s.leftover) == 0,
 		release: release,
 	}
@@ -96,28 +98,41 @@ func (s *chunkSplitter) next(ctx context.Context) (*piece, error) {
 
 // fill makes chunks and copies them into buf. It stops only when bytes are left over or no chunk remains.
 // So the caller knows whether this piece is the last, and only a first piece can be empty.
-func (s *chunkSplitter) fill(ctx context.Context, buf []byte) (filled int, err error) {
+func (s *chunkSplitter) fill(ctx context.Context, buf []byte) (filled int, crc uint32, err error) {
 	for {
 		copied := copy(buf[filled:], s.leftover)
+		// The chunk is checksummed now, while it is still in the processor's cache.
+		crc = crc32.Update(crc, store.Castagnoli, buf[filled:filled+copied])
 		filled += copied
 		s.leftover = s.leftover[copied:]
-		if len(s.leftover) > 0 || s.nextChunk == s.Count {
-			return filled, nil
+		if len(s.leftover) > 0 {
+			s.saveLeftover()
+			return filled, crc, nil
+		}
+		if s.nextChunk == s.Count {
+			return filled, crc, nil
 		}
 		if ctx.Err() != nil {
-			return 0, context.Cause(ctx)
+			return 0, 0, context.Cause(ctx)
 		}
 
 		// If there is room, the chunk is made where it belongs, so that its bytes need not be moved.
 		scratch := s.scratch
-		if room := buf[filled:]; len(room) >= len(scratch) {
+		if room := buf[filled:cap(buf)]; len(room) >= len(scratch) {
 			scratch = room[:len(scratch)]
 		}
 		s.leftover, err = s.Make(s.nextChunk, scratch)
 		s.nextChunk++
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
+	}
+}
+
+// saveLeftover moves a leftover that may lie in a buffer's slack to the scratch space, because that buffer is about to be given away.
+func (s *chunkSplitter) saveLeftover() {
+	if len(s.leftover) <= min(bufferSlack, len(s.scratch)) {
+		s.leftover = s.scratch[:copy(s.scratch, s.leftover)]
 	}
 }
 
