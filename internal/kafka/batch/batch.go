@@ -1,8 +1,8 @@
 // Package batch knows the layout of Kafka's record batches, and of the index files of a log segment.
 //
-// A batch is kept as the bytes that its producer sent, and is never decoded and encoded again: only
-// fields of its header are ever set. Its records are read as a stream, within bounds on memory and
-// time, so a batch that is huge or malformed is refused and does no harm.
+// A batch is kept as the bytes that its producer sent, and only fields of its header are set, until
+// compaction removes records from it (filter.go). Its records are read as a stream, within bounds on
+// memory and time, so a batch that is huge or malformed is refused and does no harm.
 package batch
 
 import (
@@ -46,6 +46,7 @@ const (
 	appendTimeBit    = 1 << 3
 	transactionalBit = 1 << 4
 	controlBit       = 1 << 5
+	deleteHorizonBit = 1 << 6
 )
 
 // LeaderEpoch is the epoch of every batch that the broker writes, until its cluster is restored.

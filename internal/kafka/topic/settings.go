@@ -23,6 +23,14 @@ const (
 	TimestampAfterMaxMs  = "message.timestamp.after.max.ms"
 	MinInSyncReplicas    = "min.insync.replicas"
 	cleanupPolicy        = "cleanup.policy"
+
+	// These affect only compaction.
+	DeleteRetentionMs  = "delete.retention.ms"
+	MinCompactionLagMs = "min.compaction.lag.ms"
+	MaxCompactionLagMs = "max.compaction.lag.ms"
+	MinDirtyRatio      = "min.cleanable.dirty.ratio"
+	SegmentMs          = "segment.ms"
+	SegmentBytes       = "segment.bytes"
 )
 
 // Settings holds values by name, each of which has been checked by Set.
@@ -47,12 +55,17 @@ var Definitions = map[string]Definition{
 	TimestampBeforeMaxMs: long(math.MaxInt64, 0),
 	TimestampAfterMaxMs:  long(3600000, 0),
 	MinInSyncReplicas:    integer(1, 1, math.MaxInt32),
+	DeleteRetentionMs:    long(86400000, 0),
+	MinCompactionLagMs:   long(0, 0),
+	MaxCompactionLagMs:   long(math.MaxInt64, 1),
+	MinDirtyRatio:        ratio("0.5"),
+	SegmentMs:            long(604800000, 1),
+	SegmentBytes:         integer(1<<30, 1<<20, math.MaxInt32),
 
 	"compression.gzip.level":                  integer(-1, -1, 9),
 	"compression.lz4.level":                   integer(9, 1, 17),
 	"compression.type":                        choice("producer", "uncompressed", "zstd", "lz4", "snappy", "gzip"),
 	"compression.zstd.level":                  integer(3, -131072, 22),
-	"delete.retention.ms":                     long(86400000, 0),
 	"file.delete.delay.ms":                    long(60000, 0),
 	"flush.messages":                          long(math.MaxInt64, 1),
 	"flush.ms":                                long(math.MaxInt64, 0),
@@ -61,17 +74,12 @@ var Definitions = map[string]Definition{
 	"leader.replication.throttled.replicas":   list("", `\*|\d+:\d+`),
 	"local.retention.bytes":                   long(-2, -2),
 	"local.retention.ms":                      long(-2, -2),
-	"max.compaction.lag.ms":                   long(math.MaxInt64, 1),
-	"min.cleanable.dirty.ratio":               ratio("0.5"),
-	"min.compaction.lag.ms":                   long(0, 0),
 	"preallocate":                             boolean,
 	"remote.log.copy.disable":                 boolean,
 	"remote.log.delete.on.disable":            boolean,
 	"remote.storage.enable":                   boolean,
-	"segment.bytes":                           integer(1<<30, 1<<20, math.MaxInt32),
 	"segment.index.bytes":                     integer(10<<20, 4, math.MaxInt32),
 	"segment.jitter.ms":                       long(0, 0),
-	"segment.ms":                              long(604800000, 1),
 	"unclean.leader.election.enable":          boolean,
 }
 
@@ -180,7 +188,13 @@ func (s Settings) Number(name string, defaults Settings) int64 {
 	return n
 }
 
-// Expires reports whether retention applies. A topic that is only to be compacted keeps every record.
+// Ratio returns a setting that is a number from 0 to 1.
+func (s Settings) Ratio(name string, defaults Settings) float64 {
+	n, _ := strconv.ParseFloat(s.Get(name, defaults), 64) // Set has checked the value.
+	return n
+}
+
+// Expires reports whether retention applies. A topic that is only to be compacted keeps each key's last record.
 func (s Settings) Expires() bool { return s.hasCleanupPolicy("delete") }
 
 // Compacted reports whether cleanup.policy includes compact, so that every record needs a key.
