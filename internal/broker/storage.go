@@ -119,6 +119,8 @@ func (s *storage) startJanitor(work context.Context) {
 		Engine:    s.engine,
 		WAL:       s.wal,
 		Files:     s.walFiles,
+		Bucket:    s.bucket,
+		Segments:  s.segments,
 		Scratch:   s.dir.Scratch(),
 		Defaults:  s.Broker.Defaults,
 		Log:       s.log,

@@ -7,6 +7,8 @@ package catalog
 import (
 	"maps"
 	"slices"
+
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
 // A WrittenPack is a pack that has been uploaded under a reserved key. Its Size is that of the object.
@@ -16,13 +18,17 @@ type WrittenPack struct {
 	Level int64
 	// BatchBytes is the bytes of all its batches.
 	BatchBytes int64
+	// Round is when the roll or merge that wrote it began. All packs of that work have the same.
+	Round int64
+	// FirstPartition and LastPartition are those of its first and its last run.
+	FirstPartition, LastPartition topic.Partition
 }
 
 // retainBytes records that new extents refer to so many bytes of a locked pack, which puts it to use.
 func (t *tx) retainBytes(p WrittenPack, bytes int64) {
 	t.exec("UPDATE objects SET state = 'stored', size = ?, since = ? WHERE id = ? AND state = 'reserved'", p.Size, t.now, p.ID)
-	t.exec("INSERT INTO packs VALUES (?, ?, ?, ?, 0) ON CONFLICT (id) DO UPDATE SET live = packs.live + excluded.live",
-		p.ID, p.Level, p.BatchBytes, bytes)
+	t.exec("INSERT INTO packs VALUES (?, ?, ?, ?, 0, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET live = packs.live + excluded.live",
+		p.ID, p.Level, p.BatchBytes, bytes, p.Round, int64(p.FirstPartition), int64(p.LastPartition))
 }
 
 // releaseBytes must be called by whoever deletes extents, with their bytes by the id of their object. It makes garbage of

@@ -27,7 +27,7 @@ const maxReplacedPerStep = 2000
 // A Replacement puts extents in packs in the place of consecutive extents of one partition. Both cover the same offsets.
 type Replacement struct {
 	Old, New []Extent
-	// Compacted says that records may have been removed.
+	// Compacted says that records may have been removed, and that no aborted record is left below End. See compaction.go.
 	Compacted bool
 
 	// Applied is set by Replace. It stays false if the old extents have been replaced or deleted meanwhile.
@@ -114,6 +114,7 @@ func (t *tx) replace(packs []WrittenPack, replacements []*Replacement) (applied 
 		p.PackedEnd = max(p.PackedEnd, r.End())
 		if r.Compacted {
 			p.CompactedEnd = max(p.CompactedEnd, r.End())
+			t.exec("DELETE FROM aborts WHERE partition_id = ? AND last_offset < ?", int64(p.ID), r.End())
 		}
 		changed[p.ID] = p
 	}

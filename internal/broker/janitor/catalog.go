@@ -20,6 +20,11 @@ type Catalog interface {
 	SetState(ctx context.Context, from, to catalog.State, objects ...catalog.Object) error
 	Discard(ctx context.Context, state catalog.State, objects ...catalog.Object) error
 
+	// Putting records into packs.
+	PacksAllowed(ctx context.Context) (bool, error)
+	Ranges(ctx context.Context, extents []catalog.Extent) ([]*catalog.Range, error)
+	Replace(ctx context.Context, packs []catalog.WrittenPack, replacements []*catalog.Replacement) error
+
 	// Rewriting WAL files as segments.
 	Runs(ctx context.Context, files map[int64]bool, limits catalog.RunLimits) (runs []*catalog.Run, more bool, err error)
 	ReplaceWithSegment(ctx context.Context, run *catalog.Run, segment catalog.Object) error

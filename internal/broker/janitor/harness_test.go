@@ -47,15 +47,16 @@ var quiet = slog.New(slog.DiscardHandler)
 // A harness is a broker's storage with its WAL in a bucket in memory. It runs on synctest's clock.
 type harness struct {
 	*testing.T
-	dir     string
-	policy  janitor.Policy
-	bucket  *storetest.Memory
-	catalog *catalog.Catalog
-	engine  *upload.Engine
-	wal     wal.Log
-	files   *wal.Reader
-	logs    *partitionlog.Logs
-	janitor *janitor.Janitor
+	dir      string
+	policy   janitor.Policy
+	bucket   *storetest.Memory
+	catalog  *catalog.Catalog
+	engine   *upload.Engine
+	wal      wal.Log
+	files    *wal.Reader
+	segments *segment.Reader
+	logs     *partitionlog.Logs
+	janitor  *janitor.Janitor
 
 	mu       sync.Mutex
 	damage   []string
@@ -84,6 +85,7 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 	h.wal = wal.NewBucket(c, h.engine, quiet)
 	h.files = wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 4<<20, quiet)
 	segments := segment.NewReader(bucket, segment.ReaderOptions{})
+	h.segments = segments
 	h.logs = partitionlog.New(context.Background(), partitionlog.Options{
 		Catalog: c, WAL: h.wal, Files: h.files, Segments: segments, Log: quiet,
 	})
@@ -100,6 +102,7 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 func (h *harness) start() {
 	h.janitor = janitor.Start(context.Background(), janitor.Options{
 		Policy: h.policy, Catalog: h.catalog, Cluster: cluster.Alone(catalog.Broker{}), Engine: h.engine, WAL: h.wal, Files: h.files,
+		Bucket: h.bucket, Segments: h.segments,
 		Scratch: h.TempDir(), Log: quiet, Owns: h.owns, MayDelete: h.owns, Damaged: h.damaged,
 	})
 	h.Cleanup(h.janitor.Close)

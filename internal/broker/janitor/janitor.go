@@ -19,9 +19,11 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/repack"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/internal/storage/segment"
+	"github.com/yarder-project/yarder/internal/storage/store"
 	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
@@ -45,6 +47,9 @@ type Options struct {
 	Engine  *upload.Engine
 	WAL     wal.Log
 	Files   *wal.Reader
+	// Bucket and Segments are for reading the packs and segments that are to be rewritten.
+	Bucket   store.Bucket
+	Segments *segment.Reader
 	// Scratch is a directory for files that no restart needs.
 	Scratch  string
 	Defaults topic.Settings
@@ -61,6 +66,7 @@ type Options struct {
 type Janitor struct {
 	Options
 	writer *segment.Writer
+	packer *repack.Packer
 	ctx    context.Context
 	stop   context.CancelFunc
 	jobs   sync.WaitGroup
@@ -80,6 +86,7 @@ func Start(ctx context.Context, opts Options) *Janitor {
 	j := &Janitor{
 		Options: opts,
 		writer:  segment.NewWriter(opts.Engine, segment.Format{}, nil),
+		packer:  newPacker(opts),
 		status:  map[string]JobStatus{},
 	}
 	j.ctx, j.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -96,11 +103,30 @@ func Start(ctx context.Context, opts Options) *Janitor {
 	return j
 }
 
+func newPacker(opts Options) *repack.Packer {
+	return repack.New(repack.Options{
+		Catalog:  opts.Catalog,
+		Engine:   opts.Engine,
+		Bucket:   opts.Bucket,
+		Files:    opts.Files,
+		Segments: opts.Segments,
+		Scratch:  opts.Scratch,
+		Defaults: opts.Defaults,
+		Epochs:   opts.Epochs,
+		Log:      opts.Log,
+		Owns:     opts.Owns,
+	})
+}
+
 // Close ends the jobs. Snapshot can still be called.
 func (j *Janitor) Close() {
 	j.stop()
 	j.jobs.Wait()
+	j.packer.Close()
 }
+
+// Packer returns what the janitor writes packs with, for the jobs that others give it.
+func (j *Janitor) Packer() *repack.Packer { return j.packer }
 
 func (j *Janitor) expireProducers(ctx context.Context) error {
 	return j.Catalog.ExpireProducers(ctx, j.ProducerExpiry, j.TransactionalIDExpiry)

@@ -24,6 +24,9 @@ const (
 // meets it has neither succeeded nor failed, and is run again as usual.
 var ErrNotYet = errors.New("the catalog is not yet known to own the bucket")
 
+// ErrAgain and ErrWaiting are errAgain and errWaiting for the jobs of other packages.
+var ErrAgain, ErrWaiting = errAgain, errWaiting
+
 // errAgain is how a job succeeds when it has more to do, and is to be run again with no pause.
 var errAgain = errors.New("again")
 

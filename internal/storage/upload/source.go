@@ -40,6 +40,10 @@ func (e *Engine) partSizeFor(size int64) int64 {
 type File struct {
 	Data io.ReaderAt
 	Size int64
+	// PartSize, if it is larger than the Engine's, takes its place. That costs no memory, since no part is buffered.
+	PartSize int64
+	// CRC, if set, is the CRC32C of all the bytes. A File that fits in one part is then read only to be sent.
+	CRC *uint32
 	// Summed, if set, is given the CRC32C of each run of bytes that a pass reads, in order.
 	// No run crosses a multiple of ScanSize.
 	Summed func(offset, size int64, crc uint32)
@@ -53,7 +57,7 @@ func Bytes(data []byte) File {
 func (f File) open(_ context.Context, e *Engine) (splitter, error) { //nolint:unparam // it implements Source
 	return &fileSplitter{
 		File:       f,
-		partSize:   e.partSizeFor(f.Size),
+		partSize:   max(f.PartSize, e.partSizeFor(f.Size)),
 		scanBuffer: make([]byte, min(f.Size, ScanSize)),
 	}, nil
 }
@@ -76,6 +80,11 @@ func (s *fileSplitter) next(ctx context.Context) (*piece, error) {
 		last:   end == s.Size,
 	}
 	part.file, part.filePosition = underlyingFile(part.data)
+	if s.CRC != nil && size == s.Size {
+		part.crc = *s.CRC
+		s.offset = end
+		return part, nil
+	}
 
 	for s.offset < end {
 		if ctx.Err() != nil {
