@@ -19,39 +19,47 @@ func (t *tx) releaseObjects(condition string, args ...any) {
 	t.exec(update+condition, append([]any{t.now}, args...)...)
 }
 
-// deleteExtents deletes the extents that meet a condition, and releases their bytes.
-func (t *tx) deleteExtents(condition string, args ...any) {
+// deleteExtents deletes the extents that meet a condition, releases their bytes, and reports whether there were any.
+func (t *tx) deleteExtents(condition string, args ...any) (found bool) {
 	freed := map[int64]int64{}
 	var object, size int64
 	t.scanEach("DELETE FROM extents WHERE "+condition+" RETURNING object, size", args, []any{&object, &size}, func() {
 		freed[object] += size
 	})
 	t.releaseBytes(freed)
+	return len(freed) > 0
 }
+
+// unusedWAL selects the WAL files in the bucket that no extent refers to. Asking for the next object that has an extent
+// takes one look into an index. For NOT EXISTS, PostgreSQL may choose to read all extents.
+const unusedWAL = `state IN ('stored', 'swept') AND kind = 'wal'
+	AND id <> COALESCE((SELECT MIN(object) FROM extents WHERE object >= objects.id), 0)`
 
 // ReleaseWAL makes garbage of the WAL files in the bucket that no extent refers to.
 func (c *Catalog) ReleaseWAL(ctx context.Context) error {
-	const unused = "state IN ('stored', 'swept') AND kind = 'wal' AND NOT EXISTS (SELECT 1 FROM extents WHERE object = objects.id)"
+	for {
+		// Reading first spares an idle broker a write.
+		var ids []int64
+		err := c.read(ctx, func(t *tx) error {
+			ids = queryColumn[int64](t, "SELECT id FROM objects WHERE "+unusedWAL+" LIMIT ?", maxRowsPerStep)
+			return nil
+		})
+		if err != nil || len(ids) == 0 {
+			return err
+		}
 
-	// Reading first spares an idle broker a write.
-	var ids []any
-	err := c.read(ctx, func(t *tx) error {
-		ids = queryColumn[any](t, "SELECT id FROM objects WHERE "+unused+" LIMIT 10000")
-		return nil
-	})
-	if err != nil || len(ids) == 0 {
-		return err
-	}
-
-	return c.write(ctx, func(t *tx) error {
-		inChunks(ids, 1, func(placeholders string, chunk []any) {
+		err = c.write(ctx, func(t *tx) error {
+			isFound, arg := inList(t, ids)
 			// The lock has a statement of its own. Only a statement that begins after it has been granted
 			// is sure to see the extents of a Commit that held it.
-			queryColumn[int64](t, "SELECT id FROM objects WHERE id IN ("+placeholders+")"+forUpdate, chunk...)
-			t.releaseObjects("id IN ("+placeholders+") AND "+unused, chunk...)
+			t.exec("SELECT 1 FROM objects WHERE id"+isFound+" ORDER BY id"+forUpdate, arg)
+			t.releaseObjects("id"+isFound+" AND "+unusedWAL, arg)
+			return nil
 		})
-		return nil
-	})
+		if err != nil || len(ids) < maxRowsPerStep {
+			return err
+		}
+	}
 }
 
 // Abandon makes garbage of objects that were reserved longer ago than age. A writer that still
@@ -71,9 +79,8 @@ func (c *Catalog) Discard(ctx context.Context, state State, objects ...Object) e
 			// No upload of it is under way, so it needs no grace period.
 			since = 0
 		}
-		for _, o := range objects {
-			t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE id = ? AND state = ?", since, o.ID, string(state))
-		}
+		isGiven, arg := inList(t, objectIDs(objects))
+		t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE state = ? AND id"+isGiven, since, string(state), arg)
 		return nil
 	})
 }
@@ -113,9 +120,8 @@ func (c *Catalog) Unpin(ctx context.Context, snapshot Object) error {
 // ForgetDeleted drops the rows of garbage that has been deleted from the bucket.
 func (c *Catalog) ForgetDeleted(ctx context.Context, objects ...Object) error {
 	return c.writeUncounted(ctx, func(t *tx) error {
-		for _, o := range objects {
-			t.exec("DELETE FROM objects WHERE id = ? AND state = 'garbage'", o.ID)
-		}
+		isGiven, arg := inList(t, objectIDs(objects))
+		t.exec("DELETE FROM objects WHERE state = 'garbage' AND id"+isGiven, arg)
 		return nil
 	})
 }

@@ -95,27 +95,3 @@ func newPartitions(of *topic.Topic, from int32) (added []*Partition) {
 	}
 	return added
 }
-
-// DeleteTopic removes a topic with its records, its producers and its groups' offsets.
-func (c *Catalog) DeleteTopic(ctx context.Context, target *topic.Topic) error {
-	return c.write(ctx, func(t *tx) error {
-		deleted := t.execCounting("DELETE FROM topics WHERE number = ?", target.Number)
-		if deleted == 0 {
-			return ErrNoTopic
-		}
-
-		// The ids of a topic's partitions are consecutive.
-		first := int64(target.Partition(0))
-		last := int64(target.Partition(topic.MaxPartitions))
-		t.exec("DELETE FROM partitions WHERE id BETWEEN ? AND ?", first, last)
-		t.deleteExtents("partition_id BETWEEN ? AND ?", first, last)
-		for _, table := range []string{"aborts", "producers", "open_partitions", "offsets"} {
-			t.exec("DELETE FROM "+table+" WHERE partition_id BETWEEN ? AND ?", first, last)
-		}
-
-		// Its producers may go on, with their sequence numbers, in the next topic of its name.
-		t.markProducersForgotten(math.MaxInt64)
-		t.markSettingsChanged()
-		return nil
-	})
-}

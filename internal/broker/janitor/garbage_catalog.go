@@ -12,6 +12,8 @@ import (
 type CleanupCatalog interface {
 	Expired(ctx context.Context, retention func(*topic.Topic) catalog.Retention) (offsets map[topic.Partition]int64, err error)
 	AdvanceLogStartOffset(ctx context.Context, id topic.Partition, offset int64) (logStartOffset int64, err error)
+	DeleteRecords(ctx context.Context, deletions []*catalog.Deletion)
+	PurgeDeletedTopics(ctx context.Context) error
 
 	ReleaseWAL(ctx context.Context) error
 	Abandon(ctx context.Context, age time.Duration) error

@@ -62,3 +62,17 @@ func (j *Janitor) retentionOf(t *topic.Topic) catalog.Retention {
 }
 
 func (j *Janitor) purgeDeletedTopics(context.Context) error { return nil }
+
+// A retainer is what retention keeps from one pass to the next.
+type retainer struct {
+	backoff backoff[topic.Partition]
+	// quiet holds topics, by number, in which no record can grow too old for a while.
+	// Passes leave their retention.ms out, so an idle pass does not look at their partitions.
+	quiet map[int64]quietPeriod
+}
+
+type quietPeriod struct {
+	// retentionMillis is the setting for which the period holds.
+	retentionMillis int64
+	until           time.Time
+}

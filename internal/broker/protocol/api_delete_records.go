@@ -6,47 +6,51 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// handleDeleteRecords gives each partition a transaction of its own in the catalog.
-// One transaction for all would keep every partition's appends waiting until the last partition was done.
+// noLowWatermark goes with an error.
+const noLowWatermark = -1
+
 func (c *call) handleDeleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
 	response := &kmsg.DeleteRecordsResponse{}
-	var deletions []func()
+	var deletions []*catalog.Deletion
+	var deletionResults []*kmsg.DeleteRecordsResponseTopicPartition
 	for _, t := range request.Topics {
 		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
 		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, p := range t.Partitions {
-			deletions = append(deletions, func() {
-				logStartOffset, err := c.deleteRecordsBefore(t.Topic, p.Partition, p.Offset)
-				results[i] = kmsg.DeleteRecordsResponseTopicPartition{
-					Partition:    p.Partition,
-					LowWatermark: logStartOffset,
-					ErrorCode:    c.errorCode(err),
-				}
-			})
+			id, err := c.partitionToDeleteFrom(t.Topic, p.Partition)
+			results[i] = kmsg.DeleteRecordsResponseTopicPartition{
+				Partition:    p.Partition,
+				LowWatermark: noLowWatermark,
+				ErrorCode:    c.errorCode(err),
+			}
+			if err == nil {
+				deletions = append(deletions, &catalog.Deletion{Partition: id, Offset: p.Offset})
+				deletionResults = append(deletionResults, &results[i])
+			}
 		}
 	}
 
-	inParallel(len(deletions), catalogWritesAtOnce, func(i int) { deletions[i]() })
+	c.Catalog.DeleteRecords(c.ctx, deletions)
+	for i, d := range deletions {
+		if d.Err != nil {
+			c.invalidateOffsetsIfUnknown(d.Err)
+			deletionResults[i].ErrorCode = c.errorCode(d.Err)
+			continue
+		}
+		deletionResults[i].LowWatermark = d.LogStartOffset
+	}
 	return response
 }
 
-// deleteRecordsBefore returns the partition's new log start offset, or -1 with an error.
-func (c *call) deleteRecordsBefore(name string, index int32, offset int64) (int64, error) {
+// partitionToDeleteFrom finds a partition, and checks that the client may delete its records.
+func (c *call) partitionToDeleteFrom(name string, index int32) (topic.Partition, error) {
 	t, id, err := c.partitionFor(auth.Delete, name, topic.ID{}, index)
 	if err != nil {
-		return -1, err
+		return id, err
 	}
-	if err := cmp.Or(c.checkWritable(), t.Settings.CheckDeleteRecords()); err != nil {
-		return -1, err
-	}
-
-	logStartOffset, err := c.Catalog.AdvanceLogStartOffset(c.ctx, id, offset)
-	if err != nil {
-		c.invalidateOffsetsIfUnknown(err)
-		return -1, err
-	}
-	return logStartOffset, nil
+	return id, cmp.Or(c.checkWritable(), t.Settings.CheckDeleteRecords())
 }

@@ -16,13 +16,34 @@ func (c *call) handleDeleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.Delet
 	}
 
 	results := make([]kmsg.DeleteTopicsResponseTopic, len(request.Topics))
-	inParallel(len(results), catalogWritesAtOnce, func(i int) {
-		results[i] = c.deleteTopic(request.Topics[i])
-	})
+	var targets []*topic.Topic
+	var targetResults []*kmsg.DeleteTopicsResponseTopic
+	for i, wanted := range request.Topics {
+		var t *topic.Topic
+		t, results[i] = c.checkTopicDeletion(wanted)
+		if t != nil {
+			targets = append(targets, t)
+			targetResults = append(targetResults, &results[i])
+		}
+	}
+
+	for i, err := range c.topics.remove(c.ctx, targets) {
+		t := targets[i]
+		// The logs forget the topic even after an error, since the deletion may have been committed all the same.
+		if c.topics.readOnly == nil {
+			c.OwnLogs.ForgetTopic(t)
+		}
+		if err != nil {
+			targetResults[i].ErrorCode, targetResults[i].ErrorMessage = c.errorCodeAndMessage(err)
+			continue
+		}
+		c.Log.Info("deleted a topic", "topic", t.Name, "id", t.ID, "client", c.clientID)
+	}
 	return &kmsg.DeleteTopicsResponse{Topics: results}
 }
 
-func (c *call) deleteTopic(wanted kmsg.DeleteTopicsRequestTopic) kmsg.DeleteTopicsResponseTopic {
+// checkTopicDeletion returns the topic to delete, or nil if the request for it is refused, and its part of the response.
+func (c *call) checkTopicDeletion(wanted kmsg.DeleteTopicsRequestTopic) (*topic.Topic, kmsg.DeleteTopicsResponseTopic) {
 	result := kmsg.DeleteTopicsResponseTopic{Topic: wanted.Topic, TopicID: wanted.TopicID}
 	hasName := wanted.Topic != nil
 	hasID := wanted.TopicID != topic.ID{}
@@ -36,23 +57,12 @@ func (c *call) deleteTopic(wanted kmsg.DeleteTopicsRequestTopic) kmsg.DeleteTopi
 	}
 	if err != nil {
 		result.ErrorCode, result.ErrorMessage = c.errorCodeAndMessage(err)
-		return result
+		return nil, result
 	}
 
 	result.Topic = &t.Name
 	result.TopicID = t.ID
-	_, err = c.topics.remove(c.ctx, t.Number, func() (*topic.Topic, error) {
-		// The logs forget the topic even after an error, since the deletion may have been committed all the same.
-		defer c.OwnLogs.ForgetTopic(t)
-		return t, c.Catalog.DeleteTopic(c.ctx, t)
-	})
-	if err != nil {
-		result.ErrorCode, result.ErrorMessage = c.errorCodeAndMessage(err)
-		return result
-	}
-
-	c.Log.Info("deleted a topic", "topic", t.Name, "id", t.ID, "client", c.clientID)
-	return result
+	return t, result
 }
 
 // topicToDelete finds a topic, and authorizes its deletion.

@@ -27,14 +27,14 @@ type TopicCatalog interface {
 	Topics(ctx context.Context) ([]*topic.Topic, error)
 	CreateTopics(ctx context.Context, wanted []*catalog.NewTopic, maxPartitions int64) error
 	AlterTopicWithin(ctx context.Context, number, maxPartitions int64, change func(*topic.Topic) error) (*topic.Topic, error)
-	DeleteTopic(ctx context.Context, t *topic.Topic) error
+	DeleteTopics(ctx context.Context, targets []*topic.Topic) []error
 }
 
 // PartitionCatalog serves DescribeLogDirs, DescribeProducers and DeleteRecords.
 type PartitionCatalog interface {
 	Partitions(ctx context.Context) ([]catalog.Partition, error)
 	ProducersOfMany(ctx context.Context, ids []topic.Partition) (map[topic.Partition][]catalog.ActiveProducer, error)
-	AdvanceLogStartOffset(ctx context.Context, id topic.Partition, offset int64) (int64, error)
+	DeleteRecords(ctx context.Context, deletions []*catalog.Deletion)
 }
 
 // TransactionCatalog does the work of Kafka's transaction coordinator.

@@ -26,7 +26,7 @@ type topicCache struct {
 	readOnly error
 
 	// changeMu and topicMu are held from a change of the catalog until the cache shows it, so that the cache takes
-	// changes in the catalog's order. A reload or a creation holds changeMu alone. Changes of existing topics share it,
+	// changes in the catalog's order. A reload, a creation or a deletion holds changeMu alone. Alterations share it,
 	// so that they run side by side, and each also holds the element of topicMu that its topic's number selects.
 	changeMu sync.RWMutex
 	topicMu  [64]sync.Mutex
@@ -164,26 +164,40 @@ func (tc *topicCache) create(ctx context.Context, wanted []*catalog.NewTopic, ma
 	}
 }
 
-// A topicWrite changes one existing topic in the catalog.
-// It returns the topic as it now is or, after a deletion, as it was.
+// remove deletes topics in few transactions of the catalog, and returns an error, or nil, for each.
+func (tc *topicCache) remove(ctx context.Context, targets []*topic.Topic) []error {
+	if tc.readOnly != nil {
+		return slices.Repeat([]error{tc.readOnly}, len(targets))
+	}
+	tc.changeMu.Lock()
+	defer tc.changeMu.Unlock()
+
+	errs := tc.catalog.DeleteTopics(ctx, targets)
+	tc.mu.Lock()
+	for i, t := range targets {
+		if errs[i] == nil {
+			tc.removeLocked(t)
+		}
+	}
+	tc.mu.Unlock()
+
+	if slices.ContainsFunc(errs, suggestsStaleCache) {
+		// If the reload fails too, the client's next attempt leads to another.
+		_ = tc.reload(ctx)
+	}
+	return errs
+}
+
+// A topicWrite alters one existing topic in the catalog, and returns the topic as it now is.
 type topicWrite func() (*topic.Topic, error)
 
 // alter runs a write that alters a topic, and caches the result.
 func (tc *topicCache) alter(ctx context.Context, number int64, write topicWrite) (*topic.Topic, error) {
-	return tc.change(ctx, number, write, tc.putLocked)
-}
-
-// remove runs a write that deletes a topic, and takes the topic out of the cache.
-func (tc *topicCache) remove(ctx context.Context, number int64, write topicWrite) (*topic.Topic, error) {
-	return tc.change(ctx, number, write, tc.removeLocked)
-}
-
-func (tc *topicCache) change(ctx context.Context, number int64, write topicWrite, update func(*topic.Topic)) (*topic.Topic, error) {
 	if tc.readOnly != nil {
 		return nil, tc.readOnly
 	}
 
-	t, err := tc.writeThrough(number, write, update)
+	t, err := tc.writeThrough(number, write)
 	if suggestsStaleCache(err) {
 		tc.changeMu.Lock()
 		defer tc.changeMu.Unlock()
@@ -193,8 +207,8 @@ func (tc *topicCache) change(ctx context.Context, number int64, write topicWrite
 	return t, err
 }
 
-// writeThrough changes the catalog with write, and then the cache with update.
-func (tc *topicCache) writeThrough(number int64, write topicWrite, update func(*topic.Topic)) (*topic.Topic, error) {
+// writeThrough changes the catalog with write, and then the cache.
+func (tc *topicCache) writeThrough(number int64, write topicWrite) (*topic.Topic, error) {
 	tc.changeMu.RLock()
 	defer tc.changeMu.RUnlock()
 	topicMu := &tc.topicMu[number%int64(len(tc.topicMu))]
@@ -208,7 +222,7 @@ func (tc *topicCache) writeThrough(number int64, write topicWrite, update func(*
 
 	tc.mu.Lock()
 	defer tc.mu.Unlock()
-	update(t)
+	tc.putLocked(t)
 	return t, nil
 }
 
