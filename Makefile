@@ -23,7 +23,7 @@ TEST_SUITES := $(GO_TEST) -p 2 -parallel 3
 TEST_UNITS := $(if $(RACE),env CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS),$(GO_TEST))
 
 .PHONY: build build-race dist/yarder dist demo demo-cluster tools test test-all test-unit test-race test-large torture
-.PHONY: bench-cluster bench-broker bench-tier bench-segments fuzz lint clean
+.PHONY: bench-scale bench-cluster bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -82,6 +82,11 @@ torture: build tools
 
 bench-cluster: build
 	go test ./bench/cluster -run '^$$' -bench . -benchtime 1x -timeout 1h $(BENCH_FLAGS)
+
+# ROWS picks benchmarks: Latency, Catalog, Objects, Replay, Cost, Partitions or History. BENCH_FLAGS=-last-release adds that release.
+ROWS ?= .
+bench-scale: dist/yarder
+	go test ./bench/scale -run '^$$' -bench '$(ROWS)' -benchtime 1x -timeout 1h $(BENCH_FLAGS)
 
 bench-broker: build
 	go run ./bench/broker $(BENCH_FLAGS)

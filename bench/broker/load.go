@@ -99,22 +99,31 @@ func consume(ctx context.Context, address, topic string, size int64) (rate float
 	}()
 
 	for reading.Err() == nil {
-		client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(10*time.Millisecond))
-		if err != nil {
-			return 0, err
-		}
-		end := consumed.Load() + size
-		for consumed.Load() < end && err == nil {
-			fetches := client.PollFetches(reading)
-			consumed.Add(int64(fetches.NumRecords()) * recordSize)
-			err = fetches.Err()
-		}
-		client.Close()
+		err := consumeOnce(reading, address, topic, size, &consumed)
 		if err != nil && reading.Err() == nil {
 			return 0, err
 		}
 	}
 	return <-rates, ctx.Err()
+}
+
+// consumeOnce reads a topic of so many bytes from its start, and adds them to consumed as they come.
+func consumeOnce(ctx context.Context, address, topic string, size int64, consumed *atomic.Int64) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(10*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	end := consumed.Load() + size
+	for consumed.Load() < end {
+		fetches := client.PollFetches(ctx)
+		consumed.Add(int64(fetches.NumRecords()) * recordSize)
+		if err := fetches.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // latency returns the milliseconds from when each record was due until it was acknowledged, and until it was consumed.

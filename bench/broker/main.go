@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"runtime/debug"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,7 +25,10 @@ var (
 	runs      = flag.Int("runs", 3, "how often to measure each system")
 	diskDir   = flag.String("disk", os.TempDir(), "where the brokers keep their data")
 	memoryDir = flag.String("memory", "/dev/shm", "a memory-backed directory for Yarder's bucket")
-	only      = flag.String("only", "", "measure only what matches this pattern, such as Yarder/16 or /latency")
+	only      = flag.String("only", "", "measure only what matches this pattern, such as Yarder/16, /latency or /catch-up")
+	storeKind = flag.String("store", "dir", "Yarder's bucket: dir for one in -memory, or s3 for an emulator in this process")
+
+	withLastRelease = flag.Bool("last-release", false, "also measure the last release's binary")
 )
 
 const (
@@ -31,22 +36,32 @@ const (
 	stock   = "Kafka on its defaults"
 
 	startUp = "Start to first acknowledgement, s"
-	cpu     = "CPU at 16 partitions, s/GB"
 	reading = "Consume 16 partitions, MB/s"
 	memory  = "Peak resident memory, MB"
+
+	catchingUp    = "Consume 16 partitions straight after producing, MB/s"
+	catchingUpCPU = "CPU meanwhile, s/GB"
+
+	// memoryLimit keeps the garbage of the emulated store from doubling its gigabytes.
+	memoryLimit = 12 << 30
 )
 
 func writing(partitions int) string { return fmt.Sprintf("Produce to %d, MB/s", partitions) }
 
+func writingCPU(partitions int) string { return fmt.Sprintf("CPU to produce to %d, s/GB", partitions) }
+
 var targets = map[string]figures.Target{
-	writing(1):                {Against: syncing, AtLeast: 1},
-	writing(16):               {Against: syncing, AtLeast: 1},
-	writing(1000):             {Against: syncing, AtLeast: 5},
+	writing(1):                {Against: syncing, AtLeast: 1.5},
+	writing(16):               {Against: syncing, AtLeast: 1.5},
+	writing(1000):             {Against: stock, AtLeast: 1},
 	"Acknowledgement p50, ms": {Against: syncing, AtMost: 0.5},
 	"Acknowledgement p99, ms": {Against: syncing, AtMost: 1},
 	"End to end p50, ms":      {Against: syncing, AtMost: 0.5},
 	"End to end p99, ms":      {Against: syncing, AtMost: 1},
-	cpu:                       {Against: syncing, AtMost: 1.5},
+	writingCPU(1):             {Against: syncing, AtMost: 1},
+	writingCPU(16):            {Against: syncing, AtMost: 1},
+	catchingUp:                {Against: stock, AtLeast: 1},
+	catchingUpCPU:             {Against: stock, AtMost: 2},
 	reading:                   {Against: stock, AtLeast: 0.8},
 	memory:                    {Against: stock, AtMost: 0.4},
 	startUp:                   {Against: stock, AtMost: 0.2},
@@ -54,6 +69,7 @@ var targets = map[string]figures.Target{
 
 func main() {
 	flag.Parse()
+	debug.SetMemoryLimit(memoryLimit)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := measureAll(ctx)
 	stop()
@@ -72,14 +88,22 @@ func measureAll(ctx context.Context) error {
 		return err
 	}
 
+	var lastRelease string
+	if *withLastRelease {
+		lastRelease, err = servers.LastReleaseBinary(ctx)
+		if err != nil {
+			return err
+		}
+	}
+
 	// What has been measured is printed even after a failure.
 	var table figures.Table
 	defer table.Print(os.Stdout, targets)
 
 	// Latency comes before anything that frees gigabytes of memory, which stalls a virtual machine's disk for a while.
-	for _, phases := range [][]int{{latencyPhase}, {1, 16, 1000}} {
+	for _, phases := range [][]phase{latencyPhases, throughputPhases} {
 		for range *runs {
-			for _, b := range newBenches(&table) {
+			for _, b := range newBenches(&table, lastRelease) {
 				if err := b.run(ctx, wanted, phases); err != nil {
 					return err
 				}
@@ -89,17 +113,36 @@ func measureAll(ctx context.Context) error {
 	return nil
 }
 
-// newBenches returns a run of each system.
-func newBenches(table *figures.Table) []*bench {
-	return []*bench{
-		{name: "Yarder", table: table, start: startYarder},
+// newBenches returns a run of each system. lastRelease is the path of that binary, if it is to be measured.
+func newBenches(table *figures.Table, lastRelease string) []*bench {
+	benches := []*bench{
+		{name: "Yarder", table: table, start: startYarder("")},
 		{name: syncing, table: table, start: startKafka(map[string]string{"log.flush.interval.messages": "1"})},
 		{name: stock, table: table, start: startKafka(nil)},
 	}
+	if lastRelease != "" {
+		benches = append(benches, &bench{name: servers.LastRelease, table: table, start: startYarder(lastRelease)})
+	}
+	return benches
 }
 
-// A phase is the number of partitions at which throughput is measured, or else latencyPhase.
-const latencyPhase = 0
+// A phase is one measurement on a new topic, whose name is also the phase's.
+type phase struct {
+	topic      string
+	partitions int
+	measure    func(b *bench, ctx context.Context, admin *kadm.Client, p phase) error
+}
+
+var (
+	latencyPhases    = []phase{{topic: "latency", partitions: 1, measure: (*bench).latency}}
+	throughputPhases = []phase{
+		{topic: "1", partitions: 1, measure: (*bench).throughput},
+		{topic: "16", partitions: 16, measure: (*bench).throughput},
+		// This follows a phase that has warmed Kafka's JVM to fetches.
+		{topic: "catch-up", partitions: 16, measure: (*bench).catchUp},
+		{topic: "1000", partitions: 1000, measure: (*bench).throughput},
+	}
+)
 
 // A bench is one run of one system.
 type bench struct {
@@ -113,22 +156,18 @@ type bench struct {
 
 func (b *bench) add(figure string, value float64) { b.table.Add(b.name, figure, value) }
 
-func (b *bench) run(ctx context.Context, wanted *regexp.Regexp, phases []int) error {
+func (b *bench) run(ctx context.Context, wanted *regexp.Regexp, phases []phase) error {
 	defer func() {
 		if b.instance != nil {
 			b.close()
 		}
 	}()
-	for _, partitions := range phases {
-		topic := fmt.Sprint(partitions)
-		if partitions == latencyPhase {
-			topic = "latency"
-		}
-		if !wanted.MatchString(b.name + "/" + topic + "/") {
+	for _, p := range phases {
+		if !wanted.MatchString(b.name + "/" + p.topic + "/") {
 			continue
 		}
-		if err := b.phase(ctx, topic, partitions); err != nil {
-			return fmt.Errorf("%s, topic %s: %w", b.name, topic, err)
+		if err := b.phase(ctx, p); err != nil {
+			return fmt.Errorf("%s, topic %s: %w", b.name, p.topic, err)
 		}
 		usage, err := servers.UsageOf(b.PID())
 		if err != nil {
@@ -142,13 +181,13 @@ func (b *bench) run(ctx context.Context, wanted *regexp.Regexp, phases []int) er
 			b.instance = nil
 		}
 	}
-	if b.peak > 0 && phases[0] != latencyPhase {
+	if b.peak > 0 && phases[0].topic != latencyPhases[0].topic {
 		b.add(memory, float64(b.peak)/1e6)
 	}
 	return nil
 }
 
-func (b *bench) phase(ctx context.Context, topic string, partitions int) error {
+func (b *bench) phase(ctx context.Context, p phase) error {
 	// The sync and the pause keep a phase from paying for the writes and deletes of the one before.
 	syscall.Sync()
 	time.Sleep(3 * time.Second)
@@ -177,15 +216,12 @@ func (b *bench) phase(ctx context.Context, topic string, partitions int) error {
 		b.add(startUp, time.Since(started).Seconds())
 	}
 
-	if _, err := admin.CreateTopic(ctx, int32(max(1, partitions)), 1, nil, topic); err != nil {
+	if _, err := admin.CreateTopic(ctx, int32(p.partitions), 1, nil, p.topic); err != nil {
 		return err
 	}
-	awaitPartitions(ctx, admin, topic, partitions)
-	if partitions == latencyPhase {
-		return b.latency(ctx, admin, topic)
-	}
-	err = b.throughput(ctx, topic, partitions)
-	_, deleteErr := admin.DeleteTopic(ctx, topic)
+	awaitPartitions(ctx, admin, p.topic, p.partitions)
+	err = p.measure(b, ctx, admin, p)
+	_, deleteErr := admin.DeleteTopic(ctx, p.topic)
 	return errors.Join(err, deleteErr)
 }
 
@@ -200,7 +236,7 @@ func awaitPartitions(ctx context.Context, admin *kadm.Client, topic string, part
 	}
 }
 
-func (b *bench) latency(ctx context.Context, admin *kadm.Client, topic string) error {
+func (b *bench) latency(ctx context.Context, admin *kadm.Client, p phase) error {
 	// Only Kafka has nothing to settle, and its JVM needs a longer warm-up after the start.
 	if b.settle == nil {
 		if _, err := admin.CreateTopic(ctx, 1, 1, nil, "warm-up"); err != nil {
@@ -210,7 +246,7 @@ func (b *bench) latency(ctx context.Context, admin *kadm.Client, topic string) e
 			return err
 		}
 	}
-	acks, arrivals, err := latency(ctx, b.address, topic)
+	acks, arrivals, err := latency(ctx, b.address, p.topic)
 	b.addQuantiles("Acknowledgement", acks)
 	b.addQuantiles("End to end", arrivals)
 	return err
@@ -221,35 +257,56 @@ func (b *bench) addQuantiles(name string, millis []float64) {
 	b.add(name+" p99, ms", figures.Quantile(millis, 0.99))
 }
 
-func (b *bench) throughput(ctx context.Context, topic string, partitions int) error {
-	cpuSoFar := func() time.Duration {
-		// An error means that the broker has died, and then producing fails too.
-		usage, _ := servers.UsageOf(b.PID())
-		return usage.CPU
-	}
-	atStart := cpuSoFar()
+func (b *bench) cpuSoFar() time.Duration {
+	// An error means that the broker has died, and then its clients fail too.
+	usage, _ := servers.UsageOf(b.PID())
+	return usage.CPU
+}
+
+func (b *bench) throughput(ctx context.Context, _ *kadm.Client, p phase) error {
+	atStart := b.cpuSoFar()
 	// atEdges gets the CPU time at the beginning and at the end of the measured window.
 	var atEdges []time.Duration
-	rate, total, err := produce(ctx, b.address, topic, partitions, func() { atEdges = append(atEdges, cpuSoFar()) })
+	rate, total, err := produce(ctx, b.address, p.topic, p.partitions, func() { atEdges = append(atEdges, b.cpuSoFar()) })
 	if err != nil {
 		return err
 	}
-	b.add(writing(partitions), rate/1e6)
-	if partitions != 16 {
+	b.add(writing(p.partitions), rate/1e6)
+	if _, wanted := targets[writingCPU(p.partitions)]; !wanted {
 		return nil
 	}
 
 	perByte := (atEdges[1] - atEdges[0]).Seconds() / (rate * measured.Seconds())
 	if b.settle != nil {
-		// The work that the broker has put off counts too, so its CPU is taken over the whole run.
+		b.add(writingCPU(p.partitions)+", without the work put off", perByte*1e9)
+		// Uploading, rolling and merging count too, so the CPU is taken over the whole run.
 		if err := b.settle(ctx); err != nil {
 			return err
 		}
-		perByte = (cpuSoFar() - atStart).Seconds() / float64(total)
+		perByte = (b.cpuSoFar() - atStart).Seconds() / float64(total)
 	}
-	b.add(cpu, perByte*1e9)
+	b.add(writingCPU(p.partitions), perByte*1e9)
+	if p.partitions == 1 {
+		return nil
+	}
 
-	rate, err = consume(ctx, b.address, topic, total)
+	rate, err = consume(ctx, b.address, p.topic, total)
 	b.add(reading, rate/1e6)
 	return err
+}
+
+// catchUp reads a topic once, as soon as it has been produced. The CPU is all the broker's, so it includes the janitor's.
+func (b *bench) catchUp(ctx context.Context, _ *kadm.Client, p phase) error {
+	_, total, err := produce(ctx, b.address, p.topic, p.partitions, func() {})
+	if err != nil {
+		return err
+	}
+	started := time.Now()
+	cpuAtStart := b.cpuSoFar()
+	if err := consumeOnce(ctx, b.address, p.topic, total, new(atomic.Int64)); err != nil {
+		return err
+	}
+	b.add(catchingUp, float64(total)/1e6/time.Since(started).Seconds())
+	b.add(catchingUpCPU, (b.cpuSoFar()-cpuAtStart).Seconds()/float64(total)*1e9)
+	return nil
 }

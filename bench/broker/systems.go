@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"time"
 
+	"github.com/yarder-project/yarder/bench/emulator"
 	"github.com/yarder-project/yarder/test/servers"
 )
 
@@ -15,6 +17,8 @@ type instance struct {
 	*servers.Process
 	address string
 	dirs    []string
+	// bucket is nil unless Yarder's store is the emulator.
+	bucket *emulator.Bucket
 	// settle, if set, waits for the work that the broker does after it has acknowledged.
 	settle func(context.Context) error
 }
@@ -22,6 +26,9 @@ type instance struct {
 func (i *instance) close() {
 	if i.Process != nil {
 		i.Kill()
+	}
+	if i.bucket != nil {
+		i.bucket.Close()
 	}
 	for _, dir := range i.dirs {
 		_ = os.RemoveAll(dir)
@@ -50,19 +57,35 @@ func startKafka(settings map[string]string) func(context.Context, *instance) err
 	}
 }
 
-func startYarder(ctx context.Context, i *instance) error {
-	dir, dirErr := i.tempDir(*diskDir)
-	bucket, bucketErr := i.tempDir(*memoryDir)
-	if err := errors.Join(bucketErr, dirErr); err != nil {
+// startYarder runs binary, or the one in dist/ if that is empty.
+func startYarder(binary string) func(context.Context, *instance) error {
+	return func(ctx context.Context, i *instance) error {
+		dir, dirErr := i.tempDir(*diskDir)
+		store, storeErr := i.newStore()
+		if err := errors.Join(storeErr, dirErr); err != nil {
+			return err
+		}
+
+		yarder := servers.NewYarder(dir, "--store", store)
+		yarder.Binary = binary
+		err := yarder.Start(ctx)
+		i.Process = yarder.Process
+		i.address = yarder.Address
+		i.settle = func(ctx context.Context) error { return awaitIdle(ctx, yarder) }
 		return err
 	}
+}
 
-	yarder := servers.NewYarder(dir, "--store", bucket)
-	err := yarder.Start(ctx)
-	i.Process = yarder.Process
-	i.address = yarder.Address
-	i.settle = func(ctx context.Context) error { return awaitIdle(ctx, yarder) }
-	return err
+// newStore returns what Yarder is given as --store.
+func (i *instance) newStore() (string, error) {
+	switch *storeKind {
+	case "dir":
+		return i.tempDir(*memoryDir)
+	case "s3":
+		i.bucket = emulator.Start(emulator.Delays{})
+		return i.bucket.URL(), nil
+	}
+	return "", fmt.Errorf("-store is dir or s3, not %q", *storeKind)
 }
 
 // awaitIdle returns once the WAL is in the bucket, and the broker has used next to no CPU for longer than the janitor's pause.

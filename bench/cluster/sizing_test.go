@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/yarder-project/yarder/bench/figures"
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	proxy "github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/rig"
 )
@@ -93,8 +94,8 @@ func (s sizing) measure(partitions float64) {
 	writes := proxy.Is(proxy.Put, proxy.Create, proxy.Part, proxy.Complete)
 	gets := proxy.Is(proxy.Get)
 	wal := proxy.KeyHas("/wal/")
-	segments := proxy.KeyHas("/" + topic + "-")
-	const segmentCount = "SELECT count(*) FROM objects WHERE kind = 'segment'"
+	packs := proxy.KeyHas("/" + pack.Prefix)
+	const packCount = "SELECT count(*) FROM packs"
 
 	started := time.Now()
 	var tailing sync.WaitGroup
@@ -102,7 +103,7 @@ func (s sizing) measure(partitions float64) {
 	latencies := produce(s.B, s.Cluster, sizingRate, sizingRecords, kgo.MaxBufferedRecords(4*sizingRate))
 	s.add("Produce p50, ms", figures.Quantile(latencies, 0.5))
 	tailing.Wait()
-	require.Zero(s, s.number(segmentCount))
+	require.Zero(s, s.number(packCount))
 	tailGets := s.requests(gets, wal)
 	s.add("PUTs of WAL files, per GiB", perGiB*s.requests(writes, wal))
 	s.add("GETs for a consumer at the tail, per GiB", perGiB*tailGets)
@@ -114,7 +115,7 @@ func (s sizing) measure(partitions float64) {
 	otherRows := s.number("SELECT (SELECT count(*) FROM partitions) + (SELECT count(*) FROM producers)")
 	s.add("Other rows, per partition", otherRows/partitions)
 
-	// At this age the janitors rewrite the whole WAL as segments in one round, once all the brokers are up again.
+	// At this age the janitors rewrite the whole WAL as packs in one round, once all the brokers are up again.
 	rollAge := (time.Since(started) + 10*time.Second).Round(time.Second)
 	s.restart("--roll-age", rollAge.String())
 	rig.Eventually(s, func(t *assert.CollectT) {
@@ -122,11 +123,12 @@ func (s sizing) measure(partitions float64) {
 		assert.Zero(t, s.number("SELECT count(*) FROM extents JOIN objects ON objects.id = object WHERE kind = 'wal'"))
 	})
 	s.add("GETs by the janitors, per GiB", perGiB*(s.requests(gets, wal)-tailGets))
-	s.add("PUTs of segments, per partition and round", s.requests(writes, segments)/partitions)
-	s.add("Rows for them, per partition and round", (s.number(segmentCount)+s.number("SELECT count(*) FROM extents"))/partitions)
+	s.add("PUTs of packs, per GiB", perGiB*s.requests(writes, packs))
+	s.add("Packs, per GiB", perGiB*s.number(packCount))
+	s.add("Rows of their extents, per partition and round", s.number("SELECT count(*) FROM extents")/partitions)
 
 	s.restart()
-	before := s.requests(gets, segments)
+	before := s.requests(gets, packs)
 	s.consume(ctx)
-	s.add("GETs to read it from segments, per GiB", perGiB*(s.requests(gets, segments)-before))
+	s.add("GETs to read it from packs, per GiB", perGiB*(s.requests(gets, packs)-before))
 }

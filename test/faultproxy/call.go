@@ -45,7 +45,8 @@ type Request struct {
 	Header      http.Header
 }
 
-func describe(r *http.Request) Request {
+// Describe says what a request to a store asks for.
+func Describe(r *http.Request) Request {
 	query := r.URL.Query()
 	request := Request{UploadID: query.Get("uploadId"), Size: r.ContentLength, Header: r.Header.Clone()}
 	request.Part, _ = strconv.Atoi(query.Get("partNumber"))

@@ -86,7 +86,7 @@ func (p *Proxy) Seen(matches ...Match) []Request {
 }
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
-	c := &Call{Request: describe(r), HTTP: r, Writer: w, proxy: p}
+	c := &Call{Request: Describe(r), HTTP: r, Writer: w, proxy: p}
 	p.mu.Lock()
 	p.seen = append(p.seen, c.Request)
 	c.rest = p.faults
