@@ -46,6 +46,7 @@ func (c *clustered) open(ctx, work context.Context) (*backend, error) {
 	if err := c.join(ctx); err != nil {
 		return nil, err
 	}
+	c.watchUpgrade(work)
 	c.startLogs(work)
 	c.inBackground(context.WithoutCancel(work), c.logs.Follow)
 	c.startJanitor(work)

@@ -20,6 +20,8 @@ type Membership struct {
 	Brokers []Registration
 	// Settings rises with each change of topics, ACLs or users.
 	Settings int64
+	// EndedBackends is how many stalled backends a Heartbeat has ended (see stalled.go).
+	EndedBackends int
 }
 
 // A Registration is a broker, and what is known of its last heartbeat.
@@ -45,8 +47,9 @@ func (t *tx) membership() Membership {
 	const query = `SELECT id, host, port, rack, ` + silenceNanos + `,
 			NOT EXISTS (SELECT FROM pg_stat_get_activity(CAST(backend AS INT)))
 		FROM brokers WHERE has_left = 0 ORDER BY id`
-	membership := Membership{Brokers: queryAll(t, (*Registration).fields, query)}
-	t.scanRow("SELECT value FROM counters WHERE name = 'settings'", nil, &membership.Settings)
+	var membership Membership
+	t.counterLater("settings", &membership.Settings)
+	membership.Brokers = queryAll(t, (*Registration).fields, query)
 	return membership
 }
 
@@ -64,22 +67,37 @@ func (c *Catalog) Membership(ctx context.Context) (membership Membership, err er
 //
 // The result also opens or closes the circuit breaker. Heartbeat is only for PostgreSQL.
 func (c *Catalog) Heartbeat(ctx context.Context, b Broker, left bool) (self Registration, membership Membership, err error) {
+	var ended int
+	if c.suspectsStall.Load() {
+		// If the database is at fault, the heartbeat fails too. No other failure must keep it from being sent.
+		ended, _ = c.endStalledBackends(ctx)
+	}
+
+	var suspects bool
 	err = c.transact(ctx, c.heartbeat, "BEGIN", func(t *tx) error {
 		t.idempotent = true
 		var hadLeft bool
 		self, hadLeft = t.lockRegistration(b)
-		t.saveHeartbeat(self.Broker, left)
+		t.saveHeartbeat(self.Broker, left, c.process)
+		t.scanLater(selectSuspects, nil, []any{&suspects}, func() {})
 		membership = t.membership()
 		t.membershipChanged = b.ID == 0 || hadLeft != left
 		return nil
 	})
+	c.suspectsStall.Store(suspects || err != nil)
 	if err != nil {
+		c.heartbeatsSince.Store(nil)
 		c.database.distrustPrimary()
 		c.breaker.open(err)
-	} else {
-		c.breaker.close()
+		return self, membership, err
 	}
-	return self, membership, err
+
+	if c.heartbeatsSince.Load() == nil || self.Disconnected || self.Silence >= steadyHeartbeats {
+		c.heartbeatsSince.Store(new(time.Now()))
+	}
+	c.breaker.close()
+	membership.EndedBackends = ended
+	return self, membership, nil
 }
 
 // lockRegistration finds a broker by its address. For a new address it draws an id, and deletes brokers that are long gone.
@@ -97,15 +115,15 @@ func (t *tx) lockRegistration(b Broker) (self Registration, hadLeft bool) {
 	return self, false
 }
 
-var upsertBroker = onConflictUpdate("id", "rack", "seen_at", "has_left", "backend")
+var upsertBroker = onConflictUpdate("id", "rack", "seen_at", "has_left", "backend", "format", "process")
 
-func (t *tx) saveHeartbeat(b Broker, left bool) {
+func (t *tx) saveHeartbeat(b Broker, left bool, process int32) {
 	hasLeft := 0
 	if left {
 		hasLeft = 1
 	}
-	t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?, pg_backend_pid())"+upsertBroker,
-		b.ID, b.Host, b.Port, b.Rack, hasLeft)
+	t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?, pg_backend_pid(), ?, ?)"+upsertBroker,
+		b.ID, b.Host, b.Port, b.Rack, hasLeft, currentFormat, process)
 }
 
 // markSettingsChanged has every broker load the topics, ACLs and users again.

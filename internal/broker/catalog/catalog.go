@@ -4,8 +4,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math"
+	"math/rand/v2"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 )
@@ -22,6 +25,7 @@ type Catalog struct {
 	changes       atomic.Int64
 	suspension    atomic.Pointer[suspension]
 	closing       chan struct{}
+	gathered      gatherers
 
 	// Only for SQLite.
 	path string
@@ -37,18 +41,33 @@ type Catalog struct {
 	breaker   *breaker
 	notifier  *notifier
 	clock     atomic.Pointer[clockReading]
+
+	// upgraded says that the cluster is known to use the current format (see formats.go).
+	upgraded      atomic.Bool
+	fenceFailedAt atomic.Pointer[time.Time]
+	// heartbeatsSince is when the present unbroken series of heartbeats began. It is nil if the last one failed.
+	heartbeatsSince atomic.Pointer[time.Time]
+	// process labels this process's transactions, and suspectsStall says that a backend may be stalled (see stalled.go).
+	process       int32
+	suspectsStall atomic.Bool
 }
 
 // open finishes what OpenSQLite and OpenPostgres begin. It closes the catalog if it fails.
 func (c *Catalog) open(ctx context.Context) error {
 	c.observer = func([]Partition) {}
 	c.closing = make(chan struct{})
+	c.process = 1 + rand.Int32N(math.MaxInt32)
 	if err := c.migrate(ctx); err != nil {
 		return errors.Join(err, c.Close())
 	}
 	// An empty transaction reads the clock for Now.
 	if err := c.read(ctx, func(*tx) error { return nil }); err != nil {
 		return errors.Join(err, c.Close())
+	}
+	if c.postgres {
+		// Neither failure is a reason not to start, and a running broker tries both again.
+		_, _ = c.endStalledBackends(ctx)
+		_, _ = c.CompleteUpgrade(ctx)
 	}
 	return nil
 }

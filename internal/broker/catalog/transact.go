@@ -39,11 +39,14 @@ const maxAttempts = 5
 
 var errStatementTimeout = fmt.Errorf("no answer within %s", statementTimeout)
 
-// read runs work on one consistent view of the catalog.
+const beginRead = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+
+// read runs work on one consistent view of the catalog. The queries that work leaves queued are sent together with
+// COMMIT, so work that only calls scanLater takes one round trip. Their rows have been visited when read returns.
 func (c *Catalog) read(ctx context.Context, work func(*tx) error) error {
 	begin := "BEGIN"
 	if c.postgres {
-		begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+		begin = beginRead
 	}
 	return c.transact(ctx, c.readers, begin, work)
 }
@@ -150,13 +153,24 @@ func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func
 	}
 
 	c.begin(t, begin)
+	if c.postgres {
+		c.label(t)
+	}
+	readOnly := begin == beginRead
 	refusal = panics.Catch(func() error {
-		err := work(t)
-		// Only writes may go along with COMMIT. BEGIN does not, so that a stale connection fails while the work can be retried.
-		if err == nil && (!t.begun || t.hasQueuedQuery()) {
+		if err := work(t); err != nil {
+			return err
+		}
+		switch {
+		case readOnly:
+			// This COMMIT waits for no standby, and may be cancelled or repeated like any query.
+			t.exec("COMMIT")
+			t.await()
+		case !t.begun, t.hasQueuedQuery():
+			// Only writes may go along with COMMIT. BEGIN does not, so that a stale connection fails while the work can be retried.
 			t.await()
 		}
-		return err
+		return nil
 	})
 	// A panic may have left the connection in any state, so it counts as a failure of the database.
 	if _, panicked := errors.AsType[*panics.PanicError](refusal); panicked && t.err == nil {
@@ -167,6 +181,9 @@ func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func
 		return false, refusal
 	}
 
+	if readOnly {
+		return false, nil
+	}
 	if c.postgres {
 		return t.commitOnPostgres("COMMIT"), nil
 	}

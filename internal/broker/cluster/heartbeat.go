@@ -78,6 +78,9 @@ func (m *Member) heartbeat(ctx context.Context) {
 		m.heartbeatFailed(err)
 		return
 	}
+	if membership.EndedBackends > 0 {
+		m.log.Warn("ended PostgreSQL backends that held locks for a broker that was cut off", "backends", membership.EndedBackends)
+	}
 	m.heartbeatSucceeded(previous, sent)
 	m.updateMetadata(membership, sent)
 }

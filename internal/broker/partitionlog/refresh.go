@@ -111,3 +111,8 @@ func (l *Logs) refreshPartitions(ctx context.Context, wanted map[topic.Partition
 	l.forgetPartitions(slices.Collect(maps.Keys(wanted)))
 	return nil
 }
+
+// ChangeFeed is how the logs learn what has changed in a *catalog.Catalog, which documents the methods.
+type ChangeFeed interface {
+	Observe(observer func([]catalog.Partition))
+}
