@@ -2,15 +2,15 @@ package janitor
 
 // What may delete an object
 //
-// deleteObject, in this file, is the only code that deletes a broker's WAL files, segments and snapshots
+// deleteObjects, in this file, is the only code that deletes a broker's WAL files, packs, segments and snapshots
 // from the bucket. Retention, DeleteRecords and the deletion of a topic change only the catalog. The janitor
 // never lists the bucket to find garbage: each object's key is reserved in the catalog before it is
 // written, and only an object that the catalog has marked as garbage is deleted (catalog/objects.go).
 //
 // These become garbage:
 //
-//   - A WAL file that no extent refers to any more, because its records are in segments or have been deleted.
-//   - A segment whose records are all below the log start offset, or whose topic has been deleted.
+//   - A WAL file that no extent refers to any more, because its records are in packs or have been deleted.
+//   - A pack or a segment that has lost its last extent: to merging, compaction, retention or the deletion of a topic.
 //   - A snapshot that newer ones have replaced (discardOldSnapshots).
 //   - An object that was reserved and never put to use. Its writer discards it if the upload fails or loses
 //     to a hedge. If the writer has died, the janitor does so after maxReservationAge.
@@ -32,13 +32,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/panics"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
@@ -46,12 +43,8 @@ const (
 	// maxReservationAge is longer than any run of a job, so that no upload lands after its key has been deleted.
 	maxReservationAge = 2 * jobTimeout
 
-	garbagePageSize      = 512
-	maxConcurrentDeletes = 8
-	// deleteTimeout bounds the delete of one object, with its retries.
-	deleteTimeout = 15 * time.Second
-	// ownershipCheckInterval is how long deletes may begin on one answer of MayDelete.
-	ownershipCheckInterval = 2 * time.Second
+	// garbagePageSize bounds the objects that are read from the catalog, deleted and forgotten in one step.
+	garbagePageSize = 4000
 	// unpinAfter is how long an old snapshot that cannot be deleted keeps the garbage that it refers to.
 	unpinAfter = 10 * time.Minute
 )
@@ -62,6 +55,8 @@ type collector struct {
 	passStarted time.Time
 	cursor      catalog.Object // the last object that the pass has dealt with; zero between passes
 	backoff     backoff[int64] // the objects that could not be deleted, by id
+	// batchesResumeAt is when batch deletes are tried again, after the store has refused one.
+	batchesResumeAt time.Time
 }
 
 // collectGarbage marks what has become garbage, and deletes what may be deleted. Either goes on when the other fails.
@@ -109,53 +104,43 @@ func (j *Janitor) deleteGarbage(ctx context.Context) error {
 	return c.backoff.outcome(&failed)
 }
 
-// deleteObjects deletes several objects at a time, for as long as the bucket is this catalog's. It returns those that are gone.
+// deleteObjects deletes objects for as long as the bucket is this catalog's. It returns those that are gone.
 func (j *Janitor) deleteObjects(ctx context.Context, objects []catalog.Object, failed *itemFailures) ([]catalog.Object, error) {
-	var (
-		deletedMu        sync.Mutex
-		deleted          []catalog.Object
-		deletes          sync.WaitGroup
-		ownershipChecked time.Time
-		stopErr          error
-	)
-	slots := make(chan struct{}, maxConcurrentDeletes)
-	for _, object := range objects {
-		slots <- struct{}{}
-		stopErr = context.Cause(ctx)
-		if stopErr == nil && time.Since(ownershipChecked) > ownershipCheckInterval {
-			stopErr = j.MayDelete(ctx)
-			ownershipChecked = time.Now()
-		}
-		if stopErr != nil {
-			break
-		}
+	d := &deleter{Janitor: j, outcomes: map[string]error{}}
 
-		deletes.Go(func() {
-			defer func() { <-slots }()
-			if err := panics.Catch(func() error { return j.deleteObject(ctx, object) }); err != nil {
-				failed.add(j.recordDeleteFailure(ctx, object, err))
-				return
-			}
-			deletedMu.Lock()
-			defer deletedMu.Unlock()
-			deleted = append(deleted, object)
-		})
+	// A segment's manifest goes first, so that no reader finds half a segment.
+	var firstKeys, otherKeys []string
+	for _, object := range objects {
+		firstKeys = append(firstKeys, keysOf(object)[0])
 	}
-	deletes.Wait()
-	return deleted, stopErr
+	d.deleteKeys(ctx, firstKeys)
+	for _, object := range objects {
+		if keys := keysOf(object); d.isGone(keys[0]) {
+			otherKeys = append(otherKeys, keys[1:]...)
+		}
+	}
+	d.deleteKeys(ctx, otherKeys)
+
+	var deleted []catalog.Object
+	for _, object := range objects {
+		gone, err := d.outcomeOf(keysOf(object))
+		switch {
+		case gone:
+			deleted = append(deleted, object)
+		case err != nil:
+			failed.add(j.recordDeleteFailure(ctx, object, err))
+		}
+	}
+	return deleted, d.stopErr
 }
 
-// deleteObject uses TryDelete, which does not finish a failed delete in the background. The catalog
-// still lists the object, and the next try must ask again whether the bucket is this catalog's.
-func (j *Janitor) deleteObject(ctx context.Context, object catalog.Object) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, deleteTimeout, fmt.Errorf("not finished within %s", deleteTimeout))
-	defer cancel()
+// keysOf returns the keys that make up an object.
+func keysOf(object catalog.Object) []string {
 	if object.Kind == catalog.Segment {
-		// The manifest goes first, so that no reader finds half a segment.
 		name := segment.Name{Key: object.Key}
-		return j.Engine.TryDelete(ctx, j.Log, name.Manifest(), name.Log(), name.Indexes())
+		return []string{name.Manifest(), name.Log(), name.Indexes()}
 	}
-	return j.Engine.TryDelete(ctx, j.Log, object.Key)
+	return []string{object.Key}
 }
 
 // recordDeleteFailure delays the next try of an object, and returns the failure to report. An old snapshot

@@ -17,6 +17,8 @@
 //   - Report moving bytes through Outgoing and Incoming, or a long request is cut off as idle.
 //   - Return ranges through NewObject, so that a reply which breaks off is an error and not a short object.
 //   - Keep the token of CreateUpload in the object's metadata if the store has any, and return it from Head.
+//   - Return from DeleteMany only the keys that the store's reply names as gone. A store without a batch delete has a
+//     MaxDeleteMany of 1, as package gcs does.
 //   - Keep secrets out of errors and out of Name.
 //
 // For a store that speaks HTTP, package web does much of this: its Transport reports bytes, Reply checks ranges, and

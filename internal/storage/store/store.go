@@ -25,6 +25,11 @@ type Bucket interface {
 	Head(ctx context.Context, key string) (Info, error)
 	// Delete removes an object. A missing object is success.
 	Delete(ctx context.Context, key string) error
+	// DeleteMany removes up to MaxDeleteMany objects in one request, in no order. It returns the keys that the store has
+	// confirmed to be gone, and fails unless that is all of them. A store may refuse it and still allow Delete.
+	DeleteMany(ctx context.Context, keys []string) (deleted []string, err error)
+	// MaxDeleteMany is 1 for a store that needs a request for each object.
+	MaxDeleteMany() int
 	// ListPage returns some of the objects under prefix, in no order. token is "" for the
 	// first page, and then the Next of the page before. Walk and ListAll go through all pages.
 	ListPage(ctx context.Context, prefix, token string) (Page, error)

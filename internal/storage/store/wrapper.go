@@ -9,7 +9,7 @@ import (
 // An Op is a kind of request, as metrics name it.
 type Op string
 
-// There is one Op for each method of a Bucket that sends a request.
+// There is one Op for each method of a Bucket that sends a request, except that DeleteMany counts as one OpDelete.
 const (
 	OpPut         Op = "put"
 	OpGet         Op = "get"
@@ -103,6 +103,23 @@ func (w wrapper) Delete(ctx context.Context, key string) error {
 		return 0, w.bucket.Delete(ctx, w.prefix+key)
 	})
 }
+
+func (w wrapper) DeleteMany(ctx context.Context, keys []string) (deleted []string, err error) {
+	prefixed := make([]string, len(keys))
+	for i, key := range keys {
+		prefixed[i] = w.prefix + key
+	}
+	err = w.do(ctx, OpDelete, func() (int64, error) {
+		deleted, err = w.bucket.DeleteMany(ctx, prefixed)
+		return 0, err
+	})
+	for i, key := range deleted {
+		deleted[i] = strings.TrimPrefix(key, w.prefix)
+	}
+	return deleted, err
+}
+
+func (w wrapper) MaxDeleteMany() int { return w.bucket.MaxDeleteMany() }
 
 func (w wrapper) ListPage(ctx context.Context, prefix, token string) (page Page, err error) {
 	err = w.do(ctx, OpList, func() (int64, error) {

@@ -42,20 +42,35 @@ func (e *Engine) Delete(ctx context.Context, log *slog.Logger, first string, res
 
 // TryDelete is Delete for a caller that keeps its own list of what to delete, and decides before each try whether it
 // still may. A failure is not journalled, so nothing finishes the delete without that caller's decision.
-func (e *Engine) TryDelete(ctx context.Context, log *slog.Logger, first string, rest ...string) error {
-	task := newDeleteTask(first, rest, log)
+func (e *Engine) TryDelete(ctx context.Context, log *slog.Logger, key string) error {
+	task := newDeleteTask(key, nil, log)
 	if err := e.deleteObjects(ctx, task, e.deletes.Do); err != nil {
 		return err
 	}
 
-	hasUnfinishedWork := slices.ContainsFunc(task.Delete, func(key string) bool {
-		return len(e.journal.tasksFor(key)) > 0
-	})
-	if hasUnfinishedWork || time.Now().Before(e.crashSettlesAt) {
-		// An unanswered write may still take effect. Delete journals a task that removes the object again if so.
-		return e.Delete(ctx, log, first, rest...)
+	if e.mayComeBack(key) {
+		// Delete journals a task that removes the object again.
+		return e.Delete(ctx, log, key)
 	}
 	return nil
+}
+
+// MaxDeleteMany returns how many keys TryDeleteMany takes.
+func (e *Engine) MaxDeleteMany() int { return e.bucket.MaxDeleteMany() }
+
+// TryDeleteMany makes one attempt to delete objects in one request, and returns the keys that are gone for good.
+// The caller should pass the others to TryDelete, which retries, and which works on a store that refuses this request.
+func (e *Engine) TryDeleteMany(ctx context.Context, keys []string) (deleted []string, err error) {
+	err = e.deletes.Once(ctx, retry.Request{Send: func(ctx context.Context) (err error) {
+		deleted, err = e.bucket.DeleteMany(ctx, keys)
+		return err
+	}})
+	return slices.DeleteFunc(deleted, e.mayComeBack), err
+}
+
+// mayComeBack reports whether an unanswered write may still bring a deleted object back.
+func (e *Engine) mayComeBack(key string) bool {
+	return len(e.journal.tasksFor(key)) > 0 || time.Now().Before(e.crashSettlesAt)
 }
 
 func newDeleteTask(first string, rest []string, log *slog.Logger) *cleanupTask {

@@ -117,12 +117,6 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 	return info, nil
 }
 
-// Delete implements store.Bucket.
-func (b *Bucket) Delete(ctx context.Context, key string) error {
-	_, err := b.container.NewBlobClient(key).Delete(ctx, nil)
-	return web.IgnoreMissing(classify(err))
-}
-
 // ListPage implements store.Bucket.
 func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
 	options := &container.ListBlobsFlatOptions{Prefix: &prefix, MaxResults: new(int32(listPageSize))}

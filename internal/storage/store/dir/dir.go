@@ -140,45 +140,6 @@ func (b *Bucket) open(key string) (*os.File, fs.FileInfo, error) {
 	return file, info, nil
 }
 
-// Delete implements store.Bucket. It also removes what a crash left of a write
-// to key, and the directories that it leaves empty.
-func (b *Bucket) Delete(ctx context.Context, key string) error {
-	path, err := b.path(key)
-	if err != nil {
-		return err
-	}
-	unfinished, err := b.ListUploads(ctx, key)
-	for _, u := range unfinished {
-		err = errors.Join(err, b.AbortUpload(ctx, u))
-	}
-	if err != nil {
-		return err
-	}
-
-	if err := b.classifyUnlessMissing(unlinkDurably(path)); err != nil {
-		return err
-	}
-	b.pruneEmptyParents(path)
-	return nil
-}
-
-// unlinkDurably removes a file. Unlike os.Remove, it never removes a directory.
-func unlinkDurably(path string) error {
-	if err := syscall.Unlink(path); err != nil {
-		return &fs.PathError{Op: "unlink", Path: path, Err: err}
-	}
-	return SyncDir(filepath.Dir(path))
-}
-
-// pruneEmptyParents removes the directories above path, up to the root or the first that is not empty.
-func (b *Bucket) pruneEmptyParents(path string) {
-	for dir := filepath.Dir(path); dir != b.root; dir = filepath.Dir(dir) {
-		if err := syscall.Rmdir(dir); err != nil {
-			return
-		}
-	}
-}
-
 // SyncDir makes the entries of a directory durable.
 func SyncDir(path string) error {
 	file, err := os.Open(path)

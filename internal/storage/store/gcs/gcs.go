@@ -146,6 +146,20 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	return web.IgnoreMissing(classify(b.objects.Delete(b.name, key).Context(ctx).Do(), "storage.objects.delete"))
 }
 
+// MaxDeleteMany implements store.Bucket. Google's Go client has no batch requests, and its deletes cost nothing.
+func (b *Bucket) MaxDeleteMany() int { return 1 }
+
+// DeleteMany implements store.Bucket.
+func (b *Bucket) DeleteMany(ctx context.Context, keys []string) (deleted []string, err error) {
+	for _, key := range keys {
+		if err := b.Delete(ctx, key); err != nil {
+			return deleted, err
+		}
+		deleted = append(deleted, key)
+	}
+	return deleted, nil
+}
+
 // ListPage implements store.Bucket.
 func (b *Bucket) ListPage(ctx context.Context, prefix, token string) (store.Page, error) {
 	call := b.objects.List(b.name).Prefix(prefix).MaxResults(listPageSize).Fields("items(name,size,updated)", "nextPageToken")

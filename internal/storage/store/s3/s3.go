@@ -1,7 +1,7 @@
 // Package s3 is a store.Bucket on Amazon S3 or any compatible server.
 //
 // It keeps to the part of the API that all of them agree on: unsigned payloads
-// of a stated length, checksums as plain headers, and one key per delete.
+// of a stated length, and checksums as plain headers.
 package s3
 
 import (
@@ -172,10 +172,4 @@ func (b *Bucket) Head(ctx context.Context, key string) (store.Info, error) {
 		Token:    out.Metadata[tokenKey],
 		Modified: aws.ToTime(out.LastModified),
 	}, nil
-}
-
-// Delete implements store.Bucket.
-func (b *Bucket) Delete(ctx context.Context, key string) error {
-	_, err := b.client.DeleteObject(ctx, &sdk.DeleteObjectInput{Bucket: b.name, Key: &key})
-	return web.IgnoreMissing(b.classify(err, "s3:DeleteObject"))
 }

@@ -45,6 +45,7 @@ func Contract(t *testing.T, open func(*testing.T) store.Bucket) {
 		"an object reads back, whole and in ranges": suite.ranges,
 		"a missing object is not found":             suite.missing,
 		"a put replaces and a delete removes":       suite.replace,
+		"many objects are deleted at once":          suite.deleteMany,
 		"keys stay text":                            suite.oddKeys,
 		"a listing is complete":                     suite.listing,
 		"bytes that fail their checksum are lost":   suite.corrupt,
@@ -256,4 +257,29 @@ func (s suite) cancelled() {
 	cancel()
 	assert.Error(s, s.bucket.Put(ctx, "k", store.BytesBody([]byte("x"))))
 	s.assertMissing("k")
+}
+
+func (s suite) deleteMany() {
+	doomed := []string{"a/1", "a/2", "b/c/1", "d/a b+c&d<e>", "d/100%25=é"}
+	for _, key := range append([]string{"a/10", "b/c/2"}, doomed...) {
+		s.put(key, []byte(key))
+	}
+	doomed = append(doomed, "a/missing", "missing/1")
+
+	for keys := range slices.Chunk(doomed, s.bucket.MaxDeleteMany()) {
+		deleted, err := s.bucket.DeleteMany(s.ctx, keys)
+		require.NoError(s, err)
+		assert.ElementsMatch(s, keys, deleted)
+	}
+	assert.Equal(s, []string{"a/10", "b/c/2"}, s.list(""))
+
+	// The limit is one that the store accepts.
+	full := []string{"a/10"}
+	for len(full) < s.bucket.MaxDeleteMany() {
+		full = append(full, fmt.Sprint("missing/", len(full)))
+	}
+	deleted, err := s.bucket.DeleteMany(s.ctx, full)
+	require.NoError(s, err)
+	assert.Len(s, deleted, len(full))
+	assert.Equal(s, []string{"b/c/2"}, s.list(""))
 }

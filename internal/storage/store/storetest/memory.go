@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"hash/crc32"
 	"io"
@@ -198,6 +199,36 @@ func (m *Memory) Delete(ctx context.Context, key string) error {
 		delete(m.objects, key)
 		return nil
 	})
+}
+
+// MaxDeleteMany implements store.Bucket.
+func (m *Memory) MaxDeleteMany() int { return 1000 }
+
+// DeleteMany implements store.Bucket. The Fault sees the request, and then a Delete for each of its keys.
+func (m *Memory) DeleteMany(ctx context.Context, keys []string) (deleted []string, firstErr error) {
+	if err := m.serve(ctx, Call{Op: "DeleteMany"}, nil, func([]byte) error { return nil }); err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	fault := m.fault
+	m.mu.Unlock()
+	if fault == nil {
+		fault = func(_ context.Context, _ Call, do func() error) error { return do() }
+	}
+
+	for _, key := range keys {
+		err := fault(ctx, Call{Op: "Delete", Key: key}, func() error {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			delete(m.objects, key)
+			return nil
+		})
+		if err == nil {
+			deleted = append(deleted, key)
+		}
+		firstErr = cmp.Or(firstErr, err)
+	}
+	return deleted, firstErr
 }
 
 // ListPage implements store.Bucket. It lists backwards, so that a caller which counts on the order of keys fails its tests.
