@@ -6,8 +6,8 @@ package catalog
 //
 //  1. Package wal makes it durable in a WAL file, together with the other batches of its flush. They are one Frame.
 //     The bytes have no offsets yet, and nothing refers to them.
-//  2. Commit runs one SQL transaction for the frame. It locks the row of each partition, gives each batch the
-//     partition's high watermark as its offset (sequencer.admit), raises the high watermark, and inserts an extent
+//  2. Commit runs one SQL transaction for the frames that are ready. It locks the row of each partition, gives each batch
+//     the partition's high watermark as its offset (sequencer.admit), raises the high watermark, and inserts an extent
 //     that says "these offsets are at this position of this file". The producer's sequence numbers are checked
 //     and stored in the same transaction, so a batch and the memory of it cannot come apart.
 //  3. The producer is answered.
@@ -16,9 +16,13 @@ package catalog
 // refer only to durable bytes. The lock on the partition's row guards it. Any broker may commit to any partition, and
 // the order in which they get that lock is the order of the log. SQLite has one writer, which does the same.
 //
-// Lock order. Rows are locked in this order: transactional ids (sorted), a group, an object, partitions (sorted by
-// id). A commit takes no lock for the rows of producers and open_partitions, since it holds their partition's. If
-// PostgreSQL finds a deadlock all the same, the transaction is run again.
+// A commit takes two round trips to PostgreSQL, whatever it holds. The first locks and loads all rows, and the second
+// writes them and commits. A statement sees only what was committed before it began, so rows that a lock guards are
+// loaded by a later statement than the one that waits for that lock.
+//
+// Lock order. Rows are locked in this order: transactional ids, groups, objects, partitions. All of one kind are locked
+// by one statement, in the order of their keys. The rows of producers and open_partitions are guarded by those of their
+// partition and their transactional id. If PostgreSQL finds a deadlock all the same, the transaction is run again.
 //
 // If the broker dies between the WAL and the commit, the frame has no offsets and no producer was answered. Nothing
 // is replayed. No extent refers to the bytes, so nobody reads them, and the producer sends its batches again. In a
@@ -34,7 +38,7 @@ package catalog
 // frame's end as the size of the file. So a file whose size has reached Frame.End already includes the frame, and the
 // second attempt changes nothing. The lock on the file's row makes it wait for a first attempt that is still running.
 //
-// Two things fail a whole frame. Its file may have become garbage, and so may be deleted at any time. Or the catalog
+// Two things fail a whole commit. A file may have become garbage, and so may be deleted at any time. Or the catalog
 // may have a lower high watermark than this broker has seen, as after a failover to a standby that lagged. Going on
 // would give offsets out twice, so the catalog is marked, and needs a restore.
 
@@ -92,38 +96,46 @@ var ErrWentBack = errors.New("the catalog has lost commits that this broker has 
 var errFileGone = errors.New("the WAL file was given up before its frame was committed")
 
 // Commit sets the Outcome of each append, which is its offset or a Kafka error, and returns the partitions that grew.
-// If Commit itself fails, the outcomes mean nothing.
-func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, err error) {
+// The frames are committed in order, and all or none of them. If Commit itself fails, the outcomes mean nothing.
+func (c *Catalog) Commit(ctx context.Context, frames ...Frame) (grown []Partition, err error) {
+	var appends []*Append
+	for _, frame := range frames {
+		appends = append(appends, frame.Appends...)
+	}
+
 	var wentBack bool
 	err = c.writeForAppends(ctx, func(t *tx) error {
 		t.idempotent = true
 		t.skipObserver = true
+		wentBack = false
 
 		s := newSequencer(t)
-		s.lockTransactions(frame.Appends)
-		file, found := t.lockWALFile(frame.File)
-		if !found {
-			return errFileGone
-		}
-		if file.Size >= frame.End {
-			// The file already includes this frame: an earlier attempt committed, and its reply was lost.
-			// Keep the outcomes that it stored in frame.Appends, and the partitions that it stored in grown.
-			return nil
-		}
+		s.lockTransactionsLater(transactionalIDsOf(appends))
+		files := t.lockWALFilesLater(frames)
+		s.loadForAppendsLater(appends)
+		t.await()
 
-		s.lockPartitionsAndLoadProducers(frame.Appends)
-		wentBack = slices.ContainsFunc(frame.Appends, s.isAheadOfCatalog)
+		fresh, err := uncommitted(frames, files)
+		if err != nil || len(fresh) == 0 {
+			// If the files already include the frames, an earlier attempt committed, and its reply was lost.
+			// Keep the outcomes that it stored in the appends, and the partitions that it stored in grown.
+			return err
+		}
+		wentBack = slices.ContainsFunc(appends, s.isAheadOfCatalog)
 		if wentBack {
 			// Returning the error here would roll the mark back.
 			t.exec("UPDATE ownership SET went_back = 1")
 			return nil
 		}
 
-		for _, a := range frame.Appends {
-			a.Outcome = s.admit(a, file.ID)
+		for _, frame := range fresh {
+			extentsBefore := len(s.extents)
+			for _, a := range frame.Appends {
+				a.Outcome = s.admit(a, frame.File.ID)
+			}
+			t.recordFrame(files[frame.File.ID], frame.End, len(s.extents)-extentsBefore)
 		}
 		s.save()
-		t.recordFrame(file, frame.End, len(s.extents))
 		grown = t.changedPartitions
 		return nil
 	})
@@ -133,16 +145,50 @@ func (c *Catalog) Commit(ctx context.Context, frame Frame) (grown []Partition, e
 	return grown, err
 }
 
-// lockWALFile returns the present row of a WAL file, unless the file has become garbage.
-func (t *tx) lockWALFile(wanted Object) (file Object, found bool) {
-	// The key has a random part, so it tells this file from one that an older catalog gave the same id.
-	const query = selectObjects + "WHERE id = ? AND key = ? AND state <> 'garbage'" + forUpdate
-	found = t.scanRow(query, []any{wanted.ID, wanted.Key}, file.fields()...)
-	return file, found
+func transactionalIDsOf(appends []*Append) (ids []string) {
+	for _, a := range appends {
+		if a.Batch.Transactional() {
+			ids = append(ids, a.TransactionalID)
+		}
+	}
+	return ids
+}
+
+// lockWALFilesLater locks the rows of the frames' files. After await, the result has those that are not garbage, by id.
+func (t *tx) lockWALFilesLater(frames []Frame) map[int64]*Object {
+	ids := make([]int64, len(frames))
+	for i, frame := range frames {
+		ids[i] = frame.File.ID
+	}
+	isWanted, arg := inList(t, ids)
+
+	files := map[int64]*Object{}
+	var row Object
+	t.scanLater(selectObjects+"WHERE id"+isWanted+" ORDER BY id"+forUpdate, []any{arg}, row.fields(), func() {
+		if row.State != Garbage {
+			files[row.ID] = new(row)
+		}
+	})
+	return files
+}
+
+// uncommitted returns the frames that their files do not include yet. It fails if one of the files is gone.
+func uncommitted(frames []Frame, files map[int64]*Object) (fresh []Frame, err error) {
+	for _, frame := range frames {
+		file := files[frame.File.ID]
+		// The key has a random part, so it tells this file from one that an older catalog gave the same id.
+		if file == nil || file.Key != frame.File.Key {
+			return nil, errFileGone
+		}
+		if file.Size < frame.End {
+			fresh = append(fresh, frame)
+		}
+	}
+	return fresh, nil
 }
 
 // recordFrame notes in a locked WAL file's row that it is committed up to end, and has been given more extents.
-func (t *tx) recordFrame(file Object, end int64, newExtents int) {
+func (t *tx) recordFrame(file *Object, end int64, newExtents int) {
 	// A file that is Reserved, and not Local, was written straight to the bucket.
 	if file.State == Reserved {
 		file.State = Stored
@@ -151,6 +197,7 @@ func (t *tx) recordFrame(file Object, end int64, newExtents int) {
 	if file.Size == 0 {
 		file.Since = t.now
 	}
+	file.Size = end
 	t.exec("UPDATE objects SET state = ?, size = ?, extents = extents + ?, since = ? WHERE id = ?",
 		string(file.State), end, newExtents, file.Since, file.ID)
 }

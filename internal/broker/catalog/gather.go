@@ -173,5 +173,7 @@ func isTooLongToGather(name string) bool { return len(name) > maxGatheredNameByt
 
 // gatherers has one gatherer for each kind of request.
 type gatherers struct {
+	enlistments   gatherer[enlistment]
+	ends          gatherer[*endRequest]
 	offsetCommits gatherer[OffsetCommit]
 }

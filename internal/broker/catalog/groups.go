@@ -8,7 +8,7 @@ package catalog
 // group, nor delete it, nor commit offsets for it.
 //
 // A coordinator draws a random number, Lease.Own, each time that it loads a group. The group's row holds the number
-// of the last coordinator to take it or save it. Those writes lock the row and compare (lockGroup). If the row holds
+// of the last coordinator to take it or save it. Those writes lock the row and compare (checkLease). If the row holds
 // another's number they fail with NOT_COORDINATOR, and the client looks for its coordinator again.
 //
 // TakeGroup writes the new number at once if the group has members, which fences the old coordinator. A group without
@@ -59,16 +59,56 @@ const selectGroups = "SELECT id, protocol_type, generation, empty_since FROM con
 
 func (g *Group) fields() []any { return []any{&g.ID, &g.ProtocolType, &g.Generation, &g.EmptySince} }
 
-// lockGroup locks a group's row, and fails if the lease has ended. It creates a group that does not exist.
-func (t *tx) lockGroup(id string, lease Lease) (generation int32, err error) {
-	t.exec("INSERT INTO consumer_groups VALUES (?, ?, 0, ?, 0, NULL) ON CONFLICT DO NOTHING", []byte(id), []byte{}, t.now)
+// A lockedGroup is the part of a group's row that decides who may write to it.
+type lockedGroup struct {
+	generation int32
+	lease      int64
+}
 
-	var recorded int64
-	found := t.scanRow("SELECT generation, lease FROM consumer_groups WHERE id = ?"+forUpdate, []any{[]byte(id)}, &generation, &recorded)
-	if !found || !lease.holds(recorded) {
-		return generation, errLeaseLost
+// checkLease fails if the lease has ended. g is nil for a group that has just been deleted.
+func (g *lockedGroup) checkLease(lease Lease) error {
+	if g == nil || !lease.holds(g.lease) {
+		return errLeaseLost
 	}
-	return generation, nil
+	return nil
+}
+
+// createGroupsLater adds those of the groups that do not exist. After await, the result has their ids.
+// The ids must be sorted, since an insert waits for another transaction's of the same id.
+func (t *tx) createGroupsLater(ids []string) (created map[string]bool) {
+	const columns = 4
+	rows := make([]any, 0, columns*len(ids))
+	for _, id := range ids {
+		rows = append(rows, []byte(id), []byte{}, 0, t.now)
+	}
+
+	created = map[string]bool{}
+	var id string
+	t.withRows(columns, rows, func(rows string, args []any) {
+		query := "INSERT INTO consumer_groups (id, protocol_type, generation, empty_since) " + rows + onConflictDoNothing + " RETURNING id"
+		t.scanLater(query, args, []any{&id}, func() { created[id] = true })
+	})
+	return created
+}
+
+// lockGroupsLater locks groups, and so their offsets. After await, the result has those that exist.
+func (t *tx) lockGroupsLater(ids []string) map[string]*lockedGroup {
+	isWanted, arg := inNames(t, ids)
+	query := "SELECT id, generation, lease FROM consumer_groups WHERE id" + isWanted + " ORDER BY id" + forUpdate
+
+	found := map[string]*lockedGroup{}
+	var id string
+	var row lockedGroup
+	t.scanLater(query, []any{arg}, []any{&id, &row.generation, &row.lease}, func() { found[id] = new(row) })
+	return found
+}
+
+// lockGroup locks a group's row, and fails if the lease has ended. It creates a group that does not exist.
+func (t *tx) lockGroup(id string, lease Lease) error {
+	t.createGroupsLater([]string{id})
+	groups := t.lockGroupsLater([]string{id})
+	t.await()
+	return groups[id].checkLease(lease)
 }
 
 // TakeGroup returns a group, and sets lease.Found. If the group has members, the lease of its earlier coordinator ends.
@@ -119,7 +159,7 @@ func (c *Catalog) CountGroups(ctx context.Context) (count int64, err error) {
 func (c *Catalog) SaveGroup(ctx context.Context, group Group, lease Lease) error {
 	return c.write(ctx, func(t *tx) error {
 		t.idempotent = true
-		if _, err := t.lockGroup(group.ID, lease); err != nil {
+		if err := t.lockGroup(group.ID, lease); err != nil {
 			return err
 		}
 		t.exec("UPDATE consumer_groups SET protocol_type = ?, generation = ?, empty_since = ?, lease = ?, members = ? WHERE id = ?",
@@ -134,7 +174,7 @@ func (c *Catalog) DeleteGroup(ctx context.Context, id string, lease Lease) error
 		if !t.exists("SELECT 1 FROM consumer_groups WHERE id = ?", []byte(id)) {
 			return ErrNoGroup
 		}
-		if _, err := t.lockGroup(id, lease); err != nil {
+		if err := t.lockGroup(id, lease); err != nil {
 			return err
 		}
 		t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))

@@ -27,15 +27,10 @@ func (e expiration) appliesTo(offset Offset) bool {
 
 var upsertExpiration = onConflictUpdate("group_id, partition_id", "next_offset", "committed_at", "expires_at")
 
-// saveExpirations records the retention time of offsets that are being committed. The group must be locked.
-func (t *tx) saveExpirations(group string, offsets []Offset, retentionMillis int64) {
+// expiryTime returns when an offset expires that is committed now with a retention time of its own.
+func (t *tx) expiryTime(retentionMillis int64) int64 {
 	// A client may ask for a time so long that the sum would overflow.
-	expiresAt := t.now + min(retentionMillis, math.MaxInt64-t.now)
-	var rows []any
-	for _, offset := range offsets {
-		rows = append(rows, []byte(group), int64(offset.Partition), offset.Next, t.now, expiresAt)
-	}
-	t.insert("offset_expirations", 5, rows, upsertExpiration)
+	return t.now + min(retentionMillis, math.MaxInt64-t.now)
 }
 
 func (t *tx) loadExpirations(group string) map[topic.Partition]expiration {

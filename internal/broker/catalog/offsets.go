@@ -3,10 +3,7 @@ package catalog
 import (
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/yarder-project/yarder/internal/broker/sequence"
-	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
@@ -50,107 +47,6 @@ func (o *Offset) fields() []any {
 	return []any{(*int64)(&o.Partition), &o.Next, &o.LeaderEpoch, &o.Metadata, &o.CommittedAt, &o.Pending}
 }
 
-var upsertOffset = onConflictUpdate("group_id, partition_id, producer", "next_offset", "leader_epoch", "metadata", "committed_at")
-
-// CommitOffsets stores offsets, unless the group has moved on to another generation or coordinator.
-// Those of partitions that have been deleted are dropped.
-func (c *Catalog) CommitOffsets(ctx context.Context, commit OffsetCommit) error {
-	return c.writeForOffsets(ctx, func(t *tx) error {
-		producer := int64(noProducer)
-		if commit.Transactional {
-			producer = commit.Producer.Producer
-			if err := t.joinTransaction(commit); err != nil {
-				return err
-			}
-		}
-
-		generation, err := t.lockGroup(commit.Group, commit.Lease)
-		if err != nil {
-			return err
-		}
-		if commit.Generation >= 0 && commit.Generation != generation {
-			return kafkaerr.New(kerr.IllegalGeneration, "the group is at generation %d, not %d", generation, commit.Generation)
-		}
-		t.saveOffsets(commit, producer)
-		return nil
-	})
-}
-
-// joinTransaction locks the transaction of an offset commit, and checks that the commit may be part of it.
-func (t *tx) joinTransaction(commit OffsetCommit) error {
-	const isEnlisted = "SELECT 1 FROM open_groups WHERE producer = ? AND group_id = ?"
-	producer := commit.Producer.Producer
-	txn := t.lockTransaction(commit.TransactionalID)
-	enlisted := commit.Enlists || t.exists(isEnlisted, producer, []byte(commit.Group))
-	if err := txn.checkWrite(commit.Producer, enlisted); err != nil {
-		return err
-	}
-	t.markOngoing(txn)
-	t.enlistGroup(producer, commit.Group)
-	return nil
-}
-
-func (t *tx) saveOffsets(commit OffsetCommit, producer int64) {
-	// If a partition is named twice, its last offset counts.
-	wanted := map[topic.Partition]Offset{}
-	ids := make([]topic.Partition, len(commit.Offsets))
-	for i, offset := range commit.Offsets {
-		wanted[offset.Partition] = offset
-		ids[i] = offset.Partition
-	}
-
-	var rows []any
-	var saved []Offset
-	for id := range t.loadPartitions(noLock, ids...) {
-		offset := wanted[id]
-		saved = append(saved, offset)
-		rows = append(rows, []byte(commit.Group), int64(id), producer, offset.Next, offset.LeaderEpoch, []byte(offset.Metadata), t.now)
-	}
-
-	// Consumers commit the same offsets again and again, and that is no reason for a snapshot. Only SQLite has those.
-	if producer < 0 && !t.postgres {
-		t.unchanged = t.areCommitted(commit.Group, ids, wanted)
-	}
-	t.insert("offsets", 7, rows, upsertOffset)
-	if commit.RetentionMillis != nil {
-		t.saveExpirations(commit.Group, saved, *commit.RetentionMillis)
-	}
-}
-
-// areCommitted reports whether the group already has the wanted offset and metadata in each of the partitions.
-func (t *tx) areCommitted(group string, ids []topic.Partition, wanted map[topic.Partition]Offset) bool {
-	same := true
-	inChunks(sortedArgs(ids), 1, func(placeholders string, chunk []any) {
-		if !same {
-			return
-		}
-		query := selectOffsets + "AND producer = -1 AND partition_id IN (" + placeholders + ")"
-		stored := queryAll(t, (*Offset).fields, query, append([]any{[]byte(group)}, chunk...)...)
-		same = len(stored) == len(chunk)
-		for _, offset := range stored {
-			want := wanted[offset.Partition]
-			if offset.Next != want.Next || offset.Metadata != want.Metadata {
-				same = false
-			}
-		}
-	})
-	return same
-}
-
-// resolvePendingOffsets commits or drops the offsets that a transaction holds.
-func (t *tx) resolvePendingOffsets(ending *sequence.Ending) {
-	const copyAsCommitted = `INSERT INTO offsets
-		SELECT group_id, partition_id, -1, next_offset, leader_epoch, metadata, committed_at
-		FROM offsets WHERE group_id = ? AND producer = ?`
-	groups := queryColumn[string](t, "DELETE FROM open_groups WHERE producer = ? RETURNING group_id", ending.Producer)
-	for _, group := range groups {
-		if ending.Commit {
-			t.exec(copyAsCommitted+upsertOffset, []byte(group), ending.Producer)
-		}
-		t.exec("DELETE FROM offsets WHERE group_id = ? AND producer = ?", []byte(group), ending.Producer)
-	}
-}
-
 // loadOffsets returns one Offset for each partition in which the group has a committed or a pending offset.
 func (t *tx) loadOffsets(group string) (offsets []Offset) {
 	// A partition's committed row sorts before its pending ones.
@@ -180,10 +76,9 @@ func (c *Catalog) Offsets(ctx context.Context, group string) (offsets []Offset, 
 // DeleteOffsets removes some of a group's offsets.
 func (c *Catalog) DeleteOffsets(ctx context.Context, group string, partitions []topic.Partition) error {
 	return c.write(ctx, func(t *tx) error {
-		inChunks(sortedArgs(partitions), 1, func(placeholders string, chunk []any) {
-			query := "DELETE FROM offsets WHERE group_id = ? AND partition_id IN (" + placeholders + ")"
-			t.exec(query, append([]any{[]byte(group)}, chunk...)...)
-		})
+		t.lockGroupsLater([]string{group})
+		isWanted, arg := inList(t, asInt64s(partitions))
+		t.exec("DELETE FROM offsets WHERE group_id = ? AND partition_id"+isWanted, []byte(group), arg)
 		return nil
 	})
 }

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"slices"
 
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -26,8 +25,10 @@ type Partition struct {
 	Size int64
 }
 
-const selectPartitions = `SELECT id, start_offset, rolled_offset, stable_offset, end_offset, last_abort, size, compacted_offset
-	FROM partitions `
+const (
+	partitionColumns = "id, start_offset, rolled_offset, stable_offset, end_offset, last_abort, size, compacted_offset"
+	selectPartitions = "SELECT " + partitionColumns + " FROM partitions "
+)
 
 func (p *Partition) fields() []any {
 	return []any{
@@ -43,15 +44,6 @@ func (p *Partition) reported() Partition {
 	reported := *p
 	reported.LastStableOffset = max(p.LastStableOffset, p.LogStartOffset)
 	return reported
-}
-
-// sortedArgs returns ids as arguments of a statement, each once, in the order in which partitions are locked.
-func sortedArgs(ids []topic.Partition) []any {
-	args := make([]any, 0, len(ids))
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-		args = append(args, int64(id))
-	}
-	return args
 }
 
 func asInt64s(ids []topic.Partition) []int64 {

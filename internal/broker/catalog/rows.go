@@ -3,9 +3,12 @@ package catalog
 // Statements on many rows. For PostgreSQL each is one statement, whose arguments are arrays.
 
 import (
+	"encoding/hex"
 	"encoding/json"
 	"reflect"
 	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // inList returns the end of a condition that a column has one of the values, and the one argument that it takes.
@@ -15,6 +18,59 @@ func inList[T int64 | string](t *tx, values []T) (condition string, arg any) {
 	}
 	list, _ := json.Marshal(values) // Numbers and strings always encode.
 	return " IN (SELECT value FROM json_each(?))", string(list)
+}
+
+// inNames is inList for names that clients choose, which are stored as bytes.
+func inNames(t *tx, names []string) (condition string, arg any) {
+	if t.postgres {
+		values := make([][]byte, len(names))
+		for i, name := range names {
+			values[i] = []byte(name)
+		}
+		return " = ANY(?)", values
+	}
+	// JSON cannot hold every sequence of bytes.
+	values := make([]string, len(names))
+	for i, name := range names {
+		values[i] = hex.EncodeToString([]byte(name))
+	}
+	list, _ := json.Marshal(values) // Strings always encode.
+	return " IN (SELECT unhex(value) FROM json_each(?))", string(list)
+}
+
+// A rowAddress is where PostgreSQL keeps a row: its ctid. It holds for as long as the row is locked and not changed.
+// For SQLite it is never valid.
+type rowAddress = pgtype.TID
+
+// addressColumn is what a query selects to get a rowAddress.
+func (t *tx) addressColumn() string {
+	if t.postgres {
+		return "ctid"
+	}
+	return "NULL"
+}
+
+// updateAt sets columns in rows that t has locked in PostgreSQL. Each row of values is a rowAddress and then the columns.
+// That takes a third of the time of an upsert, and its plan does not depend on the size of the table.
+func (t *tx) updateAt(table string, columns []string, values []any) {
+	assignments := make([]string, len(columns))
+	for i, column := range columns {
+		assignments[i] = column + " = changed." + column
+	}
+	t.withRows(1+len(columns), values, func(rows string, args []any) {
+		t.exec("WITH changed (address, "+strings.Join(columns, ", ")+") AS ("+rows+") UPDATE "+table+
+			" SET "+strings.Join(assignments, ", ")+" FROM changed WHERE "+table+".ctid = changed.address", args...)
+	})
+}
+
+// planForLookUps tells PostgreSQL that the rest of the transaction only looks rows up by their keys.
+//
+// It would otherwise plan a statement again whenever its arrays are short, which takes longer than running it. And a
+// bitmap scan does not mark the index entries of deleted rows, so it would visit them again and again until a vacuum.
+func (t *tx) planForLookUps() {
+	if t.postgres {
+		t.exec("SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_bitmapscan', 'off', true)")
+	}
 }
 
 // insert adds rows, of width values each, to a table. onConflict is an ON CONFLICT clause, or empty.
@@ -28,7 +84,7 @@ func (t *tx) insert(table string, width int, values []any, onConflict string) {
 // the rows, and that query's arguments. For example, "WITH wanted (id, after) AS (" + rows + ") SELECT ..." names them.
 //
 // For PostgreSQL it calls run once. For SQLite it does so for one chunk of the rows after another. With no rows it does nothing.
-// A column holds integers, strings, or byte slices and nils.
+// A column holds integers, strings, row addresses, or byte slices and nils.
 func (t *tx) withRows(width int, values []any, run func(rows string, args []any)) {
 	if len(values) == 0 {
 		return
@@ -51,6 +107,8 @@ func columnAsArray(values []any, width, column int) (placeholder string, array a
 	switch values[column].(type) {
 	case string:
 		return "CAST(? AS TEXT[])", pickColumn(values, width, column, func(value any) string { return value.(string) })
+	case rowAddress:
+		return "CAST(? AS TID[])", pickColumn(values, width, column, func(value any) rowAddress { return value.(rowAddress) })
 	case []byte, nil:
 		return "CAST(? AS BYTEA[])", pickColumn(values, width, column, bytesOrNil)
 	default:

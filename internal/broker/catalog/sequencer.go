@@ -1,9 +1,6 @@
 package catalog
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/broker/sequence"
@@ -19,15 +16,29 @@ const (
 	noOffset = -1
 )
 
-// A sequencer appends batches to partitions within one SQL transaction. It loads the rows, applies the rules of
-// package sequence to them in memory, and saves them in bulk. commit.go explains why that is safe.
+// A sequencer changes partitions, producers and transactional ids within one SQL transaction. It loads their rows,
+// applies the rules of package sequence to them in memory, and saves them in bulk. commit.go explains why that is safe.
+// The rules are in this file, and the statements in sequencer_rows.go.
 type sequencer struct {
 	*tx
 	transactions map[string]*Transaction
-	partitions   map[topic.Partition]*Partition
+	partitions   map[topic.Partition]*lockedPartition
 	producers    map[producerKey]*producerState
-	// extents are those to be inserted.
-	extents []Extent
+	// lastForgotten is the highest id of a producer that may have lost any state.
+	lastForgotten int64
+
+	// The rest is what save has to write.
+	changedTransactions map[string]*Transaction
+	changedProducers    []*producerState
+	grown               []*lockedPartition
+	extents             []Extent
+}
+
+type lockedPartition struct {
+	Partition
+	address rowAddress
+	// hasGrown says that it is in sequencer.grown.
+	hasGrown bool
 }
 
 type producerKey struct {
@@ -37,8 +48,11 @@ type producerKey struct {
 
 // A producerState is one producer's rows of producers and open_partitions for one partition.
 type producerState struct {
+	key producerKey
 	sequence.Producer
-	// changed says that Producer must be saved.
+	// address is valid if PostgreSQL has its row of producers.
+	address rowAddress
+	// changed says that it is in sequencer.changedProducers.
 	changed bool
 
 	// enlisted says that the partition has been added to the producer's open transaction.
@@ -53,68 +67,8 @@ type producerState struct {
 func (p *producerState) hasOpenRecords() bool { return p.firstOffset >= 0 }
 
 func newSequencer(t *tx) *sequencer {
-	return &sequencer{
-		tx:           t,
-		transactions: map[string]*Transaction{},
-		producers:    map[producerKey]*producerState{},
-	}
-}
-
-// lockTransactions locks the transactional ids of the appends, in sorted order.
-func (s *sequencer) lockTransactions(appends []*Append) {
-	for _, a := range appends {
-		if a.Batch.Transactional() {
-			s.transactions[a.TransactionalID] = nil
-		}
-	}
-	for _, id := range slices.Sorted(maps.Keys(s.transactions)) {
-		s.transactions[id] = s.lockTransaction(id)
-	}
-}
-
-func (s *sequencer) lockPartitionsAndLoadProducers(appends []*Append) {
-	ids := make([]topic.Partition, len(appends))
-	idsByProducer := map[int64][]topic.Partition{}
-	for i, a := range appends {
-		ids[i] = a.Partition
-		if producer := a.Batch.Producer(); producer >= 0 {
-			idsByProducer[producer] = append(idsByProducer[producer], a.Partition)
-		}
-	}
-
-	s.partitions = s.loadPartitions(forUpdate, ids...)
-	for producer, ids := range idsByProducer {
-		s.loadProducer(producer, ids)
-	}
-}
-
-// loadProducer gives the producer a state in each of the partitions, which is empty where it is not known.
-func (s *sequencer) loadProducer(producer int64, ids []topic.Partition) {
-	for _, id := range ids {
-		s.producers[producerKey{producer: producer, partition: id}] = &producerState{firstOffset: noOffset}
-	}
-	stateIn := func(id int64) *producerState {
-		return s.producers[producerKey{producer: producer, partition: topic.Partition(id)}]
-	}
-
-	var id int64
-	var epoch int16
-	var recent []byte
-	inChunks(sortedArgs(ids), 1, func(placeholders string, chunk []any) {
-		query := "SELECT partition_id, epoch, recent FROM producers WHERE producer = ? AND partition_id IN (" + placeholders + ")"
-		s.scanEach(query, append([]any{producer}, chunk...), []any{&id, &epoch, &recent}, func() {
-			stateIn(id).Producer = sequence.Unpack(epoch, recent)
-		})
-	})
-
-	var firstOffset int64
-	const selectOpen = "SELECT partition_id, first_offset FROM open_partitions WHERE producer = ?"
-	s.scanEach(selectOpen, []any{producer}, []any{&id, &firstOffset}, func() {
-		if state := stateIn(id); state != nil {
-			state.enlisted = true
-			state.firstOffset = firstOffset
-		}
-	})
+	t.planForLookUps()
+	return &sequencer{tx: t, changedTransactions: map[string]*Transaction{}}
 }
 
 // isAheadOfCatalog reports whether the append would get an offset that has been given out before.
@@ -169,7 +123,7 @@ func (s *sequencer) admitFromProducer(a *Append, state *producerState, offset in
 	}
 
 	state.Record(write, offset, a.Batch.MaxTimestamp())
-	state.changed = true
+	s.markChanged(state)
 	if a.Batch.Transactional() && !state.hasOpenRecords() {
 		s.markOngoing(s.transactions[a.TransactionalID])
 		state.enlisted = true
@@ -177,6 +131,23 @@ func (s *sequencer) admitFromProducer(a *Append, state *producerState, offset in
 		state.firstOffsetChanged = true
 	}
 	return nil, nil
+}
+
+func (s *sequencer) markChanged(state *producerState) {
+	if !state.changed {
+		state.changed = true
+		s.changedProducers = append(s.changedProducers, state)
+	}
+}
+
+// markOngoing begins a transaction, and so starts its timeout, unless it has begun.
+func (s *sequencer) markOngoing(txn *Transaction) {
+	if txn.State == sequence.Ongoing {
+		return
+	}
+	txn.State = sequence.Ongoing
+	txn.StartedAt = s.now
+	s.changedTransactions[txn.ID] = txn
 }
 
 // mustStartAtZero reports whether a producer that the partition does not know must begin with sequence 0.
@@ -191,7 +162,7 @@ func (s *sequencer) mustStartAtZero(a *Append, state *producerState) bool {
 	case s.postgres && !state.Known && a.Batch.Sequence() != 0:
 		// In a cluster, the producer's first batch may still be on its way through another broker.
 		// That must be so if no state of this producer can have been forgotten.
-		return s.exists("SELECT 1 FROM counters WHERE name = 'forgotten' AND value < ?", a.Batch.Producer())
+		return a.Batch.Producer() > s.lastForgotten
 	default:
 		return false
 	}
@@ -210,15 +181,20 @@ func (s *sequencer) checkTransaction(a *Append, state *producerState) error {
 }
 
 // appendBatch puts b at the end of p. The caller fills in where the bytes are: e.Object and e.Position, or e.ControlBatch.
-func (s *sequencer) appendBatch(p *Partition, b batch.Batch, e Extent) {
+func (s *sequencer) appendBatch(p *lockedPartition, b batch.Batch, e Extent) {
 	e.Partition = p.ID
 	e.Base = p.HighWatermark
 	e.End = p.HighWatermark + b.Offsets()
 	e.Size = b.Size()
 	e.MaxTimestamp = b.MaxTimestamp()
+	e.WrittenAt = s.now
 
 	p.HighWatermark = e.End
 	p.Size += e.Size
+	if !p.hasGrown {
+		p.hasGrown = true
+		s.grown = append(s.grown, p)
+	}
 
 	if len(s.extents) > 0 {
 		last := &s.extents[len(s.extents)-1]
@@ -232,42 +208,10 @@ func (s *sequencer) appendBatch(p *Partition, b batch.Batch, e Extent) {
 	s.extents = append(s.extents, e)
 }
 
-// canJoin reports whether two extents of a frame can share a row, because one follows the other in the WAL file.
+// canJoin reports whether two extents can share a row, because one follows the other in a WAL file.
 func canJoin(last, next *Extent) bool {
-	if next.ControlBatch != nil || last.Partition != next.Partition {
+	if next.ControlBatch != nil || last.Partition != next.Partition || last.Object != next.Object {
 		return false
 	}
 	return last.Position+last.Size == next.Position && last.Size+next.Size <= maxJoinedExtentBytes
-}
-
-var (
-	upsertProducer      = onConflictUpdate("producer, partition_id", "epoch", "recent", "written_at")
-	upsertOpenPartition = onConflictUpdate("producer, partition_id", "first_offset")
-)
-
-// save writes all that the sequencer has changed in memory.
-func (s *sequencer) save() {
-	var producerRows, openPartitionRows []any
-	for key, state := range s.producers {
-		if state.changed {
-			producerRows = append(producerRows, key.producer, int64(key.partition), int64(state.Epoch), state.Pack(), s.now)
-		}
-		if state.firstOffsetChanged {
-			openPartitionRows = append(openPartitionRows, key.producer, int64(key.partition), state.firstOffset)
-		}
-	}
-	s.insert("producers", 5, producerRows, upsertProducer)
-	s.insert("open_partitions", 3, openPartitionRows, upsertOpenPartition)
-
-	grown := make([]*Partition, 0, len(s.partitions))
-	for i := range s.extents {
-		e := &s.extents[i]
-		e.WrittenAt = s.now
-		// Only a partition's last extent ends at its high watermark, so each partition is listed once.
-		if p := s.partitions[e.Partition]; e.End == p.HighWatermark {
-			grown = append(grown, p)
-		}
-	}
-	s.saveExtents(s.extents...)
-	s.savePartitions(grown...)
 }

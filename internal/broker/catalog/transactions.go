@@ -13,13 +13,15 @@ package catalog
 //     under KIP-890 the first write does.
 //   - Batches are committed like any others (see commit.go), and get their offsets at once. The first in a partition
 //     is noted in open_partitions. Offsets of groups are stored beside the committed ones, under the producer's id.
-//   - The end (applyEnding) appends a control batch to each enlisted partition, raises its last stable offset, records
+//   - The end (transactions_end.go) appends a control batch to each enlisted partition, raises its last stable offset, records
 //     the range in aborts if it is an abort, and commits or drops the groups' offsets. A control batch is in no WAL
-//     file: its bytes are in its extent's row, until the janitor copies them into a segment.
+//     file: its bytes are in its extent's row, until the janitor copies them into a pack.
 //
 // The invariant is that a partition's last stable offset is the first offset of its oldest open transaction, or its high
 // watermark if it has none. Every step above first locks the transactional id's row, and checks the producer's epoch
 // under that lock. So a write comes wholly before the end or wholly after it, and a fenced producer writes nothing.
+//
+// Requests of many producers share a SQL transaction; see gather.go.
 //
 // A broker keeps nothing of a transaction in memory, so any broker can serve any step, and a crash leaves nothing half
 // done. A producer that was not answered repeats its request, which package sequence recognises. If the producer has
@@ -30,11 +32,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/broker/sequence"
-	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -85,22 +87,16 @@ func (t *tx) lockTransaction(id string) *Transaction {
 var upsertTransaction = onConflictUpdate("id",
 	"producer", "epoch", "previous_producer", "previous_epoch", "state", "timeout", "started_at", "updated_at")
 
-func (t *tx) saveTransaction(txn *Transaction) {
-	row := []any{
-		[]byte(txn.ID), txn.Producer, txn.Epoch, txn.Previous.Producer, txn.Previous.Epoch,
-		string(txn.State), txn.TimeoutMillis, txn.StartedAt, t.now,
+// saveTransaction stores transactional ids that are locked. None may be named twice.
+func (t *tx) saveTransaction(transactions ...*Transaction) {
+	const columns = 9
+	rows := make([]any, 0, columns*len(transactions))
+	for _, txn := range transactions {
+		rows = append(rows,
+			[]byte(txn.ID), txn.Producer, txn.Epoch, txn.Previous.Producer, txn.Previous.Epoch,
+			string(txn.State), txn.TimeoutMillis, txn.StartedAt, t.now)
 	}
-	t.insert("transactions", len(row), row, upsertTransaction)
-}
-
-// markOngoing begins a transaction, and so starts its timeout, unless it has begun.
-func (t *tx) markOngoing(txn *Transaction) {
-	if txn.State == sequence.Ongoing {
-		return
-	}
-	txn.State = sequence.Ongoing
-	txn.StartedAt = t.now
-	t.saveTransaction(txn)
+	t.insert("transactions", columns, rows, upsertTransaction)
 }
 
 // InitTransactions gives a transactional id to a producer, and fences whoever had it.
@@ -129,107 +125,61 @@ func (c *Catalog) InitTransactions(
 	return given, err
 }
 
+// An enlistment is a request to add partitions and groups to a transaction.
+type enlistment struct {
+	id         string
+	who        sequence.Identity
+	partitions []topic.Partition
+	groups     []string
+}
+
+func (e enlistment) rows() int { return len(e.partitions) + len(e.groups) }
+
 // AddToTransaction enlists partitions and groups in a producer's transaction, and so begins it.
 func (c *Catalog) AddToTransaction(
 	ctx context.Context, id string, who sequence.Identity, partitions []topic.Partition, groups ...string,
 ) error {
-	return c.write(ctx, func(t *tx) error {
-		txn := t.lockTransaction(id)
-		if err := txn.Check(who); err != nil {
-			return err
-		}
-		t.markOngoing(txn)
-
-		var rows []any
-		for _, partition := range sortedArgs(partitions) {
-			rows = append(rows, who.Producer, partition, noOffset)
-		}
-		t.insert("open_partitions", 3, rows, onConflictDoNothing)
-		for _, group := range groups {
-			t.enlistGroup(who.Producer, group)
-		}
-		return nil
-	})
-}
-
-func (t *tx) enlistGroup(producer int64, group string) {
-	t.exec("INSERT INTO open_groups VALUES (?, ?) ON CONFLICT DO NOTHING", producer, []byte(group))
-}
-
-// EndTransaction commits or aborts, and returns the producer's identity from now on.
-// With bumpEpoch, which is KIP-890, that has a new epoch.
-func (c *Catalog) EndTransaction(
-	ctx context.Context, id string, who sequence.Identity, commit, bumpEpoch bool,
-) (next sequence.Identity, err error) {
-	err = c.write(ctx, func(t *tx) error {
-		txn := t.lockTransaction(id)
-		ending, err := txn.End(who, commit, bumpEpoch, t.newProducerID)
-		next = txn.Identity
-		if ending == nil {
-			// The request is refused, or repeats one that has succeeded.
-			t.unchanged = true
-			return err
-		}
-		t.saveTransaction(txn)
-		t.applyEnding(ending)
-		return nil
-	})
-	return next, err
-}
-
-// applyEnding commits or aborts a locked transaction in each of its groups and partitions.
-func (t *tx) applyEnding(ending *sequence.Ending) {
-	t.resolvePendingOffsets(ending)
-
-	ids := t.openPartitions(ending.Producer)
-	s := newSequencer(t)
-	s.partitions = t.loadPartitions(forUpdate, ids...)
-	s.loadProducer(ending.Producer, ids)
-	t.exec("DELETE FROM open_partitions WHERE producer = ?", ending.Producer)
-	stillOpen := t.firstOpenOffsets(ids)
-
-	var abortRows []any
-	for key, state := range s.producers {
-		p := s.partitions[key.partition]
-		if p == nil {
-			// Its topic has been deleted.
-			continue
-		}
-		state.RaiseEpoch(ending.Epoch)
-		state.changed = true
-
-		control := batch.ControlBatch(ending.Producer, ending.Epoch, ending.Commit, t.now)
-		control.SetBaseOffset(p.HighWatermark)
-		s.appendBatch(p, control, Extent{ControlBatch: control})
-
-		p.LastStableOffset = p.HighWatermark
-		if first, ok := stillOpen[p.ID]; ok {
-			p.LastStableOffset = first
-		}
-		if !ending.Commit && state.hasOpenRecords() {
-			p.LastAbort = control.BaseOffset()
-			abortRows = append(abortRows, int64(p.ID), p.LastAbort, state.firstOffset, p.LastStableOffset, ending.Producer)
-		}
+	request := enlistment{id: id, who: who, partitions: partitions, groups: groups}
+	if slices.ContainsFunc(groups, isTooLongToGather) {
+		return serveAlone(ctx, request, c.serveEnlistments)
 	}
-	t.insert("aborts", 5, abortRows, "")
-	s.save()
+	return c.gathered.enlistments.do(ctx, request, c.serveEnlistments)
 }
 
-// openPartitions returns the partitions that are enlisted in a producer's open transaction.
-func (t *tx) openPartitions(producer int64) []topic.Partition {
-	return queryColumn[topic.Partition](t, "SELECT partition_id FROM open_partitions WHERE producer = ? ORDER BY partition_id", producer)
-}
+func (c *Catalog) serveEnlistments(ctx context.Context, requests []*pending[enlistment]) (served int, err error) {
+	requests = thoseThatFit(requests, enlistment.rows)
+	ids := make([]string, len(requests))
+	for i, p := range requests {
+		ids[i] = p.request.id
+	}
 
-// firstOpenOffsets returns where the oldest open transaction begins, for those of the partitions that have one.
-func (t *tx) firstOpenOffsets(ids []topic.Partition) map[topic.Partition]int64 {
-	isWanted, arg := inList(t, asInt64s(ids))
-	query := `SELECT partition_id, MIN(first_offset) FROM open_partitions
-		WHERE first_offset >= 0 AND partition_id` + isWanted + " GROUP BY partition_id"
+	return len(requests), c.write(ctx, func(t *tx) error {
+		s := newSequencer(t)
+		s.lockTransactionsLater(ids)
+		t.await()
 
-	found := map[topic.Partition]int64{}
-	var id, first int64
-	t.scanEach(query, []any{arg}, []any{&id, &first}, func() { found[topic.Partition(id)] = first })
-	return found
+		var partitionRows, groupRows []any
+		accepted := applyEach(requests, func(e enlistment) error {
+			txn := s.transactions[e.id]
+			if err := txn.Check(e.who); err != nil {
+				return err
+			}
+			s.markOngoing(txn)
+			for _, partition := range e.partitions {
+				partitionRows = append(partitionRows, e.who.Producer, int64(partition), noOffset)
+			}
+			for _, group := range e.groups {
+				groupRows = append(groupRows, e.who.Producer, []byte(group))
+			}
+			return nil
+		})
+
+		t.unchanged = accepted == 0
+		t.insert("open_partitions", 3, partitionRows, onConflictDoNothing)
+		t.insert("open_groups", 2, groupRows, onConflictDoNothing)
+		s.save()
+		return nil
+	})
 }
 
 // AbortOverdue aborts the transactions that have outlived their timeouts, and returns their ids.
@@ -297,7 +247,8 @@ func (c *Catalog) Transaction(ctx context.Context, id string) (txn Transaction, 
 		if !t.scanRow(selectTransactions+"WHERE id = ?", []any{[]byte(id)}, txn.fields()...) {
 			return kafkaerr.New(kerr.TransactionalIDNotFound, "there is no such transactional id")
 		}
-		partitions = t.openPartitions(txn.Producer)
+		const selectOpen = "SELECT partition_id FROM open_partitions WHERE producer = ? ORDER BY partition_id"
+		partitions = queryColumn[topic.Partition](t, selectOpen, txn.Producer)
 		return nil
 	})
 	return txn, partitions, err

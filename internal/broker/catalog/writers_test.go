@@ -47,7 +47,7 @@ func TestOffsetCommitsThatAreStuckInPostgresHoldUpNoOtherWrite(t *testing.T) {
 	}
 
 	returned := h.floodWithOffsets(&running)
-	awaitStuck(4)
+	awaitStuck(1)
 	must(h.CreateTopic(t.Context(), topic.Topic{Name: "other", Partitions: 1}))(t)
 
 	// Appends go on even when every other connection for writing is taken.

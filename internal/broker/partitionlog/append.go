@@ -9,9 +9,9 @@ package partitionlog
 //     which queues it.
 //  2. WAL. writeLoop takes what has been queued, for all partitions, as one flush. It writes the
 //     flush to the WAL as one frame. The bytes are now durable, but they have no offsets.
-//  3. Commit. commitLoop hands the frames to Catalog.Commit, one at a time and in the order of the
-//     queue. One transaction checks the producers' sequence numbers, gives each record its offset,
-//     and records where in the WAL file the batches lie. See catalog/commit.go.
+//  3. Commit. commitLoop hands the frames to Catalog.Commit in the order of the queue, together with
+//     those behind them that are written already. One transaction checks the producers' sequence numbers,
+//     gives each record its offset, and records where in the WAL files the batches lie. See catalog/commit.go.
 //  4. Acknowledge. The batches enter the tail cache, the cached offsets advance, and Request.Done
 //     is closed, on which the handler answers the producer.
 //
@@ -26,7 +26,7 @@ package partitionlog
 // sends them again too. The catalog recognizes the batch of an idempotent producer as a duplicate.
 // Any other producer's records are then in the log twice, as they would be in Kafka.
 //
-// If the WAL or the commit fails, every append of the flush fails. A commit that has failed may
+// If the WAL or the commit fails, every append of its flushes fails. A commit that has failed may
 // still have taken effect, so the cached offsets are invalidated.
 
 import (
@@ -49,13 +49,15 @@ const (
 	maxFlushBytes = 16 << 20
 	// Once eagerFlushBytes are queued, a flush no longer waits for more.
 	eagerFlushBytes = 4 << 20
+	// Flushes share a commit until it has maxSharedAppends, which bounds the time for which it holds its locks.
+	maxSharedAppends = 10_000
 	// maxFailedFirstBatches bounds pipeline.failedFirstBatches.
 	maxFailedFirstBatches = 100_000
 )
 
 // committer is the part of Catalog that appends need.
 type committer interface {
-	Commit(ctx context.Context, frame catalog.Frame) (grown []catalog.Partition, err error)
+	Commit(ctx context.Context, frames ...catalog.Frame) (grown []catalog.Partition, err error)
 }
 
 // A Request is appends that share a buffer, and get their outcomes together.
@@ -241,39 +243,82 @@ func (l *Logs) dequeueFlush() *flush {
 
 // commitLoop commits each flush once it is in the WAL, and then gives its requests their outcomes.
 func (l *Logs) commitLoop(ctx context.Context, flushes <-chan *flush) {
-	for f := range flushes {
-		<-f.written
-		err := l.commitIfWritten(ctx, f)
-		switch {
-		case err != nil:
-			l.failFlush(f, err)
-		case l.failing:
-			l.Log.Info("appends succeed again")
+	var next *flush
+	for {
+		if next == nil {
+			next = <-flushes
 		}
-		l.failing = err != nil
+		if next == nil {
+			return
+		}
+		<-next.written
 
-		for _, r := range f.requests {
-			close(r.done)
-		}
+		var ready []*flush
+		ready, next = takeWritten(next, flushes)
+		l.finish(ready, l.commitIfWritten(ctx, ready))
 	}
 }
 
-func (l *Logs) commitIfWritten(ctx context.Context, f *flush) error {
-	if f.writeErr != nil {
-		return kafkaerr.New(kerr.KafkaStorageError, "%v", f.writeErr)
+// takeWritten returns first, whose write has ended, and the flushes behind it that can share its commit without a wait.
+// If it has received one that cannot, it returns that as next. A flush whose write has failed shares with none.
+func takeWritten(first *flush, flushes <-chan *flush) (ready []*flush, next *flush) {
+	ready = []*flush{first}
+	appends := len(first.appends)
+	// Only commitLoop receives from flushes, so one that is in the channel stays there.
+	for first.writeErr == nil && appends < maxSharedAppends && len(flushes) > 0 {
+		f := <-flushes
+		if !f.isDurable() {
+			return ready, f
+		}
+		ready = append(ready, f)
+		appends += len(f.appends)
 	}
-	err := panics.Catch(func() error { return l.commit(ctx, f) })
+	return ready, nil
+}
+
+// isDurable reports whether the flush is in the WAL by now.
+func (f *flush) isDurable() bool {
+	select {
+	case <-f.written:
+		return f.writeErr == nil
+	default:
+		return false
+	}
+}
+
+func (l *Logs) commitIfWritten(ctx context.Context, flushes []*flush) error {
+	if err := flushes[0].writeErr; err != nil {
+		return kafkaerr.New(kerr.KafkaStorageError, "%v", err)
+	}
+	err := panics.Catch(func() error { return l.commit(ctx, flushes) })
 	if err != nil {
 		l.InvalidateOffsets()
 	}
 	return err
 }
 
+// finish answers the requests of flushes that have been committed, or have failed with err.
+func (l *Logs) finish(flushes []*flush, err error) {
+	switch {
+	case err != nil && !l.failing:
+		l.Log.Error("appends are failing, and producers are told to retry", "cause", err)
+	case err == nil && l.failing:
+		l.Log.Info("appends succeed again")
+	}
+	l.failing = err != nil
+
+	for _, f := range flushes {
+		if err != nil {
+			l.failFlush(f, err)
+		}
+		for _, r := range f.requests {
+			close(r.done)
+		}
+	}
+}
+
 // failFlush makes err the outcome of each of a flush's appends.
 func (l *Logs) failFlush(f *flush, err error) {
-	if !l.failing {
-		l.Log.Error("appends are failing, and producers are told to retry", "cause", err)
-	}
 	if len(l.failedFirstBatches) > maxFailedFirstBatches {
 		clear(l.failedFirstBatches)
 	}
@@ -285,20 +330,14 @@ func (l *Logs) failFlush(f *flush, err error) {
 	}
 }
 
-// commit has the catalog give a flush's batches their offsets, and makes them visible to readers.
-func (l *Logs) commit(ctx context.Context, f *flush) error {
-	// The catalog is told what only this broker knows: whose first batch is still missing, and how far
-	// each partition had got. A catalog that is behind that high watermark has lost commits.
-	l.mu.Lock()
-	for _, a := range f.appends {
-		a.MustStart = l.failedFirstBatches[producerKeyOf(a)]
-		if cached := l.partitions[a.Partition]; cached != nil {
-			a.KnownHighWatermark = cached.offsets.HighWatermark
-		}
+// commit has the catalog give the batches of flushes their offsets, and makes them visible to readers.
+func (l *Logs) commit(ctx context.Context, flushes []*flush) error {
+	frames := make([]catalog.Frame, len(flushes))
+	for i, f := range flushes {
+		l.annotate(f.appends)
+		frames[i] = f.frame
 	}
-	l.mu.Unlock()
-
-	grown, err := l.Catalog.Commit(ctx, f.frame)
+	grown, err := l.Catalog.Commit(ctx, frames...)
 	if err != nil {
 		return err
 	}
@@ -307,10 +346,25 @@ func (l *Logs) commit(ctx context.Context, f *flush) error {
 	defer l.updateOffsets(grown)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, r := range f.requests {
-		l.cacheCommitted(r)
+	for _, f := range flushes {
+		for _, r := range f.requests {
+			l.cacheCommitted(r)
+		}
 	}
 	return nil
+}
+
+// annotate tells the catalog what only this broker knows: whose first batch is still missing, and how far
+// each partition had got. A catalog that is behind that high watermark has lost commits.
+func (l *Logs) annotate(appends []*catalog.Append) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, a := range appends {
+		a.MustStart = l.failedFirstBatches[producerKeyOf(a)]
+		if cached := l.partitions[a.Partition]; cached != nil {
+			a.KnownHighWatermark = cached.offsets.HighWatermark
+		}
+	}
 }
 
 // cacheCommitted puts those of a request's batches that got new offsets into the tail cache. The caller holds mu.

@@ -14,7 +14,7 @@ type Catalog interface {
 	Suspended() error
 
 	// Appends.
-	Commit(ctx context.Context, frame catalog.Frame) (grown []catalog.Partition, err error)
+	committer
 
 	// The offsets of partitions.
 	Observe(observer func([]catalog.Partition))

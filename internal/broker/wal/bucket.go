@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -85,8 +84,10 @@ type putResult struct {
 // Append implements Log.
 func (b *Bucket) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
 	pieces, end := encodeFrame(appends, 0)
-	// The PUTs get a copy, because the slower one may still be reading when offsets are written into the batches.
-	data := bytes.Join(pieces, nil)
+	// The slower PUT may outlast this call, and must stop reading before offsets are written into the batches.
+	frame := newFrameReader(pieces)
+	defer frame.revoke()
+	data := upload.File{Data: frame, Size: end}
 	ctx, cancel := context.WithTimeoutCause(ctx, putTimeout, fmt.Errorf("the store took no WAL file within %s", putTimeout))
 	defer cancel()
 
@@ -118,14 +119,14 @@ func (b *Bucket) Append(ctx context.Context, appends []*catalog.Append) (catalog
 }
 
 // put uploads data under a new key, and offers the result to Append until that has returned.
-func (b *Bucket) put(ctx context.Context, data []byte, results chan<- putResult, returned <-chan struct{}) {
+func (b *Bucket) put(ctx context.Context, data upload.File, results chan<- putResult, returned <-chan struct{}) {
 	var result putResult
 	result.err = panics.Catch(func() (err error) {
 		result.file, err = b.nextKey(ctx)
 		if err != nil {
 			return err
 		}
-		_, err = b.engine.Upload(ctx, b.log, result.file.Key, upload.Bytes(data))
+		_, err = b.engine.Upload(ctx, b.log, result.file.Key, data)
 		return err
 	})
 
