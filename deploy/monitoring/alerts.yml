@@ -66,6 +66,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} found damaged or missing records. Its /status names them."
+      - alert: YarderJanitorBehind
+        expr: yarder_janitor_backlog_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.task }} job on {{ $labels.instance }} has not caught up for an hour. Look at its /status, then add a broker."
       - alert: YarderJanitorFailing
         expr: increase(yarder_janitor_failures_total[15m]) > 0
         for: 30m

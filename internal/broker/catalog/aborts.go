@@ -45,9 +45,3 @@ func (t *tx) abortsOverlapping(id topic.Partition, offset, end int64) (aborts []
 		}
 	}
 }
-
-// abortsEndingIn returns the aborted transactions whose control batches lie from offset up to end.
-func (t *tx) abortsEndingIn(id topic.Partition, offset, end int64) []batch.AbortedTransaction {
-	const query = selectAborts + "WHERE partition_id = ? AND last_offset >= ? AND last_offset < ? ORDER BY last_offset"
-	return queryAll(t, abortFields, query, int64(id), offset, end)
-}

@@ -9,8 +9,8 @@ package catalog
 //
 // The invariant is that below a partition's CompactedEnd there is no aborted record, and no row of aborts ends there.
 //
-//   - Compaction replaces a partition's ranges one at a time, in order, and takes every aborted record out of each.
-//     It goes on only once Replace has said that the last one was applied.
+//   - Compaction replaces a partition's ranges in order, and takes every aborted record out of each.
+//     Once one range has been refused, no later one of that pass is applied.
 //   - The transaction that raises CompactedEnd deletes the rows below it. A marker is removed by a replacement that covers
 //     it, so its row has gone by then. A transaction that reaches past CompactedEnd keeps both.
 //

@@ -131,6 +131,7 @@ func (s *deletionStep) run(t *tx) error {
 	s.gotLock = len(locked) > 0
 	s.deleted = nil
 	var changed []*Partition
+	var cut []topic.Partition
 	freed := map[int64]int64{}
 	for i, d := range s.deletions {
 		p := partitions[d.Partition]
@@ -146,6 +147,9 @@ func (s *deletionStep) run(t *tx) error {
 				freed[e.Object] += e.Size
 			}
 			changed = append(changed, p)
+			if len(extents[i]) == 0 || extents[i][len(extents[i])-1].End < p.LogStartOffset {
+				cut = append(cut, p.ID)
+			}
 		}
 		if d.Offset <= p.LogStartOffset {
 			s.outcomes[i] = &deletionOutcome{logStartOffset: p.LogStartOffset}
@@ -157,6 +161,7 @@ func (s *deletionStep) run(t *tx) error {
 	s.deletedAborts = t.deleteSomeAborts(s.deleted)
 	t.releaseBytes(freed)
 	t.savePartitions(changed...)
+	t.markCutPacks(cut)
 	return nil
 }
 

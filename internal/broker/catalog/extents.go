@@ -10,8 +10,8 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// An Extent is a range of a partition's offsets, and where its bytes are: in a part of a WAL file, in a whole
-// segment, or in the extent itself if it is a control batch. A partition's extents follow each other without a gap.
+// An Extent is a range of a partition's offsets, and where its bytes are: in a part of a WAL file or a pack, in a
+// whole segment, or in the extent itself if it is a control batch. A partition's extents follow each other without a gap.
 type Extent struct {
 	Partition topic.Partition
 	// Base is its first offset, and End is the offset after its last.
@@ -64,6 +64,40 @@ const (
 	pageGrowth      = 4
 	largestPageRows = 4096
 )
+
+// An extentPage asks for the first extents of a range, up to a number of rows.
+type extentPage struct {
+	offsetRange
+	rows int
+}
+
+// scanPagesLater visits the extents of each page in order, with the page's index. They have been visited once await returns.
+func (t *tx) scanPagesLater(pages []extentPage, visit func(i int, e Extent)) {
+	var e Extent
+	if !t.postgres {
+		const query = selectExtents + "WHERE e.partition_id = ? AND e.end_offset > ? AND e.end_offset <= ? ORDER BY e.end_offset LIMIT ?"
+		dest := e.fields()
+		for i, page := range pages {
+			t.scanLater(query, []any{int64(page.partition), page.after, page.upTo, page.rows}, dest, func() { visit(i, e) })
+		}
+		return
+	}
+
+	const columns = 5
+	wanted := make([]any, 0, columns*len(pages))
+	for i, page := range pages {
+		wanted = append(wanted, i, int64(page.partition), page.after, page.upTo, page.rows)
+	}
+	var place int
+	t.withRows(columns, wanted, func(rows string, args []any) {
+		query := "WITH wanted (place, id, after, up_to, page_rows) AS (" + rows + `)
+			SELECT place, page.* FROM wanted, LATERAL (` + selectExtents + `
+				WHERE e.partition_id = wanted.id AND e.end_offset > after AND e.end_offset <= up_to
+				ORDER BY e.end_offset LIMIT page_rows) AS page
+			ORDER BY place, end_offset`
+		t.scanLater(query, args, append([]any{&place}, e.fields()...), func() { visit(place, e) })
+	})
+}
 
 // walkExtents visits a partition's extents from the one that holds offset, until visit returns false.
 func (t *tx) walkExtents(id topic.Partition, offset int64, visit func(Extent) bool) {

@@ -2,18 +2,20 @@ package catalog
 
 // The life of an object
 //
-// Every WAL file, segment and snapshot has a row in objects from before its first byte is written until after it has
+// Every WAL file, pack and snapshot has a row in objects from before its first byte is written until after it has
 // been deleted. So no crash leaves something in the bucket that the catalog does not know. The states are:
 //
 //	a WAL file on the disk:    Local    --upload-------------> Stored --janitor--> Swept --> Garbage
 //	a WAL file in the bucket:  Reserved --Commit-------------> Stored --janitor--> Swept --> Garbage
-//	a segment:                 Reserved --ReplaceWithSegment-> Stored ---------------------> Garbage
+//	a pack:                    Reserved --Replace------------> Stored ---------------------> Garbage
 //	a snapshot:                Reserved --Saved--------------> Stored ---------------------> Garbage
+//
+// Earlier releases wrote segments instead of packs. Those are Stored until they become garbage.
 //
 // The invariant is that no extent refers to garbage. An object becomes garbage in one of these ways (see garbage.go):
 //
-//   - A WAL file in the bucket has no extents left, because they were rewritten as segments or deleted (ReleaseWAL).
-//   - A segment's extent is deleted by retention, by DeleteRecords or with its topic. The same transaction releases it.
+//   - A WAL file in the bucket has no extents left, because they were rolled into packs or deleted (ReleaseWAL).
+//   - The last extent of a pack or a segment is replaced or deleted. The same transaction releases it (see packs.go).
 //   - Its writer has no use for it: an upload failed, a WAL file got no records, or a snapshot is old (Discard).
 //   - It has been Reserved for too long, as it is when its writer has crashed (Abandon).
 //   - A restore, or the move to PostgreSQL, finds that nothing will ever use it (see restore.go and move.go).
@@ -57,13 +59,13 @@ const (
 	Local State = "local"
 	// Stored is an object that is in the bucket, and in use.
 	Stored State = "stored"
-	// Swept is a stored WAL file that the janitor has been through once, to rewrite its extents as segments.
+	// Swept is a stored WAL file that the janitor has been through once, to roll its extents into packs.
 	Swept State = "swept"
 	// Garbage is an object that waits to be deleted.
 	Garbage State = "garbage"
 )
 
-// An Object is a WAL file, a segment or a snapshot.
+// An Object is a WAL file, a pack, a segment or a snapshot.
 type Object struct {
 	ID    int64
 	Kind  Kind
@@ -119,9 +121,9 @@ func (c *Catalog) Reserve(
 // SetState moves those of the objects that are in one state to another.
 func (c *Catalog) SetState(ctx context.Context, from, to State, objects ...Object) error {
 	return c.writeUncounted(ctx, func(t *tx) error {
-		for _, o := range objects {
-			t.exec("UPDATE objects SET state = ? WHERE id = ? AND state = ?", string(to), o.ID, string(from))
-		}
+		isGiven, arg := inList(t, objectIDs(objects))
+		t.exec("SELECT 1 FROM objects WHERE id"+isGiven+" ORDER BY id"+forUpdate, arg)
+		t.exec("UPDATE objects SET state = ? WHERE state = ? AND id"+isGiven, string(to), string(from), arg)
 		return nil
 	})
 }

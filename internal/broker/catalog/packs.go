@@ -25,10 +25,30 @@ type WrittenPack struct {
 }
 
 // retainBytes records that new extents refer to so many bytes of a locked pack, which puts it to use.
+// The pack counts as partly dead until all of its runs have been put to use, which some never are.
 func (t *tx) retainBytes(p WrittenPack, bytes int64) {
+	const upsert = `INSERT INTO packs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+		live = packs.live + excluded.live,
+		dead_since = CASE WHEN packs.live + excluded.live = packs.size THEN 0 ELSE packs.dead_since END`
+	var deadSince int64
+	if bytes < p.BatchBytes {
+		deadSince = t.now
+	}
 	t.exec("UPDATE objects SET state = 'stored', size = ?, since = ? WHERE id = ? AND state = 'reserved'", p.Size, t.now, p.ID)
-	t.exec("INSERT INTO packs VALUES (?, ?, ?, ?, 0, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET live = packs.live + excluded.live",
-		p.ID, p.Level, p.BatchBytes, bytes, p.Round, int64(p.FirstPartition), int64(p.LastPartition))
+	t.exec(upsert, p.ID, p.Level, p.BatchBytes, bytes, deadSince, p.Round, int64(p.FirstPartition), int64(p.LastPartition))
+}
+
+// markCutPacks must follow the saving of partitions whose log start offset may have risen into an extent. If that
+// extent is in a pack, the pack now holds deleted records, though it has lost no extent. It costs no round trip.
+func (t *tx) markCutPacks(ids []topic.Partition) {
+	if len(ids) == 0 {
+		return
+	}
+	isGiven, arg := inList(t, asInt64s(ids))
+	t.exec(`UPDATE packs SET dead_since = ? WHERE dead_since = 0 AND id IN (
+		SELECT (SELECT CASE WHEN e.base_offset < p.start_offset THEN e.object END FROM extents e
+			WHERE e.partition_id = p.id AND e.end_offset > p.start_offset ORDER BY e.end_offset LIMIT 1)
+		FROM partitions p WHERE p.id`+isGiven+")", t.now, arg)
 }
 
 // releaseBytes must be called by whoever deletes extents, with their bytes by the id of their object. It makes garbage of

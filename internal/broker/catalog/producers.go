@@ -54,17 +54,23 @@ func (c *Catalog) ProducersOfMany(ctx context.Context, ids []topic.Partition) (f
 // ExpireProducers forgets the producers and the transactional ids that have been idle for the given times.
 // Those with an open transaction are kept.
 func (c *Catalog) ExpireProducers(ctx context.Context, producers, transactionalIDs time.Duration) error {
-	const deleteIdleProducers = `DELETE FROM producers
-		WHERE written_at < ? AND producer NOT IN (SELECT producer FROM open_partitions)
-		RETURNING producer`
-	return c.writeUncounted(ctx, func(t *tx) error {
-		t.exec("DELETE FROM transactions WHERE state <> 'Ongoing' AND updated_at < ?", t.now-transactionalIDs.Milliseconds())
-		deleted := queryColumn[int64](t, deleteIdleProducers, t.now-producers.Milliseconds())
+	forgetTransactionalIDs := func(t *tx, within string, args []any) {
+		cutoff := t.now - transactionalIDs.Milliseconds()
+		t.exec("DELETE FROM transactions WHERE "+within+" AND state <> 'Ongoing' AND updated_at < ?", append(args, cutoff)...)
+	}
+	if err := c.sweep(ctx, sweep{table: "transactions", key: []string{"id"}, step: forgetTransactionalIDs}); err != nil {
+		return err
+	}
+
+	forgetProducers := func(t *tx, within string, args []any) {
+		const isIdle = " AND written_at < ? AND producer NOT IN (SELECT producer FROM open_partitions)"
+		cutoff := t.now - producers.Milliseconds()
+		deleted := queryColumn[int64](t, "DELETE FROM producers WHERE "+within+isIdle+" RETURNING producer", append(args, cutoff)...)
 		if len(deleted) > 0 {
 			t.markProducersForgotten(slices.Max(deleted))
 		}
-		return nil
-	})
+	}
+	return c.sweep(ctx, sweep{table: "producers", key: []string{"producer", "partition_id"}, step: forgetProducers})
 }
 
 // markProducersForgotten records that producers up to this id may have lost their state,

@@ -27,6 +27,8 @@ const maxReplacedPerStep = 2000
 // A Replacement puts extents in packs in the place of consecutive extents of one partition. Both cover the same offsets.
 type Replacement struct {
 	Old, New []Extent
+	// LogStartOffset is the partition's as of when Old was read. New holds no batch that lies wholly below it.
+	LogStartOffset int64
 	// Compacted says that records may have been removed, and that no aborted record is left below End. See compaction.go.
 	Compacted bool
 
@@ -44,15 +46,17 @@ func (r *Replacement) Base() int64 { return r.Old[0].Base }
 func (r *Replacement) End() int64 { return r.Old[len(r.Old)-1].End }
 
 // Replace applies each of the replacements that still can be, in order. packs are those that their new extents refer to.
-// Replacements of one partition must not overlap. After an error, some may have been applied that do not say so.
+// Replacements of one partition must not overlap, and once a Compacted one has been refused, so are those that follow it.
+// After an error, some may have been applied that do not say so.
 func (c *Catalog) Replace(ctx context.Context, packs []WrittenPack, replacements []*Replacement) error {
+	refused := map[topic.Partition]bool{}
 	for len(replacements) > 0 {
 		step := nextStep(replacements)
 		replacements = replacements[len(step):]
 
 		var applied []bool
 		err := c.write(ctx, func(t *tx) error {
-			applied = t.replace(packs, step)
+			applied = t.replace(packs, step, maps.Clone(refused))
 			t.unchanged = !slices.Contains(applied, true)
 			return nil
 		})
@@ -61,6 +65,9 @@ func (c *Catalog) Replace(ctx context.Context, packs []WrittenPack, replacements
 		}
 		for i, r := range step {
 			r.Applied = applied[i]
+			if r.Compacted && !r.Applied {
+				refused[r.Partition()] = true
+			}
 		}
 	}
 	return nil
@@ -78,7 +85,7 @@ func nextStep(replacements []*Replacement) []*Replacement {
 	return replacements
 }
 
-func (t *tx) replace(packs []WrittenPack, replacements []*Replacement) (applied []bool) {
+func (t *tx) replace(packs []WrittenPack, replacements []*Replacement, refused map[topic.Partition]bool) (applied []bool) {
 	ids := make([]topic.Partition, len(replacements))
 	for i, r := range replacements {
 		ids[i] = r.Partition()
@@ -91,13 +98,17 @@ func (t *tx) replace(packs []WrittenPack, replacements []*Replacement) (applied 
 	applied = make([]bool, len(replacements))
 	var ranges []any
 	var added []Extent
+	var cut []topic.Partition
 	changed := map[topic.Partition]*Partition{}
 	retained := map[int64]int64{}
 	freed := map[int64]int64{}
 	for i, r := range replacements {
 		p := partitions[r.Partition()]
-		applied[i] = p != nil && r.canApply(p, current[i], usable)
+		applied[i] = p != nil && !refused[p.ID] && r.canApply(p, current[i], usable)
 		if !applied[i] {
+			if r.Compacted {
+				refused[r.Partition()] = true
+			}
 			continue
 		}
 
@@ -116,6 +127,9 @@ func (t *tx) replace(packs []WrittenPack, replacements []*Replacement) (applied 
 			p.CompactedEnd = max(p.CompactedEnd, r.End())
 			t.exec("DELETE FROM aborts WHERE partition_id = ? AND last_offset < ?", int64(p.ID), r.End())
 		}
+		if p.LogStartOffset > max(r.LogStartOffset, r.Base()) {
+			cut = append(cut, p.ID)
+		}
 		changed[p.ID] = p
 	}
 
@@ -128,6 +142,7 @@ func (t *tx) replace(packs []WrittenPack, replacements []*Replacement) (applied 
 	}
 	t.releaseBytes(freed)
 	t.savePartitions(slices.Collect(maps.Values(changed))...)
+	t.markCutPacks(cut)
 	return applied
 }
 
@@ -212,4 +227,25 @@ func (t *tx) deleteRanges(ranges []any) {
 		t.exec("WITH gone (id, after, up_to) AS ("+rows+`)
 			DELETE FROM extents USING gone WHERE partition_id = gone.id AND end_offset > after AND end_offset <= up_to`, args...)
 	})
+}
+
+// InUse reports for each extent whether it is still there, neither replaced nor deleted.
+func (c *Catalog) InUse(ctx context.Context, extents []Extent) (inUse []bool, err error) {
+	ranges := make([]*Replacement, len(extents))
+	for i := range extents {
+		ranges[i] = &Replacement{Old: extents[i : i+1]}
+	}
+	var current [][]Extent
+	err = c.read(ctx, func(t *tx) error {
+		current = t.loadRangesLater(ranges)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	inUse = make([]bool, len(extents))
+	for i, r := range ranges {
+		inUse[i] = slices.EqualFunc(r.Old, current[i], isSameExtent)
+	}
+	return inUse, nil
 }

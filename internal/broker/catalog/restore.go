@@ -142,3 +142,29 @@ func (t *tx) fenceTransactions() {
 		}
 	}
 }
+
+// mergeExtents returns the extent of a segment that holds the records of consecutive extents.
+func mergeExtents(extents []Extent, segmentID int64) Extent {
+	first := extents[0]
+	last := extents[len(extents)-1]
+	merged := Extent{
+		Partition:    first.Partition,
+		Base:         first.Base,
+		End:          last.End,
+		Object:       segmentID,
+		MaxTimestamp: noTimestamp,
+		WrittenAt:    last.WrittenAt,
+	}
+	for _, e := range extents {
+		merged.Size += e.Size
+		merged.MaxTimestamp = max(merged.MaxTimestamp, e.MaxTimestamp)
+	}
+	return merged
+}
+
+// replaceExtents stores an extent in the place of those that it covers.
+func (t *tx) replaceExtents(merged Extent) {
+	t.exec("DELETE FROM extents WHERE partition_id = ? AND end_offset > ? AND end_offset <= ?",
+		int64(merged.Partition), merged.Base, merged.End)
+	t.saveExtents(merged)
+}

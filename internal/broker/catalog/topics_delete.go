@@ -116,6 +116,7 @@ var (
 		{name: "open_partitions", key: []string{"partition_id", "first_offset"}},
 		{name: "extents", key: []string{"partition_id", "end_offset"}},
 		{name: "aborts", key: []string{"partition_id", "last_offset"}},
+		{name: "compactions", key: []string{"partition_id"}},
 		{name: "leader_epochs", key: []string{"partition_id", "epoch"}},
 	}
 	// otherPartitionTables have none, since commits would pay for it. Each is swept whole, once for many topics.

@@ -76,6 +76,14 @@ func (OwnLogs) collect(out metricSink, s status) {
 			"Runs of a background job that failed.", float64(job.Failures), labels)
 		out.emit(prometheus.GaugeValue, "yarder_janitor_last_success_timestamp_seconds",
 			"When a background job last ran to its end.", float64(job.LastSuccess.Unix()), labels)
+		var behind time.Duration
+		if !job.BehindSince.IsZero() {
+			behind = time.Since(job.BehindSince)
+		}
+		out.emit(prometheus.GaugeValue, "yarder_janitor_backlog_bytes",
+			"Bytes that are due to be rolled, merged or compacted.", float64(job.BacklogBytes), labels)
+		out.emit(prometheus.GaugeValue, "yarder_janitor_backlog_seconds",
+			"How long a background job has had a backlog without a break.", behind.Seconds(), labels)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/compaction"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
@@ -21,18 +22,21 @@ type Catalog interface {
 	Discard(ctx context.Context, state catalog.State, objects ...catalog.Object) error
 
 	// Putting records into packs.
+	compaction.Catalog
 	PacksAllowed(ctx context.Context) (bool, error)
+	RangesToRoll(ctx context.Context, q catalog.RollQuery) (ranges []*catalog.Range, more bool, err error)
+	PacksToMerge(ctx context.Context, limit int) ([]catalog.StoredPack, error)
+	PacksToReclaim(ctx context.Context, minAge, maxAge time.Duration, limit int) ([]catalog.StoredPack, error)
+	SegmentsToMerge(ctx context.Context, afterID, smallBytes int64, limit int) ([]catalog.Object, error)
+	RangesIn(ctx context.Context, objects []int64, first, last topic.Partition) ([]*catalog.Range, error)
 	Ranges(ctx context.Context, extents []catalog.Extent) ([]*catalog.Range, error)
 	Replace(ctx context.Context, packs []catalog.WrittenPack, replacements []*catalog.Replacement) error
-
-	// Rewriting WAL files as segments.
-	Runs(ctx context.Context, files map[int64]bool, limits catalog.RunLimits) (runs []*catalog.Run, more bool, err error)
-	ReplaceWithSegment(ctx context.Context, run *catalog.Run, segment catalog.Object) error
-	SomePartitions(ctx context.Context, ids []topic.Partition) ([]catalog.Partition, error)
+	InUse(ctx context.Context, extents []catalog.Extent) ([]bool, error)
 
 	// Retention, and the expiry of transactions and producers.
 	Expired(ctx context.Context, retention func(*topic.Topic) catalog.Retention) (offsets map[topic.Partition]int64, err error)
-	AdvanceLogStartOffset(ctx context.Context, id topic.Partition, offset int64) (logStartOffset int64, err error)
+	DeleteRecords(ctx context.Context, deletions []*catalog.Deletion)
+	PurgeDeletedTopics(ctx context.Context) error
 	AbortOverdue(ctx context.Context) (aborted []string, err error)
 	ExpireProducers(ctx context.Context, producers, transactionalIDs time.Duration) error
 
@@ -53,6 +57,6 @@ type Catalog interface {
 type Cluster interface {
 	// Coordinates reports whether this broker does a job for the whole cluster.
 	Coordinates(job string) (held bool, term int64)
-	// Leads reports whether this broker writes a partition's segments.
+	// Leads reports whether this broker rolls, merges and compacts a partition.
 	Leads(id topic.Partition) bool
 }

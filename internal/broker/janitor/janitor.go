@@ -1,6 +1,6 @@
-// Package janitor does the broker's background work. It rewrites WAL files as segments (rewrite.go),
-// applies retention (retention.go), saves snapshots of the catalog (snapshot.go), deletes garbage
-// (garbage.go), and ends overdue transactions.
+// Package janitor does the broker's background work. It rolls WAL files into packs (roll.go), merges packs (merge.go)
+// and old segments (segments.go), compacts topics (compact.go), applies retention (retention.go), saves snapshots of
+// the catalog (snapshot.go), deletes garbage (garbage.go), and ends overdue transactions.
 //
 // It deletes nothing from the bucket unless the catalog lists it as garbage. It compares
 // a time that the catalog has stored only with the catalog's clock, never with the broker's.
@@ -8,7 +8,7 @@
 // Each job has its own goroutine (jobs.go), so one that waits for the store holds up no other.
 // Within a job, an item that fails is tried again later, and the rest go on (backoff.go).
 //
-// In a cluster, each broker writes the segments of the partitions that it leads, and one broker at a
+// In a cluster, each broker rolls, merges and compacts the partitions that it leads, and one broker at a
 // time does each of the other jobs. That only saves work: it is safe for two janitors to overlap.
 package janitor
 
@@ -29,7 +29,7 @@ import (
 
 // Policy is what an operator can set.
 type Policy struct {
-	// WAL files are rewritten as segments once they hold RollBytes together, or the oldest is RollAge old.
+	// WAL files are rolled into packs once they hold RollBytes together, or the oldest is RollAge old.
 	RollBytes int64
 	RollAge   time.Duration
 	// Grace is how long garbage is kept for the reads that are under way, and older snapshots for a restore to fall back on.
@@ -55,7 +55,7 @@ type Options struct {
 	Defaults topic.Settings
 	Log      *slog.Logger
 	Epochs   catalog.LeaderEpochs
-	// Owns is asked before segments or a snapshot are uploaded, and MayDelete before objects are deleted.
+	// Owns is asked before packs or a snapshot are uploaded, and MayDelete before objects are deleted.
 	// They fail if the bucket is no longer this catalog's. While that is not known, they wait or fail with ErrNotYet.
 	Owns, MayDelete func(context.Context) error
 	// Damaged is told of records that cannot be read.
@@ -65,17 +65,18 @@ type Options struct {
 // A Janitor runs jobs until it is closed.
 type Janitor struct {
 	Options
-	writer *segment.Writer
 	packer *repack.Packer
 	ctx    context.Context
 	stop   context.CancelFunc
 	jobs   sync.WaitGroup
 
 	// What the jobs keep from one run to the next.
-	rewriter         rewriter
-	collector        collector
-	retentionBackoff backoff[topic.Partition]
-	nextSnapshot     time.Time
+	roller        roller
+	mergeBackoff  backoff[int64] // the packs that could not be read, by id
+	segmentMerger segmentMerger
+	collector     collector
+	retainer      retainer
+	nextSnapshot  time.Time
 
 	statusMu sync.Mutex
 	status   map[string]JobStatus
@@ -85,7 +86,6 @@ type Janitor struct {
 func Start(ctx context.Context, opts Options) *Janitor {
 	j := &Janitor{
 		Options: opts,
-		writer:  segment.NewWriter(opts.Engine, segment.Format{}, nil),
 		packer:  newPacker(opts),
 		status:  map[string]JobStatus{},
 	}
@@ -94,7 +94,12 @@ func Start(ctx context.Context, opts Options) *Janitor {
 	j.everyIfCoordinator("transactions", time.Second, j.abortOverdueTransactions)
 	j.everyIfCoordinator("retention", 2*time.Second, j.applyRetention)
 	j.everyIfCoordinator("expiry", min(10*time.Minute, j.ProducerExpiry, j.TransactionalIDExpiry), j.expireProducers)
-	j.Every("roll", time.Second, j.rewriteIfDue)
+	j.everyIfCoordinator("purge", 2*time.Second, j.Catalog.PurgeDeletedTopics)
+	j.Every(rollJob, time.Second, j.rollIfDue)
+	j.Every(mergeJob, 2*time.Second, j.ifPacksAllowed(j.mergeIfDue))
+	j.everyIfCoordinator("segments", 2*time.Second, j.ifPacksAllowed(j.mergeSegments))
+	j.Every(compactJob, 2*time.Second, j.ifPacksAllowed(j.newCompactionLane(compactJob, false).compactIfDue))
+	j.Every(compactLargeJob, 10*time.Second, j.ifPacksAllowed(j.newCompactionLane(compactLargeJob, true).compactIfDue))
 	j.Every("reread", time.Second, j.retryUnreadable)
 	j.everyIfCoordinator("garbage", 2*time.Second, j.collectGarbage)
 	if !j.Catalog.Shared() {
@@ -125,8 +130,16 @@ func (j *Janitor) Close() {
 	j.packer.Close()
 }
 
-// Packer returns what the janitor writes packs with, for the jobs that others give it.
-func (j *Janitor) Packer() *repack.Packer { return j.packer }
+// ifPacksAllowed holds a job back for as long as a broker that cannot read packs may be running.
+func (j *Janitor) ifPacksAllowed(job func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		allowed, err := j.Catalog.PacksAllowed(ctx)
+		if err != nil || !allowed {
+			return err
+		}
+		return job(ctx)
+	}
+}
 
 func (j *Janitor) expireProducers(ctx context.Context) error {
 	return j.Catalog.ExpireProducers(ctx, j.ProducerExpiry, j.TransactionalIDExpiry)

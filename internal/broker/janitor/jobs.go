@@ -14,6 +14,8 @@ import (
 const (
 	// jobTimeout ends one run of a job.
 	jobTimeout = 30 * time.Minute
+	// longJobTimeout does so for the jobs whose work grows with a partition's size. Each of their requests has its own limit.
+	longJobTimeout = 24 * time.Hour
 	// Each failure in a row adds a second to a job's pause, up to maxFailureDelay.
 	maxFailureDelay = 10 * time.Second
 	// A job that reads the whole catalog rests for restFactor times as long as that took, to leave the catalog to others.
@@ -24,8 +26,13 @@ const (
 // meets it has neither succeeded nor failed, and is run again as usual.
 var ErrNotYet = errors.New("the catalog is not yet known to own the bucket")
 
-// ErrAgain and ErrWaiting are errAgain and errWaiting for the jobs of other packages.
-var ErrAgain, ErrWaiting = errAgain, errWaiting
+// These jobs report a backlog.
+const (
+	rollJob         = "roll"
+	mergeJob        = "merge"
+	compactJob      = "compact"
+	compactLargeJob = "compact-large"
+)
 
 // errAgain is how a job succeeds when it has more to do, and is to be run again with no pause.
 var errAgain = errors.New("again")
@@ -35,6 +42,9 @@ type JobStatus struct {
 	Failures    int64     `json:"failures"`
 	LastSuccess time.Time `json:"lastSuccess,omitzero"`
 	Error       string    `json:"error,omitempty"` // of its last run
+	// BacklogBytes is the size of the work that is due and not done. BehindSince is when there last was none.
+	BacklogBytes int64     `json:"backlogBytes,omitempty"`
+	BehindSince  time.Time `json:"behindSince,omitzero"`
 }
 
 // Every runs a job again and again, with a pause between runs.
@@ -60,7 +70,7 @@ func (j *Janitor) repeat(name string, pause time.Duration, job func(context.Cont
 		if err := deadline.Sleep(j.ctx, nextPause); err != nil {
 			return
 		}
-		err := j.runOnce(job)
+		err := j.runOnce(name, job)
 		if j.ctx.Err() != nil {
 			return
 		}
@@ -90,8 +100,12 @@ func (j *Janitor) repeat(name string, pause time.Duration, job func(context.Cont
 
 func isPowerOfTwo(n int) bool { return n&(n-1) == 0 }
 
-func (j *Janitor) runOnce(job func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(j.ctx, jobTimeout, fmt.Errorf("not finished within %s", jobTimeout))
+func (j *Janitor) runOnce(name string, job func(context.Context) error) error {
+	timeout := jobTimeout
+	if name == compactLargeJob {
+		timeout = longJobTimeout
+	}
+	ctx, cancel := context.WithTimeoutCause(j.ctx, timeout, fmt.Errorf("not finished within %s", timeout))
 	defer cancel()
 	return panics.Catch(func() error { return job(ctx) })
 }
@@ -107,6 +121,21 @@ func (j *Janitor) recordOutcome(name string, err error) {
 		status.Failures++
 		status.Error = err.Error()
 	}
+	j.status[name] = status
+}
+
+// recordBacklog notes how many bytes are due for a job now.
+func (j *Janitor) recordBacklog(name string, bytes int64) {
+	j.statusMu.Lock()
+	defer j.statusMu.Unlock()
+	status := j.status[name]
+	switch {
+	case bytes <= 0:
+		status.BehindSince = time.Time{}
+	case status.BehindSince.IsZero():
+		status.BehindSince = time.Now()
+	}
+	status.BacklogBytes = max(bytes, 0)
 	j.status[name] = status
 }
 

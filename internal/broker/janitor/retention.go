@@ -1,9 +1,12 @@
 package janitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
@@ -13,55 +16,6 @@ import (
 
 // maxRetentionRest bounds the rest after a search for expired records.
 const maxRetentionRest = time.Minute
-
-// applyRetention moves each partition's log start offset past the records that its topic no longer keeps.
-// It changes only the catalog. The objects that this leaves unused are deleted as garbage.
-func (j *Janitor) applyRetention(ctx context.Context) error {
-	started := time.Now()
-	topicNames := map[int64]string{}
-	expired, err := j.Catalog.Expired(ctx, func(t *topic.Topic) catalog.Retention {
-		topicNames[t.Number] = t.Name
-		return j.retentionOf(t)
-	})
-	if err != nil {
-		return err
-	}
-	rest := min(restFactor*time.Since(started), maxRetentionRest)
-
-	var failed itemFailures
-	for id, offset := range expired {
-		if j.retentionBackoff.waiting(id) {
-			continue
-		}
-		_, err := j.Catalog.AdvanceLogStartOffset(ctx, id, offset)
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if err != nil && !errors.Is(err, catalog.ErrNoTopic) {
-			j.retentionBackoff.fail(id)
-			name := topicNames[id.Topic()]
-			failed.add(fmt.Errorf("delete the records of %s-%d before offset %d: %w", name, id.Index(), offset, err))
-		}
-	}
-	j.retentionBackoff.finishPass(started)
-
-	if err := deadline.Sleep(ctx, rest); err != nil {
-		return err
-	}
-	return j.retentionBackoff.outcome(&failed)
-}
-
-func (j *Janitor) retentionOf(t *topic.Topic) catalog.Retention {
-	if !t.Settings.Expires() {
-		return catalog.Retention{Millis: -1, Bytes: -1}
-	}
-	return catalog.Retention{
-		Millis: t.Settings.Number(topic.RetentionMs, j.Defaults),
-		Bytes:  t.Settings.Number(topic.RetentionBytes, j.Defaults),
-	}
-}
-
-func (j *Janitor) purgeDeletedTopics(context.Context) error { return nil }
 
 // A retainer is what retention keeps from one pass to the next.
 type retainer struct {
@@ -75,4 +29,67 @@ type quietPeriod struct {
 	// retentionMillis is the setting for which the period holds.
 	retentionMillis int64
 	until           time.Time
+}
+
+// applyRetention moves each partition's log start offset past the records that its topic no longer keeps.
+// It changes only the catalog. The objects that this leaves unused are deleted as garbage.
+func (j *Janitor) applyRetention(ctx context.Context) error {
+	r := &j.retainer
+	started := time.Now()
+	topicNames := map[int64]string{}
+	quiet := map[int64]quietPeriod{}
+	expired, searchErr := j.Catalog.Expired(ctx, func(t *topic.Topic) catalog.Retention {
+		topicNames[t.Number] = t.Name
+		retention := j.retentionOf(t)
+		period := r.quiet[t.Number]
+		if period.retentionMillis == retention.Millis && started.Before(period.until) {
+			retention.Millis = -1
+		} else {
+			// A record that is written from now on is kept for retention.ms, or for five minutes at least.
+			length := min(catalog.ExpiryLookahead.Milliseconds(), retention.Millis)
+			period = quietPeriod{retentionMillis: retention.Millis, until: started.Add(time.Duration(length) * time.Millisecond)}
+		}
+		quiet[t.Number] = period
+		return retention
+	})
+	rest := min(restFactor*time.Since(started), maxRetentionRest)
+
+	var deletions []*catalog.Deletion
+	for _, id := range slices.Sorted(maps.Keys(expired)) {
+		delete(quiet, id.Topic())
+		if expired[id] > 0 && !r.backoff.waiting(id) {
+			deletions = append(deletions, &catalog.Deletion{Partition: id, Offset: expired[id]})
+		}
+	}
+	if searchErr == nil {
+		r.quiet = quiet
+	}
+	j.Catalog.DeleteRecords(ctx, deletions)
+	if err := cmp.Or(context.Cause(ctx), searchErr); err != nil {
+		return err
+	}
+
+	var failed itemFailures
+	for _, d := range deletions {
+		if d.Err != nil && !errors.Is(d.Err, catalog.ErrNoTopic) {
+			r.backoff.fail(d.Partition)
+			name := topicNames[d.Partition.Topic()]
+			failed.add(fmt.Errorf("delete the records of %s-%d before offset %d: %w", name, d.Partition.Index(), d.Offset, d.Err))
+		}
+	}
+	r.backoff.finishPass(started)
+	if err := deadline.Sleep(ctx, rest); err != nil {
+		return err
+	}
+	return r.backoff.outcome(&failed)
+}
+
+func (j *Janitor) retentionOf(t *topic.Topic) catalog.Retention {
+	if !t.Settings.Expires() {
+		return catalog.Retention{Millis: -1, Bytes: -1}
+	}
+	return catalog.Retention{
+		Millis: t.Settings.Number(topic.RetentionMs, j.Defaults),
+		Bytes:  t.Settings.Number(topic.RetentionBytes, j.Defaults),
+	}
 }

@@ -23,9 +23,6 @@ const (
 	// A topic's settings never cut runs below these, which would only fill the catalog.
 	minRunBytes  = 16 << 10
 	minRunMillis = 1000
-
-	segmentBytes = "segment.bytes"
-	segmentMs    = "segment.ms"
 )
 
 // RunLimits say which extents of a topic may be joined in one run.
@@ -37,14 +34,21 @@ type RunLimits struct {
 
 // LimitsOf returns the limits that keep a topic's retention at least as exact as Kafka's segments would.
 func (p *Packer) LimitsOf(t *topic.Topic) RunLimits {
-	bytes := min(maxPackBytes, t.Settings.Number(segmentBytes, p.Defaults))
-	millis := t.Settings.Number(segmentMs, p.Defaults)
+	bytes := min(maxPackBytes, t.Settings.Number(topic.SegmentBytes, p.Defaults))
+	millis := t.Settings.Number(topic.SegmentMs, p.Defaults)
 	if t.Settings.Expires() {
 		if limit := t.Settings.Number(topic.RetentionBytes, p.Defaults); limit >= 0 {
 			bytes = min(bytes, limit/retentionSteps)
 		}
 		if limit := t.Settings.Number(topic.RetentionMs, p.Defaults); limit >= 0 {
 			millis = min(millis, limit)
+		}
+	}
+	if t.Settings.Compacted() {
+		// Compaction takes a run only once its newest record is old enough, and by then its oldest must not be overdue.
+		minLag := t.Settings.Number(topic.MinCompactionLagMs, p.Defaults)
+		if minLag > 0 {
+			millis = min(millis, t.Settings.Number(topic.MaxCompactionLagMs, p.Defaults)-minLag)
 		}
 	}
 	// The catalog does not know when an extent's first record was written. So each level may add its share to a run's span.

@@ -1,6 +1,7 @@
 package repack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -121,8 +122,12 @@ func (p *Packer) replace(ctx context.Context, packs []catalog.WrittenPack, chang
 	replacements := make([]catalog.Replacement, len(changes))
 	var uploaded []*catalog.Replacement
 	for i, c := range changes {
+		if c.compacted && i > 0 && changes[i-1].Partition() == c.Partition() {
+			// Compaction must not get past a range that stays as it is.
+			c.err = cmp.Or(c.err, changes[i-1].err)
+		}
 		if c.err == nil {
-			replacements[i] = catalog.Replacement{Old: c.Extents, New: c.added, Compacted: c.compacted}
+			replacements[i] = catalog.Replacement{Old: c.Extents, New: c.added, LogStartOffset: c.LogStartOffset, Compacted: c.compacted}
 			uploaded = append(uploaded, &replacements[i])
 		}
 	}
