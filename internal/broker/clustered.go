@@ -115,7 +115,9 @@ func (c *clustered) startJobs(work context.Context, server *protocol.Server, gro
 
 // onNotification acts on a change that another broker has made.
 func (c *clustered) onNotification(notification catalog.Notification) {
-	c.logs.Notify(notification)
+	if notification.Partitions {
+		c.logs.Notify()
+	}
 	if notification.Membership {
 		c.member.HeartbeatNow()
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/console"
+	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/ownership"
@@ -91,11 +92,16 @@ func (s *storage) openBucket(ctx context.Context, setClaimed func(context.Contex
 	return nil
 }
 
-// startLogs gives half of CacheBytes to segments, a quarter to WAL files, and a quarter to the newest batches.
+// walBlockCacheBytes is for the few reads of a WAL file that has left the disk since they were planned.
+const walBlockCacheBytes = 4 << 20
+
+// startLogs gives half of CacheBytes to packs and WAL files, a quarter to segments, and a quarter to the newest batches.
 func (s *storage) startLogs(work context.Context) {
 	reads := store.Hedged(s.bucket)
-	s.walFiles = wal.NewReader(s.dir.WAL(), reads, readPolicy, s.CacheBytes/4, s.log)
-	s.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: s.CacheBytes / 2, Retry: readPolicy})
+	s.walFiles = wal.NewReader(s.dir.WAL(), reads, readPolicy, walBlockCacheBytes, s.log)
+	downloads := download.New(reads, readPolicy, s.CacheBytes/2, s.log)
+	s.onClose(downloads.Close)
+	s.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: s.CacheBytes / 4, Retry: readPolicy})
 	s.onClose(s.segments.Close)
 
 	s.logs = partitionlog.New(work, partitionlog.Options{
@@ -103,6 +109,7 @@ func (s *storage) startLogs(work context.Context) {
 		Epochs:    s.epochs,
 		WAL:       s.wal,
 		Files:     s.walFiles,
+		Downloads: downloads,
 		Segments:  s.segments,
 		TailBytes: s.CacheBytes / 4,
 		Linger:    s.WALLinger,

@@ -21,11 +21,13 @@ type Catalog struct {
 	writers  pool
 	// offsetWriters bounds the offset commits that use a writer or wait for one.
 	offsetWriters *semaphore.Weighted
-	observer      func([]Partition)
+	observer      func(Change)
 	changes       atomic.Int64
-	suspension    atomic.Pointer[suspension]
-	closing       chan struct{}
-	gathered      gatherers
+	// connections counts those that have been opened for transactions.
+	connections atomic.Int64
+	suspension  atomic.Pointer[suspension]
+	closing     chan struct{}
+	gathered    gatherers
 
 	// Only for SQLite.
 	path string
@@ -54,7 +56,7 @@ type Catalog struct {
 
 // open finishes what OpenSQLite and OpenPostgres begin. It closes the catalog if it fails.
 func (c *Catalog) open(ctx context.Context) error {
-	c.observer = func([]Partition) {}
+	c.observer = func(Change) {}
 	c.closing = make(chan struct{})
 	c.process = 1 + rand.Int32N(math.MaxInt32)
 	if err := c.migrate(ctx); err != nil {
@@ -87,4 +89,4 @@ func (c *Catalog) Close() error {
 
 // Observe registers a function that is given the new state of partitions whenever this process changes them.
 // Commit is the exception: it returns them instead. Observe must be called before other goroutines use the catalog.
-func (c *Catalog) Observe(observer func([]Partition)) { c.observer = observer }
+func (c *Catalog) Observe(observer func(Change)) { c.observer = observer }

@@ -56,7 +56,7 @@ func TestAFrameThatIsCommittedAgainCountsOnce(t *testing.T) {
 			assert.EqualValues(h, 2, frame.Appends[1].Offset)
 		}
 		assert.EqualValues(h, 5, h.state(id).HighWatermark)
-		assert.Len(h, must(h.Extents(h.Context(), id, 0, 5, 1<<20))(h), 1, "adjacent batches make one extent")
+		assert.Len(h, must(h.Extents(h.Context(), id, 0, 10))(h), 1, "adjacent batches make one extent")
 	})
 }
 
@@ -65,17 +65,17 @@ func TestWhatWasGivenUpCannotBePutToUse(t *testing.T) {
 		id := h.topic.Partition(0)
 		h.commit(plain(id, 2, 0))
 		frame := h.frame(plain(id, 1, 0))
-		segment := h.reserve(catalog.Segment)
-		run := h.runs()[0]
+		pack := h.reserve(catalog.Pack)
+		r := h.rangesToRoll()[0]
 
 		require.NoError(h, h.Abandon(h.Context(), -time.Second))
 		_, err := h.Commit(h.Context(), frame)
 		assert.ErrorContains(h, err, "given up")
-		assert.ErrorIs(h, h.ReplaceWithSegment(h.Context(), run, segment), catalog.ErrStaleRun)
-		assert.ElementsMatch(h, []string{frame.File.Key, segment.Key}, h.deletable())
+		assert.False(h, h.replace(r, pack))
+		assert.ElementsMatch(h, []string{frame.File.Key, pack.Key}, h.deletable())
 
-		require.NoError(h, h.ReplaceWithSegment(h.Context(), run, h.reserve(catalog.Segment)))
-		assert.ErrorIs(h, h.ReplaceWithSegment(h.Context(), run, h.reserve(catalog.Segment)), catalog.ErrStaleRun, "a second janitor")
+		require.True(h, h.replace(r, h.reserve(catalog.Pack)))
+		assert.False(h, h.replace(r, h.reserve(catalog.Pack)), "a second janitor")
 	})
 }
 
@@ -123,7 +123,7 @@ func TestRetentionTakesWholeExtentsFromTheStart(t *testing.T) {
 		assert.EqualValues(h, 10, must(h.FirstSince(h.Context(), id, 0, time.Now().Add(-150*time.Minute).UnixMilli()))(h).Base)
 		assert.EqualValues(h, 20, must(h.Latest(h.Context(), id, 0))(h).Base)
 		must(h.AdvanceLogStartOffset(h.Context(), id, 15))(h)
-		_, err := h.Extents(h.Context(), id, 14, 40, 1)
+		_, err := h.Extents(h.Context(), id, 14, 1)
 		assert.ErrorIs(h, err, kerr.OffsetOutOfRange)
 	})
 }
@@ -132,7 +132,7 @@ func TestTheLastStableOffsetIsNeverBelowTheStart(t *testing.T) {
 	onBoth(t, func(h harness) {
 		id := h.topic.Partition(0)
 		var observed catalog.Partition
-		h.Observe(func(changed []catalog.Partition) { observed = changed[0] })
+		h.Observe(func(change catalog.Change) { observed = change.Partitions[0] })
 		first := must(h.InitTransactions(h.Context(), "first", sequence.Nobody, 60_000))(h)
 		second := must(h.InitTransactions(h.Context(), "second", sequence.Nobody, 60_000))(h)
 		h.commit(transactional(id, "first", first, 0), transactional(id, "second", second, 0), plain(id, 3, 0))

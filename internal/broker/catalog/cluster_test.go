@@ -2,6 +2,7 @@ package catalog_test
 
 import (
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -77,7 +78,7 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 	assert.EqualValues(t, 6, must(h.Partition(t.Context(), h.topic.Partition(0)))(t).HighWatermark)
 
 	other := must(onPostgres(t, url))(t)
-	var heard sync.Map
+	var heard atomic.Bool
 	var exchanges sync.WaitGroup
 	t.Cleanup(func() {
 		exchanges.Wait()
@@ -88,18 +89,16 @@ func TestALostReplyToCommitAppendsOnceAndOthersHearOfAppends(t *testing.T) {
 	})
 	exchanges.Go(func() {
 		other.ExchangeNotifications(t.Context(), func(notification catalog.Notification) {
-			for _, id := range notification.Partitions {
-				heard.Store(id, nil)
+			if notification.Partitions {
+				heard.Store(true)
 			}
 		})
 	})
 	later := must(h.CreateTopic(t.Context(), topic.Topic{Name: "later", Partitions: 1}))(t).Partition(0)
 	rig.Eventually(t, func(c *assert.CollectT) {
-		heard.Clear()
 		h.commit(oneRecord(later))
 		h.commit(oneRecord(later))
-		_, ok := heard.Load(later)
-		assert.True(c, ok)
+		assert.True(c, heard.Load())
 	})
 }
 
@@ -120,18 +119,15 @@ func TestAGroupThatHasBeenTakenRefusesItsOldCoordinator(t *testing.T) {
 	})
 }
 
-func TestOfTwoJanitorsThatRollOneRunOnlyOneDoes(t *testing.T) {
+func TestOfTwoJanitorsThatRollOneRangeOnlyOneDoes(t *testing.T) {
 	onBoth(t, func(h harness) {
-		frame := h.frame(oneRecord(h.topic.Partition(0)))
-		must(h.Commit(h.Context(), frame))(h)
-		limits := catalog.RunLimits{RunBytes: 1 << 20, Bytes: 1 << 20, Extents: 10}
-		runs, _, err := h.Runs(h.Context(), map[int64]bool{frame.File.ID: true}, limits)
-		require.NoError(h, err)
-		results := make(chan error)
-		for _, segment := range []catalog.Object{h.reserve(catalog.Segment), h.reserve(catalog.Segment)} {
-			go func() { results <- h.ReplaceWithSegment(h.Context(), runs[0], segment) }()
+		h.commit(oneRecord(h.topic.Partition(0)))
+		r := h.rangesToRoll()[0]
+		applied := make(chan bool)
+		for _, pack := range []catalog.Object{h.reserve(catalog.Pack), h.reserve(catalog.Pack)} {
+			go func() { applied <- h.replace(r, pack) }()
 		}
-		assert.ElementsMatch(h, []error{nil, catalog.ErrStaleRun}, []error{<-results, <-results})
-		assert.Len(h, must(h.Objects(h.Context(), catalog.Segment, catalog.Stored, 10))(h), 1)
+		assert.ElementsMatch(h, []bool{true, false}, []bool{<-applied, <-applied})
+		assert.Len(h, must(h.Objects(h.Context(), catalog.Pack, catalog.Stored, 10))(h), 1)
 	})
 }

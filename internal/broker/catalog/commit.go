@@ -136,7 +136,7 @@ func (c *Catalog) Commit(ctx context.Context, frames ...Frame) (grown []Partitio
 			t.recordFrame(files[frame.File.ID], frame.End, len(s.extents)-extentsBefore)
 		}
 		s.save()
-		grown = t.changedPartitions
+		grown = t.change.Partitions
 		return nil
 	})
 	if err == nil && wentBack {

@@ -23,7 +23,6 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
 
 	"github.com/yarder-project/yarder/internal/kafka/batch"
@@ -202,12 +201,11 @@ func (c *Catalog) Pieces(ctx context.Context, queries []PieceQuery) (pieces []Pi
 		for i, q := range queries {
 			if p := partitions[q.Partition]; p != nil {
 				pieces[i].State = *p
-				t.loadPieceAbortsLater(&pieces[i])
 			} else {
 				pieces[i] = Piece{}
 			}
 		}
-		t.await()
+		t.loadPieceAbortsLater(pieces)
 		return nil
 	})
 	return pieces, err
@@ -227,20 +225,16 @@ func (t *tx) loadPieceLater(q PieceQuery, piece *Piece) {
 	})
 }
 
-func (t *tx) loadPieceAbortsLater(piece *Piece) {
-	// The subquery ends the scan: a transaction that was aborted after that one began beyond the piece.
-	const query = selectAborts + `WHERE partition_id = ? AND last_offset >= ? AND first_offset < ?
-		AND last_offset <= COALESCE((SELECT last_offset FROM aborts
-			WHERE partition_id = ? AND last_offset >= ? AND stable_offset >= ? ORDER BY last_offset LIMIT 1), ?)
-		ORDER BY last_offset`
-	if len(piece.Extents) == 0 || piece.State.LastAbort < piece.Extents[0].Base {
-		return
+func (t *tx) loadPieceAbortsLater(pieces []Piece) {
+	var queries []AbortQuery
+	var owners []*Piece
+	for i := range pieces {
+		piece := &pieces[i]
+		if len(piece.Extents) > 0 && piece.State.LastAbort >= piece.Extents[0].Base {
+			r := Range{Extents: piece.Extents}
+			queries = append(queries, AbortQuery{Partition: r.Partition(), Offset: r.Base(), End: r.End()})
+			owners = append(owners, piece)
+		}
 	}
-	id := int64(piece.State.ID)
-	base := piece.Extents[0].Base
-	end := piece.Extents[len(piece.Extents)-1].End
-	var abort batch.AbortedTransaction
-	t.scanLater(query, []any{id, base, end, id, base, end, int64(math.MaxInt64)}, abortFields(&abort), func() {
-		piece.Aborts = append(piece.Aborts, abort)
-	})
+	t.scanAbortsLater(queries, func(i int, abort batch.AbortedTransaction) { owners[i].Aborts = append(owners[i].Aborts, abort) })
 }

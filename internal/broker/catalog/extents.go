@@ -120,38 +120,17 @@ func (t *tx) walkExtents(id topic.Partition, offset int64, visit func(Extent) bo
 	}
 }
 
-// readFrom is read for work that begins at an offset. It fails if the records at that offset have been deleted.
-func (c *Catalog) readFrom(ctx context.Context, id topic.Partition, offset int64, work func(*tx)) error {
-	return c.read(ctx, func(t *tx) error {
-		var logStartOffset int64
-		if !t.scanRow("SELECT start_offset FROM partitions WHERE id = ?", []any{int64(id)}, &logStartOffset) {
-			return ErrNoTopic
-		}
-		if offset < logStartOffset {
-			return errBeforeLogStart(offset, logStartOffset)
-		}
-		work(t)
-		return nil
-	})
-}
-
 func errBeforeLogStart(offset, logStartOffset int64) error {
 	return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is before the partition's start at %d", offset, logStartOffset)
 }
 
-// Extents returns the extent that holds offset, and after it those below end that fit in size bytes with it.
-// A segment is always returned alone.
-func (c *Catalog) Extents(ctx context.Context, id topic.Partition, offset, end, size int64) ([]Extent, error) {
-	var found FoundExtents
-	err := c.readFrom(ctx, id, offset, func(t *tx) {
-		found.Extents = nil
-		search := extentSearch{
-			ExtentQuery:  ExtentQuery{Partition: id, Offset: offset, End: end, Size: size},
-			FoundExtents: &found,
-		}
-		t.walkExtents(id, offset, search.add)
-	})
-	return found.Extents, err
+// Extents returns up to limit of a partition's extents, from the one that holds offset.
+func (c *Catalog) Extents(ctx context.Context, id topic.Partition, offset int64, limit int) ([]Extent, error) {
+	found, err := c.ExtentsOfMany(ctx, []ExtentQuery{{Partition: id, Offset: offset, Limit: limit}})
+	if err != nil {
+		return nil, err
+	}
+	return found[0].Extents, found[0].Err
 }
 
 // ExtentsFrom returns all of a partition's extents from the one that holds offset.

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
@@ -106,15 +107,24 @@ func (h harness) state(id topic.Partition) catalog.Partition {
 	return must(h.Partition(h.Context(), id))(h)
 }
 
-// runs returns all that can be rewritten as segments.
-func (h harness) runs() []*catalog.Run {
+// rangesToRoll returns all that can be rolled.
+func (h harness) rangesToRoll() []*catalog.Range {
 	files := map[int64]bool{}
 	for _, o := range must(h.Inventory(h.Context()))(h) {
 		files[o.ID] = true
 	}
-	runs, _, err := h.Runs(h.Context(), files, catalog.RunLimits{RunBytes: 500, Bytes: 1 << 30, Extents: 1 << 30})
+	ranges, _, err := h.RangesToRoll(h.Context(), catalog.RollQuery{Files: files, MaxBytes: 1 << 30, MaxExtents: 1 << 30})
 	require.NoError(h, err)
-	return runs
+	return ranges
+}
+
+// replace puts one run of a reserved pack in the place of a range, and reports whether the catalog took it.
+func (h harness) replace(r *catalog.Range, pack catalog.Object) (applied bool) {
+	run := catalog.Extent{Partition: r.Partition(), Base: r.Base(), End: r.End(), Object: pack.ID, Size: r.Size()}
+	written := catalog.WrittenPack{Object: pack, BatchBytes: run.Size, FirstPartition: run.Partition, LastPartition: run.Partition}
+	replacement := &catalog.Replacement{Old: r.Extents, New: []catalog.Extent{run}, LogStartOffset: r.LogStartOffset}
+	assert.NoError(h, h.Replace(h.Context(), []catalog.WrittenPack{written}, []*catalog.Replacement{replacement}))
+	return replacement.Applied
 }
 
 // deletable releases unused WAL files, and returns the keys of all that may be deleted with no grace period.

@@ -24,8 +24,8 @@ type model struct {
 	start, end int64
 	producers  [2]modelProducer
 	aborts     []batch.AbortedTransaction
-	// chosen are runs that a janitor has yet to replace with segments.
-	chosen []*catalog.Run
+	// chosen are ranges that a janitor has yet to replace.
+	chosen []*catalog.Range
 }
 
 type modelProducer struct {
@@ -105,21 +105,20 @@ func (m *model) DeleteRecords(t *rapid.T) {
 }
 
 func (m *model) Rewrite(t *rapid.T) {
-	for _, run := range m.runs() {
-		require.LessOrEqual(t, run.End(), m.stable())
-		require.NoError(t, m.ReplaceWithSegment(t.Context(), run, m.reserve(catalog.Segment)))
+	for _, r := range m.rangesToRoll() {
+		require.LessOrEqual(t, r.End(), m.stable())
+		require.True(t, m.replace(r, m.reserve(catalog.Pack)))
 	}
 }
 
-func (m *model) Choose(*rapid.T) { m.chosen = m.runs() }
+func (m *model) Choose(*rapid.T) { m.chosen = m.rangesToRoll() }
 
 // RewriteLate rewrites runs that may have been deleted, or rewritten by another janitor, since they were chosen.
 func (m *model) RewriteLate(t *rapid.T) {
-	for _, run := range m.chosen {
-		segment := m.reserve(catalog.Segment)
-		if err := m.ReplaceWithSegment(t.Context(), run, segment); err != nil {
-			require.ErrorIs(t, err, catalog.ErrStaleRun)
-			require.NoError(t, m.Discard(t.Context(), catalog.Reserved, segment))
+	for _, r := range m.chosen {
+		pack := m.reserve(catalog.Pack)
+		if !m.replace(r, pack) {
+			require.NoError(t, m.Discard(t.Context(), catalog.Reserved, pack))
 		}
 	}
 	m.chosen = nil
@@ -132,7 +131,7 @@ func (m *model) Check(t *rapid.T) {
 	garbage := m.deletable()
 	var size int64
 	for offset := m.start; offset < m.end; {
-		for _, e := range must(m.Extents(t.Context(), m.id, offset, m.end, 1<<20))(t) {
+		for _, e := range must(m.Extents(t.Context(), m.id, offset, 100))(t) {
 			straddlesStart := offset == m.start && e.Base < offset && offset < e.End
 			require.True(t, e.Base == offset || straddlesStart, "a gap or an overlap at %d", offset)
 			require.NotContains(t, garbage, e.Key)
@@ -176,6 +175,7 @@ func TestAPartitionFollowsItsModel(t *testing.T) {
 				"":            m.Check,
 			})
 		})
+		require.NoError(h, h.PurgeDeletedTopics(h.Context()))
 		garbage := h.deletable()
 		require.Len(h, must(h.Inventory(h.Context()))(h), len(garbage), "with no topic left, everything is garbage")
 	})

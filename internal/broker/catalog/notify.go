@@ -11,11 +11,10 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/deadline"
-	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// The payload of a NOTIFY is words with spaces between them: the sender's random id, and then ids of
-// partitions and the words below. Brokers of other releases read it too, so the words must stay as they are.
+// The payload of a NOTIFY is words with spaces between them: the sender's random id, and then the words below. Until the
+// cluster has been upgraded, brokers of the last release read it too, and they are given the ids of the partitions instead of "any".
 const (
 	wordMembership   = "roster"
 	wordAnyPartition = "any"
@@ -32,9 +31,8 @@ const (
 type Notification struct {
 	// Membership says that the brokers, topics, ACLs or users have changed.
 	Membership bool
-	Partitions []topic.Partition
-	// Any says that any partition may have changed, because there were too many to list.
-	Any bool
+	// Partitions says that the change feed has new rows.
+	Partitions bool
 }
 
 // A notifier gathers what this broker has yet to tell the others. That is sent in a transaction of its own, after the
@@ -53,7 +51,7 @@ func newNotifier() *notifier {
 	return &notifier{sender: rand.Text(), due: make(chan struct{}, 1)}
 }
 
-func (n *notifier) add(membershipChanged bool, partitions []Partition) {
+func (n *notifier) add(membershipChanged bool, partitions []Partition, isUpgraded bool) {
 	if !membershipChanged && len(partitions) == 0 {
 		return
 	}
@@ -62,6 +60,10 @@ func (n *notifier) add(membershipChanged bool, partitions []Partition) {
 
 	if membershipChanged {
 		n.words = append(n.words, " "+wordMembership...)
+	}
+	if isUpgraded && len(partitions) > 0 {
+		n.words = append(n.words, " "+wordAnyPartition...)
+		partitions = nil
 	}
 	for _, p := range partitions {
 		n.words = append(n.words, ' ')
@@ -88,16 +90,12 @@ func (n *notifier) takePayload() string {
 
 func parseNotification(payload string) Notification {
 	var n Notification
-	for word := range strings.FieldsSeq(payload) {
-		switch word {
-		case wordMembership:
+	_, words, _ := strings.Cut(payload, " ")
+	for word := range strings.FieldsSeq(words) {
+		if word == wordMembership {
 			n.Membership = true
-		case wordAnyPartition:
-			n.Any = true
-		default:
-			if id, err := strconv.ParseInt(word, 10, 64); err == nil {
-				n.Partitions = append(n.Partitions, topic.Partition(id))
-			}
+		} else {
+			n.Partitions = true
 		}
 	}
 	return n

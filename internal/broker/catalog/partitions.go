@@ -90,7 +90,7 @@ func (t *tx) savePartitions(partitions ...*Partition) {
 	for _, p := range partitions {
 		rows = append(rows,
 			int64(p.ID), p.LogStartOffset, p.PackedEnd, p.LastStableOffset, p.HighWatermark, p.LastAbort, p.Size, p.CompactedEnd)
-		t.changedPartitions = append(t.changedPartitions, p.reported())
+		t.change.Partitions = append(t.change.Partitions, p.reported())
 	}
 	t.insert("partitions", columns, rows, upsertPartition)
 }

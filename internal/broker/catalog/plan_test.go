@@ -33,7 +33,7 @@ func withHistory(t testing.TB, offsets int64) (*Catalog, topic.Partition) {
 func fetch(t testing.TB, c *Catalog, id topic.Partition, offset int64) {
 	_, err := c.Partition(t.Context(), id)
 	require.NoError(t, err)
-	extents, err := c.Extents(t.Context(), id, offset, 1<<40, 1000)
+	extents, err := c.Extents(t.Context(), id, offset, 10)
 	require.NoError(t, err)
 	aborts, err := c.Aborts(t.Context(), id, offset, offset+10)
 	require.NoError(t, err)

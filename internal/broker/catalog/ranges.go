@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"math"
 	"slices"
 
 	"github.com/yarder-project/yarder/internal/kafka/batch"
@@ -104,27 +103,9 @@ func (t *tx) describeRanges(ranges []*Range) []*Range {
 
 // loadRangeAbortsLater gives each range its Aborts. They are there after await.
 func (t *tx) loadRangeAbortsLater(ranges []*Range) {
-	const columns = 4
-	wanted := make([]any, 0, columns*len(ranges))
+	queries := make([]AbortQuery, len(ranges))
 	for i, r := range ranges {
-		wanted = append(wanted, i, int64(r.Partition()), r.Base(), r.End())
+		queries[i] = AbortQuery{Partition: r.Partition(), Offset: r.Base(), End: r.End()}
 	}
-
-	var place int
-	var abort batch.AbortedTransaction
-	t.withRows(columns, wanted, func(rows string, args []any) {
-		// The search ends at the first abort that left no transaction of the range open.
-		query := "WITH wanted (place, id, base, up_to) AS (" + rows + `)
-			SELECT place, producer, first_offset, last_offset, stable_offset
-			FROM wanted CROSS JOIN aborts
-			WHERE partition_id = wanted.id AND first_offset < up_to AND last_offset >= base AND last_offset <= COALESCE((
-				SELECT later.last_offset FROM aborts later
-				WHERE later.partition_id = wanted.id AND later.last_offset >= up_to AND later.stable_offset >= up_to
-				ORDER BY later.last_offset LIMIT 1), ?)
-			ORDER BY place, last_offset`
-		args = slices.Concat(args, []any{int64(math.MaxInt64)})
-		t.scanLater(query, args, append([]any{&place}, abortFields(&abort)...), func() {
-			ranges[place].Aborts = append(ranges[place].Aborts, abort)
-		})
-	})
+	t.scanAbortsLater(queries, func(i int, abort batch.AbortedTransaction) { ranges[i].Aborts = append(ranges[i].Aborts, abort) })
 }

@@ -171,10 +171,10 @@ func (s *sequencer) saveGrownPartitions() {
 
 	columns := []string{"stable_offset", "end_offset", "last_abort", "size"}
 	rows := make([]any, 0, (1+len(columns))*len(s.grown))
-	s.changedPartitions = slices.Grow(s.changedPartitions, len(s.grown))
+	s.change.Partitions = slices.Grow(s.change.Partitions, len(s.grown))
 	for _, p := range s.grown {
 		rows = append(rows, p.address, p.LastStableOffset, p.HighWatermark, p.LastAbort, p.Size)
-		s.changedPartitions = append(s.changedPartitions, p.reported())
+		s.change.Partitions = append(s.change.Partitions, p.reported())
 	}
 	s.updateAt("partitions", columns, rows)
 }

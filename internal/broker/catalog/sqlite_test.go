@@ -37,7 +37,7 @@ func withGarbledExtents(t *testing.T) (*Catalog, topic.Partition) {
 
 func TestDamageThatAQueryMeetsIsRememberedAndStopsChanges(t *testing.T) {
 	c, id := withGarbledExtents(t)
-	_, err := c.Extents(t.Context(), id, 0, 1<<40, 1000)
+	_, err := c.Extents(t.Context(), id, 0, 16)
 	require.Error(t, err)
 	assert.ErrorContains(t, c.Damage(), "malformed")
 	_, err = c.CreateTopic(t.Context(), topic.Topic{Name: "later", Partitions: 1})

@@ -146,6 +146,7 @@ func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func
 		}()
 	}
 	if t.conn == nil {
+		c.connections.Add(1)
 		c.connect(t)
 	}
 	if t.err != nil {
@@ -161,6 +162,7 @@ func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func
 		if err := work(t); err != nil {
 			return err
 		}
+		t.recordChange()
 		switch {
 		case readOnly:
 			// This COMMIT waits for no standby, and may be cancelled or repeated like any query.
@@ -207,9 +209,9 @@ func (c *Catalog) announceChanges(t *tx) {
 		c.changes.Add(1)
 	}
 	if c.postgres {
-		c.notifier.add(t.membershipChanged, t.changedPartitions)
+		c.notifier.add(t.membershipChanged, t.change.Partitions, c.isUpgraded())
 	}
-	if len(t.changedPartitions) > 0 && !t.skipObserver {
-		c.observer(t.changedPartitions)
+	if len(t.change.Partitions) > 0 && !t.skipObserver {
+		c.observer(t.change)
 	}
 }

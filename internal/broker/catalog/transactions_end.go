@@ -160,7 +160,7 @@ func (s *sequencer) appendControlBatch(p *lockedPartition, state *producerState,
 	control := batch.ControlBatch(ending.Producer, ending.Epoch, ending.Commit, s.now)
 	control.SetBaseOffset(p.HighWatermark)
 	s.appendBatch(p, control, Extent{ControlBatch: control})
-	s.controlBatches = append(s.controlBatches, s.extents[len(s.extents)-1])
+	s.change.ControlBatches = append(s.change.ControlBatches, ControlBatch{Partition: p.ID, Batch: control})
 }
 
 // noneOpen is the first offset of the oldest open transaction in a partition that has none.

@@ -36,11 +36,9 @@ type tx struct {
 	idempotent bool
 	// unchanged says that the work changed nothing that a restore would miss.
 	unchanged bool
-	// changedPartitions are announced to the observer and to other brokers after the commit.
-	changedPartitions []Partition
-	// controlBatches are the extents of those that the transaction has appended, in order of offset within a partition.
-	controlBatches []Extent
-	// skipObserver says that the caller passes changedPartitions on by itself.
+	// change is written to the feed, and announced to the observer and to other brokers after the commit.
+	change Change
+	// skipObserver says that the caller passes the change on by itself.
 	skipObserver bool
 	// membershipChanged has other brokers told to read the Membership again.
 	membershipChanged bool

@@ -56,6 +56,7 @@ func (l OwnLogs) describe(s *status) {
 	s.Uploads = monitor.Uploads(l.Engine)
 	s.Caches = []monitor.Cache{
 		monitor.NewCache("segments", l.Segments.Cached),
+		monitor.NewCache("packs and WAL files", l.Logs.Downloads.Cached),
 		monitor.NewCache("newest batches", l.Logs.Cached),
 	}
 }

@@ -41,6 +41,7 @@ type Catalog interface {
 	ExpireProducers(ctx context.Context, producers, transactionalIDs time.Duration) error
 
 	// Garbage.
+	TrimChanges(ctx context.Context, endedBefore int64) (nextEndedBefore int64, err error)
 	ReleaseWAL(ctx context.Context) error
 	Abandon(ctx context.Context, age time.Duration) error
 	DeletableAfter(ctx context.Context, after catalog.Object, grace time.Duration, limit int) ([]catalog.Object, error)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
@@ -86,13 +87,15 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 	h.files = wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 4<<20, quiet)
 	segments := segment.NewReader(bucket, segment.ReaderOptions{})
 	h.segments = segments
+	downloads := download.New(bucket, retry.Policy{}, 4<<20, quiet)
 	h.logs = partitionlog.New(context.Background(), partitionlog.Options{
-		Catalog: c, WAL: h.wal, Files: h.files, Segments: segments, Log: quiet,
+		Catalog: c, WAL: h.wal, Files: h.files, Downloads: downloads, Segments: segments, Log: quiet,
 	})
 	t.Cleanup(func() {
 		h.logs.Close()
 		h.wal.Close()
 		segments.Close()
+		downloads.Close()
 		h.engine.Close()
 		require.NoError(t, c.Close())
 	})
@@ -180,11 +183,11 @@ func (h *harness) commit(appends ...*catalog.Append) string {
 	return frame.File.Key
 }
 
-// requireRewritten requires that a partition is wholly in segments, and reads back as it was produced.
+// requireRewritten requires that a partition is wholly in packs, and reads back as it was produced.
 func (h *harness) requireRewritten(id topic.Partition) {
 	h.Helper()
 	p := h.state(id)
-	require.Equal(h, p.HighWatermark, p.PackedEnd, "the offset at which its segments end")
+	require.Equal(h, p.HighWatermark, p.PackedEnd, "the offset at which its packs end")
 
 	// produce commits to the catalog directly, so the cached offsets are behind.
 	h.logs.InvalidateOffsets()

@@ -71,12 +71,13 @@ type Janitor struct {
 	jobs   sync.WaitGroup
 
 	// What the jobs keep from one run to the next.
-	roller        roller
-	mergeBackoff  backoff[int64] // the packs that could not be read, by id
-	segmentMerger segmentMerger
-	collector     collector
-	retainer      retainer
-	nextSnapshot  time.Time
+	roller             roller
+	mergeBackoff       backoff[int64] // the packs that could not be read, by id
+	segmentMerger      segmentMerger
+	collector          collector
+	retainer           retainer
+	changesEndedBefore int64
+	nextSnapshot       time.Time
 
 	statusMu sync.Mutex
 	status   map[string]JobStatus
@@ -102,7 +103,9 @@ func Start(ctx context.Context, opts Options) *Janitor {
 	j.Every(compactLargeJob, 10*time.Second, j.ifPacksAllowed(j.newCompactionLane(compactLargeJob, true).compactIfDue))
 	j.Every("reread", time.Second, j.retryUnreadable)
 	j.everyIfCoordinator("garbage", 2*time.Second, j.collectGarbage)
-	if !j.Catalog.Shared() {
+	if j.Catalog.Shared() {
+		j.everyIfCoordinator("changes", changeFeedAge, j.trimChanges)
+	} else {
 		j.Every("snapshot", min(time.Second, j.SnapshotInterval), j.snapshotIfDue)
 	}
 	return j
@@ -139,6 +142,14 @@ func (j *Janitor) ifPacksAllowed(job func(context.Context) error) func(context.C
 		}
 		return job(ctx)
 	}
+}
+
+// changeFeedAge is how long the rows of the catalog's change feed are kept at least. Brokers read them every second.
+const changeFeedAge = 10 * time.Second
+
+func (j *Janitor) trimChanges(ctx context.Context) (err error) {
+	j.changesEndedBefore, err = j.Catalog.TrimChanges(ctx, j.changesEndedBefore)
+	return err
 }
 
 func (j *Janitor) expireProducers(ctx context.Context) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 )
 
@@ -69,35 +70,35 @@ func TestAWALFileThatCannotBeReadHoldsUpOnlyItsOwnPartitions(t *testing.T) {
 	})
 }
 
-func TestASegmentThatCannotBeWrittenHoldsUpOnlyItsOwnPartition(t *testing.T) {
+func TestRecordsStayInTheirWALFilesWhilePacksCannotBeWritten(t *testing.T) {
 	eachRefusal(t, func(h *harness, refuse refusal) {
-		unlucky := h.create("unlucky", day)
-		lucky := h.create("lucky", day)
-		h.fail("Put", refuse, "unlucky-")
+		id := h.create("orders", day)
+		h.fail("Put", refuse, pack.Prefix)
+		file := h.produce(id)
 		h.start()
-		for range 2 {
-			h.produce(unlucky, lucky)
-			h.waitUntil(rollAge+70*time.Second, "the other partition is rewritten", h.isRewritten(lucky))
-			only := h.produce(lucky)
-			h.waitUntil(rollAge+3*time.Minute, "the other partition's WAL file is deleted", func() bool { return len(h.keys(only)) == 0 })
-		}
-		h.requireRewritten(lucky)
-		assert.Contains(h, h.failures(), "unlucky-0")
+
+		time.Sleep(rollAge + 3*time.Minute)
+		assert.Len(h, h.keys(file), 1)
+		assert.Contains(h, h.failures(), "orders-0")
+		status := h.janitor.Status()["roll"]
+		assert.Positive(h, status.BacklogBytes)
+		assert.Greater(h, time.Since(status.BehindSince), 2*time.Minute)
 
 		h.bucket.SetFault(nil)
-		h.waitUntil(5*time.Minute, "no WAL file is left", func() bool { return len(h.keys("wal/")) == 0 })
-		h.requireRewritten(unlucky)
+		h.waitUntil(5*time.Minute, "no WAL file is left", h.isEmpty("wal/"))
+		h.requireRewritten(id)
 		assert.Empty(h, h.failures())
+		assert.Zero(h, h.janitor.Status()["roll"].BacklogBytes)
 	})
 }
 
 func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
 	cases := map[string]struct {
 		logStartOffset int64
-		segments       int
+		packs          int
 	}{
-		"of some records": {logStartOffset: 2, segments: 1},
-		"of all records":  {logStartOffset: 3, segments: 0},
+		"of some records": {logStartOffset: 2, packs: 1},
+		"of all records":  {logStartOffset: 3, packs: 0},
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
@@ -110,7 +111,7 @@ func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
 				writing := make(chan struct{}, 10)
 				resume := make(chan struct{})
 				h.bucket.SetFault(func(_ context.Context, call storetest.Call, do func() error) error {
-					if call.Op == "Put" && strings.HasSuffix(call.Key, ".log") {
+					if call.Op == "Put" && strings.HasPrefix(call.Key, pack.Prefix) {
 						writing <- struct{}{}
 						<-resume
 					}
@@ -125,8 +126,8 @@ func TestATrimDuringARoundCostsNoFurtherRound(t *testing.T) {
 
 				time.Sleep(rollAge - 5*time.Second)
 				assert.Zero(h, h.state(other).PackedEnd, "a new WAL file was rewritten before its time")
-				assert.Empty(h, writing, "more segments were written")
-				assert.Len(h, h.keys("trimmed-"), 3*c.segments)
+				assert.Empty(h, writing, "more packs were written")
+				assert.Len(h, h.keys(pack.Prefix), c.packs)
 				assert.Equal(h, c.logStartOffset, h.state(trimmed).LogStartOffset)
 				h.requireRewritten(trimmed)
 

@@ -12,7 +12,7 @@ import (
 type snapshotCatalog interface {
 	Topics(ctx context.Context) ([]*topic.Topic, error)
 	Partitions(ctx context.Context) ([]catalog.Partition, error)
-	Extents(ctx context.Context, id topic.Partition, from, to, maxBytes int64) ([]catalog.Extent, error)
+	Extents(ctx context.Context, id topic.Partition, offset int64, limit int) ([]catalog.Extent, error)
 	Aborts(ctx context.Context, id topic.Partition, from, to int64) ([]batch.AbortedTransaction, error)
 	Close() error
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sort"
 
@@ -58,6 +57,9 @@ func (w *WAL) findTails(ctx context.Context, names []string) ([]*Tail, error) {
 	return tails, nil
 }
 
+// extentsPerPage is how many extents are read from the snapshot at a time.
+const extentsPerPage = 4096
+
 // load finds the extents that follow a partition's segments, some of which may have been written after the snapshot.
 func (t *Tail) load(ctx context.Context, p *archive.Partition) error {
 	t.Topic = p.Topic.Name
@@ -71,7 +73,7 @@ func (t *Tail) load(ctx context.Context, p *archive.Partition) error {
 	}
 
 	for next := t.FirstOffset; next < t.state.HighWatermark; {
-		page, err := t.wal.catalog.Extents(ctx, t.state.ID, next, t.state.HighWatermark, math.MaxInt64)
+		page, err := t.wal.catalog.Extents(ctx, t.state.ID, next, extentsPerPage)
 		if err != nil {
 			return fmt.Errorf("read %s: %w", t.wal.Snapshot, err)
 		}

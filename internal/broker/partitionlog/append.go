@@ -47,7 +47,7 @@ import (
 const (
 	// A flush takes whole requests until it has maxFlushBytes.
 	maxFlushBytes = 16 << 20
-	// Once eagerFlushBytes are queued, a flush no longer waits for more.
+	// Once eagerFlushBytes are queued, a flush no longer keeps the WAL's pace. Only a full flush cuts Linger short.
 	eagerFlushBytes = 4 << 20
 	// Flushes share a commit until it has maxSharedAppends, which bounds the time for which it holds its locks.
 	maxSharedAppends = 10_000
@@ -164,7 +164,7 @@ func (l *Logs) writeLoop(ctx context.Context, maxWrites int, flushes chan<- *flu
 			// No other write is in flight, so there is none to keep a distance from.
 			gap = 0
 		}
-		f := l.nextFlush(lastFlush.Add(max(gap, l.Linger)))
+		f := l.nextFlush(lastFlush, gap)
 		if f == nil {
 			return
 		}
@@ -187,18 +187,18 @@ func (l *Logs) writeLoop(ctx context.Context, maxWrites int, flushes chan<- *flu
 	}
 }
 
-// nextFlush waits for requests, and takes them from the queue. A small flush also waits
-// until notBefore. It returns nil once the Logs are closed and the queue is empty.
-func (l *Logs) nextFlush(notBefore time.Time) *flush {
+// nextFlush waits for requests, and takes them from the queue. A small flush also keeps
+// its distance from the last one. It returns nil once the Logs are closed and the queue is empty.
+func (l *Logs) nextFlush(lastFlush time.Time, gap time.Duration) *flush {
 	l.queueMu.Lock()
-	for !l.isFlushDue(notBefore) {
+	for len(l.queue) == 0 || time.Since(lastFlush) < l.flushDistance(gap) {
 		if len(l.queue) == 0 && l.closed {
 			l.queueMu.Unlock()
 			return nil
 		}
 		var due <-chan time.Time
 		if len(l.queue) > 0 {
-			due = time.After(time.Until(notBefore))
+			due = time.After(l.flushDistance(gap) - time.Since(lastFlush))
 		}
 
 		l.queueMu.Unlock()
@@ -216,12 +216,16 @@ func (l *Logs) nextFlush(notBefore time.Time) *flush {
 	return f
 }
 
-// isFlushDue reports whether the queue is to be flushed now. The caller holds queueMu.
-func (l *Logs) isFlushDue(notBefore time.Time) bool {
-	if len(l.queue) == 0 {
-		return false
+// flushDistance returns how long after the last flush the queue is to be flushed. The caller holds queueMu.
+func (l *Logs) flushDistance(gap time.Duration) time.Duration {
+	switch {
+	case l.queuedBytes >= maxFlushBytes:
+		return 0
+	case l.queuedBytes >= eagerFlushBytes:
+		return l.Linger
+	default:
+		return max(gap, l.Linger)
 	}
-	return l.queuedBytes >= eagerFlushBytes || !time.Now().Before(notBefore)
 }
 
 // dequeueFlush makes a flush of the oldest requests. The caller holds queueMu.

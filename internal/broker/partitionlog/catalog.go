@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
@@ -17,14 +16,14 @@ type Catalog interface {
 	committer
 
 	// The offsets of partitions.
-	Observe(observer func([]catalog.Partition))
+	Observe(observer func(catalog.Change))
+	ReadChanges(ctx context.Context, since catalog.Cursor) (change catalog.Change, next catalog.Cursor, lostTrack bool, err error)
 	Partition(ctx context.Context, id topic.Partition) (catalog.Partition, error)
 	SomePartitions(ctx context.Context, ids []topic.Partition) ([]catalog.Partition, error)
 
 	// Reads by offset.
-	Extents(ctx context.Context, id topic.Partition, offset, end, size int64) ([]catalog.Extent, error)
-	ExtentsOfMany(ctx context.Context, queries []catalog.ExtentQuery, room int64) ([]catalog.FoundExtents, error)
-	Aborts(ctx context.Context, id topic.Partition, offset, end int64) ([]batch.AbortedTransaction, error)
+	ExtentsOfMany(ctx context.Context, queries []catalog.ExtentQuery) ([]catalog.FoundExtents, error)
+	AbortsOfMany(ctx context.Context, queries []catalog.AbortQuery) ([]catalog.FoundAborts, error)
 
 	// Searches by timestamp.
 	FirstSince(ctx context.Context, id topic.Partition, offset, millis int64) (*catalog.Extent, error)

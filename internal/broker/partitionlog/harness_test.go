@@ -17,6 +17,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
@@ -172,8 +173,9 @@ func (h *harness) start() {
 
 	files := wal.NewReader(walDir, h.bucket, retry.Policy{}, 4<<20, quiet)
 	segments := segment.NewReader(h.bucket, segment.ReaderOptions{})
+	downloads := download.New(h.bucket, retry.Policy{}, 1<<20, quiet)
 	h.logs = partitionlog.New(ctx, partitionlog.Options{
-		Catalog: h.catalog, WAL: h.wal, Files: files, Segments: segments, TailBytes: 5000, Log: quiet,
+		Catalog: h.catalog, WAL: h.wal, Files: files, Downloads: downloads, Segments: segments, TailBytes: 5000, Log: quiet,
 	})
 
 	policy := janitor.Policy{
@@ -183,6 +185,7 @@ func (h *harness) start() {
 	j := janitor.Start(ctx, janitor.Options{
 		Policy: policy, Cluster: cluster.Alone(catalog.Broker{}),
 		Catalog: h.catalog, Engine: engine, WAL: h.wal, Files: files, Scratch: h.TempDir(), Log: quiet, Damaged: h.damaged,
+		Bucket: h.bucket, Segments: segments,
 		Owns: func(context.Context) error { return nil }, MayDelete: func(context.Context) error { return nil },
 	})
 	h.stop = func() {
@@ -190,6 +193,7 @@ func (h *harness) start() {
 		j.Close()
 		h.wal.Close()
 		segments.Close()
+		downloads.Close()
 		engine.Close()
 	}
 }

@@ -1,70 +1,66 @@
 package partitionlog
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// A location is what the catalog has already said about a Read, so that Plan need not ask again.
+const (
+	// The catalog is asked for twice as many of a partition's extents as the consumer's last fetch used, within these bounds.
+	minPageRows = 2
+	maxPageRows = 4096
+	// The partitions of a consumer that is not known share firstRows, within these bounds.
+	firstRows        = 16_384
+	minFirstPageRows = 4
+	maxFirstPageRows = 128
+	// maxLocatedRows bounds the extents that one fetch asks for. The partitions that it leaves out go first in the next.
+	maxLocatedRows = 1 << 16
+)
+
+// A location is what Locate has found out about a Read, so that Plan need not ask.
 type location struct {
-	err       error
-	refreshed bool // the partition's offsets have just been read from the catalog
-	extents   []catalog.Extent
+	err error
+	// refreshed says that the partition's offsets have just been read from the catalog.
+	refreshed bool
+	// searched says that extents is what the Read is to load. If there are none, other reads have taken all the room.
+	searched bool
+	extents  []catalog.Extent
+	// ahead is the extents that the consumer will probably want next, and aheadBytes is how much of them to read ahead.
+	ahead      []catalog.Extent
+	aheadBytes int64
+	// compactedEnd is the partition's, as of the extents.
+	compactedEnd int64
 }
 
-// Locate asks the catalog, for many reads together, what Plan would ask for each of them. So a fetch
-// of many partitions costs two calls of the catalog, and not two for each partition.
-//
-// It takes reads from the front until limit of them need the catalog, and returns how many it took.
-// Each of those must be planned next, with no higher MaxBytes. room is how many bytes they may hold together.
-func (l *Logs) Locate(ctx context.Context, reads []*Read, room int64, limit int) (taken int) {
-	var needOffsets, needExtents []*Read
-	for taken < len(reads) && len(needOffsets)+len(needExtents) < limit {
-		r := reads[taken]
-		taken++
-		offsets, ok := l.cachedOffsets(r.Partition)
-		if ok {
-			r.State = offsets
-		}
-		switch {
-		case !ok, !r.isInRange():
+// Locate asks the catalog, for many reads together, what Plan would ask for each of them. That takes one round trip, and
+// one more if offsets are not cached. It shares room bytes out among the reads by where their records lie (see choose.go).
+// Each read must be planned next, with no higher MaxBytes.
+func (l *Logs) Locate(ctx context.Context, reads []*Read, room int64) {
+	var needOffsets []*Read
+	for _, r := range reads {
+		var isCached bool
+		r.located = location{}
+		r.State, isCached = l.cachedOffsets(r.Partition)
+		if !isCached || !r.isInRange() {
 			needOffsets = append(needOffsets, r)
-		case room > 0 && l.missesTailCache(r):
-			needExtents = append(needExtents, r)
 		}
 	}
-
 	l.locateOffsets(ctx, needOffsets)
-	for _, r := range needOffsets {
-		if room <= 0 || r.located.err != nil {
-			continue
-		}
-		offsets, ok := l.cachedOffsets(r.Partition)
-		if !ok {
-			continue
-		}
-		r.State = offsets
-		if r.isInRange() && l.missesTailCache(r) {
-			needExtents = append(needExtents, r)
+
+	var cold []*Read
+	for _, r := range reads {
+		if r.located.err == nil && r.isInRange() && r.Offset < r.end() && !l.tailHas(r) {
+			cold = append(cold, r)
 		}
 	}
-
-	l.locateExtents(ctx, needExtents, room)
-	return taken
+	l.locateExtents(ctx, cold, room)
 }
 
-// missesTailCache reports whether there are batches for r to read, which the tail cache does not have.
-func (l *Logs) missesTailCache(r *Read) bool {
-	if r.Offset >= r.end() {
-		return false
-	}
-	_, size, _ := l.readTail(r.Partition, r.Offset, r.end(), r.MaxBytes)
-	return size == 0
-}
-
-// locateOffsets refreshes the cached offsets of the reads' partitions, in one call of the catalog.
+// locateOffsets reads the offsets of the reads' partitions from the catalog, and caches them.
 func (l *Logs) locateOffsets(ctx context.Context, reads []*Read) {
 	if len(reads) == 0 {
 		return
@@ -77,48 +73,107 @@ func (l *Logs) locateOffsets(ctx context.Context, reads []*Read) {
 	if err == nil {
 		l.updateOffsets(found)
 	}
-
-	exists := make(map[topic.Partition]bool, len(found))
+	states := make(map[topic.Partition]catalog.Partition, len(found))
 	for _, p := range found {
-		exists[p.ID] = true
+		states[p.ID] = p
 	}
 	for _, r := range reads {
+		var exists bool
+		r.State, exists = states[r.Partition]
 		r.located = location{err: err, refreshed: true}
-		if err == nil && !exists[r.Partition] {
+		if err == nil && !exists {
 			r.located.err = catalog.ErrNoTopic
 		}
 	}
 }
 
-// locateExtents finds the extents of the reads, in one call of the catalog.
+// locateExtents gives the reads their extents, in one call of the catalog.
 func (l *Logs) locateExtents(ctx context.Context, reads []*Read, room int64) {
 	if len(reads) == 0 {
 		return
 	}
-	queries := make([]catalog.ExtentQuery, len(reads))
-	for i, r := range reads {
-		queries[i] = catalog.ExtentQuery{Partition: r.Partition, Offset: r.Offset, End: r.end(), Size: min(r.MaxBytes, room)}
+	for _, r := range reads {
+		r.located.searched = true
+	}
+	queries, isSequential := l.extentQueries(reads)
+	answers, err := l.Catalog.ExtentsOfMany(ctx, queries)
+	if err != nil {
+		for _, r := range reads {
+			r.located.err = err
+		}
+		return
 	}
 
-	answers, err := l.Catalog.ExtentsOfMany(ctx, queries, room)
-	for i, r := range reads {
-		if err != nil {
-			r.located.err = err
-			continue
-		}
-		r.located.extents = answers[i].Extents
-		r.located.err = answers[i].Err
+	candidates := make([]*candidate, len(answers))
+	for i, answer := range answers {
+		reads[i].located.err = answer.Err
+		reads[i].located.compactedEnd = answer.CompactedEnd
+		candidates[i] = &candidate{read: reads[i], extents: answer.Extents}
+	}
+	choose(candidates, room, l.Downloads.Limit(), isSequential)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, c := range candidates {
+		l.cacheEntry(c.read.Partition).readers.at(c.read.Offset).pageRows = min(2*c.taken+minPageRows, maxPageRows)
 	}
 }
 
-// extentsWithin returns the first extent, and those after it that fit in maxBytes together with it.
-func extentsWithin(extents []catalog.Extent, maxBytes int64) []catalog.Extent {
-	var size int64
-	for i, e := range extents {
-		size += e.Size
-		if i > 0 && size > maxBytes {
-			return extents[:i]
+// extentQueries returns a query for each of the first reads, and whether one of them goes on where an earlier read ended.
+func (l *Logs) extentQueries(reads []*Read) (queries []catalog.ExtentQuery, isSequential bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	firstPageRows := min(max(firstRows/len(reads), minFirstPageRows), maxFirstPageRows)
+	rows := 0
+	for _, r := range reads {
+		if rows >= maxLocatedRows {
+			break
+		}
+		reader := l.cacheEntry(r.Partition).readers.at(r.Offset)
+		query := catalog.ExtentQuery{Partition: r.Partition, Offset: r.Offset, Limit: cmp.Or(reader.pageRows, firstPageRows)}
+		queries = append(queries, query)
+		rows += query.Limit
+		if reader.isSequential {
+			isSequential = true
 		}
 	}
-	return extents
+	return queries, isSequential
+}
+
+// A reader is a consumer that reads a partition from its extents. It is known by the offset that it will ask for next.
+type reader struct {
+	offset int64
+	// isSequential says that an earlier read has ended at offset.
+	isSequential bool
+	// pageRows is how many extents to ask the catalog for, or 0 if that is not known.
+	pageRows int
+}
+
+// recentReaders are a partition's last few readers, the most recent first.
+type recentReaders []reader
+
+const maxRecentReaders = 4
+
+// at returns the reader at an offset, which is new if there was none.
+func (rs *recentReaders) at(offset int64) *reader {
+	found := reader{offset: offset}
+	i := slices.IndexFunc(*rs, func(r reader) bool { return r.offset == offset })
+	switch {
+	case i >= 0:
+		found = (*rs)[i]
+		*rs = slices.Delete(*rs, i, i+1)
+	case len(*rs) == maxRecentReaders:
+		*rs = (*rs)[:maxRecentReaders-1]
+	}
+	*rs = slices.Insert(*rs, 0, found)
+	return &(*rs)[0]
+}
+
+// noteReadEnd moves a reader past the batches that it has loaded.
+func (l *Logs) noteReadEnd(r *Read) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	reader := l.cacheEntry(r.Partition).readers.at(r.Offset)
+	reader.offset = r.next
+	reader.isSequential = true
 }

@@ -1,5 +1,5 @@
 // Package partitionlog is the broker's data path. An append goes through the WAL and then
-// the catalog (append.go). A read comes from the tail cache, a WAL file or a segment (read.go).
+// the catalog (append.go). A read comes from the tail cache, a WAL file, a pack or a segment (read.go).
 //
 // The package caches each partition's offsets. They are never ahead of the catalog, and they are
 // brought up to date before an append is acknowledged. RefreshOffsets catches up with the appends
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -21,11 +22,13 @@ import (
 
 // Options configure Logs.
 type Options struct {
-	Catalog  Catalog
-	Epochs   catalog.LeaderEpochs
-	WAL      wal.Log
-	Files    *wal.Reader
-	Segments *segment.Reader
+	Catalog Catalog
+	Epochs  catalog.LeaderEpochs
+	WAL     wal.Log
+	// Files reads the WAL files that are on the disk, Downloads those in the bucket and packs, and Segments segments.
+	Files     *wal.Reader
+	Downloads *download.Cache
+	Segments  *segment.Reader
 	// TailBytes bounds the tail cache, which keeps the newest batches of all partitions in memory.
 	TailBytes int64
 	// Linger is the least time between small flushes.
@@ -51,7 +54,7 @@ func New(ctx context.Context, opts Options) *Logs {
 		partitions: map[topic.Partition]*cachedPartition{},
 		refresher:  refresher{refreshDue: make(chan struct{}, 1)},
 	}
-	opts.Catalog.Observe(l.updateOffsets)
+	opts.Catalog.Observe(l.applyChange)
 	l.startPipeline(ctx)
 	return l
 }
@@ -60,9 +63,12 @@ func New(ctx context.Context, opts Options) *Logs {
 type cachedPartition struct {
 	offsets catalog.Partition
 	// valid says that offsets has been loaded, and that no later commit has had an unknown outcome.
-	valid    bool
-	tail     tail
-	watchers map[chan struct{}]struct{}
+	valid bool
+	// isFollowed says that the change feed keeps offsets up with other brokers. See refresh.go.
+	isFollowed bool
+	tail       tail
+	watchers   map[chan struct{}]struct{}
+	readers    recentReaders
 }
 
 // cacheEntry returns a partition's entry, and creates it if there is none. The caller holds mu.
@@ -73,6 +79,28 @@ func (l *Logs) cacheEntry(id topic.Partition) *cachedPartition {
 		l.partitions[id] = cached
 	}
 	return cached
+}
+
+// applyChange takes in what has been committed, apart from this broker's appends.
+func (l *Logs) applyChange(change catalog.Change) {
+	l.mu.Lock()
+	for _, control := range change.ControlBatches {
+		// Without its control batches, a tail would send every reader of transactions to the catalog.
+		if cached := l.partitions[control.Partition]; cached != nil && len(cached.tail) > 0 {
+			l.History(control.Partition).Stamp(control.Batch)
+			l.tailCache.add(cached, control.Batch, control.Batch.Size(), l.TailBytes)
+		}
+	}
+	l.mu.Unlock()
+	l.updateOffsets(change.Partitions)
+}
+
+// noteCompaction keeps the tail cache from serving what compaction has been through, before the change feed says so.
+func (l *Logs) noteCompaction(id topic.Partition, compactedEnd int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	offsets := &l.cacheEntry(id).offsets
+	offsets.CompactedEnd = max(offsets.CompactedEnd, compactedEnd)
 }
 
 // updateOffsets caches offsets that came from the catalog, and wakes the watchers of those that changed.
@@ -176,6 +204,7 @@ func (l *Logs) History(id topic.Partition) batch.EpochHistory { return l.Epochs.
 func (l *Logs) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func()) {
 	watcher := make(chan struct{}, 1)
 	watched := make([]*cachedPartition, len(ids))
+	l.watches.Add(1)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -189,6 +218,7 @@ func (l *Logs) Watch(ids []topic.Partition) (woken <-chan struct{}, stop func())
 	}
 
 	return watcher, func() {
+		l.watches.Add(-1)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		for _, cached := range watched {

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/storage/store"
 	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 )
@@ -194,7 +195,7 @@ func TestDamageInTheMiddleIsReportedAndNeverSkipped(t *testing.T) {
 		}
 		require.Len(t, h.damageFound(), 2, "once by the uploader and once by the janitor")
 		assert.Contains(t, h.damageFound()[0], filepath.Base(files[0]))
-		assert.Len(t, h.keys(".log"), 2)
+		assert.Len(t, h.keys(pack.Prefix), 1)
 
 		_, err = h.catalog.AdvanceLogStartOffset(t.Context(), h.topic.Partition(0), 5)
 		require.NoError(t, err)

@@ -2,6 +2,8 @@ package partitionlog
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -14,8 +16,11 @@ import (
 // A Read asks for whole batches of one partition. It is served in two steps, so that the caller can
 // reserve memory in between: Plan is cheap and tells the size, and Load fetches the bytes.
 //
-// The batches come from the tail cache if it has them all. Otherwise the catalog's
-// extents say where they are: in WAL files (extents.go) or in a segment (segments.go).
+// The batches come from the tail cache if it has them all. Otherwise the catalog's extents say
+// where they are: in WAL files (load_wal.go), in packs (load_pack.go) or in a segment (load_segment.go).
+//
+// The reads of one fetch share their calls of the catalog and their downloads, if the caller
+// also calls Locate before it plans them, and StartLoads and FinishLoads around their loads.
 type Read struct {
 	Partition topic.Partition
 	Offset    int64
@@ -35,13 +40,23 @@ type Read struct {
 	Data   [][]byte
 	Aborts []batch.AbortedTransaction
 
-	next    int64 // the offset after Data
-	extents []catalog.Extent
+	next    int64    // the offset after Data
 	located location // set by Locate, for the next Plan
+
+	// These are what Plan has taken over from the location.
+	extents, ahead []catalog.Extent
+	aheadBytes     int64
+	compactedEnd   int64
+
+	// These are for Load. isInGroup says that the caller has called StartLoads.
+	isInGroup    bool
+	sources      []source
+	patientUntil time.Time
+	isFull       bool
 }
 
 // Waits reports whether Load has to ask a disk, the store or the catalog.
-func (r *Read) Waits() bool { return r.Cold || r.needsAborts() }
+func (r *Read) Waits() bool { return r.Cold || (r.needsAborts() && !r.isInGroup) }
 
 // needsAborts reports whether the consumer must be told of transactions that may have been aborted among r's batches.
 func (r *Read) needsAborts() bool { return r.Committed && r.State.LastAbort >= r.Offset }
@@ -71,6 +86,11 @@ func (r *Read) reset() {
 	r.Data = nil
 	r.Aborts = nil
 	r.extents = nil
+	r.ahead = nil
+	r.aheadBytes = 0
+	r.compactedEnd = 0
+	r.sources = nil
+	r.isFull = false
 	r.next = r.Offset
 }
 
@@ -115,12 +135,20 @@ func (l *Logs) Plan(ctx context.Context, r *Read) (err error) {
 		return nil
 	case r.MaxBytes <= 0 && !r.Oversize:
 		r.More = true
+		r.ahead = slices.Concat(located.extents, located.ahead)
+		return nil
+	case located.searched:
+		r.planExtents(located)
 		return nil
 	}
 
 	r.Data, r.Size, r.next = l.readTail(r.Partition, r.Offset, r.end(), r.MaxBytes)
 	if r.Size == 0 {
-		return l.planExtents(ctx, r, located.extents)
+		l.locateExtents(ctx, []*Read{r}, max(r.MaxBytes, 1))
+		located = r.located
+		r.located = location{}
+		r.planExtents(located)
+		return located.err
 	}
 	if r.Size > r.MaxBytes && !r.Oversize {
 		r.Skip()
@@ -129,55 +157,22 @@ func (l *Logs) Plan(ctx context.Context, r *Read) (err error) {
 	return nil
 }
 
-// planExtents plans a read that the tail cache cannot serve. located is what Locate has found for it, if anything.
-func (l *Logs) planExtents(ctx context.Context, r *Read, located []catalog.Extent) (err error) {
-	if len(located) > 0 {
-		r.extents = extentsWithin(located, r.MaxBytes)
-	} else {
-		r.extents, err = l.Catalog.Extents(ctx, r.Partition, r.Offset, r.end(), r.MaxBytes)
-		if err != nil {
-			return err
+// planExtents plans a read that the tail cache cannot serve. It takes the first extent whatever its size.
+func (r *Read) planExtents(located location) {
+	r.compactedEnd = located.compactedEnd
+	r.aheadBytes = located.aheadBytes
+	r.ahead = located.ahead
+	r.More = true
+	for i := range located.extents {
+		e := &located.extents[i]
+		size := plannedSize(e, r.MaxBytes-r.Size)
+		if i > 0 && r.Size+size > r.MaxBytes {
+			r.ahead = slices.Concat(located.extents[i:], located.ahead)
+			return
 		}
+		r.extents = located.extents[:i+1]
+		r.Cold = true
+		r.Size += size
+		r.More = e.End < r.end() || size < e.Size
 	}
-
-	r.Cold = len(r.extents) > 0
-	for _, e := range r.extents {
-		r.Size += e.Size
-		r.More = e.End < r.end()
-		// An extent of a WAL file is always loaded whole. A segment is read only as far as MaxBytes.
-		if (e.Kind == catalog.Segment || e.Kind == catalog.Pack) && e.Size > r.MaxBytes {
-			r.Size = max(r.MaxBytes, 1)
-			r.More = true
-		}
-	}
-	return nil
-}
-
-// Load reads what Plan found. If only the first batches can be read, it
-// returns those with no error, and the Read that follows them meets the error.
-func (l *Logs) Load(ctx context.Context, r *Read) (err error) {
-	switch {
-	case !r.Cold:
-		// Plan has taken the batches from the tail cache, or there are none.
-	case r.extents[0].Kind == catalog.Segment:
-		err = l.loadSegment(ctx, r)
-	case r.extents[0].Kind == catalog.Pack:
-		err = l.loadPack(ctx, r)
-	default:
-		err = l.loadExtents(ctx, r)
-	}
-	if r.Size > 0 {
-		err = nil
-	}
-
-	// The aborted transactions below a last stable offset are final, so it is safe to ask for
-	// them after the batches. If retention has deleted them meanwhile, the catalog refuses.
-	if r.Size > 0 && r.needsAborts() {
-		r.Aborts, err = l.Catalog.Aborts(ctx, r.Partition, r.Offset, r.next)
-	}
-	if err != nil {
-		r.Data = nil
-		r.Size = 0
-	}
-	return err
 }

@@ -68,13 +68,20 @@ func (l *Logs) searchExtent(ctx context.Context, e catalog.Extent, offset, milli
 		offset = max(offset, e.Base+batch.OffsetBefore(index, millis))
 	}
 
+	if isLargeRun(&e) {
+		first, err := l.firstBlockSince(ctx, &e, millis)
+		if err != nil {
+			return batch.NoTimestampOffset, err
+		}
+		offset = max(offset, first)
+	}
 	for offset < e.End {
 		r := &Read{
 			Partition: e.Partition,
 			Offset:    offset,
 			MaxBytes:  searchStep,
 			Oversize:  true,
-			located:   location{extents: []catalog.Extent{e}},
+			located:   location{searched: true, extents: []catalog.Extent{e}},
 		}
 		if err := l.Plan(ctx, r); err != nil {
 			return batch.NoTimestampOffset, err

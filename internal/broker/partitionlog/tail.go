@@ -1,6 +1,7 @@
 package partitionlog
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/yarder-project/yarder/internal/kafka/batch"
@@ -11,38 +12,60 @@ import (
 const tailOverhead = 96
 
 // A tail is the newest batches that this broker has appended to a partition, in order.
-// Control batches and the appends of other brokers leave gaps in it.
+// It also has the control batches among them, whoever appended those. The appends of other brokers leave gaps in it.
 type tail []batch.Batch
 
-// read returns the batches from the one that holds offset, as far as they begin below end and fit in
-// maxBytes, with their size and the offset after them. The first is returned whatever its size.
-// If the tail lacks any of those batches, read returns none.
-func (t tail) read(offset, end, maxBytes int64) (batches [][]byte, size, next int64) {
-	first := sort.Search(len(t), func(i int) bool { return t[i].EndOffset() > offset })
-	next = offset
-	for i := first; next < end; i++ {
-		if i == len(t) || t[i].BaseOffset() > next {
-			return nil, 0, offset
+// find returns the batches from the one that holds offset, as far as they begin below end and fit in maxBytes.
+// The first is returned whatever its size. If the tail lacks any of those batches, find returns none.
+func (t tail) find(offset, end, maxBytes int64) (found tail) {
+	first := t.search(offset)
+	var size int64
+	for i := first; offset < end; i++ {
+		if i == len(t) || t[i].BaseOffset() > offset {
+			return nil
 		}
-		if size > 0 && size+t[i].Size() > maxBytes {
+		size += t[i].Size()
+		if i > first && size > maxBytes {
 			break
 		}
-		batches = append(batches, t[i])
-		size += t[i].Size()
-		next = t[i].EndOffset()
+		found = t[first : i+1]
+		offset = t[i].EndOffset()
 	}
-	return batches, size, next
+	return found
 }
 
-// readTail is tail.read for a partition.
+// search returns the index of the first batch that ends after offset.
+func (t tail) search(offset int64) int {
+	return sort.Search(len(t), func(i int) bool { return t[i].EndOffset() > offset })
+}
+
+// findInTail is tail.find for a partition. Records that compaction may have removed are not served. The caller holds mu.
+func (l *Logs) findInTail(id topic.Partition, offset, end, maxBytes int64) tail {
+	cached := l.partitions[id]
+	if cached == nil || offset < cached.offsets.CompactedEnd {
+		return nil
+	}
+	return cached.tail.find(offset, end, maxBytes)
+}
+
+// tailHas reports whether the tail cache can serve a read.
+func (l *Logs) tailHas(r *Read) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.findInTail(r.Partition, r.Offset, r.end(), r.MaxBytes)) > 0
+}
+
+// readTail returns the batches that findInTail finds, with their size and the offset after them.
 func (l *Logs) readTail(id topic.Partition, offset, end, maxBytes int64) (batches [][]byte, size, next int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	cached := l.partitions[id]
-	if cached == nil {
-		return nil, 0, offset
+	next = offset
+	for _, b := range l.findInTail(id, offset, end, maxBytes) {
+		batches = append(batches, b)
+		size += b.Size()
+		next = b.EndOffset()
 	}
-	return cached.tail.read(offset, end, maxBytes)
+	return batches, size, next
 }
 
 // A tailCache bounds the tails of all partitions together. The oldest batch is evicted first.
@@ -56,10 +79,18 @@ type tailEntry struct {
 	cost      int64
 }
 
-// add appends a batch to a partition's tail, and evicts batches until the cache is within limit.
+// add puts a batch into a partition's tail, and evicts batches until the cache is within limit.
+// A control batch may come before the batches that it follows, and may come twice.
 func (c *tailCache) add(partition *cachedPartition, b batch.Batch, cost, limit int64) {
+	place := len(partition.tail)
+	if place > 0 && partition.tail[place-1].EndOffset() > b.BaseOffset() {
+		place = partition.tail.search(b.BaseOffset())
+		if partition.tail[place].BaseOffset() == b.BaseOffset() {
+			return
+		}
+	}
 	cost += tailOverhead
-	partition.tail = append(partition.tail, b)
+	partition.tail = slices.Insert(partition.tail, place, b)
 	c.entries = append(c.entries, tailEntry{partition: partition, cost: cost})
 	c.size += cost
 	for c.size > limit {

@@ -32,10 +32,8 @@ const (
 	// A request of up to smallFetchRequest bytes, which is about thirty partitions, may always wait for records.
 	smallFetchRequest = 1 << 10
 
-	// A plan looks partitions up in the catalog in rounds. The first is small, because it fills most fetches.
-	firstLookupSize = 32
-	lookupGrowth    = 4
-	maxLookupSize   = 2048
+	// A long poll of at least minIdleWait leaves a change notification the time to arrive.
+	minIdleWait = 100 * time.Millisecond
 
 	// These keep a client from fetching in a tight loop, when its fetch could load nothing or was not allowed to wait.
 	failedFetchBackoff = time.Second
@@ -105,8 +103,11 @@ func (c *call) handleFetch(request *kmsg.FetchRequest) net.Buffers {
 	// The watch begins before the first plan, so that no append can slip in between.
 	woken, stopWatching := c.Logs.Watch(watched)
 	defer stopWatching()
-	// If the refresh fails, the cached offsets are merely behind, and the consumer gets the rest later.
-	_ = c.Logs.RefreshOffsets(c.ctx, watched)
+	willWait := mayWait && minBytes > 0 && maxWait >= minIdleWait
+	if !willWait || c.OwnLogs == nil || !c.OwnLogs.IsIdle(readsOf(partitions)) {
+		// If the refresh fails, the cached offsets are merely behind, and the consumer gets the rest later.
+		_ = c.Logs.RefreshOffsets(c.ctx, watched)
+	}
 
 	size, ready := c.planFetch(rotated, maxBytes, minBytes)
 	if !ready && maxWait > 0 && len(partitions) > 0 {
@@ -127,6 +128,10 @@ func (c *call) handleFetch(request *kmsg.FetchRequest) net.Buffers {
 
 	moreIsWaiting := func() bool { return len(woken) > 0 || c.starved != 0 }
 	hasStragglers := c.loadRecords(memory, rotated, moreIsWaiting)
+	if c.starved == 0 {
+		// A partition whose first batch turned out not to fit must go first next time, where any size fits.
+		c.starved = firstStarved(rotated)
+	}
 	for _, p := range partitions {
 		p.err = c.fetchError(p)
 	}
@@ -260,26 +265,30 @@ func dropRecords(partitions []*fetchPartition) {
 	}
 }
 
+// readsOf returns the reads of those of the partitions that the fetch reads.
+func readsOf(partitions []*fetchPartition) []*partitionlog.Read {
+	reads := make([]*partitionlog.Read, 0, len(partitions))
+	for _, p := range partitions {
+		if p.shouldRead() {
+			reads = append(reads, &p.Read)
+		}
+	}
+	return reads
+}
+
 // planFetch shares maxBytes out among the partitions, in their order, and returns the size of the plan.
 // The fetch is ready if it has minBytes, or if waiting would not help: a partition has an error,
 // is to be read elsewhere, or has more records than fit.
 func (c *call) planFetch(partitions []*fetchPartition, maxBytes, minBytes int64) (size int64, ready bool) {
-	var unplanned []*partitionlog.Read
-	for _, p := range partitions {
-		if p.shouldRead() {
-			p.MaxBytes = min(p.clientMaxBytes, maxBytes)
-			unplanned = append(unplanned, &p.Read)
-		}
-	}
-
 	ctx, cancel := context.WithTimeoutCause(c.ctx, loadTimeout, errLoadTimeout)
 	defer cancel()
+	if c.OwnLogs != nil {
+		for _, p := range partitions {
+			p.MaxBytes = min(p.clientMaxBytes, maxBytes)
+		}
+		c.OwnLogs.Locate(ctx, readsOf(partitions), max(maxBytes, 1))
+	}
 
-	// To save round trips, Locate asks the catalog about many reads at once.
-	// located is how many reads at the front of unplanned it has covered.
-	locateTogether := c.OwnLogs != nil && len(partitions) > 1
-	located := 0
-	lookupSize := firstLookupSize
 	for _, p := range partitions {
 		switch {
 		case p.refusal != nil:
@@ -287,13 +296,6 @@ func (c *call) planFetch(partitions []*fetchPartition, maxBytes, minBytes int64)
 		case !p.shouldRead():
 			p.State, p.err = c.Logs.Offsets(ctx, p.Partition)
 		default:
-			if locateTogether && located == 0 {
-				located = c.OwnLogs.Locate(ctx, unplanned, maxBytes-size, lookupSize)
-				lookupSize = min(lookupGrowth*lookupSize, maxLookupSize)
-			}
-			unplanned = unplanned[1:]
-			located = max(0, located-1)
-
 			p.MaxBytes = min(p.clientMaxBytes, maxBytes-size)
 			// The first batch of a response is sent whatever its size, so that the consumer always advances (KIP-74).
 			p.Oversize = size == 0

@@ -14,7 +14,7 @@ import (
 //
 // One slow object must not hold up a consumer's other partitions. So a fetch that has something else to do responds
 // without the loads that take long. Such a load is a straggler. It runs on, but only to learn whether its partition is
-// slow or failing; its records are dropped, since the client may never ask for them again. The connection remembers it,
+// slow or failing. Its records are dropped, and what it has downloaded stays in the cache. The connection remembers it,
 // and checkStraggler decides what later fetches do with that partition.
 
 const (
@@ -67,6 +67,9 @@ func (c *call) headroomFor(partitions []*fetchPartition) int64 {
 // It leaves stragglers behind if the fetch has records to send, or if moreIsWaiting says that the next fetch would
 // find some. If moreIsWaiting is nil, it waits for every load that it starts.
 func (c *call) loadRecords(memory *reservation, partitions []*fetchPartition, moreIsWaiting func() bool) (hasStragglers bool) {
+	if c.OwnLogs != nil {
+		c.OwnLogs.StartLoads(readsOf(partitions))
+	}
 	var queue []*fetchPartition
 	for _, p := range partitions {
 		p.plannedSize = p.Size
@@ -99,8 +102,28 @@ func (c *call) loadRecords(memory *reservation, partitions []*fetchPartition, mo
 		hasStragglers = len(stragglers) > 0
 	}
 
+	if c.OwnLogs != nil {
+		c.finishLoads(partitions)
+	}
 	memory.resize(loadedSize(partitions))
 	return hasStragglers
+}
+
+// finishLoads gives the partitions that have records their aborted transactions.
+func (c *call) finishLoads(partitions []*fetchPartition) {
+	var loaded []*fetchPartition
+	var reads []*partitionlog.Read
+	for _, p := range partitions {
+		if p.hasRecords() {
+			loaded = append(loaded, p)
+			reads = append(reads, &p.Read)
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(c.loadCtx, loadTimeout, errLoadTimeout)
+	defer cancel()
+	for i, err := range c.OwnLogs.FinishLoads(ctx, reads) {
+		loaded[i].err = err
+	}
 }
 
 // loadedSize returns how many bytes the budget should count for the partitions' records.

@@ -28,7 +28,7 @@ var sendBufferPool = sync.Pool{New: func() any { return new([sendBufferSize]byte
 
 // A recordSender sends a Fetch response, and gives up its records when a slow client keeps others from memory.
 //
-// A log's records never change, so those that have not been sent can be dropped, and loaded again when the client has
+// Only compaction changes a log's records, so those that have not been sent can be dropped, and loaded again when the client has
 // made room for them. The client notices nothing, and one that never reads holds nothing. If the records cannot be
 // loaded again, or differ from the first ones, the connection is closed before the response is complete.
 //

@@ -19,6 +19,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
@@ -37,11 +38,14 @@ func startServer(t testing.TB) (server *Server, address string) {
 
 	bucket := storetest.NewMemory()
 	engine := upload.New(bucket, upload.Options{})
+	downloads := download.New(bucket, retry.Policy{}, 1<<20, log)
+	t.Cleanup(downloads.Close)
 	logs := partitionlog.New(ctx, partitionlog.Options{
-		Catalog: c,
-		WAL:     wal.NewBucket(c, engine, log),
-		Files:   wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 1<<20, log),
-		Log:     log,
+		Catalog:   c,
+		WAL:       wal.NewBucket(c, engine, log),
+		Files:     wal.NewReader(t.TempDir(), bucket, retry.Policy{}, 1<<20, log),
+		Downloads: downloads,
+		Log:       log,
 	})
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
@@ -100,8 +101,10 @@ func (h *harness) start() *harness {
 	log := slog.New(slog.DiscardHandler)
 	engine := upload.New(h.bucket, upload.Options{})
 	files := wal.NewReader(h.TempDir(), h.bucket, retry.Policy{FirstIdle: 2500 * time.Millisecond}, 4*mib, log)
+	downloads := download.New(h.bucket, retry.Policy{FirstIdle: 2500 * time.Millisecond}, 4*mib, log)
+	h.Cleanup(downloads.Close)
 	logs := partitionlog.New(ctx, partitionlog.Options{
-		Catalog: h.catalog, WAL: wal.NewBucket(h.catalog, engine, log), Files: files, TailBytes: h.tailBytes, Log: log,
+		Catalog: h.catalog, WAL: wal.NewBucket(h.catalog, engine, log), Files: files, Downloads: downloads, TailBytes: h.tailBytes, Log: log,
 	})
 	go logs.Follow(ctx)
 

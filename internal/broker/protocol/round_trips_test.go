@@ -112,18 +112,20 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 	h.produce(idempotent)
 	w := h.dial()
 
-	// inFewTrips runs a subtest, and requires far fewer round trips than there are partitions.
-	inFewTrips := func(name string, ask func(*testing.T)) {
+	// inTrips runs a subtest, and requires fewer round trips than limit.
+	inTrips := func(name string, limit int64, ask func(*testing.T)) {
 		t.Run(name, func(t *testing.T) {
 			before := distant.trips.Load()
 			ask(t)
 			trips := distant.trips.Load() - before
-			assert.Less(t, trips, int64(many/5))
+			assert.Less(t, trips, limit)
 			t.Logf("%d round trips", trips)
 		})
 	}
+	inFewTrips := func(name string, ask func(*testing.T)) { inTrips(name, many/5, ask) }
 	inFewTrips("Fetch", func(t *testing.T) {
 		request := fetchRequest("t", all...)
+		consume(t, w, request)
 		consume(t, w, request)
 		want := slices.Repeat([]int64{1}, many)
 		want[7] = 22
@@ -215,7 +217,6 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		&kmsg.DescribeTransactionsRequest{TransactionalIDs: ids},
 		grow,
 		alter,
-		&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: ids},
 	}
 	for _, request := range requests {
 		t.Run(kmsg.NameForKey(request.Key())+" side by side", func(t *testing.T) {
@@ -225,6 +226,9 @@ func TestRequestsForManyThingsDoNotAskADistantDatabaseForEachInTurn(t *testing.T
 		})
 	}
 
+	inTrips("DeleteTopics", 20, func(t *testing.T) {
+		rig.Ask[kmsg.Response](t, w, &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: ids})
+	})
 	assert.Len(t, rig.Ask[*kmsg.MetadataResponse](t, w, &kmsg.MetadataRequest{Version: 12}).Topics, 201, "those deleted are gone")
 
 	t.Run("DeleteRecords past a locked partition", func(t *testing.T) {

@@ -94,7 +94,18 @@ func (tc *topicCache) partitionCount() int64 {
 func (s *Server) ReloadTopics(ctx context.Context) error {
 	s.topics.changeMu.Lock()
 	defer s.topics.changeMu.Unlock()
-	return s.topics.reload(ctx)
+	// Nobody else writes the maps while changeMu is held alone, so they may be read without mu.
+	before := s.topics.numbers
+	if err := s.topics.reload(ctx); err != nil {
+		return err
+	}
+	for number, t := range before {
+		if s.OwnLogs != nil && s.topics.numbers[number] == nil {
+			// Another broker has deleted it.
+			s.OwnLogs.ForgetTopic(t)
+		}
+	}
+	return nil
 }
 
 // reload replaces the cache's contents. The caller holds changeMu.

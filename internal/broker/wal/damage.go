@@ -61,5 +61,5 @@ func isIntact(file io.ReaderAt, e catalog.Extent) bool {
 	if _, err := file.ReadAt(data, e.Position); err != nil {
 		return false
 	}
-	return verifyAndSetOffsets(e, data) == nil
+	return VerifyAndSetOffsets(e, data) == nil
 }

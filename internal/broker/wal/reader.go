@@ -56,8 +56,8 @@ func damageError(e catalog.Extent, cause error) error {
 // errShort is the cause of a damageError for bytes that lie past the end of the file.
 var errShort = errors.New("the file ends before them")
 
-// verifyAndSetOffsets checks the bytes that were read for an extent, and gives its batches their offsets.
-func verifyAndSetOffsets(e catalog.Extent, data []byte) error {
+// VerifyAndSetOffsets checks the bytes that were read for an extent, and gives its batches their offsets.
+func VerifyAndSetOffsets(e catalog.Extent, data []byte) error {
 	if err := batch.AssignOffsets(data, e.Base, e.End); err != nil {
 		return damageError(e, err)
 	}
@@ -102,7 +102,7 @@ func readLocal(file *os.File, e catalog.Extent, into []byte) error {
 	if err != nil {
 		return err
 	}
-	return verifyAndSetOffsets(e, into)
+	return VerifyAndSetOffsets(e, into)
 }
 
 // readFromBucket tries the block cache once for a small extent. Otherwise it downloads the extent itself, with retries.
@@ -144,7 +144,7 @@ func (r *Reader) readFromBlocks(ctx context.Context, e catalog.Extent, into []by
 		}
 		copied += int64(copy(into[copied:], block[inBlock:]))
 	}
-	return verifyAndSetOffsets(e, into)
+	return VerifyAndSetOffsets(e, into)
 }
 
 func (r *Reader) downloadBlock(ctx context.Context, key string, block int64) (data []byte, err error) {
@@ -256,23 +256,5 @@ func readAfterGap(body io.Reader, gap int64, e catalog.Extent, into []byte) erro
 	if _, err := io.ReadFull(body, into); err != nil {
 		return err
 	}
-	return verifyAndSetOffsets(e, into)
-}
-
-// ReadRange downloads bytes of any object in the bucket, with retries.
-func (r *Reader) ReadRange(ctx context.Context, key string, position, size int64) ([]byte, error) {
-	data := make([]byte, size)
-	err := r.retrier.Do(ctx, retry.Request{What: "read " + key, Log: r.log, Send: func(ctx context.Context) error {
-		object, err := r.bucket.Get(ctx, key, position, size)
-		if err != nil {
-			return err
-		}
-		defer object.Close()
-		if object.Length != size {
-			return store.Errorf(store.Corrupt, "%s ends before byte %d", key, position+size)
-		}
-		_, err = io.ReadFull(object, data)
-		return err
-	}})
-	return data, err
+	return VerifyAndSetOffsets(e, into)
 }

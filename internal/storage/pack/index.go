@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -71,18 +70,6 @@ type Abort struct {
 	LastStableOffset int64 `json:"lastStableOffset"`
 }
 
-// The options are constant and valid, so making these cannot fail.
-var (
-	indexEncoder = sync.OnceValue(func() *zstd.Encoder {
-		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20))
-		return encoder
-	})
-	indexDecoder = sync.OnceValue(func() *zstd.Decoder {
-		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxIndexBytes))
-		return decoder
-	})
-)
-
 // Encode returns the end of a pack: the index and the footer.
 func (x Index) Encode() ([]byte, error) {
 	text, err := json.Marshal(x)
@@ -93,7 +80,11 @@ func (x Index) Encode() ([]byte, error) {
 		return nil, fmt.Errorf("the index of %d runs has %d bytes, and a pack's may have %d", len(x.Runs), len(text), maxIndexBytes)
 	}
 
-	data := indexEncoder().EncodeAll(text, nil)
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderLevel(zstd.SpeedFastest))
+	if err != nil {
+		return nil, err
+	}
+	data := encoder.EncodeAll(text, nil)
 	crc := crc32.Checksum(data, store.Castagnoli)
 	data = be.AppendUint32(data, uint32(len(data)))
 	data = be.AppendUint32(data, crc)
@@ -134,8 +125,14 @@ func ParseIndex(tail []byte, packSize int64) (Index, error) {
 		return Index{}, store.Errorf(store.Corrupt, "its index does not match its checksum")
 	}
 
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxIndexBytes))
+	if err != nil {
+		return Index{}, err
+	}
+	defer decoder.Close()
+
 	var index Index
-	text, err := indexDecoder().DecodeAll(data, nil)
+	text, err := decoder.DecodeAll(data, nil)
 	if err == nil {
 		err = json.Unmarshal(text, &index)
 	}

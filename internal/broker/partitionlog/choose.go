@@ -1,0 +1,213 @@
+package partitionlog
+
+import (
+	"cmp"
+	"container/heap"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/download"
+	"github.com/yarder-project/yarder/internal/storage/pack"
+)
+
+// Planning a fetch by object
+//
+// A WAL file or a pack has a little of many partitions. A fetch that filled up with the first few partitions would need a
+// sliver of every object, and so would each fetch after it. So a fetch goes through the objects instead, the oldest first,
+// and takes from each all that its partitions want next. Those bytes lie together, and few GETs bring them.
+//
+// The object that the fetch's first partition needs goes before all others. The caller rotates the partitions
+// that got no room to the front, so none of them starves.
+//
+// What would come next, if the fetch had more room, is read ahead.
+
+const (
+	// maxWholeRun is the size up to which a run is downloaded whole, with its table. A larger one is read by its blocks.
+	maxWholeRun = 2 << 20
+	// maxGetsPerFetch bounds the requests that one fetch makes for its own records, and again those for reading ahead.
+	maxGetsPerFetch = 256
+	// maxReadAhead bounds what one fetch reads ahead. So does a quarter of the cache.
+	maxReadAhead = 16 << 20
+)
+
+// A candidate is a Read, and the extents that it could take, from the one that holds its offset.
+type candidate struct {
+	read    *Read
+	extents []catalog.Extent
+	// taken is how many of the extents have been chosen.
+	taken int
+	// bytesLeft is how much more it may take.
+	bytesLeft int64
+}
+
+func (c *candidate) next() *catalog.Extent { return &c.extents[c.taken] }
+
+// hasNext reports whether there is another extent that the read could take. A segment is always read alone.
+func (c *candidate) hasNext() bool {
+	switch {
+	case c.taken == len(c.extents), c.next().Base >= c.read.end():
+		return false
+	case c.taken == 0:
+		return true
+	default:
+		return c.bytesLeft > 0 && c.next().Kind != catalog.Segment && c.extents[0].Kind != catalog.Segment
+	}
+}
+
+// choose sets the extents that each candidate's read is to load, and those to read ahead.
+func choose(candidates []*candidate, room, cacheBytes int64, isSequential bool) {
+	for _, c := range candidates {
+		c.bytesLeft = c.read.MaxBytes
+	}
+	// The downloads of one fetch must fit in the cache, or what it leaves of them is gone when the next one wants that.
+	isFull := take(candidates, &budget{records: room, downloads: max(room, cacheBytes/2)})
+	for _, c := range candidates {
+		c.read.located.extents = c.extents[:c.taken]
+	}
+	if !isSequential && !isFull {
+		// This may be a look at one record, which nothing will follow.
+		return
+	}
+
+	ahead := min(cacheBytes/4, maxReadAhead)
+	reading := 0
+	for _, c := range candidates {
+		reading += min(c.taken, 1)
+	}
+	for _, c := range candidates {
+		c.bytesLeft = max(c.read.MaxBytes, ahead/int64(max(reading, 1)))
+		c.read.located.aheadBytes = c.bytesLeft
+		if c.taken > 0 && isLargeRun(&c.extents[c.taken-1]) {
+			// The rest of that run comes next, and loading it reads that ahead.
+			ahead -= min(c.bytesLeft, c.extents[c.taken-1].Size)
+		}
+	}
+	take(candidates, &budget{records: ahead, downloads: ahead})
+	for _, c := range candidates {
+		c.read.located.ahead = c.extents[len(c.read.located.extents):c.taken]
+	}
+}
+
+func isLargeRun(e *catalog.Extent) bool { return e.Kind == catalog.Pack && e.Size > maxWholeRun }
+
+// take gives the candidates extents, in order of object, and reports whether the budget ran out before they did.
+func take(candidates []*candidate, b *budget) (isFull bool) {
+	var queue candidateQueue
+	for _, c := range candidates {
+		if c.hasNext() {
+			queue.candidates = append(queue.candidates, c)
+		}
+	}
+	if queue.Len() == 0 {
+		return false
+	}
+	queue.firstExtent = *queue.candidates[0].next()
+	heap.Init(&queue)
+
+	for queue.Len() > 0 {
+		if b.isSpent() {
+			return true
+		}
+		c := queue.candidates[0]
+		size := plannedSize(c.next(), c.bytesLeft)
+		fits := size <= c.bytesLeft || c.taken == 0
+		if fits {
+			b.spend(c.next(), size)
+			c.bytesLeft -= size
+			c.taken++
+		}
+		if fits && c.hasNext() {
+			heap.Fix(&queue, 0)
+		} else {
+			heap.Pop(&queue)
+		}
+	}
+	return false
+}
+
+// plannedSize returns how many bytes a read holds of an extent, if it has room for bytesLeft more.
+// An extent of a WAL file is always loaded whole. Of a pack or a segment, a read takes only as much as it wants.
+func plannedSize(e *catalog.Extent, bytesLeft int64) int64 {
+	if e.Kind == catalog.Pack || e.Kind == catalog.Segment {
+		return min(e.Size, max(bytesLeft, 1))
+	}
+	return e.Size
+}
+
+// A budget is how many more bytes of records a fetch may take, and how many it may download for them.
+type budget struct {
+	records, downloads int64
+	gets               int
+	// ends has where the last extent that was taken from each object ends.
+	ends map[int64]int64
+}
+
+func (b *budget) isSpent() bool {
+	return b.records <= 0 || b.downloads <= 0 || b.gets >= maxGetsPerFetch
+}
+
+// spend takes size bytes of an extent from the budget, with an estimate of what downloading them will cost.
+func (b *budget) spend(e *catalog.Extent, size int64) {
+	b.records -= size
+	switch {
+	case e.ControlBatch != nil, e.State == catalog.Local:
+		return
+	case isLargeRun(e), e.Kind == catalog.Segment:
+		b.downloads -= max(size, pack.BlockSize)
+	default:
+		b.downloads -= e.Size
+	}
+
+	if b.ends == nil {
+		b.ends = map[int64]int64{}
+	}
+	end, isKnown := b.ends[e.Object]
+	gap := e.Position - end
+	switch {
+	case !isKnown, gap > download.MaxGap:
+		b.gets++
+	case gap > 0:
+		b.downloads -= gap
+	}
+	b.ends[e.Object] = max(end, e.Position+e.Size)
+}
+
+// A candidateQueue is a heap of candidates, in the order in which their next extents are to be taken.
+type candidateQueue struct {
+	candidates []*candidate
+	// firstExtent is the one that the first partition of the fetch wants next.
+	firstExtent catalog.Extent
+}
+
+// rank orders the kinds of extent. Packs and segments have older records than WAL files, though their ids may be higher.
+func (q *candidateQueue) rank(e *catalog.Extent) int {
+	switch {
+	case e.ControlBatch != nil:
+		return 0
+	case e.Object == q.firstExtent.Object && e.Position >= q.firstExtent.Position:
+		return 1
+	case e.Kind != catalog.WAL:
+		return 2
+	default:
+		return 3
+	}
+}
+
+func (q *candidateQueue) Len() int { return len(q.candidates) }
+
+func (q *candidateQueue) Less(i, j int) bool {
+	a := q.candidates[i].next()
+	b := q.candidates[j].next()
+	return cmp.Or(cmp.Compare(q.rank(a), q.rank(b)), cmp.Compare(a.Object, b.Object), cmp.Compare(a.Position, b.Position)) < 0
+}
+
+func (q *candidateQueue) Swap(i, j int) {
+	q.candidates[i], q.candidates[j] = q.candidates[j], q.candidates[i]
+}
+
+func (q *candidateQueue) Push(c any) { q.candidates = append(q.candidates, c.(*candidate)) }
+
+func (q *candidateQueue) Pop() any {
+	last := q.candidates[len(q.candidates)-1]
+	q.candidates = q.candidates[:len(q.candidates)-1]
+	return last
+}
