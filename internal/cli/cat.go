@@ -82,6 +82,9 @@ func (f *catFlags) run(ctx context.Context, i *inspection) error {
 	if w := contents.WAL; w != nil && w.UnaccountedFiles > 0 {
 		defer i.remark("not read: %s", w.Unaccounted())
 	}
+	for _, problem := range contents.Problems {
+		defer i.remark("not read: %s: %s", problem.Object, problem.Cause)
+	}
 	topics := contents.Topics
 	if len(topics) == 0 {
 		return fmt.Errorf("the bucket holds no segment of partition %d of %s", f.partition, i.args[0])

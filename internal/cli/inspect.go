@@ -112,8 +112,8 @@ func topicNames(ctx context.Context, from *source) (names []string) {
 		return nil
 	}
 	defer a.Close()
-	segments, _ := a.List(ctx, "")
-	for _, t := range archive.Topics(segments) {
+	selection, _ := a.SelectWithPacks(ctx)
+	for _, t := range archive.Topics(selection.Segments) {
 		names = append(names, t.Name)
 	}
 	return names

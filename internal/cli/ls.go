@@ -23,7 +23,8 @@ func lsCommand() *cobra.Command {
 It reads only manifests, and needs no key. They do not say when a segment's first
 record was written, so FROM is the time of the first segment's newest record.
 
-In a broker's prefix it also lists what is still in WAL files.`,
+In a broker's prefix each run of a pack counts as a segment, and it also lists
+what is still in WAL files.`,
 		Example: `  yarder ls --store s3://my-bucket/tiered
   yarder ls orders --segments --kafka-config server.properties --json`,
 	}
@@ -78,10 +79,11 @@ type listedSegment struct {
 
 func newListing(contents *offline.Contents, bySegment bool) listing {
 	l := listing{Partitions: []listedPartition{}, Problems: []archive.Problem{}, WAL: contents.WAL}
+	l.Problems = append(l.Problems, contents.Problems...)
 	for _, t := range contents.Topics {
 		for _, p := range t.Partitions {
 			listed := listedPartition{Topic: t.Name, TopicID: t.ID, Partition: p.Index}
-			for _, s := range p.Segments {
+			for _, s := range p.Current() {
 				if s.Err != nil {
 					l.Problems = append(l.Problems, s.Problem(s.Manifest(), s.Err))
 				} else if s.About != nil {

@@ -152,14 +152,18 @@ func printLoss(out io.Writer, r *recovery.Report) {
 			r.LaterWALFiles, r.LaterWALBytes, days)
 	}
 	if r.LaterSegments > 0 {
-		fmt.Fprintf(out, "%d segments were written in that window. They are not restored, and stay in the bucket for %d days.\n",
+		fmt.Fprintf(out, "%d packs or segments were written in that window. They are not restored, and stay in the bucket for %d days.\n",
 			r.LaterSegments, days)
 	}
 	if r.ReplacementSegments > 0 {
-		fmt.Fprintf(out, "%d later segments take the place of WAL files that have been deleted since.\n", r.ReplacementSegments)
+		fmt.Fprintf(out, "%d later packs or segments take the place of objects that have been deleted since.\n", r.ReplacementSegments)
+	}
+	for _, later := range r.BroughtForward {
+		fmt.Fprintf(out, "%s-%d has been compacted since, so it also has its later offsets %d to %d.\n",
+			later.Topic, later.Partition, later.First, later.Last)
 	}
 	for _, folder := range r.LaterTopics {
 		fmt.Fprintf(out, "The topic in %s/ was created in that window and is lost. "+
-			"Its segments stay in the bucket until you delete them.\n", folder)
+			"Its packs and segments stay in the bucket until you delete them.\n", folder)
 	}
 }

@@ -111,9 +111,9 @@ func (f *serveFlags) defineStorage(flags *pflag.FlagSet) {
 	spanFlag(flags, &f.WALLinger, "wal-linger", 0, 0,
 		"the least time between flushes under 4 MiB, which trades latency for fewer PUTs")
 	sizeFlag(flags, &f.Janitor.RollBytes, "roll-bytes", gib, kib, tib,
-		"how much WAL is rewritten as segments at a time; needs as much free disk")
+		"how much WAL is rolled into packs at a time; needs as much free disk")
 	spanFlag(flags, &f.Janitor.RollAge, "roll-age", time.Hour, time.Second,
-		"the age at which WAL is rewritten as segments")
+		"the age at which WAL is rolled into packs")
 	spanFlag(flags, &f.Janitor.SnapshotInterval, "snapshot-interval", 10*time.Second, 100*time.Millisecond,
 		"how often a catalog that has changed is saved to the bucket")
 	spanFlag(flags, &f.Janitor.Grace, "garbage-grace", 10*time.Minute, time.Second,

@@ -21,7 +21,7 @@ func verifyCommand() *cobra.Command {
 
 It checks manifests, checksums, each batch's CRC and the indexes, and that no
 offset is missing between a partition's first and last. It downloads every byte.
-In a broker's prefix it also reads the WAL files that are not known to be rolled.
+In a broker's prefix it reads packs, and the WAL files that are not known to be rolled.
 The exit status is 1 if it finds a problem.`,
 		Example: `  yarder verify --store s3://my-bucket/tiered
   yarder verify orders payments --kafka-config server.properties --json`,
@@ -35,7 +35,7 @@ The exit status is 1 if it finds a problem.`,
 		},
 		run: func(ctx context.Context, i *inspection) error { return runVerify(ctx, i, parallel) },
 	}.bind(cmd)
-	cmd.Flags().IntVar(&parallel, "parallel", 8, "how many segments to read at once")
+	cmd.Flags().IntVar(&parallel, "parallel", 8, "how many segments or packs to read at once")
 	return cmd
 }
 
@@ -51,7 +51,7 @@ func runVerify(ctx context.Context, i *inspection, parallel int) error {
 		return err
 	}
 	defer contents.Close()
-	if len(contents.Topics) == 0 && contents.WAL == nil {
+	if len(contents.Topics) == 0 && contents.WAL == nil && len(contents.Problems) == 0 {
 		return i.noSegmentsError()
 	}
 
@@ -65,8 +65,12 @@ func runVerify(ctx context.Context, i *inspection, parallel int) error {
 
 func (i *inspection) printVerification(v verification) {
 	i.printProblems(v.Problems)
+	read := counted(v.Segments, "segment")
+	if v.Packs > 0 {
+		read = fmt.Sprintf("%s (%d runs or segments)", counted(v.Packs, "pack"), v.Segments)
+	}
 	i.printf("Read %s, %s and %s: %s.\n",
-		counted(v.Segments, "segment"), counted(v.Records, "record"), bytesText(v.Bytes), counted(len(v.Problems), "problem"))
+		read, counted(v.Records, "record"), bytesText(v.Bytes), counted(len(v.Problems), "problem"))
 	i.printVerifiedWAL(v.WAL)
 	if v.WithoutChecksums > 0 {
 		i.printf("%d of them have no checksums but their batches' CRCs, so some damage to their indexes and manifests cannot be seen.\n",

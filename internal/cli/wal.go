@@ -28,7 +28,7 @@ func (i *inspection) printWAL(w *offline.WAL) {
 		rows = append(rows, []any{p.Topic, p.Partition, p.FirstOffset, p.LastOffset, bytesText(p.Bytes)})
 	}
 	if len(rows) > 0 {
-		i.printf("\nIn WAL files and in no segment yet, as of %s:\n", timeText(w.AsOf))
+		i.printf("\nIn WAL files and in no pack yet, as of %s:\n", timeText(w.AsOf))
 		i.table("TOPIC,PARTITION,FIRST,LAST,SIZE", rows)
 	}
 	if w.UnaccountedFiles > 0 {
@@ -42,7 +42,7 @@ func (i *inspection) printVerifiedWAL(w *offline.WAL) {
 		return
 	}
 	if len(w.Partitions) > 0 {
-		i.printf("Also read %s of %s in WAL files and in no segment yet, as of %s.\n",
+		i.printf("Also read %s of %s in WAL files and in no pack yet, as of %s.\n",
 			counted(w.Records, "record"), counted(len(w.Partitions), "partition"), timeText(w.AsOf))
 	}
 	if w.UnaccountedFiles > 0 {

@@ -35,6 +35,7 @@ type Options struct {
 type Logs struct {
 	Options
 	described  map[segment.Name]*archive.Segment // as of the last listing; only Refresh uses it
+	packs      map[string]*archive.Pack          // likewise, by key
 	refreshNow chan struct{}
 
 	mu       sync.Mutex
@@ -120,14 +121,14 @@ func (l *Logs) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.publish(served, Status{Listed: time.Now(), Topics: len(mirrored), Segments: len(segments), Problems: problemsOf(served)})
+	l.publish(served, Status{Listed: time.Now(), Topics: len(mirrored), Segments: len(segments), Problems: l.problemsOf(served)})
 	return nil
 }
 
 // listSegments lists and describes the segments. For one that has not changed it returns the
 // same *archive.Segment as the last time, so that its manifest is not read again.
 func (l *Logs) listSegments(ctx context.Context) ([]*archive.Segment, error) {
-	segments, err := l.Archive.List(ctx, "")
+	segments, packs, err := l.Archive.ListWithPacks(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +145,23 @@ func (l *Logs) listSegments(ctx context.Context) ([]*archive.Segment, error) {
 		described[segments[i].Name] = segments[i]
 	}
 	l.described = described
-	return segments, l.Archive.Describe(ctx, segments)
+	if err := l.Archive.Describe(ctx, segments); err != nil {
+		return nil, err
+	}
+	runs, err := l.describePacks(ctx, packs)
+	return append(segments, runs...), err
+}
+
+// describePacks returns the runs of the packs. It reads only the indexes that the last listing did not.
+func (l *Logs) describePacks(ctx context.Context, packs []*archive.Pack) ([]*archive.Segment, error) {
+	byKey := make(map[string]*archive.Pack, len(packs))
+	for i, p := range packs {
+		packs[i] = cmp.Or(l.packs[p.String()], p)
+		byKey[p.String()] = packs[i]
+	}
+	l.packs = byKey
+	runs, err := l.Archive.DescribePacks(ctx, packs)
+	return slices.DeleteFunc(runs, func(s *archive.Segment) bool { return s.Partition >= topic.MaxPartitions }), err
 }
 
 // buildPartitions keeps each partition whose segments are the same as before, and works out the timelines of the others.
@@ -183,8 +200,13 @@ func (l *Logs) buildPartitions(
 	return served, archive.Each(ctx, l.Archive, "reading histories", archive.RequestsAtOnce, rebuilds, build)
 }
 
-func problemsOf(served map[topic.Partition]*partition) []string {
+func (l *Logs) problemsOf(served map[topic.Partition]*partition) []string {
 	problems := []string{}
+	for key, p := range l.packs {
+		if p.Err != nil {
+			problems = append(problems, fmt.Sprintf("%s: %s", key, p.Problem().Cause))
+		}
+	}
 	for _, p := range served {
 		if p.err != nil {
 			problems = append(problems, fmt.Sprintf("%s: %v", p.name, p.err))

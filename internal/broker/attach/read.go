@@ -105,8 +105,11 @@ func (l *Logs) classifyMissingSegment(ctx context.Context, t *archive.Timeline, 
 	if s == nil || store.ClassOf(err) != store.NotFound {
 		return err
 	}
-	if exists, _ := l.Archive.Exists(ctx, s.Manifest()); exists {
-		return err
+	// A run needs no other object than its pack, so a new listing will no longer have it.
+	if s.Pack == nil {
+		if exists, _ := l.Archive.Exists(ctx, s.Manifest()); exists {
+			return err
+		}
 	}
 	signal(l.refreshNow)
 	return store.Errorf(store.Transient, "the segment has been deleted: %s", err.Error())

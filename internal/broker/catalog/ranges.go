@@ -11,9 +11,10 @@ import (
 // A Range is consecutive extents of one partition that are to be put into a pack, with what the pack's index says of them.
 type Range struct {
 	// Extents is never empty.
-	Extents        []Extent
-	Topic          *topic.Topic
-	LogStartOffset int64
+	Extents []Extent
+	Topic   *topic.Topic
+	// LogStartOffset and CompactedEnd are the partition's.
+	LogStartOffset, CompactedEnd int64
 	// Aborts are the aborted transactions that overlap it, in the order of their control batches.
 	Aborts []batch.AbortedTransaction
 }
@@ -37,7 +38,7 @@ func (r *Range) Size() (size int64) {
 
 // Slice returns the range of r.Extents[from:to].
 func (r *Range) Slice(from, to int) *Range {
-	part := &Range{Extents: r.Extents[from:to], Topic: r.Topic, LogStartOffset: r.LogStartOffset}
+	part := &Range{Extents: r.Extents[from:to], Topic: r.Topic, LogStartOffset: r.LogStartOffset, CompactedEnd: r.CompactedEnd}
 	for _, abort := range r.Aborts {
 		if abort.First < part.End() && abort.Last >= part.Base() {
 			part.Aborts = append(part.Aborts, abort)
@@ -95,6 +96,7 @@ func (t *tx) describeRanges(ranges []*Range) []*Range {
 			continue
 		}
 		r.LogStartOffset = p.LogStartOffset
+		r.CompactedEnd = p.CompactedEnd
 		r.Extents = endingAfter(r.Extents, p.LogStartOffset)
 		described = append(described, r)
 	}

@@ -22,18 +22,11 @@ type Restoration struct {
 	LeaderEpoch int32
 	// From is the snapshot that this catalog is, if it is one.
 	From Object
-	// Substitutes take the place of WAL files that have been deleted.
-	Substitutes []Substitute
+	// Repairs take the place of objects that have been deleted.
+	Repairs []Repair
 	// Strays are objects that this catalog does not know. They are deleted after Keep.
 	Strays []Object
 	Keep   time.Duration
-}
-
-// A Substitute is a segment that was made after a catalog's backup, and begins with the records of some of its extents.
-type Substitute struct {
-	Key string
-	// Extents are consecutive extents of one partition, in WAL files or control batches.
-	Extents []Extent
 }
 
 // Restore makes a snapshot or a backup the owner of its bucket, and fit to be served. Commits may have been lost,
@@ -61,6 +54,11 @@ func (c *Catalog) Restore(ctx context.Context, r Restoration) error {
 		t.markProducersForgotten(lastProducer)
 
 		t.reconcileObjects(r)
+		for _, repair := range r.Repairs {
+			// The new epoch begins after the records that a repair has added.
+			t.exec("UPDATE leader_epochs SET start_offset = ? WHERE partition_id = ? AND epoch = ? AND start_offset < ?",
+				repair.End(), int64(repair.Partition), r.LeaderEpoch, repair.End())
+		}
 		t.fenceTransactions()
 		// The members may have reached generations that the catalog has lost, so they must join again.
 		t.exec("UPDATE consumer_groups SET members = NULL")
@@ -96,10 +94,7 @@ func (t *tx) reconcileObjects(r Restoration) {
 	for _, o := range r.Strays {
 		nextID = max(nextID, o.ID+1)
 	}
-	for _, substitute := range r.Substitutes {
-		t.applySubstitute(substitute, nextID)
-		nextID++
-	}
+	nextID = t.applyRepairs(r.Repairs, nextID)
 	var strays []Object
 	for _, o := range r.Strays {
 		strays = append(strays, Object{ID: nextID, Kind: o.Kind, State: Garbage, Key: o.Key, Since: keepUntil})
@@ -110,16 +105,6 @@ func (t *tx) reconcileObjects(r Restoration) {
 
 	// Old snapshots would hold all garbage back for as long as they are kept.
 	t.exec("UPDATE objects SET since = 0 WHERE state = 'garbage' AND kind = 'snapshot'")
-}
-
-// applySubstitute is like ReplaceWithSegment, but the segment may go on past the extents, with records that the restore gives up.
-func (t *tx) applySubstitute(r Substitute, segmentID int64) {
-	merged := mergeExtents(r.Extents, segmentID)
-	// The backup has a row for a segment that was being written at the time. That row must not have it deleted.
-	t.exec("DELETE FROM objects WHERE state = 'garbage' AND kind = 'segment' AND key = ?", r.Key)
-	t.insertObjects(Object{ID: segmentID, Kind: Segment, State: Stored, Key: r.Key, Size: merged.Size, Since: t.now})
-	t.replaceExtents(merged)
-	t.exec("UPDATE partitions SET rolled_offset = ? WHERE id = ?", merged.End, int64(merged.Partition))
 }
 
 // fenceTransactions gives each transactional id a new producer id. A higher epoch would not do,
@@ -141,30 +126,4 @@ func (t *tx) fenceTransactions() {
 			t.applyEnding(ending)
 		}
 	}
-}
-
-// mergeExtents returns the extent of a segment that holds the records of consecutive extents.
-func mergeExtents(extents []Extent, segmentID int64) Extent {
-	first := extents[0]
-	last := extents[len(extents)-1]
-	merged := Extent{
-		Partition:    first.Partition,
-		Base:         first.Base,
-		End:          last.End,
-		Object:       segmentID,
-		MaxTimestamp: noTimestamp,
-		WrittenAt:    last.WrittenAt,
-	}
-	for _, e := range extents {
-		merged.Size += e.Size
-		merged.MaxTimestamp = max(merged.MaxTimestamp, e.MaxTimestamp)
-	}
-	return merged
-}
-
-// replaceExtents stores an extent in the place of those that it covers.
-func (t *tx) replaceExtents(merged Extent) {
-	t.exec("DELETE FROM extents WHERE partition_id = ? AND end_offset > ? AND end_offset <= ?",
-		int64(merged.Partition), merged.Base, merged.End)
-	t.saveExtents(merged)
 }

@@ -104,7 +104,7 @@ func (AttachedLogs) unready() error { return nil }
 
 func (l AttachedLogs) describe(s *status) {
 	s.Attached = new(l.Logs.Status())
-	s.Caches = []monitor.Cache{monitor.NewCache("segments", l.Segments.Cached)}
+	s.Caches = []monitor.Cache{monitor.NewCache("segments", l.Segments.Cached), monitor.NewCache("packs", l.Logs.Archive.Packs.Cached)}
 }
 
 func (AttachedLogs) collect(out metricSink, s status) {

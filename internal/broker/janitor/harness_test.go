@@ -20,12 +20,12 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
-	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/download"
 	"github.com/yarder-project/yarder/internal/storage/retry"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store"

@@ -1,13 +1,12 @@
 // Package offline reads a broker's prefix of a bucket with no broker at hand, for the commands ls, cat and verify.
 //
-// Package archive reads the segments. This package adds each partition's newest records, which are still in WAL files,
+// Package archive reads the packs and segments. This package adds each partition's newest records, which are still in WAL files,
 // as far as the newest snapshot of the catalog describes them. It never writes to the bucket, and what it cannot account
 // for it counts and reports. On a prefix that Kafka tiers to, it finds no WAL and gives the segments alone.
 package offline
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,11 +25,15 @@ const maxNestedPrefixes = 16
 type Contents struct {
 	Topics []*archive.Topic
 	WAL    *WAL // nil unless the prefix is a broker's
+	// Problems are the packs whose indexes cannot be read. They may hold records of any topic.
+	Problems []archive.Problem
 	// NestedBrokers are longer prefixes that belong to brokers. Their segments are in Topics, and their WAL files are not in WAL.
 	NestedBrokers []string
 
 	archive *archive.Archive
-	tails   map[*archive.Partition]*Tail // of the partitions that the snapshot knows
+	// packs has the keys of the packs that were listed. It is nil unless all topics were asked for.
+	packs map[string]bool
+	tails map[*archive.Partition]*Tail // of the partitions that the snapshot knows
 }
 
 // Open lists and describes the topics with these names, or all if there are none.
@@ -110,6 +113,7 @@ func (c *Contents) group(ctx context.Context, segments []*archive.Segment, tails
 			if tail == nil {
 				continue
 			}
+			p.DeletedBelow = tail.state.LogStartOffset
 			if err := tail.load(ctx, p); err != nil {
 				return err
 			}
@@ -122,27 +126,37 @@ func (c *Contents) group(ctx context.Context, segments []*archive.Segment, tails
 	return nil
 }
 
-// selectSegments is Archive.Select, but allows a name that has no segment if the snapshot knows the topic.
+// selectSegments finds the topics' segments and runs. It allows a name that has neither if the snapshot knows the topic.
 func (c *Contents) selectSegments(ctx context.Context, names []string, tails []*Tail) ([]*archive.Segment, error) {
+	selection, err := c.archive.SelectWithPacks(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
 	if len(names) == 0 {
-		return c.archive.Select(ctx)
+		c.packs = map[string]bool{}
 	}
-	var segments []*archive.Segment
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		found, err := c.archive.Select(ctx, name)
-		_, noSegments := errors.AsType[archive.NoSegmentsError](err)
-		inSnapshot := slices.ContainsFunc(tails, func(t *Tail) bool { return archive.NamesTopic(name, t.Topic, t.TopicID) })
-		switch {
-		case noSegments && inSnapshot:
-			continue
-		case noSegments && c.WAL != nil && c.WAL.UnaccountedFiles > 0:
-			return nil, fmt.Errorf("%w; it may be in WAL files alone (%s)", err, c.WAL.Unaccounted())
-		case err != nil:
-			return nil, err
+	for _, p := range selection.Packs {
+		if p.Err != nil {
+			c.Problems = append(c.Problems, p.Problem())
 		}
-		segments = append(segments, found...)
+		if c.packs != nil {
+			c.packs[p.String()] = true
+		}
 	}
-	return segments, nil
+
+	for _, notFound := range selection.NotFound {
+		inSnapshot := slices.ContainsFunc(tails, func(t *Tail) bool { return archive.NamesTopic(notFound.Name, t.Topic, t.TopicID) })
+		switch {
+		case inSnapshot:
+		case len(c.Problems) > 0:
+			return nil, fmt.Errorf("%w; it may be in %s, which cannot be read", notFound, c.Problems[0].Object)
+		case c.WAL != nil && c.WAL.UnaccountedFiles > 0:
+			return nil, fmt.Errorf("%w; it may be in WAL files alone (%s)", notFound, c.WAL.Unaccounted())
+		default:
+			return nil, notFound
+		}
+	}
+	return selection.Segments, nil
 }
 
 func (c *Contents) findNestedBrokers(ctx context.Context, segments []*archive.Segment) ([]string, error) {

@@ -28,12 +28,12 @@ func (c *Contents) SegmentOffsets(p *archive.Partition) (from, to int64, ok bool
 }
 
 // VerifyWAL checks the WAL files that may hold the only copy of some records, so many at once, and counts WAL.Records.
-// Files that are known to have been rewritten as segments are left alone.
+// Files that are known to have been rolled are left alone. Its problems include the packs that are missing, or have a damaged index.
 func (c *Contents) VerifyWAL(ctx context.Context, atOnce int) ([]archive.Problem, error) {
 	if c.WAL == nil {
-		return nil, nil
+		return c.Problems, nil
 	}
-	v := &verifier{wal: c.WAL, names: map[topic.Partition]string{}}
+	v := &verifier{wal: c.WAL, names: map[topic.Partition]string{}, problems: slices.Concat(c.Problems, c.missingPacks())}
 	if c.WAL.snapshotProblem != nil {
 		v.report(*c.WAL.snapshotProblem)
 	}
@@ -53,6 +53,20 @@ func (c *Contents) VerifyWAL(ctx context.Context, atOnce int) ([]archive.Problem
 	}
 	err = archive.Each(ctx, c.archive, "verifying unaccounted WAL files", atOnce, c.WAL.unaccounted, v.checkFrames)
 	return v.problems, err
+}
+
+// missingPacks returns a problem for each pack that the snapshot uses and the listing lacks.
+func (c *Contents) missingPacks() (problems []archive.Problem) {
+	if c.packs == nil || !c.WAL.snapshotOutlivedListing {
+		return nil
+	}
+	for _, o := range c.WAL.objects {
+		key := c.archive.Prefix + o.Key
+		if o.Kind == catalog.Pack && o.State == catalog.Stored && !c.packs[key] {
+			problems = append(problems, archive.Problem{Kind: archive.Missing, Object: key, Cause: "the catalog's snapshot needs this pack"})
+		}
+	}
+	return problems
 }
 
 type verifier struct {
@@ -96,7 +110,7 @@ func (v *verifier) checkExtents(ctx context.Context, extents []catalog.Extent) e
 	var cause string
 	err := v.wal.reader.Scan(ctx, extents, func(i int, data []byte, fault error) error {
 		if store.ClassOf(fault) == store.NotFound {
-			return nil // The broker has rewritten the file as segments and deleted it since the listing.
+			return nil // The broker has rolled the file and deleted it since the listing.
 		}
 		if fault != nil {
 			cause = fault.Error()
@@ -139,7 +153,7 @@ func (v *verifier) checkFrames(ctx context.Context, file store.Info) error {
 	})
 	switch store.ClassOf(err) {
 	case store.NotFound:
-		return nil // The broker has rewritten the file as segments and deleted it since the listing.
+		return nil // The broker has rolled the file and deleted it since the listing.
 	case store.Corrupt:
 		v.report(archive.Problem{Kind: archive.Damaged, Object: file.Key, Cause: err.Error()})
 		return nil

@@ -24,16 +24,16 @@ const (
 
 // A WAL describes the WAL files in a broker's prefix.
 //
-// A WAL file does not say which offsets its batches got, whether they were accepted, or whether they have been rewritten
-// as segments since. Only the catalog does. So what is known comes from the catalog's newest snapshot, and the files
+// A WAL file does not say which offsets its batches got, whether they were accepted, or whether they have been rolled
+// into packs since. Only the catalog does. So what is known comes from the catalog's newest snapshot, and the files
 // that it does not cover, which are all of them for a catalog in PostgreSQL, are counted as unaccounted for.
 type WAL struct {
-	Files int   `json:"files"` // including those that have been rewritten as segments, and wait to be deleted
+	Files int   `json:"files"` // including those that have been rolled, and wait to be deleted
 	Bytes int64 `json:"bytes"`
 
 	Snapshot string    `json:"snapshot,omitempty"`
 	AsOf     time.Time `json:"asOf,omitzero"`
-	// Partitions are those that have records in WAL files and in no segment.
+	// Partitions are those that have records in WAL files and in no pack or segment.
 	Partitions []*Tail `json:"partitions"`
 	// Records is how many of those records VerifyWAL has read.
 	Records int64 `json:"records,omitempty"`
@@ -196,5 +196,5 @@ func (w *WAL) Unaccounted() string {
 	if w.UnaccountedFiles != 1 {
 		files = fmt.Sprint(w.UnaccountedFiles, " WAL files")
 	}
-	return fmt.Sprintf("%s of %d bytes may hold records that are in no segment yet: %s", files, w.UnaccountedBytes, w.UnaccountedReason)
+	return fmt.Sprintf("%s of %d bytes may hold records that are in no pack yet: %s", files, w.UnaccountedBytes, w.UnaccountedReason)
 }

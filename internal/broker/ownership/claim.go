@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
@@ -92,7 +93,7 @@ func (b *Bucket) tryClaim(ctx context.Context, file ClusterFile) (rivals notes, 
 // segmentKey matches an object of a segment that lies directly under the prefix.
 var segmentKey = regexp.MustCompile(`^[^/]+-[\w-]{22}/\d+/\d{20}-[\w-]{22}\.(log|indexes|rsm-manifest)$`)
 
-// checkUnused refuses a prefix that holds segments and no cluster file.
+// checkUnused refuses a prefix that holds packs or segments and no cluster file.
 // It reads one page of the listing, since a prefix that Kafka tiers to has little else.
 func (b *Bucket) checkUnused(ctx context.Context) error {
 	var page store.Page
@@ -104,6 +105,10 @@ func (b *Bucket) checkUnused(ctx context.Context) error {
 		return err
 	}
 	for _, info := range page.Objects {
+		if _, isPack := pack.ParseKey(info.Key); isPack {
+			return refuse("%s holds packs such as %s and no %s, so it has another broker's records; "+
+				"serve those with --attach, or give this broker a prefix of its own", b.Name(), info.Key, ClusterFileKey)
+		}
 		if segmentKey.MatchString(info.Key) {
 			return refuse("%s holds segments such as %s and no %s, so Kafka tiers to it; "+
 				"serve those with --attach, or give this broker a prefix of its own", b.Name(), info.Key, ClusterFileKey)

@@ -5,7 +5,7 @@ import (
 	"container/heap"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/broker/download"
+	"github.com/yarder-project/yarder/internal/storage/download"
 	"github.com/yarder-project/yarder/internal/storage/pack"
 )
 
@@ -21,8 +21,6 @@ import (
 // What would come next, if the fetch had more room, is read ahead.
 
 const (
-	// maxWholeRun is the size up to which a run is downloaded whole, with its table. A larger one is read by its blocks.
-	maxWholeRun = 2 << 20
 	// maxGetsPerFetch bounds the requests that one fetch makes for its own records, and again those for reading ahead.
 	maxGetsPerFetch = 256
 	// maxReadAhead bounds what one fetch reads ahead. So does a quarter of the cache.
@@ -87,7 +85,7 @@ func choose(candidates []*candidate, room, cacheBytes int64, isSequential bool) 
 	}
 }
 
-func isLargeRun(e *catalog.Extent) bool { return e.Kind == catalog.Pack && e.Size > maxWholeRun }
+func isLargeRun(e *catalog.Extent) bool { return e.Kind == catalog.Pack && e.Size > pack.MaxWholeRun }
 
 // take gives the candidates extents, in order of object, and reports whether the budget ran out before they did.
 func take(candidates []*candidate, b *budget) (isFull bool) {

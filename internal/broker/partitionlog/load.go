@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/storage/download"
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
@@ -79,7 +80,7 @@ func (l *Logs) appendAhead(ranges []download.Range, r *Read) []download.Range {
 		switch {
 		case !isDownloaded(e), l.extentInMemory(e) != nil:
 		case e.Kind == catalog.Pack && e.Size <= r.aheadBytes:
-			ranges = append(ranges, runRange(e))
+			ranges = append(ranges, pack.RunRange(e.Key, e.Position, e.Size))
 		default:
 			ranges = append(ranges, firstRange(e))
 		}
@@ -93,14 +94,10 @@ func isDownloaded(e *catalog.Extent) bool {
 
 // firstRange returns what must be downloaded first to read an extent.
 func firstRange(e *catalog.Extent) download.Range {
-	switch {
-	case isLargeRun(e):
-		return tableRange(e)
-	case e.Kind == catalog.Pack:
-		return runRange(e)
-	default:
-		return download.Range{Key: e.Key, Position: e.Position, Size: e.Size}
+	if e.Kind == catalog.Pack {
+		return pack.FirstRange(e.Key, e.Position, e.Size)
 	}
+	return download.Range{Key: e.Key, Position: e.Position, Size: e.Size}
 }
 
 // extentInMemory returns an extent's batches if no file has to be read for them:
@@ -196,7 +193,7 @@ func (l *Logs) loadExtents(ctx context.Context, r *Read) error {
 	return nil
 }
 
-// addBatches adds the batches in data to r.Data, except those before r.Offset and those from end on.
+// addBatches adds the batches in data to r.Data, except those before r.next and those from end on.
 // Once one does not fit, r is full, and takes no more.
 func (r *Read) addBatches(data []byte, end int64) {
 	var from, to int64
@@ -207,7 +204,7 @@ func (r *Read) addBatches(data []byte, end int64) {
 			break
 		}
 		switch {
-		case b.EndOffset() <= r.Offset:
+		case b.EndOffset() <= r.next:
 			from += b.Size()
 			to += b.Size()
 		case r.fits(b):

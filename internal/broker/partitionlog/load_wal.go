@@ -5,8 +5,8 @@ import (
 	"context"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/wal"
+	"github.com/yarder-project/yarder/internal/storage/download"
 )
 
 // minSharedSize is the size from which batches are served straight from their download. Smaller

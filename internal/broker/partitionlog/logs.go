@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/download"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 

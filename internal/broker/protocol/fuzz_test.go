@@ -19,10 +19,10 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
-	"github.com/yarder-project/yarder/internal/broker/download"
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
+	"github.com/yarder-project/yarder/internal/storage/download"
 	"github.com/yarder-project/yarder/internal/storage/retry"
 	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 	"github.com/yarder-project/yarder/internal/storage/upload"

@@ -2,12 +2,8 @@ package recovery
 
 import (
 	"context"
-	"fmt"
-	"io"
-	"path"
+	"math"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -16,8 +12,11 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
-// A backup that is hours old names WAL files that the janitor has since rewritten as segments, and deleted.
-// Their records are still in the bucket, in segments that the backup does not know. This file finds those segments.
+// A backup that is hours old names WAL files and packs that the janitor has since rewritten, and deleted. Their records
+// are still in the bucket, in later packs that the backup does not know. This file puts those in their place.
+//
+// A partition normally ends where the backup has it end. A compacted one cannot: compaction may since have removed a key's
+// only record below that end, because a later one superseded it. So it is brought forward to the end of its later packs.
 
 // partitionsAtOnce is how many partitions are searched in parallel.
 const partitionsAtOnce = 16
@@ -25,26 +24,24 @@ const partitionsAtOnce = 16
 // A search looks for the records of objects that the bucket lacks.
 type search struct {
 	*restore
-	catalog catalogReader
-	// sizes has the size of every object in the bucket, by key.
-	sizes map[string]int64
+	catalog  catalogReader
+	contents inventory
+	later    *laterObjects
 	// missing has the keys of the objects that are absent or cut short, by their id in the catalog.
 	missing map[int64]string
-	// candidates are the keys of the segments that the catalog does not know, by their partition's folder and in order.
-	candidates map[string][]string
 }
 
 // A finding is the result of a search in one partition.
 type finding struct {
-	replacements []catalog.Substitute
-	lost         []catalog.Extent
+	catalog.Repair
+	lost []catalog.Extent
 }
 
-// findReplacements returns segments that can take the place of missing WAL files, and reports what is missing after all.
-func (r *restore) findReplacements(
-	ctx context.Context, c catalogReader, contents inventory, strays []catalog.Object, report *Report,
-) (replacements []catalog.Substitute, err error) {
-	s := r.newSearch(c, contents, strays)
+// findRepairs returns what can take the place of missing objects, and reports what is missing after all.
+func (r *restore) findRepairs(
+	ctx context.Context, c catalogReader, contents inventory, later *laterObjects, report *Report,
+) (repairs []catalog.Repair, err error) {
+	s := &search{restore: r, catalog: c, contents: contents, later: later, missing: findMissing(contents.objects, later.sizes)}
 	if len(s.missing) == 0 {
 		return nil, nil
 	}
@@ -54,8 +51,7 @@ func (r *restore) findReplacements(
 	searches.SetLimit(partitionsAtOnce)
 	for i, p := range contents.partitions {
 		searches.Go(func() (err error) {
-			folder := fmt.Sprintf("%s/%d", topicFolder(contents.topics[p.ID.Topic()]), p.ID.Index())
-			findings[i], err = s.searchPartition(ctx, p, folder, contents.epochs.Of(p.ID))
+			findings[i], err = s.searchPartition(ctx, p)
 			return err
 		})
 	}
@@ -63,142 +59,145 @@ func (r *restore) findReplacements(
 		return nil, err
 	}
 
-	for _, found := range findings {
-		replacements = append(replacements, found.replacements...)
+	for i, found := range findings {
+		p := contents.partitions[i]
+		offsets := func(base, end int64) OffsetRange {
+			return OffsetRange{Topic: contents.topics[p.ID.Topic()].Name, Partition: p.ID.Index(), First: base, Last: end - 1}
+		}
 		for _, e := range found.lost {
 			report.Missing = append(report.Missing, s.missing[e.Object])
-			report.addUnreadable(OffsetRange{
-				Topic:     contents.topics[e.Partition.Topic()].Name,
-				Partition: e.Partition.Index(),
-				First:     e.Base,
-				Last:      e.End - 1,
-			})
+			report.addUnreadable(offsets(e.Base, e.End))
+		}
+		if len(found.Substitutes) == 0 {
+			continue
+		}
+		repairs = append(repairs, found.Repair)
+		if end := found.End(); end > p.HighWatermark {
+			report.BroughtForward = append(report.BroughtForward, offsets(p.HighWatermark, end))
 		}
 	}
 	slices.Sort(report.Missing)
 	report.Missing = slices.Compact(report.Missing)
-	return replacements, nil
+	return repairs, nil
 }
 
-func (r *restore) newSearch(c catalogReader, contents inventory, strays []catalog.Object) *search {
-	s := &search{
-		restore:    r,
-		catalog:    c,
-		sizes:      map[string]int64{},
-		missing:    map[int64]string{},
-		candidates: map[string][]string{},
-	}
-	for _, info := range r.listing {
-		s.sizes[info.Key] = info.Size
-	}
-
-	for _, o := range contents.objects {
+func findMissing(objects []catalog.Object, sizes map[string]int64) map[int64]string {
+	missing := map[int64]string{}
+	for _, o := range objects {
 		key := o.Key
 		if o.Kind == catalog.Segment {
 			key = segment.Name{Key: o.Key}.Log()
 		}
 		holdsRecords := o.Kind != catalog.Snapshot && o.State != catalog.Garbage
-		if holdsRecords && s.sizes[key] < o.Size {
-			s.missing[o.ID] = key
-		}
-		// A segment that was being written at the time of the backup may have been finished since.
-		if o.Kind == catalog.Segment && o.State == catalog.Reserved {
-			s.addCandidate(o.Key)
+		if holdsRecords && sizes[key] < o.Size {
+			missing[o.ID] = key
 		}
 	}
-	for _, o := range strays {
-		if o.Kind == catalog.Segment {
-			s.addCandidate(o.Key)
-		}
-	}
-	for _, keys := range s.candidates {
-		slices.Sort(keys)
-	}
-	return s
-}
-
-// addCandidate passes over a segment without a manifest, since its upload was never finished.
-func (s *search) addCandidate(key string) {
-	manifest := segment.Name{Key: key}.Manifest()
-	if s.sizes[manifest] > 0 {
-		folder := path.Dir(key)
-		s.candidates[folder] = append(s.candidates[folder], key)
-	}
+	return missing
 }
 
 func (s *search) isMissing(e catalog.Extent) bool { return s.missing[e.Object] != "" }
 
-// searchPartition goes through a partition's extents and its candidate segments, both in the order of their offsets.
-func (s *search) searchPartition(
-	ctx context.Context, p catalog.Partition, folder string, epochs batch.EpochHistory,
-) (found finding, err error) {
-	rest, err := s.catalog.ExtentsFrom(ctx, p.ID, p.LogStartOffset)
-	if err != nil || !slices.ContainsFunc(rest, s.isMissing) {
-		return found, err
+func (s *search) searchPartition(ctx context.Context, p catalog.Partition) (finding, error) {
+	extents, err := s.catalog.ExtentsFrom(ctx, p.ID, p.LogStartOffset)
+	if err != nil || !slices.ContainsFunc(extents, s.isMissing) {
+		return finding{}, err
+	}
+	candidates, err := s.candidates(ctx, s.later, s.contents.topics[p.ID.Topic()], p.ID.Index())
+	if err != nil {
+		return finding{}, err
+	}
+	plan := repairPlan{Partition: p, isMissing: s.isMissing, epochs: s.contents.epochs.Of(p.ID), candidates: candidates}
+	return plan.repair(extents), nil
+}
+
+// A repairPlan chooses the substitutes of one partition.
+type repairPlan struct {
+	catalog.Partition
+	isMissing func(catalog.Extent) bool
+	epochs    batch.EpochHistory
+	// candidates are in order of age, the newest last.
+	candidates []candidate
+}
+
+// repair goes through the partition's extents, and replaces those that it must for as far as each candidate reaches.
+func (p *repairPlan) repair(extents []catalog.Extent) finding {
+	found := finding{Repair: catalog.Repair{Partition: p.ID}}
+	isCompacted := slices.ContainsFunc(p.candidates, func(c candidate) bool { return c.compactedEnd > 0 })
+	limit := p.HighWatermark
+	if isCompacted {
+		limit = math.MaxInt64
+	}
+	var missingEnd int64
+	for _, e := range extents {
+		if p.isMissing(e) {
+			missingEnd = e.End
+		}
 	}
 
-	// kept are the extents that have been passed and that no segment replaces. rest are those still to come.
-	var kept []catalog.Extent
-	for _, key := range s.candidates[folder] {
-		// A segment's name begins with its base offset. A name that does not parse does no harm,
-		// since countCovered goes by the manifest.
-		digits, _, _ := strings.Cut(path.Base(key), "-")
-		base, _ := strconv.ParseInt(digits, 10, 64)
-		from := slices.IndexFunc(rest, func(e catalog.Extent) bool { return e.Base == base && e.Base >= p.PackedEnd })
-		if from < 0 {
-			continue
+	// offset is where the extents that have been kept or replaced end.
+	var offset int64
+	for _, e := range extents {
+		// Records leave the WAL in order, so the WAL extents before a missing one go too.
+		isInWAL := e.Base >= p.PackedEnd
+		mustGo := isCompacted || p.isMissing(e) || (isInWAL && e.Base < missingEnd)
+		offset = max(offset, e.Base)
+		for mustGo && offset < e.End {
+			c := p.candidateAt(offset, limit)
+			if c == nil {
+				break
+			}
+			offset = found.add(c, offset, min(c.End, limit))
 		}
-		count, err := s.countCovered(ctx, key, rest[from:], epochs)
-		if err != nil {
-			return found, err
-		}
-		if count > 0 {
-			found.replacements = append(found.replacements, catalog.Substitute{Key: key, Extents: rest[from : from+count]})
-			kept = append(kept, rest[:from]...)
-			rest = rest[from+count:]
-		}
-	}
-
-	for _, e := range slices.Concat(kept, rest) {
-		if s.isMissing(e) {
+		if offset < e.End && p.isMissing(e) {
+			e.Base = offset
 			found.lost = append(found.lost, e)
 		}
+		offset = max(offset, e.End)
 	}
-	return found, nil
-}
-
-// countCovered returns how many of the extents, from the first on, have their records in a segment.
-func (s *search) countCovered(
-	ctx context.Context, key string, extents []catalog.Extent, epochs batch.EpochHistory,
-) (count int, err error) {
-	name := segment.Name{Key: key}
-	manifest, err := s.readManifest(ctx, name)
-	if err != nil {
-		return 0, err
-	}
-	described, damage := segment.Describe(manifest)
-	if damage != nil {
-		s.log.Warn("passing over a segment whose manifest is damaged", "key", name.Manifest(), "cause", damage)
-		return 0, nil
-	}
-	if described.Start != extents[0].Base || s.sizes[name.Log()] < described.Size {
-		return 0, nil
-	}
-
-	for _, e := range extents {
-		// Under another epoch, the offsets were given out again after an earlier restore, to other records.
-		if e.End > described.End || described.Epochs.At(e.Base) != epochs.At(e.Base) {
+	for isCompacted {
+		c := p.candidateAt(offset, limit)
+		if c == nil {
 			break
 		}
-		count++
+		offset = found.add(c, offset, c.End)
 	}
-	return count, nil
+	return found
 }
 
-func (s *search) readManifest(ctx context.Context, name segment.Name) (data []byte, err error) {
-	err = s.read(ctx, name.Manifest(), func(object io.Reader) (err error) {
-		data, err = io.ReadAll(io.LimitReader(object, segment.MaxManifestSize))
-		return err
-	})
-	return data, err
+// candidateAt returns the newest candidate that can stand for the offsets from offset on, or nil.
+func (p *repairPlan) candidateAt(offset, limit int64) *candidate {
+	for i := range slices.Backward(p.candidates) {
+		c := &p.candidates[i]
+		// A run leaves out the batches that had been deleted when it was written.
+		beginsInTime := c.Base <= offset || (c.Base <= c.logStartOffset && p.isDeletedUpTo(c.Base))
+		end := min(c.End, limit)
+		if !beginsInTime || end <= max(offset, c.Base) {
+			continue
+		}
+		// Under another epoch, the offsets were given out again after an earlier restore, to other records.
+		from := max(offset, c.Base)
+		if slices.Equal(c.epochs.Between(from, end), p.epochs.Between(from, end)) {
+			return c
+		}
+	}
+	return nil
+}
+
+// isDeletedUpTo reports whether no candidate has records below an offset, so that nothing is gained by stopping short of it.
+func (p *repairPlan) isDeletedUpTo(offset int64) bool {
+	return !slices.ContainsFunc(p.candidates, func(c candidate) bool { return c.Base < offset })
+}
+
+// add makes a candidate the substitute for the offsets from base up to end, and returns end.
+func (f *finding) add(c *candidate, base, end int64) int64 {
+	substitute := c.Substitute
+	substitute.Base = base
+	substitute.End = end
+	f.Substitutes = append(f.Substitutes, substitute)
+	f.CompactedEnd = max(f.CompactedEnd, c.compactedEnd)
+	if c.Base > base {
+		f.LogStartOffset = c.Base
+	}
+	return end
 }

@@ -26,14 +26,16 @@ type Report struct {
 	// AbortedTransactions are the transactional ids whose transactions were open.
 	AbortedTransactions []string `json:"abortedTransactions"`
 
-	// These were written after AsOf, and are not restored.
+	// These were written after AsOf, and are not restored. LaterSegments counts packs too.
 	LaterWALFiles int   `json:"laterWalFiles"`
 	LaterWALBytes int64 `json:"laterWalBytes"`
 	LaterSegments int   `json:"laterSegments"`
-	// LaterTopics are the folders of topics that have segments, and that the catalog does not know. They are never deleted.
+	// LaterTopics are the folders of topics that have packs or segments, and that the catalog does not know. They are never deleted.
 	LaterTopics []string `json:"laterTopics"`
-	// ReplacementSegments are later segments that take the place of WAL files which have been deleted.
+	// ReplacementSegments are later packs and segments that take the place of objects which have been deleted.
 	ReplacementSegments int `json:"replacementSegments"`
+	// BroughtForward are offsets written after AsOf that are restored all the same, because their partitions have been compacted since.
+	BroughtForward []OffsetRange `json:"broughtForward"`
 
 	// Missing are objects that the catalog needs and the bucket lacks, and Unreadable are the offsets that they held.
 	Missing    []string      `json:"missing"`
@@ -55,6 +57,7 @@ func (r *restore) newReport() *Report {
 		DryRun:              r.DryRun,
 		AbortedTransactions: []string{},
 		LaterTopics:         []string{},
+		BroughtForward:      []OffsetRange{},
 		Missing:             []string{},
 		Unreadable:          []OffsetRange{},
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/sequence"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
@@ -35,30 +36,37 @@ func (r *restore) survey(ctx context.Context, c catalogReader, report *Report) (
 	report.LeaderEpoch = max(r.oldFile.LeaderEpoch, contents.epochs.Current) + 1
 
 	strays := report.findStrays(contents, r.listing)
-	replacements, err := r.findReplacements(ctx, c, contents, strays, report)
+	later, err := r.readLaterObjects(ctx, contents, strays)
+	if err != nil {
+		return catalog.Restoration{}, err
+	}
+	repairs, err := r.findRepairs(ctx, c, contents, later, report)
 	if err != nil {
 		return catalog.Restoration{}, err
 	}
 
-	// A segment that takes the place of WAL files is needed, and so is no stray.
+	// An object that takes the place of others is needed, and so is no stray.
 	replacing := map[string]bool{}
-	for _, replacement := range replacements {
-		replacing[replacement.Key] = true
+	for _, repair := range repairs {
+		for _, substitute := range repair.Substitutes {
+			replacing[substitute.Key] = true
+		}
 	}
-	strays = slices.DeleteFunc(strays, func(o catalog.Object) bool { return replacing[o.Key] })
-	report.ReplacementSegments = len(replacements)
+	report.ReplacementSegments = len(replacing)
+	holdsLaterTopic := report.findLaterTopics(contents, strays, later)
+	strays = slices.DeleteFunc(strays, func(o catalog.Object) bool { return replacing[o.Key] || holdsLaterTopic[o.Key] })
 	for _, o := range strays {
-		if o.Kind == catalog.Segment {
+		if o.Kind == catalog.Segment || o.Kind == catalog.Pack {
 			report.LaterSegments++
 		}
 	}
 
 	return catalog.Restoration{
-		Identity:     r.newFile.Identity(),
-		LeaderEpoch:  report.LeaderEpoch,
-		Substitutes: replacements,
-		Strays:       strays,
-		Keep:         StrayKeep,
+		Identity:    r.newFile.Identity(),
+		LeaderEpoch: report.LeaderEpoch,
+		Repairs:     repairs,
+		Strays:      strays,
+		Keep:        StrayKeep,
 	}, nil
 }
 
@@ -122,6 +130,11 @@ func (r *Report) findStrays(contents inventory, listing []store.Info) (strays []
 				object.ID = id
 				object.Kind = catalog.Snapshot
 			}
+		case folder+"/" == pack.Prefix:
+			if id, ok := pack.ParseKey(info.Key); ok {
+				object.ID = id
+				object.Kind = catalog.Pack
+			}
 		case topicFolders[folder]:
 			object.Kind = catalog.Segment
 			object.Key = segmentKey
@@ -139,6 +152,27 @@ func (r *Report) findStrays(contents inventory, listing []store.Info) (strays []
 		strays = append(strays, object)
 	}
 	return strays
+}
+
+// findLaterTopics reports the topics that stray packs hold and the catalog does not know. It returns the keys of those packs.
+func (r *Report) findLaterTopics(contents inventory, strays []catalog.Object, later *laterObjects) (keys map[string]bool) {
+	isKnown := map[string]bool{}
+	for _, t := range contents.topics {
+		isKnown[topicFolder(t)] = true
+	}
+	keys = map[string]bool{}
+	for _, o := range strays {
+		for _, folder := range later.topics[o.Key] {
+			if isKnown[folder] {
+				continue
+			}
+			keys[o.Key] = true
+			if !slices.Contains(r.LaterTopics, folder) {
+				r.LaterTopics = append(r.LaterTopics, folder)
+			}
+		}
+	}
+	return keys
 }
 
 // isManifestOfTopic reports whether key has the form TOPIC/PARTITION/SEGMENT.rsm-manifest.

@@ -128,6 +128,7 @@ func (b *Builder) endRun() error {
 	run := b.packer.describeRun(b.current.Range, b.runBase, b.end)
 	if b.current.compacted {
 		run.Aborts = nil
+		run.CompactedEnd = run.End
 	}
 	run, err := b.writer.EndRun(run)
 	if err != nil {

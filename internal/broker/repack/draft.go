@@ -47,6 +47,9 @@ func (p *Packer) describeRun(r *catalog.Range, base, end int64) pack.Run {
 		End:            end,
 		LogStartOffset: r.LogStartOffset,
 	}
+	if base < r.CompactedEnd {
+		run.CompactedEnd = min(r.CompactedEnd, end)
+	}
 	for _, epoch := range p.Epochs.Of(r.Partition()).Between(base, end) {
 		run.Epochs = append(run.Epochs, pack.Epoch(epoch))
 	}

@@ -56,8 +56,8 @@ func (k *sink) space(size int64) batch.Batch {
 func (k *sink) add(b batch.Batch) error {
 	s := k.slot
 	switch {
-	case b.BaseOffset() >= s.extent.End:
-		// After a restore, a run or a segment may go on past its extent with records that were given up.
+	case b.BaseOffset() >= s.extent.End, b.EndOffset() <= s.extent.Base:
+		// After a restore, a run or a segment may begin before its extent, and go on past it with records that were given up.
 		return nil
 	case b.BaseOffset() < k.end, b.EndOffset() <= b.BaseOffset():
 		return damaged(s, fmt.Errorf("a batch at offset %d follows offset %d", b.BaseOffset(), k.end-1))

@@ -4,17 +4,21 @@
 // A reader lists the segments (List), reads their manifests (Describe), groups them (Topics), works out a partition's
 // log (Timeline) and reads that (Timeline.Read).
 //
+// A broker's prefix has packs instead of segments. Each of their runs is read as a segment is (packs.go).
+//
 // Nothing here passes over offsets in silence. What is missing or damaged stays in a partition's Timeline, as a range
 // that fails when it is read.
 package archive
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"io"
 	"log/slog"
 	"time"
 
+	"github.com/yarder-project/yarder/internal/storage/download"
 	"github.com/yarder-project/yarder/internal/storage/retry"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store"
@@ -31,11 +35,13 @@ var DownloadPolicy = retry.Policy{FirstIdle: 10 * time.Second, Total: 5 * time.M
 
 // An Archive is the segments under a prefix of a bucket. It is safe for concurrent use.
 type Archive struct {
-	Bucket   store.Bucket
-	Prefix   string
-	Keys     segment.KeyRing
-	Log      *slog.Logger
-	Reader   *segment.Reader
+	Bucket store.Bucket
+	Prefix string
+	Keys   segment.KeyRing
+	Log    *slog.Logger
+	Reader *segment.Reader
+	// Packs holds what has been downloaded of packs.
+	Packs    *download.Cache
 	Progress Progress
 
 	requests     *retry.Retrier
@@ -51,6 +57,7 @@ func Open(bucket store.Bucket, prefix string, opts segment.ReaderOptions, log *s
 		Keys:         opts.Keys,
 		Log:          log,
 		Reader:       segment.NewReader(bucket, opts),
+		Packs:        download.New(bucket, opts.Retry, cmp.Or(opts.LogCache, segment.DefaultLogCache), log),
 		requests:     retry.New(requestPolicy),
 		downloads:    retry.New(DownloadPolicy),
 		transactions: newTransactionCache(),
@@ -58,7 +65,10 @@ func Open(bucket store.Bucket, prefix string, opts segment.ReaderOptions, log *s
 }
 
 // Close ends its downloads.
-func (a *Archive) Close() { a.Reader.Close() }
+func (a *Archive) Close() {
+	a.Reader.Close()
+	a.Packs.Close()
+}
 
 // Do sends a request to the store, with retries.
 func (a *Archive) Do(ctx context.Context, what string, send func(context.Context) error) error {
@@ -89,8 +99,13 @@ func (a *Archive) ListObjects(ctx context.Context, under string) ([]store.Info, 
 
 // Download gives a whole object to read, and again after each failure that is worth a retry.
 func (a *Archive) Download(ctx context.Context, key string, read func(*store.Object) error) error {
+	return a.DownloadRange(ctx, key, 0, store.ToEnd, read)
+}
+
+// DownloadRange is Download for size bytes from a position on.
+func (a *Archive) DownloadRange(ctx context.Context, key string, position, size int64, read func(*store.Object) error) error {
 	send := func(ctx context.Context) error {
-		object, err := a.Bucket.Get(ctx, key, 0, store.ToEnd)
+		object, err := a.Bucket.Get(ctx, key, position, size)
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
@@ -39,7 +40,7 @@ type Identity struct {
 // PartitionName returns the topic and the partition as Kafka writes them.
 func (id Identity) PartitionName() string { return fmt.Sprint(id.Topic, "-", id.Partition) }
 
-// A Segment is the objects that share a name, whether or not all three are there.
+// A Segment is the objects that share a name, whether or not all three are there. Or it is one run of a pack.
 type Segment struct {
 	Identity
 	LogObject, IndexesObject, ManifestObject Object
@@ -47,6 +48,10 @@ type Segment struct {
 	// Describe sets About from the manifest, or Err if that is damaged. It sets neither if there is no manifest.
 	About *segment.Description
 	Err   error
+
+	// Pack and Run are set for a run. It always has About, has none of the three objects, and its Name is the pack's.
+	Pack *Pack
+	Run  *pack.Run
 }
 
 // Objects yields each object that was listed, with its key. The manifest comes first, as it must when they are deleted.
@@ -64,11 +69,17 @@ func (s *Segment) Objects(yield func(string, Object) bool) {
 
 // StoredBytes returns the size of its objects together.
 func (s *Segment) StoredBytes() int64 {
+	if s.Pack != nil {
+		return pack.StoredSize(s.Run.Size)
+	}
 	return s.LogObject.Size + s.IndexesObject.Size + s.ManifestObject.Size
 }
 
-// Complete reports whether all three objects were listed.
+// Complete reports whether all three objects were listed. A run is always complete.
 func (s *Segment) Complete() bool {
+	if s.Pack != nil {
+		return true
+	}
 	return s.LogObject.Listed && s.IndexesObject.Listed && s.ManifestObject.Listed
 }
 
@@ -112,14 +123,23 @@ func (a *Archive) ParseKey(key string) (id Identity, suffix string, ok bool) {
 
 // List returns the segments whose keys begin with under after the prefix, in the order of their keys.
 func (a *Archive) List(ctx context.Context, under string) ([]*Segment, error) {
+	segments, _, err := a.ListWithPacks(ctx, under)
+	return segments, err
+}
+
+// ListWithPacks is List, and also returns the packs that it comes across. They have yet to be described.
+func (a *Archive) ListWithPacks(ctx context.Context, under string) (segments []*Segment, packs []*Pack, err error) {
 	a.Progress.Begin("listing objects", 0)
-	var segments []*Segment
 	byName := map[segment.Name]*Segment{}
 	send := func(ctx context.Context, request func(context.Context) error) error {
 		return a.Do(ctx, "list "+a.Bucket.Name(), request)
 	}
-	err := store.Walk(ctx, a.Bucket, a.Prefix+under, send, func(page []store.Info) {
+	err = store.Walk(ctx, a.Bucket, a.Prefix+under, send, func(page []store.Info) {
 		for _, info := range page {
+			if p := a.parsePack(info); p != nil {
+				packs = append(packs, p)
+				continue
+			}
 			id, suffix, ok := a.ParseKey(info.Key)
 			if !ok {
 				continue
@@ -135,10 +155,10 @@ func (a *Archive) List(ctx context.Context, under string) ([]*Segment, error) {
 		a.Progress.Add(len(page))
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	slices.SortFunc(segments, compareKeys)
-	return segments, nil
+	return segments, packs, nil
 }
 
 func (s *Segment) setObject(suffix string, object Object) {

@@ -25,6 +25,12 @@ type Problem struct {
 
 // Problem describes what is wrong with one of the segment's objects.
 func (s *Segment) Problem(key string, err error) Problem {
+	problem := newProblem(key, err)
+	problem.Partition = s.PartitionName()
+	return problem
+}
+
+func newProblem(key string, err error) Problem {
 	kind := Unreadable
 	switch store.ClassOf(err) {
 	case store.Corrupt:
@@ -34,7 +40,7 @@ func (s *Segment) Problem(key string, err error) Problem {
 	}
 	// The key and the kind have fields of their own, so the cause need not repeat them.
 	shorten := strings.NewReplacer("read "+key+": ", "", key+": ", "", key+", ", "", "damaged: ", "")
-	return Problem{Kind: kind, Partition: s.PartitionName(), Object: key, Cause: shorten.Replace(err.Error())}
+	return Problem{Kind: kind, Object: key, Cause: shorten.Replace(err.Error())}
 }
 
 // IsDamage reports whether err says that an object is wrong or missing, and not that the store is failing.

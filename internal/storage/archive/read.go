@@ -83,7 +83,13 @@ func (t *Timeline) readRange(ctx context.Context, run *Run, maxBytes int64, comm
 		aborted = txns.aborted
 	}
 
-	err := t.readSegment(ctx, current.Segment, run, min(end, t.Limit(committed)), maxBytes)
+	end = min(end, t.Limit(committed))
+	var err error
+	if current.Segment.Pack != nil {
+		err = t.readPack(ctx, index, run, end, maxBytes)
+	} else {
+		err = t.readSegment(ctx, current.Segment, run, end, maxBytes)
+	}
 	if err != nil && run.Size == 0 {
 		return err
 	}
@@ -159,11 +165,11 @@ func (t *Timeline) FirstSince(ctx context.Context, millis int64) (batch.Timestam
 
 // firstSinceIn searches one range, from the place that its segment's time index gives.
 func (t *Timeline) firstSinceIn(ctx context.Context, r OffsetRange, millis int64) (batch.TimestampOffset, error) {
-	timeIndex, err := t.archive.Reader.Index(ctx, t.archive.Log, r.Segment.Name, segment.TimeIndex)
+	next, err := t.archive.offsetBefore(ctx, r.Segment, millis)
 	if err != nil {
 		return batch.NoTimestampOffset, err
 	}
-	next := max(r.From, r.Segment.Start+batch.OffsetBefore(timeIndex, millis))
+	next = max(next, r.From)
 	for next < r.To {
 		run, err := t.Read(ctx, next, searchReadSize, false)
 		if err != nil {
@@ -178,6 +184,16 @@ func (t *Timeline) firstSinceIn(ctx context.Context, r OffsetRange, millis int64
 		next = run.Next
 	}
 	return batch.NoTimestampOffset, nil
+}
+
+// offsetBefore returns an offset below which a segment has no record whose timestamp is at least millis.
+func (a *Archive) offsetBefore(ctx context.Context, s *Segment, millis int64) (int64, error) {
+	if s.Pack != nil {
+		table, err := a.readTable(ctx, s)
+		return table.OffsetBefore(millis), err
+	}
+	timeIndex, err := a.Reader.Index(ctx, a.Log, s.Name, segment.TimeIndex)
+	return s.Start + batch.OffsetBefore(timeIndex, millis), err
 }
 
 // Latest finds the first record with the greatest timestamp.

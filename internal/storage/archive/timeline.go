@@ -47,13 +47,17 @@ type Timeline struct {
 }
 
 // Timeline works out a partition's log.
-func (a *Archive) Timeline(ctx context.Context, p *Partition) (*Timeline, error) {
-	history, err := a.epochHistory(ctx, p)
-	if err != nil {
-		return nil, err
+func (a *Archive) Timeline(ctx context.Context, p *Partition) (t *Timeline, err error) {
+	t = &Timeline{archive: a, name: p.String()}
+	if newest := p.newestRun(); newest != nil {
+		t.choosePackedRanges(p, newest)
+	} else {
+		t.History, err = a.epochHistory(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		t.Ranges = t.chooseRanges(p.Segments)
 	}
-	t := &Timeline{archive: a, name: p.String(), History: history}
-	t.Ranges = t.chooseRanges(p.Segments)
 	if len(t.Ranges) == 0 {
 		return t, nil
 	}
@@ -171,6 +175,7 @@ func (t *Timeline) chooseRanges(segments []*Segment) []OffsetRange {
 		case len(covering) > 0:
 			next = slices.MaxFunc(covering, compareCandidates)
 			next.From = at
+			next.To = firstNewerRun(upcoming, next)
 		case len(upcoming) > 0:
 			next = t.unreadableRange(at, upcoming[0].From, unreadable)
 		case len(unreadable) > 0:
@@ -183,8 +188,21 @@ func (t *Timeline) chooseRanges(segments []*Segment) []OffsetRange {
 	}
 }
 
+// firstNewerRun returns the offset in a range at which the run of a newer pack begins, or else the range's end.
+func firstNewerRun(upcoming []OffsetRange, r OffsetRange) int64 {
+	for _, later := range upcoming {
+		if later.From >= r.To {
+			break
+		}
+		if later.Segment.packID() > r.Segment.packID() {
+			return later.From
+		}
+	}
+	return r.To
+}
+
 // compareCandidates is positive if a is the better to read from: a segment that has all its objects,
-// then the one that leads furthest, then the newer.
+// then the run of the newer pack, then the one that leads furthest, then the newer.
 func compareCandidates(a, b OffsetRange) int {
 	switch {
 	case a.Segment.Complete() && !b.Segment.Complete():
@@ -192,7 +210,7 @@ func compareCandidates(a, b OffsetRange) int {
 	case b.Segment.Complete() && !a.Segment.Complete():
 		return -1
 	}
-	return cmp.Or(cmp.Compare(a.To, b.To), compareRecency(a.Segment, b.Segment))
+	return cmp.Or(cmp.Compare(a.Segment.packID(), b.Segment.packID()), cmp.Compare(a.To, b.To), compareRecency(a.Segment, b.Segment))
 }
 
 // unreadableRange returns a range with no segment. It blames the first of the unreadable segments, if that begins inside it.

@@ -24,6 +24,8 @@ type Partition struct {
 	Topic    *Topic
 	Index    int32
 	Segments []*Segment // by first offset
+	// DeletedBelow is an offset that the log is known to begin at or after, by evidence other than its segments.
+	DeletedBelow int64
 }
 
 func (p *Partition) String() string { return fmt.Sprint(p.Topic.Name, "-", p.Index) }
@@ -105,10 +107,13 @@ func NamesTopic(argument, topic, id string) bool {
 }
 
 // NoSegmentsError is Select's error for a name that no segment has.
-type NoSegmentsError struct{ bucket, name string }
+type NoSegmentsError struct {
+	bucket string
+	Name   string
+}
 
 func (e NoSegmentsError) Error() string {
-	return fmt.Sprintf("%s holds no segment of a topic named %q; 'yarder ls' shows what it holds", e.bucket, e.name)
+	return fmt.Sprintf("%s holds no segment of a topic named %q; 'yarder ls' shows what it holds", e.bucket, e.Name)
 }
 
 // Select lists the segments of the topics with these names (see NamesTopic), or all segments if there are no names.
@@ -140,5 +145,5 @@ func (a *Archive) listTopic(ctx context.Context, name string) ([]*Segment, error
 			return found, nil
 		}
 	}
-	return nil, NoSegmentsError{bucket: a.Bucket.Name(), name: name}
+	return nil, NoSegmentsError{bucket: a.Bucket.Name(), Name: name}
 }

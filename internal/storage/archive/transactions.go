@@ -42,6 +42,10 @@ func (t *Timeline) transactionsIn(ctx context.Context, index int) (transactions,
 	if wanted.Segment == nil {
 		return found, nil
 	}
+	if wanted.Segment.Pack != nil {
+		// A run is written only once its transactions have ended, and it lists all that were aborted.
+		return transactions{aborted: wanted.Segment.Run.AbortedTransactions(), decidedUpTo: wanted.To}, nil
+	}
 	key := rangeKey{name: wanted.Segment.Name, to: wanted.To}
 	if cached, ok := t.archive.transactions.Get(key); ok {
 		return cached, nil
@@ -50,6 +54,15 @@ func (t *Timeline) transactionsIn(ctx context.Context, index int) (transactions,
 
 	for i, later := range t.Ranges[index:] {
 		if later.Segment == nil {
+			break
+		}
+		if later.Segment.Pack != nil {
+			for _, abort := range later.Segment.Run.AbortedTransactions() {
+				if abort.First < wanted.To && abort.Last >= later.From {
+					found.aborted = append(found.aborted, abort)
+				}
+			}
+			found.decidedUpTo = wanted.To
 			break
 		}
 		aborts, err := ParseIndex(ctx, t.archive, later.Segment, segment.TransactionIndex, batch.ParseAborts)

@@ -45,7 +45,9 @@ type Run struct {
 	End  int64 `json:"endOffset"`
 	// LogStartOffset is the partition's when the pack was written. Records below it had been deleted.
 	LogStartOffset int64 `json:"logStartOffset,omitempty"`
-	MaxTimestamp   int64 `json:"maxTimestamp"`
+	// CompactedEnd is the offset below which compaction may have removed records of the run, or 0 if it has removed none.
+	CompactedEnd int64 `json:"compactedEnd,omitempty"`
+	MaxTimestamp int64 `json:"maxTimestamp"`
 	// Epochs are the leader epochs that gave its offsets. The first starts at Base.
 	Epochs []Epoch `json:"leaderEpochs"`
 	// Aborts are the aborted transactions that overlap it. No transaction in a run was still open when it was written.

@@ -1,4 +1,4 @@
-// Package verify reads every object of a bucket's segments, and names what is damaged or missing. It changes nothing.
+// Package verify reads every object of a bucket's segments and packs, and names what is damaged or missing. It changes nothing.
 //
 // A problem is a fact about the bucket. A failure of the store ends the run with an error instead,
 // and a segment that Kafka deletes during the run is no problem.
@@ -14,9 +14,10 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/archive"
 )
 
-// A Result is what Run found. Its counts are of segments alone.
+// A Result is what Run found. Its counts leave WAL files out, and take each run of a pack as a segment.
 type Result struct {
 	Segments int   `json:"segments"`
+	Packs    int   `json:"packs,omitempty"`
 	Records  int64 `json:"records"` // with aborted ones, and once for each segment that holds them
 	Bytes    int64 `json:"bytes"`
 	// WithoutChecksums counts segments where only the batches' CRCs and the form of the rest could be checked.
@@ -54,14 +55,23 @@ func Run(ctx context.Context, a *archive.Archive, topics []*archive.Topic, broke
 	}
 
 	var partitions []*archive.Partition
-	var segments []*archive.Segment
+	var segments, runs []*archive.Segment
 	for _, t := range topics {
 		for _, p := range t.Partitions {
 			partitions = append(partitions, p)
-			segments = append(segments, p.Segments...)
+			for _, s := range p.Segments {
+				if s.Pack != nil {
+					runs = append(runs, s)
+				} else {
+					segments = append(segments, s)
+				}
+			}
 		}
 	}
 	err := archive.Each(ctx, a, "verifying segments", atOnce, segments, v.checkSegment)
+	if err == nil {
+		err = archive.Each(ctx, a, "verifying packs", atOnce, groupByPack(runs), v.checkPack)
+	}
 	if err == nil {
 		err = archive.Each(ctx, a, "looking for gaps", archive.RequestsAtOnce, partitions, v.checkPartition)
 	}

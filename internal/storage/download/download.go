@@ -119,11 +119,18 @@ func (c *Cache) ReadAhead(ranges ...Range) {
 	c.run(admitted)
 }
 
-// Has reports whether a range has been downloaded, or is on its way.
-func (c *Cache) Has(r Range) bool {
+// KeepAhead is ReadAhead for the ranges that follow a reader's place in one object. It does nothing
+// until the reader has used up half of them, which makes for fewer and larger requests.
+func (c *Cache) KeepAhead(ranges []Range) {
+	if len(ranges) == 0 {
+		return
+	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.find(r) != nil
+	hasEnough := c.find(ranges[len(ranges)/2]) != nil
+	c.mu.Unlock()
+	if !hasEnough {
+		c.ReadAhead(ranges...)
+	}
 }
 
 // Forget drops the download that a piece is of, because its bytes have turned out to be wrong.
