@@ -74,7 +74,7 @@ func (t *tx) applySubstitute(s Substitute, highWatermark int64) {
 // finishRepair makes a locked partition's row agree with its new extents.
 func (t *tx) finishRepair(r Repair, p *Partition) {
 	id := int64(p.ID)
-	if r.End() >= p.HighWatermark && r.CompactedEnd > 0 {
+	if r.End() > p.HighWatermark || r.CompactedEnd == p.HighWatermark {
 		// The transactions that were open in the backup have ended within the substitutes, or right after them.
 		t.exec("DELETE FROM open_partitions WHERE partition_id = ?", id)
 		p.HighWatermark = r.End()

@@ -1,6 +1,7 @@
 package janitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -32,7 +33,7 @@ func (j *Janitor) newCompactionLane(job string, takesLarge bool) *compactionLane
 		Packer:   j.packer,
 		Defaults: j.Defaults,
 		RollAge:  j.RollAge,
-		MaxKeys:  compaction.DefaultMaxKeys,
+		MaxKeys:  cmp.Or(j.CompactionKeys, compaction.DefaultMaxKeys),
 	})
 	return &compactionLane{Janitor: j, job: job, takesLarge: takesLarge, compactor: compactor}
 }

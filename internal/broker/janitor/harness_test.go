@@ -48,16 +48,18 @@ var quiet = slog.New(slog.DiscardHandler)
 // A harness is a broker's storage with its WAL in a bucket in memory. It runs on synctest's clock.
 type harness struct {
 	*testing.T
-	dir      string
-	policy   janitor.Policy
-	bucket   *storetest.Memory
-	catalog  *catalog.Catalog
-	engine   *upload.Engine
-	wal      wal.Log
-	files    *wal.Reader
-	segments *segment.Reader
-	logs     *partitionlog.Logs
-	janitor  *janitor.Janitor
+	dir    string
+	policy janitor.Policy
+	// compactionKeys is janitor.Options.CompactionKeys.
+	compactionKeys int
+	bucket         *storetest.Memory
+	catalog        *catalog.Catalog
+	engine         *upload.Engine
+	wal            wal.Log
+	files          *wal.Reader
+	segments       *segment.Reader
+	logs           *partitionlog.Logs
+	janitor        *janitor.Janitor
 
 	mu       sync.Mutex
 	damage   []string
@@ -89,7 +91,7 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 	h.segments = segments
 	downloads := download.New(bucket, retry.Policy{}, 4<<20, quiet)
 	h.logs = partitionlog.New(context.Background(), partitionlog.Options{
-		Catalog: c, WAL: h.wal, Files: h.files, Downloads: downloads, Segments: segments, Log: quiet,
+		Catalog: c, WAL: h.wal, Files: h.files, Downloads: downloads, Segments: segments, TailBytes: 2000, Log: quiet,
 	})
 	t.Cleanup(func() {
 		h.logs.Close()
@@ -105,7 +107,7 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 func (h *harness) start() {
 	h.janitor = janitor.Start(context.Background(), janitor.Options{
 		Policy: h.policy, Catalog: h.catalog, Cluster: cluster.Alone(catalog.Broker{}), Engine: h.engine, WAL: h.wal, Files: h.files,
-		Bucket: h.bucket, Segments: h.segments,
+		Bucket: h.bucket, Segments: h.segments, CompactionKeys: h.compactionKeys,
 		Scratch: h.TempDir(), Log: quiet, Owns: h.owns, MayDelete: h.owns, Damaged: h.damaged,
 	})
 	h.Cleanup(h.janitor.Close)
@@ -146,7 +148,12 @@ func (h *harness) failures() string {
 
 // create makes a topic of one partition.
 func (h *harness) create(name string, retention time.Duration) topic.Partition {
-	settings := topic.Settings{topic.RetentionMs: fmt.Sprint(retention.Milliseconds())}
+	return h.createWith(name, topic.Settings{topic.RetentionMs: millis(retention)})
+}
+
+func millis(d time.Duration) string { return fmt.Sprint(d.Milliseconds()) }
+
+func (h *harness) createWith(name string, settings topic.Settings) topic.Partition {
 	created, err := h.catalog.CreateTopic(h.Context(), topic.Topic{Name: name, Partitions: 1, Settings: settings})
 	require.NoError(h, err)
 	return created.Partition(0)
@@ -222,6 +229,15 @@ func (h *harness) sql(statement string) {
 	defer db.Close()
 	_, err = db.ExecContext(h.Context(), statement)
 	require.NoError(h, err)
+}
+
+// count runs a query for one number on a lone broker's catalog.
+func (h *harness) count(query string) (n int) {
+	db, err := sql.Open("sqlite", filepath.Join(h.dir, "catalog")+"?_pragma=busy_timeout(10000)")
+	require.NoError(h, err)
+	defer db.Close()
+	require.NoError(h, db.QueryRowContext(h.Context(), query).Scan(&n))
+	return n
 }
 
 // A refusal is a way in which a store can fail a request.

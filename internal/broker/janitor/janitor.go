@@ -51,10 +51,12 @@ type Options struct {
 	Bucket   store.Bucket
 	Segments *segment.Reader
 	// Scratch is a directory for files that no restart needs.
-	Scratch  string
-	Defaults topic.Settings
-	Log      *slog.Logger
-	Epochs   catalog.LeaderEpochs
+	Scratch string
+	// CompactionKeys bounds the keys that a pass of compaction holds in memory. 0 stands for compaction.DefaultMaxKeys.
+	CompactionKeys int
+	Defaults       topic.Settings
+	Log            *slog.Logger
+	Epochs         catalog.LeaderEpochs
 	// Owns is asked before packs or a snapshot are uploaded, and MayDelete before objects are deleted.
 	// They fail if the bucket is no longer this catalog's. While that is not known, they wait or fail with ErrNotYet.
 	Owns, MayDelete func(context.Context) error

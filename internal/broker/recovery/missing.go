@@ -144,7 +144,7 @@ func (p *repairPlan) repair(extents []catalog.Extent) finding {
 		offset = max(offset, e.Base)
 		for mustGo && offset < e.End {
 			c := p.candidateAt(offset, limit)
-			if c == nil {
+			if c == nil || c.Base >= e.End {
 				break
 			}
 			offset = found.add(c, offset, min(c.End, limit))
@@ -157,7 +157,7 @@ func (p *repairPlan) repair(extents []catalog.Extent) finding {
 	}
 	for isCompacted {
 		c := p.candidateAt(offset, limit)
-		if c == nil {
+		if c == nil || c.Base > offset {
 			break
 		}
 		offset = found.add(c, offset, c.End)
