@@ -30,7 +30,7 @@ func TestRecordsCanBeDeletedPastAnOpenTransaction(t *testing.T) {
 		first.end("committed", 5, true)
 		look("one is open", 4)
 		second.end("aborted", 5, false)
-		s.awaitSegments()
+		s.awaitPacks()
 		look("none is open", 4)
 	})
 }

@@ -41,7 +41,7 @@ func startBrokers() error {
 }
 
 func startYarder(dir string) error {
-	// Its janitor is kept busy, so that answers come from the WAL and from segments alike.
+	// Its janitor is kept busy, so that answers come from the WAL and from packs alike.
 	yarder := servers.NewYarder(dir, "--data", dir+"/yarder",
 		"--group-initial-delay=0s", "--wal-file-age=100ms", "--roll-age=1s", "--cache-bytes=4MiB")
 	if err := yarder.Start(context.Background()); err != nil {
@@ -55,11 +55,11 @@ func startYarder(dir string) error {
 // startKafka starts one node, which has both a plain and a secured listener.
 func startKafka(dir string) error {
 	securedKafkaAddress = fmt.Sprint("127.0.0.1:", servers.FreePort())
-	promptAborts := map[string]string{"transaction.abort.timed.out.transaction.cleanup.interval.ms": "500"}
+	prompt := map[string]string{"transaction.abort.timed.out.transaction.cleanup.interval.ms": "500", "log.cleaner.backoff.ms": "200"}
 	kafka, err := servers.StartKafka(context.Background(), servers.KafkaConfig{
 		Dir:      dir,
 		Listener: "SASL_PLAINTEXT://" + securedKafkaAddress,
-		Settings: rig.Merge(kafkasSecurity(), promptAborts),
+		Settings: rig.Merge(kafkasSecurity(), prompt),
 	})
 	if err != nil {
 		return err

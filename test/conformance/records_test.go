@@ -31,7 +31,7 @@ func TestProduceAndFetchInEveryVersion(t *testing.T) {
 				change(request)
 				s.ask(name, 12, request)
 			}
-			s.awaitSegments()
+			s.awaitPacks()
 		}
 	})
 }
@@ -177,7 +177,7 @@ func TestOffsetsAreFoundByTime(t *testing.T) {
 			s.ask("the start", 7, t.listOffsetsRequest(earliest, readUncommitted))
 			s.ask("before it", 12, t.fetchRequest(14, readUncommitted))
 			if start == 0 {
-				s.awaitSegments()
+				s.awaitPacks()
 			}
 		}
 	})

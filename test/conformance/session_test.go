@@ -250,8 +250,8 @@ func (s *session) versions(key kmsg.Key) []int16 {
 	return versions
 }
 
-// awaitSegments gives Yarder's janitor the time to rewrite as segments what has been written.
-func (s *session) awaitSegments() {
+// awaitPacks gives Yarder's janitor the time to roll what has been written into packs.
+func (s *session) awaitPacks() {
 	if s.address == yarderAddress {
 		time.Sleep(3 * time.Second)
 	}

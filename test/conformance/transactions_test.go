@@ -151,7 +151,7 @@ func TestTransactionsWithoutAnEpochBump(t *testing.T) {
 			p.ask("settled", 7, m.offsetFetchRequest(t))
 		}
 
-		s.awaitSegments()
+		s.awaitPacks()
 		p.look("ended")
 		for offset := range int64(16) {
 			s.ask("the aborts from here", 12, t.fetchRequest(offset, readCommitted))

@@ -15,6 +15,7 @@ const (
 	Torn        = "torn transaction"
 	Stuck       = "stuck consumer"
 	Invented    = "never written"
+	Uncompacted = "not compacted"
 )
 
 // Anomalies has examples of each kind of anomaly that was found.
@@ -56,6 +57,7 @@ func Check(h *History) Anomalies {
 	c.checkValues()
 	c.checkAcknowledgements()
 	c.checkAtomicity()
+	c.checkTable()
 	for reader, reads := range h.Reads {
 		c.checkReader(reader, reads)
 	}

@@ -133,13 +133,22 @@ func (c clients) produce(ctx context.Context, random *rand.Rand, name string, lo
 	}
 }
 
+// A transactionalWrite chooses a place for one write of a transaction, and sends it.
+type transactionalWrite func(ctx context.Context, client *kgo.Client, random *rand.Rand, write Write, done func(error))
+
+// insert is the transactionalWrite of the topic "transactions".
+func (c clients) insert(ctx context.Context, client *kgo.Client, random *rand.Rand, write Write, done func(error)) {
+	write.Partition = Partition{Topic: "transactions", Index: random.Int32N(partitions)}
+	c.send(ctx, client, write, 0, done)
+}
+
 // transact runs one transaction after another until ctx ends.
-func (c clients) transact(ctx context.Context, random *rand.Rand, name string, more ...kgo.Opt) {
+func (c clients) transact(ctx context.Context, random *rand.Rand, name string, send transactionalWrite, more ...kgo.Opt) {
 	number := 0
 	for ctx.Err() == nil {
 		client := c.connect(append(more, kgo.TransactionalID(name))...)
 		for deadline.Sleep(ctx, 20*time.Millisecond) == nil {
-			if err := c.transaction(client, random, name, &number); err != nil {
+			if err := c.transaction(client, random, name, send, &number); err != nil {
 				break
 			}
 		}
@@ -149,7 +158,7 @@ func (c clients) transact(ctx context.Context, random *rand.Rand, name string, m
 
 // transaction writes one to six records, and commits them three times out of four. number counts the producer's writes.
 // After an error the client must be replaced.
-func (c clients) transaction(client *kgo.Client, random *rand.Rand, name string, number *int) error {
+func (c clients) transaction(client *kgo.Client, random *rand.Rand, name string, send transactionalWrite, number *int) error {
 	ctx, cancel := context.WithTimeout(c.Context(), giveUp)
 	defer cancel()
 	// Closing the client also fails the records that it would otherwise go on retrying.
@@ -168,9 +177,9 @@ func (c clients) transaction(client *kgo.Client, random *rand.Rand, name string,
 	results := make(chan error, size)
 	for range size {
 		*number++
-		write := newWrite(name, *number, Partition{Topic: "transactions", Index: random.Int32N(partitions)})
+		write := newWrite(name, *number, Partition{})
 		write.Transaction = id
-		c.send(ctx, client, write, 0, func(err error) { results <- err })
+		send(ctx, client, random, write, func(err error) { results <- err })
 	}
 
 	commit := random.IntN(4) > 0

@@ -63,6 +63,10 @@ type History struct {
 	Reads map[string][]Record
 	// Final is every partition, read from its start after the faults have ended.
 	Final []Record
+
+	// These are Writes, Reads and Final for TableTopic.
+	Updates                []Update
+	TableReads, FinalTable []TableRecord
 }
 
 // The readers. A group may repeat records, and the others may not.

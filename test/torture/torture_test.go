@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -34,7 +35,7 @@ func TestTorture(t *testing.T) {
 	counts := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			database, cluster := startPair(t, "--roll-age=3s", "--garbage-grace=30s", "--cache-bytes=8MiB", "--drain-timeout=5s")
+			database, cluster := startPair(t, "--roll-age=1s", "--garbage-grace=30s", "--cache-bytes=8MiB", "--drain-timeout=5s")
 			cluster.Grow("a", "b", "c")
 			torture(t, seed, &nemesis{T: t, Cluster: cluster, database: database, counts: counts})
 		})
@@ -50,6 +51,8 @@ func TestTorture(t *testing.T) {
 
 func torture(t *testing.T, seed uint64, n *nemesis) {
 	_, err := kadm.NewClient(n.Client()).CreateTopics(rig.Patient(t), partitions, 1, nil, topics...)
+	require.NoError(t, err)
+	_, err = kadm.NewClient(n.Client()).CreateTopic(rig.Patient(t), partitions, 1, tableSettings, TableTopic)
 	require.NoError(t, err)
 	c := clients{T: t, History: NewHistory(), brokers: n.Addresses()}
 
@@ -73,7 +76,7 @@ func torture(t *testing.T, seed uint64, n *nemesis) {
 		forTransactions := nextRandom()
 		forCopier := nextRandom()
 		writers.Go(func() { c.produce(writing, forProducer, fmt.Sprint("idempotent", i), steadyLoad) })
-		writers.Go(func() { c.transact(writing, forTransactions, fmt.Sprint("transactional", i), variant) })
+		writers.Go(func() { c.transact(writing, forTransactions, fmt.Sprint("transactional", i), c.insert, variant) })
 		readers.Go(func() { c.copy(reading, forCopier, fmt.Sprint("copier", i), variant) })
 		readers.Go(func() {
 			c.read(reading, Group, variant, kgo.ConsumerGroup("readers"), kgo.AutoCommitInterval(300*time.Millisecond))
@@ -81,6 +84,13 @@ func torture(t *testing.T, seed uint64, n *nemesis) {
 	}
 	forBulk := nextRandom()
 	writers.Go(func() { c.produce(writing, forBulk, "bulky", bulkLoad) })
+	for i, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.ZstdCompression()} {
+		forUpdates := nextRandom()
+		writers.Go(func() {
+			c.transact(writing, forUpdates, fmt.Sprint("updater", i), c.update, kgo.ProducerBatchCompression(codec))
+		})
+	}
+	writers.Go(func() { c.rereadTable(writing) })
 	readers.Go(func() { c.read(reading, Tail, kgo.Rack("c")) })
 
 	n.run(writing, seed)
@@ -90,7 +100,10 @@ func torture(t *testing.T, seed uint64, n *nemesis) {
 	readers.Wait()
 
 	assert.Empty(t, anomalies)
+	var merges, compactions int
 	for _, broker := range n.Brokers {
+		merges += strings.Count(broker.Log(), "merged packs")
+		compactions += strings.Count(broker.Log(), "compacted partitions")
 		require.NoError(t, broker.AwaitReady(t.Context()))
 		assert.NotContains(t, broker.Log(), "stored records are damaged")
 	}
@@ -99,6 +112,7 @@ func torture(t *testing.T, seed uint64, n *nemesis) {
 		outcomes[outcome]++
 	}
 	assert.Positive(t, outcomes[Committed])
+	t.Logf("%d merges, and %d passes of compaction that left %d of %d updates", merges, compactions, len(c.FinalTable), len(c.Updates))
 	t.Logf("%d writes, %d records at the end, %d commits and %d of unknown outcome, %d replies to COMMIT lost, %d requests to the store",
 		len(c.Writes), len(c.Final), outcomes[Committed], outcomes[Unknown], n.database.lostReplies(), len(n.Store.Proxy.Seen()))
 }
@@ -110,11 +124,13 @@ func (c clients) awaitSoundHistory() Anomalies {
 	deadline := time.Now().Add(rig.Patience)
 	for time.Now().Before(deadline) {
 		final, complete := c.readFinalLog(rig.Patient(c.T))
+		table, isTableComplete := c.readTable(rig.Patient(c.T))
 		c.locked(func() {
 			c.Final = final
+			c.FinalTable = table
 			anomalies = Check(c.History)
 		})
-		if !complete {
+		if !complete || !isTableComplete {
 			// Every record that the read did not reach would count as lost, and hide the real finding.
 			anomalies = Anomalies{}
 			anomalies.add(Stuck, "the final read did not come to the end")
