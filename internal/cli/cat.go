@@ -147,7 +147,7 @@ func (f *catFlags) printPartition(ctx context.Context, i *inspection, contents *
 	}
 	tail := contents.Tail(p)
 	if tail != nil && tail.Bytes > 0 && tail.FirstOffset < log.HighWatermark {
-		i.remark("offsets %d to %d of %s come from segments that the catalog has given up, as a restore does; "+
+		i.remark("offsets %d to %d of %s come from packs or segments that the catalog has given up, as a restore does; "+
 			"the broker may have other records at those offsets, in WAL files", tail.FirstOffset, log.HighWatermark-1, p.String())
 	}
 	for _, r := range log.Ranges {

@@ -1,7 +1,6 @@
 package broker_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -13,8 +12,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 	"github.com/yarder-project/yarder/test/workload"
@@ -114,70 +115,45 @@ func TestKcatWorks(t *testing.T) {
 	}
 }
 
-func TestKafkasDumpLogSegmentsAcceptsTheJanitorsSegments(t *testing.T) {
+func TestKafkasDumpLogSegmentsAcceptsARunOfAPackAfterCompaction(t *testing.T) {
 	t.Parallel()
 	broker := rig.Serve(t, "--wal-file-age=2s", "--roll-age=1s")
 	producer := connect(t, broker,
 		kgo.TransactionalID("x"), kgo.DefaultProduceTopic("a"), kgo.ProducerBatchCompression(kgo.GzipCompression()))
+	settings := map[string]*string{"cleanup.policy": new("compact"), "max.compaction.lag.ms": new("100")}
+	_, err := kadm.NewClient(producer).CreateTopic(rig.Patient(t), 1, 1, settings, "a")
+	require.NoError(t, err)
 	const transactions = 30
 	for i := range transactions {
 		require.NoError(t, producer.BeginTransaction())
-		require.NoError(t, producer.ProduceSync(rig.Patient(t), kgo.SliceRecord(workload.Value(uint64(i), 8000))).FirstErr())
+		superseded := kgo.KeySliceRecord([]byte("shared"), workload.Value(uint64(i), 8000))
+		tombstone := kgo.KeySliceRecord(fmt.Append(nil, "key", i), nil)
+		require.NoError(t, producer.ProduceSync(rig.Patient(t), superseded, tombstone).FirstErr())
 		commit := kgo.TransactionEndTry(i%3 > 0)
 		require.NoError(t, producer.EndTransaction(rig.Patient(t), commit))
 	}
-	var manifests []string
+	// A run is record batches and nothing else, as a segment's log is.
+	log := filepath.Join(t.TempDir(), "00000000000000000000.log")
 	rig.Eventually(t, func(c *assert.CollectT) {
-		manifests, _ = filepath.Glob(filepath.Join(broker.DataDir(), "bucket", "a-*", "0", "*.rsm-manifest"))
-		require.NotEmpty(c, manifests)
+		packs, _ := filepath.Glob(filepath.Join(broker.DataDir(), "bucket", "packs", "*"))
+		for _, path := range packs {
+			data, err := os.ReadFile(path)
+			require.NoError(c, err)
+			index, err := pack.ParseIndex(data, int64(len(data)))
+			require.NoError(c, err)
+			if run := index.Runs[0]; run.Base == 0 && run.CompactedEnd == 3*transactions {
+				require.NoError(c, os.WriteFile(log, data[run.Position:][:run.Size], 0o600))
+			}
+		}
+		require.FileExists(c, log)
 	})
-
-	files := unpackSegment(t, strings.TrimSuffix(manifests[0], ".rsm-manifest"))
-	dump := rig.KafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --files "+strings.Join(files, ","))
+	dump := rig.KafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --print-data-log --files "+log)
 
 	assert.NotContains(t, dump, "isvalid: false")
-	assert.Regexp(t, `endTxnMarker: ABORT`, dump)
+	assert.Equal(t, 1, strings.Count(dump, "key: shared"))
+	assert.Equal(t, 20, strings.Count(dump, "key: key"), "the tombstones of the committed transactions")
 	assert.Regexp(t, `endTxnMarker: COMMIT`, dump)
-	assert.Regexp(t, `(?m)^offset: \d+ position: \d+`, dump)
-	assert.Regexp(t, `(?m)^timestamp: \d+ offset: \d+`, dump)
-	assert.Regexp(t, `firstOffset: 0 lastOffset: 1 lastStableOffset: 2`, dump)
-}
-
-// unpackSegment writes a partition's first segment as the files that Kafka would have on its disk, and returns their paths.
-// stem is the path of the segment's objects, without their extensions.
-func unpackSegment(t *testing.T, stem string) []string {
-	read := func(extension string) []byte {
-		data, err := os.ReadFile(stem + extension)
-		require.NoError(t, err)
-		return data
-	}
-	var files []string
-	dir := t.TempDir()
-	write := func(extension string, data []byte) {
-		path := filepath.Join(dir, "00000000000000000000"+extension)
-		require.NoError(t, os.WriteFile(path, data, 0o600))
-		files = append(files, path)
-	}
-	write(".log", read(".log"))
-
-	// The indexes share one object, and the manifest says where each lies in it.
-	var manifest struct {
-		SegmentIndexes map[string]struct{ Position, Size int }
-	}
-	require.NoError(t, json.Unmarshal(read(".rsm-manifest"), &manifest))
-	indexes := read(".indexes")
-	extensions := map[string]string{
-		"offset":           ".index",
-		"timestamp":        ".timeindex",
-		"transaction":      ".txnindex",
-		"producerSnapshot": ".snapshot",
-	}
-	for index, extension := range extensions {
-		span := manifest.SegmentIndexes[index]
-		require.Positive(t, span.Size, index)
-		write(extension, indexes[span.Position:span.Position+span.Size])
-	}
-	return files
+	assert.Regexp(t, `deleteHorizonMs: OptionalLong\[\d+\]`, dump)
 }
 
 func TestFranzGoCopiesExactlyOnceInAGroupOnBothWALs(t *testing.T) {

@@ -37,13 +37,14 @@ func forgetUploads(text string, times int64, count *atomic.Int64) faultproxy.Fau
 func TestForgottenUploadsAndTwoMinutesOf503LoseNothing(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Fake)
-	var ofWAL, ofSegments atomic.Int64
-	store.Proxy.Add(forgetUploads("/wal/", 3, &ofWAL), forgetUploads("/ledger-", 3, &ofSegments))
+	// A pack is uploaded in one request, so only WAL files have parts.
+	var forgotten atomic.Int64
+	store.Proxy.Add(forgetUploads("/wal/", 3, &forgotten))
 	broker := rig.Serve(t, storeFlag(store), "--wal-file-bytes=10MiB", "--roll-bytes=30MiB", "--garbage-grace=1s")
 	ledger := newLedger(t, broker, 10_000)
 	stop := ledger.keepWriting(20, 20*time.Millisecond)
 	rig.Eventually(t, func(c *assert.CollectT) {
-		assert.GreaterOrEqual(c, min(ofWAL.Load(), ofSegments.Load()), int64(3), "parts answered with NoSuchUpload")
+		assert.GreaterOrEqual(c, forgotten.Load(), int64(3), "parts answered with NoSuchUpload")
 	})
 	stop()
 

@@ -83,7 +83,7 @@ func TestRetentionAndDeletionEmptyTheBucket(t *testing.T) {
 	kept := []string{"by-time", "by-size", "compacted"}
 	doomed := []string{"deleted", strings.Repeat("k", 249)}
 
-	// Each round gives each topic one segment.
+	// Each round gives each topic one run of a pack.
 	for range 3 {
 		for _, name := range slices.Concat(kept, doomed) {
 			record := &kgo.Record{Topic: name, Value: make([]byte, 10_000)}
@@ -109,13 +109,11 @@ func TestRetentionAndDeletionEmptyTheBucket(t *testing.T) {
 		assert.EqualValues(c, 3, starts["by-time"][0].Offset)
 		assert.EqualValues(c, 1, starts["by-size"][0].Offset)
 		assert.EqualValues(c, 0, starts["compacted"][0].Offset)
-		entries, err := os.ReadDir(bucket)
-		require.NoError(c, err)
-		assert.Len(c, entries, 5, "by-size, cluster.json, compacted, owner and snapshots")
+		// What the packs still hold can be seen without the catalog.
+		stdout, _ := rig.Output(c, 0, servers.YarderCommand("ls", "--store", bucket))
+		assert.Regexp(c, `^TOPIC.*\nby-size +0 +\d +1 +2 .*\ncompacted +0 +\d +0 +2 .*\n$`, stdout)
 	})
-	keys := requireBucketMatchesCatalog(t, broker, bucket)
-	segments := slices.DeleteFunc(keys, func(key string) bool { return !strings.HasSuffix(key, ".log") })
-	assert.Len(t, segments, 5)
+	requireBucketMatchesCatalog(t, broker, bucket)
 }
 
 func TestAnIdleBrokerMakesNoPuts(t *testing.T) {

@@ -57,15 +57,15 @@ func TestBrokersThatStartTogetherEachServeEveryPartition(t *testing.T) {
 	assert.EqualValues(t, 1, sendSequence(brokers[1], 1).BaseOffset)
 	assert.EqualValues(t, 0, sendSequence(brokers[2], 0).BaseOffset, "a retry gets the offset of the first attempt")
 
-	// Once every partition has records, every janitor has some to rewrite as segments.
+	// Once every partition has records, every janitor has some to roll.
 	for partition := range int32(30) {
 		require.Zero(t, produceThrough(t, brokers[0], produceRequest("orders", partition, plain("last"))).ErrorCode)
 	}
 	rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, cluster.Store.Objects(t, faultproxy.KeyHas("/wal/"))) })
 	for _, broker := range brokers {
-		assert.Contains(t, broker.Log(), "rolled WAL files into segments", "the janitors share the work")
+		assert.Contains(t, broker.Log(), "rolled WAL files into packs", "the janitors share the work")
 	}
-	assert.Regexp(t, `Read \d+ segments, 35 records.* 0 problems`, yarder(t, 0, "verify", "--store", storeURL(cluster.Store)))
+	assert.Regexp(t, `Read \d+ packs .*, 35 records.* 0 problems`, yarder(t, 0, "verify", "--store", storeURL(cluster.Store)))
 }
 
 func TestClientsThatNameTheirZoneAreKeptInIt(t *testing.T) {

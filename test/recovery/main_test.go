@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m, servers.BuildPlugin, rig.Parallel(8)) }
 
-// eager makes a broker rewrite its WAL files as segments, and delete them, within seconds.
+// eager makes a broker roll its WAL files into packs, and delete them, within seconds.
 var eager = []string{"--wal-file-age=200ms", "--roll-age=1s", "--garbage-grace=1s"}
 
 // destructive makes a broker delete all that it can.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -141,9 +142,9 @@ func (s *site) initProducer(y *servers.Yarder, id *string) *kmsg.InitProducerIDR
 	return response
 }
 
-// The backup's WAL files have been rewritten as segments and deleted by the time that it is needed,
+// The backup's WAL files have been rolled into packs and deleted by the time that it is needed,
 // as those of last night's backup would be.
-func TestAnOldBackupFindsItsRecordsInLaterSegmentsAndCanBeRestoredTwice(t *testing.T) {
+func TestAnOldBackupFindsItsRecordsInLaterPacksAndCanBeRestoredTwice(t *testing.T) {
 	s := newSite(t)
 	server := rig.SharedPostgres(t)
 	database := s.newDatabase(server)
@@ -186,12 +187,44 @@ func TestAnOldBackupFindsItsRecordsInLaterSegmentsAndCanBeRestoredTwice(t *testi
 		y.Kill()
 	}
 
-	segments, err := filepath.Glob(filepath.Join(s.bucket, orders+"-*"))
-	require.NoError(t, err)
-	require.NoError(t, os.RemoveAll(segments[0]))
+	require.NoError(t, os.RemoveAll(filepath.Join(s.bucket, "packs")))
 	report := s.restore(1, "--catalog", s.load(server, dump), "--dry-run")
 	assert.Equal(t, []recovery.OffsetRange{{Topic: orders, Partition: 0, First: 0, Last: 4}}, report.Unreadable)
 	assert.Len(t, report.Missing, 5)
+}
+
+// Had the partition ended where the backup does, the key "changed" would be in it no more.
+func TestAnOldBackupOfACompactedTopicIsBroughtForwardAndLosesNoKey(t *testing.T) {
+	s := newSite(t)
+	server := rig.SharedPostgres(t)
+	database := s.newDatabase(server)
+	y := s.serve(database, "--roll-age=1h")
+	write := func(key, value string) {
+		client := s.client(y)
+		defer client.Close()
+		record := &kgo.Record{Topic: orders, Key: []byte(key), Value: []byte(value)}
+		require.NoError(t, client.ProduceSync(rig.Patient(t), record).FirstErr())
+	}
+	write("same", "kept")
+	write("changed", "old")
+	dump := s.dump(server, database)
+	write("changed", "new")
+	compact := []kadm.AlterConfig{{Name: "cleanup.policy", Value: new("compact")}, {Name: "max.compaction.lag.ms", Value: new("1")}}
+	_, err := kadm.NewClient(s.client(y)).AlterTopicConfigs(rig.Patient(t), compact, orders)
+	require.NoError(t, err)
+	rig.Eventually(t, func(c *assert.CollectT) { assert.Contains(c, y.Log(), "removedRecords=1") })
+	y.Kill()
+	y = s.serve(database, eager...)
+	s.awaitNoWALFiles()
+	y.Kill()
+
+	restored := s.load(server, dump)
+	report := s.restore(0, "--catalog", restored)
+	assert.Equal(t, []recovery.OffsetRange{{Topic: orders, First: 2, Last: 2}}, report.BroughtForward)
+	y = s.serve(restored, eager...)
+	write("later", "after")
+	records := s.requireRecords(y, []string{"kept", "new", "after"})
+	assert.EqualValues(t, []int32{0, 0, 1}, []int32{records[0].LeaderEpoch, records[1].LeaderEpoch, records[2].LeaderEpoch})
 }
 
 // requireMoveLosesNothing stops a cluster in the middle of a transaction, and has move return where its catalog is afterwards.

@@ -159,13 +159,38 @@ func TestTheToolsTellOfRecordsInWALFiles(t *testing.T) {
 		require.NoError(t, os.RemoveAll(filepath.Join(lacking, "wal")))
 		assert.Contains(t, yarder(t, 1, "verify --store", lacking), "missing: wal/"+filepath.Base(unrolled[0]))
 	})
-	t.Run("a missing segment before the WAL", func(t *testing.T) {
+	t.Run("a missing pack before the WAL", func(t *testing.T) {
 		lacking := copyOfBucket(t, root)
-		require.NoError(t, os.RemoveAll(glob(t, lacking, "orders-*")[0]))
-		assert.Contains(t, yarder(t, 1, "verify --store", lacking), "no segment holds offsets 0 to 1")
+		missing := glob(t, lacking, "packs/*")[0]
+		require.NoError(t, os.Remove(missing))
+		report := yarder(t, 1, "verify --store", lacking)
+		assert.Contains(t, report, "no segment holds offsets 0 to 1")
+		assert.Contains(t, report, "missing: packs/"+filepath.Base(missing))
 		assert.Contains(t, yarder(t, 1, "cat orders --store", lacking), "--skip-gaps")
 		values, _ := catValues(t, lacking, "orders --skip-gaps")
 		assert.Equal(t, "c aborted d open", values)
+	})
+	t.Run("a damaged pack", func(t *testing.T) {
+		for name, place := range map[string]func(size int) int{
+			"offsets 0 to 1 of orders-0":          func(int) int { return 65 },
+			"which records it holds is not known": func(size int) int { return size - 30 },
+		} {
+			damaged := copyOfBucket(t, root)
+			path := glob(t, damaged, "packs/*")[0]
+			data, err := os.ReadFile(path)
+			require.NoError(t, err)
+			data[place(len(data))]++
+			require.NoError(t, os.WriteFile(path, data, 0o600))
+			assert.Regexp(t, "damaged: packs/"+filepath.Base(path)+`\n.*`+name, yarder(t, 1, "verify --store", damaged))
+			assert.Contains(t, yarder(t, 1, "cat orders --store", damaged), filepath.Base(path))
+		}
+	})
+	t.Run("packs served by --attach", func(t *testing.T) {
+		attached := rig.Serve(t, "--attach", "--store", root)
+		fetches := brokerClient(t, attached, kgo.ConsumeTopics("orders")).PollFetches(rig.Patient(t))
+		require.NoError(t, fetches.Err())
+		require.Equal(t, 2, fetches.NumRecords())
+		assert.Equal(t, "b", string(fetches.Records()[1].Value))
 	})
 	t.Run("files that are newer than the snapshot", func(t *testing.T) {
 		ahead := copyOfBucket(t, root)
@@ -203,8 +228,8 @@ func TestTheToolsTellOfAClustersWALFiles(t *testing.T) {
 	assert.GreaterOrEqual(t, reported[walReport](t, 0, "verify", store).WAL.UnaccountedFiles, 3)
 }
 
-// A restore leaves the segments that were written after its snapshot in the bucket for a week, and gives their offsets out again.
-func TestSegmentsThatARestoreGaveUpHideNoRecordsInWALFiles(t *testing.T) {
+// A restore leaves the packs that were written after its snapshot in the bucket for a week, and gives their offsets out again.
+func TestPacksThatARestoreGaveUpHideNoRecordsInWALFiles(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
 	broker := rig.Serve(t, "--store", root, "--wal-file-age=100ms", "--roll-age=1s")

@@ -340,8 +340,8 @@ func (f *fixture) appendRecords() {
 	require.NoError(f.t, transactional.EndTransaction(ctx, kgo.TryCommit))
 }
 
-// rewriteOldWAL restarts the broker with an eager janitor, and waits until the release's WAL files have been rewritten
-// as segments and deleted.
+// rewriteOldWAL restarts the broker with an eager janitor, and waits until the release's WAL files have been rolled
+// into packs and deleted.
 func (f *fixture) rewriteOldWAL() {
 	old, err := os.ReadDir(filepath.Join(f.dir, "bucket", "wal"))
 	require.NoError(f.t, err)

@@ -70,6 +70,7 @@ func TestAClusterOfTheLastReleaseUpgradesOneBrokerAtATimeUnderLoad(t *testing.T)
 
 	// Without a Binary of its own, a broker restarts as today's.
 	for _, broker := range brokers {
+		assert.Empty(t, store.Objects(t, faultproxy.KeyHas("/packs/")), "a broker that cannot read packs is still running")
 		broker.Stop(rig.Patience)
 		require.Zero(t, broker.ExitCode())
 		broker.Binary = ""
@@ -79,13 +80,12 @@ func TestAClusterOfTheLastReleaseUpgradesOneBrokerAtATimeUnderLoad(t *testing.T)
 	}
 	apps.finish()
 
-	// WAL files become garbage once they are rewritten as segments. Segments that the release wrote do when their topic is deleted.
-	_, err = admin.DeleteTopic(rig.Patient(t), relay)
-	require.NoError(t, err)
+	// Once the last broker has been upgraded, the WAL files and the release's small segments all go into packs.
 	rig.Eventually(t, func(c *assert.CollectT) {
 		assert.Empty(c, store.Objects(t, faultproxy.KeyHas("/wal/")))
-		assert.Empty(c, store.Objects(t, faultproxy.KeyHas("/"+relay+"-")))
+		assert.Empty(c, store.Objects(t, faultproxy.KeyHas(".rsm-manifest")))
 	})
+
 	assert.Equal(t, apps.events, valuesOf(options.readAll(t, kgo.ReadCommitted(), events)))
 	assert.Equal(t, apps.payments, valuesOf(options.readAll(t, kgo.ReadCommitted(), payments)))
 	assert.Equal(t, apps.events, valuesOf(options.readAll(t, kgo.ReadCommitted(), copies)))

@@ -3,6 +3,7 @@ package catalog
 import (
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -54,17 +55,21 @@ func TestTheCostOfAFetchDoesNotGrowWithHistory(t *testing.T) {
 	require.NoError(t, long.read(t.Context(), func(tx *tx) error {
 		var queries []string
 		for query := range tx.statements {
-			if strings.HasPrefix(query, "SELECT") {
+			if strings.HasPrefix(query, "SELECT") || strings.HasPrefix(query, "WITH") {
 				queries = append(queries, query)
 			}
 		}
-		assert.GreaterOrEqual(t, len(queries), 4)
+		assert.GreaterOrEqual(t, len(queries), 3)
+		readsTable := regexp.MustCompile(`^(SCAN|SEARCH) (partitions|extents|e|objects|o|aborts|later)\b`)
 		const indexSearch = `^SEARCH \w+ USING (INTEGER PRIMARY KEY \(rowid=\?\)|PRIMARY KEY \(partition_id=\? AND \w+_offset>\?\))`
 		for _, query := range queries {
 			var step string
 			explain := "EXPLAIN QUERY PLAN " + strings.ReplaceAll(query, "?", "1")
 			tx.scanEach(explain, nil, []any{new(any), new(any), new(any), &step}, func() {
-				assert.Regexp(t, indexSearch, step, query)
+				// The other steps go through the query's own arguments.
+				if readsTable.MatchString(step) {
+					assert.Regexp(t, indexSearch, step, query)
+				}
 			})
 		}
 		return nil
