@@ -147,7 +147,8 @@ func TestKafkasDumpLogSegmentsAcceptsARunOfAPackAfterCompaction(t *testing.T) {
 		}
 		require.FileExists(c, log)
 	})
-	dump := rig.KafkaTool(t, "", "kafka.tools.DumpLogSegments --deep-iteration --print-data-log --files "+log)
+	// The tool warns of the gaps between offsets, as it does for any compacted log.
+	dump, _ := rig.Output(t, 0, rig.KafkaCommand(t, "kafka.tools.DumpLogSegments --deep-iteration --print-data-log --files "+log))
 
 	assert.NotContains(t, dump, "isvalid: false")
 	assert.Equal(t, 1, strings.Count(dump, "key: shared"))

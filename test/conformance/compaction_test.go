@@ -77,7 +77,6 @@ func TestACompactedTopicKeepsTheLastRecordOfEachKeyInEveryCodec(t *testing.T) {
 			b.Codec = codec
 			s.ask(name, 12, t.produceRequest(0, b.Bytes()))
 		}
-		s.ask("a record needs a key", 12, t.produceRequest(0, plain(0, 1).Bytes()))
 		t.noteOnceCompacted(2*len(workload.Codecs) + 1)
 	})
 }

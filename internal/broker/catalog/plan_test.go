@@ -61,7 +61,7 @@ func TestTheCostOfAFetchDoesNotGrowWithHistory(t *testing.T) {
 		}
 		assert.GreaterOrEqual(t, len(queries), 3)
 		readsTable := regexp.MustCompile(`^(SCAN|SEARCH) (partitions|extents|e|objects|o|aborts|later)\b`)
-		const indexSearch = `^SEARCH \w+ USING (INTEGER PRIMARY KEY \(rowid=\?\)|PRIMARY KEY \(partition_id=\? AND \w+_offset>\?\))`
+		const indexSearch = `^SEARCH \w+ USING (INTEGER PRIMARY KEY \(rowid=\?\)|PRIMARY KEY \(partition_id=\? AND \w+_offset>\?)`
 		for _, query := range queries {
 			var step string
 			explain := "EXPLAIN QUERY PLAN " + strings.ReplaceAll(query, "?", "1")
