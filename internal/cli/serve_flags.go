@@ -109,7 +109,7 @@ func (f *serveFlags) defineStorage(flags *pflag.FlagSet) {
 	spanFlag(flags, &f.WALFileAge, "wal-file-age", 5*time.Second, time.Millisecond,
 		"the age at which a WAL file leaves for the bucket")
 	spanFlag(flags, &f.WALLinger, "wal-linger", 0, 0,
-		"the least time between flushes under 4 MiB, which trades latency for fewer PUTs")
+		"the least time between flushes under 16 MiB, which trades latency for fewer PUTs")
 	sizeFlag(flags, &f.Janitor.RollBytes, "roll-bytes", gib, kib, tib,
 		"how much WAL is rolled into packs at a time; needs as much free disk")
 	spanFlag(flags, &f.Janitor.RollAge, "roll-age", time.Hour, time.Second,

@@ -9,32 +9,42 @@
 // A star marks a file that begins by explaining its mechanism. Start with commit.go.
 //
 //	Appending     commit.go*          where a record gets its offset; the lock order; crashes
-//	              sequencer.go        the steps of a commit, batch by batch
+//	              sequencer.go        the steps of a commit, batch by batch; sequencer_rows.go loads and saves its rows
 //	              producers.go        what partitions remember of idempotent producers
-//	              transactions.go*    Kafka's transactions
+//	              transactions.go*    Kafka's transactions; transactions_end.go commits and aborts them
 //	Reading       partitions.go       a partition's offsets
 //	              extents.go          where the records at an offset or a time are
 //	              extents_search.go   the same for all partitions of a fetch
 //	              aborts.go           aborted transactions, for read_committed consumers
 //	Groups        groups.go*          consumer groups, and their coordinators' leases
-//	              offsets.go          committed offsets; offset_expiry.go removes them
-//	Admin         topics.go           topics; topics_create.go adds them
+//	              offsets.go          committed offsets; offsets_commit.go writes them, offset_expiry.go removes them
+//	Admin         topics.go           topics; topics_create.go adds them, topics_delete.go* deletes them
 //	              access.go           ACLs and SCRAM credentials
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
-//	              segments.go         putting segments in the place of WAL files
-//	              retention.go        deleting records from a partition's start
+//	              packs.go*           counting the bytes of a pack that are still in use
+//	              replace.go*         putting runs of packs in the place of ranges (ranges.go) of extents
+//	              roll.go, merge.go   what there is to roll and to merge
+//	              compaction.go*      how far each partition has been compacted
+//	              retention.go        what has expired; delete_records.go* deletes it
+//	              sweep.go            deleting many rows in bounded steps
 //	Recovery      identity.go         the cluster's id
 //	              ownership.go        whether this catalog is its bucket's; suspension.go stops one that is not
 //	              snapshot.go         copies of a SQLite catalog
 //	              restore.go          making a copy fit to serve; leader_epochs.go lets consumers find out
+//	              repair.go           finding records again whose objects have been deleted since a backup
 //	              move.go             from SQLite to PostgreSQL
 //	The cluster   brokers.go          heartbeats and membership
+//	              changes.go*         the feed of what other brokers have appended
 //	              notify.go           LISTEN and NOTIFY between brokers
+//	              formats.go*         switching to a new format once every broker reads it
+//	              stalled.go          freeing the locks of a broker that is gone
 //	              clock.go            the one clock that all brokers go by
 //	Running SQL   transact.go*        connections, deadlines and retries
 //	              writers.go*         the kinds of write, and which goes first
+//	              gather.go*          serving many small requests by one transaction
 //	              tx.go, session.go   statements; connections and their pools
+//	              pipeline.go*        sending statements together; rows.go has those on many rows
 //	              schema.go           migrations
 //	              sqlite.go           opening the file, and noticing damage
 //	PostgreSQL    postgres.go         opening the database, and classifying errors
@@ -53,7 +63,11 @@
 //	topics              a row for each topic, with its settings
 //	partitions          a partition's offsets and its size
 //	extents             a range of a partition's offsets, and where in which object its bytes are
-//	objects             every WAL file, segment and snapshot, from before it is written until it is deleted
+//	objects             every WAL file, pack, segment and snapshot, from before it is written until it is deleted
+//	packs               how often a pack has been merged, and how much of it is in use
+//	compactions         how far a partition has been compacted
+//	deleted_topics      topics whose rows are still being removed
+//	changes             the partitions' new offsets after each recent transaction
 //	producers           a producer's epoch and last five batches in one partition
 //	transactions        a transactional id: its producer, epoch and state
 //	open_partitions     the partitions of each open transaction, and its first offset in each
@@ -74,4 +88,6 @@
 //	                      settings                          rises with each change of topics, ACLs or users
 //	                      forgotten                         no producer with a higher id has lost any state
 //	                      leader_epoch                      the epoch of every partition
+//	                      format                            the format that a cluster writes
+//	                      trimmed                           how far the table changes has been trimmed
 package catalog

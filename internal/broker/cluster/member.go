@@ -112,7 +112,7 @@ func (m *Member) Coordinates(name string) (held bool, term int64) {
 	}
 }
 
-// Leads reports whether this broker is the one to rewrite a partition's records as segments.
+// Leads reports whether this broker is the one to rewrite a partition's records as packs.
 func (m *Member) Leads(id topic.Partition) bool {
 	return m.Metadata().Leader(id, "").ID == m.Self.ID
 }

@@ -10,7 +10,7 @@
 //  2. lists the bucket, which no longer changes;
 //  3. compares the catalog with the listing (survey.go). Objects that the catalog does not know are strays: they were
 //     written later, are not restored, and are kept for StrayKeep. For WAL files that the catalog needs and the bucket
-//     no longer has, it looks for the segments that they were rewritten as (missing.go);
+//     no longer has, it looks for the packs that they were rewritten as (missing.go);
 //  4. writes a cluster file with a new incarnation, which fences every other catalog;
 //  5. puts the restored catalog, which has that incarnation, in place.
 //

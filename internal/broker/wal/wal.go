@@ -7,7 +7,7 @@
 // leaves half written or uncommitted is never served, and needs no repair. partitionlog/append.go
 // describes the whole path of an append.
 //
-// Records are read from their WAL file (reader.go) until the janitor has rewritten them as segments.
+// Records are read from their WAL file (reader.go) until the janitor has rolled them into packs.
 package wal
 
 import (
