@@ -109,7 +109,8 @@ func (p *producer) send(ctx context.Context, started time.Time) error {
 	inTransaction := false
 	for record := p.index; record < p.records(); record += p.producers {
 		due := started.Add(dueAfter(record))
-		if inTransaction && due.After(commitAt) {
+		// The records that became due during the last commit all go into this transaction.
+		if inTransaction && due.After(commitAt) && due.After(time.Now()) {
 			time.Sleep(time.Until(commitAt))
 			commitAt = time.Now().Add(p.transactionInterval)
 			if err := p.commit(ctx); err != nil {

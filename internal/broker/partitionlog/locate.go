@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// The catalog is asked for twice as many of a partition's extents as the consumer's last fetch used, within these bounds.
+	// The catalog is asked for three times as many of a partition's extents as the consumer's last fetch used, within these bounds.
 	minPageRows = 2
 	maxPageRows = 4096
 	// The partitions of a consumer that is not known share firstRows, within these bounds.
-	firstRows        = 16_384
+	firstRows        = 49_152
 	minFirstPageRows = 4
 	maxFirstPageRows = 128
 	// maxLocatedRows bounds the extents that one fetch asks for. The partitions that it leaves out go first in the next.
@@ -115,7 +115,7 @@ func (l *Logs) locateExtents(ctx context.Context, reads []*Read, room int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, c := range candidates {
-		l.cacheEntry(c.read.Partition).readers.at(c.read.Offset).pageRows = min(2*c.taken+minPageRows, maxPageRows)
+		l.cacheEntry(c.read.Partition).readers.at(c.read.Offset).pageRows = min(3*c.taken+minPageRows, maxPageRows)
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 
 const (
 	maxConcurrentPuts = 8
+	// maxSinglePut is above the size of a full flush, unless one request is very large.
+	maxSinglePut = 32 << 20
 	// putTimeout is under the 30 s after which clients give a request up.
 	putTimeout = 20 * time.Second
 	// maxPutGap is the longest that a small frame waits in order to keep PUTs apart.
@@ -87,7 +89,8 @@ func (b *Bucket) Append(ctx context.Context, appends []*catalog.Append) (catalog
 	// The slower PUT may outlast this call, and must stop reading before offsets are written into the batches.
 	frame := newFrameReader(pieces)
 	defer frame.revoke()
-	data := upload.File{Data: frame, Size: end}
+	// One PUT costs less than several parts, and is done sooner than the three rounds of requests that those take.
+	data := upload.File{Data: frame, Size: end, PartSize: maxSinglePut}
 	ctx, cancel := context.WithTimeoutCause(ctx, putTimeout, fmt.Errorf("the store took no WAL file within %s", putTimeout))
 	defer cancel()
 
