@@ -27,8 +27,8 @@ import (
 )
 
 // requireBucketMatchesCatalog waits until the janitor has nothing left to do in a directory bucket: no WAL file is left to
-// rewrite or delete, every object that the catalog has in use is there, and none that it does not name. It returns the keys.
-func requireBucketMatchesCatalog(t *testing.T, broker *servers.Yarder, bucket string) []string {
+// rewrite or delete, every object that the catalog has in use is there, and none that it does not name.
+func requireBucketMatchesCatalog(t *testing.T, broker *servers.Yarder, bucket string) {
 	t.Helper()
 	db, err := catalog.OpenSQLite(t.Context(), filepath.Join(broker.DataDir(), "catalog.sqlite"))
 	require.NoError(t, err)
@@ -36,14 +36,13 @@ func requireBucketMatchesCatalog(t *testing.T, broker *servers.Yarder, bucket st
 	store, err := dir.Open(bucket)
 	require.NoError(t, err)
 
-	var keys []string
 	rig.Eventually(t, func(c *assert.CollectT) {
 		objects, err := db.Inventory(t.Context())
 		require.NoError(c, err)
 		listed, err := store.ListPage(t.Context(), "", "")
 		require.NoError(c, err)
 		require.Empty(c, listed.Next)
-		keys = nil
+		var keys []string
 		for _, info := range listed.Objects {
 			// The objects that say who owns the bucket are not in the catalog.
 			if !strings.HasPrefix(info.Key, "owner/") {
@@ -71,7 +70,6 @@ func requireBucketMatchesCatalog(t *testing.T, broker *servers.Yarder, bucket st
 		assert.Subset(c, keys, used)
 		assert.Subset(c, named, keys)
 	})
-	return keys
 }
 
 func TestRetentionAndDeletionEmptyTheBucket(t *testing.T) {

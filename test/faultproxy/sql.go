@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net"
 	"net/url"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -185,7 +186,7 @@ type streamSearch struct {
 // endsIn takes the stream's next bytes, and says whether an occurrence of the pattern ends in them.
 func (s *streamSearch) endsIn(data []byte) bool {
 	keep := len(s.pattern) - 1
-	seam := append(s.tail, data[:min(keep, len(data))]...)
+	seam := slices.Concat(s.tail, data[:min(keep, len(data))])
 	found := bytes.Contains(seam, s.pattern) || bytes.Contains(data, s.pattern)
 	if len(data) < keep {
 		data = seam

@@ -32,9 +32,6 @@ type Extent struct {
 	ControlBatch []byte
 }
 
-// noTimestamp is Kafka's timestamp for a record that has none.
-const noTimestamp = -1
-
 const selectExtents = `SELECT e.partition_id, e.base_offset, e.end_offset,
 		e.object, COALESCE(o.kind, ''), COALESCE(o.state, ''), COALESCE(o.key, ''),
 		e.position, e.size, e.max_timestamp, e.written_at, e.marker

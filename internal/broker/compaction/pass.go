@@ -168,7 +168,7 @@ func (c *Compactor) load(ctx context.Context, shares []share) (*repack.Loaded, e
 	cleaners := map[topic.Partition]*cleaner{}
 	for i, s := range shares {
 		ranges[i] = s.Range
-		cleaners[s.Range.Partition()] = s.cleaner
+		cleaners[s.Partition()] = s.cleaner
 	}
 	loaded, err := c.Packer.Load(ctx, ranges)
 	if err != nil {

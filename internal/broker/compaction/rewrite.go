@@ -97,7 +97,7 @@ func (c *Compactor) rewriteStep(ctx context.Context, round repack.Round, shares 
 		if s.stopped {
 			continue
 		}
-		cleaners[s.Range.Partition()] = s.cleaner
+		cleaners[s.Partition()] = s.cleaner
 		s.filter.now = c.Catalog.Now().UnixMilli()
 		s.filter.aborted = newAbortedRanges(s.Aborts)
 		if s.keepIfUnchanged(loaded, i) {

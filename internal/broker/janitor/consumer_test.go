@@ -78,12 +78,13 @@ func (h *harness) fetch(id topic.Partition, offset, maxBytes int64) (records []r
 			return hasBegun
 		})
 		require.NoError(h, b.Records(func(read batch.Record) error {
+			isAborted := b.Transactional() && isAborting[b.Producer()]
 			switch {
 			case b.Control():
 				if isAbortMarker := read.Key[3] == 0; isAbortMarker {
 					delete(isAborting, b.Producer())
 				}
-			case read.Offset >= offset && !(b.Transactional() && isAborting[b.Producer()]):
+			case read.Offset >= offset && !isAborted:
 				records = append(records, record{offset: read.Offset, key: string(read.Key), value: string(read.Value)})
 			}
 			return nil
