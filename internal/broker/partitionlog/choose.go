@@ -3,6 +3,7 @@ package partitionlog
 import (
 	"cmp"
 	"container/heap"
+	"slices"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/storage/download"
@@ -15,8 +16,9 @@ import (
 // sliver of every object, and so would each fetch after it. So a fetch goes through the objects instead, the oldest first,
 // and takes from each all that its partitions want next. Those bytes lie together, and few GETs bring them.
 //
-// The object that the fetch's first partition needs goes before all others. The caller rotates the partitions
-// that got no room to the front, so none of them starves.
+// If that leaves the fetch's first partition with nothing, the fetch begins at that partition's next extent instead. The caller
+// rotates the partitions that got no room to the front, so none of them starves. This is the exception because it passes
+// over the partitions whose records lie just before that extent, and their bytes are then downloaded a second time.
 //
 // What would come next, if the fetch had more room, is read ahead.
 
@@ -53,11 +55,13 @@ func (c *candidate) hasNext() bool {
 
 // choose sets the extents that each candidate's read is to load, and those to read ahead.
 func choose(candidates []*candidate, room, cacheBytes int64, isSequential bool) {
-	for _, c := range candidates {
-		c.bytesLeft = c.read.MaxBytes
+	var start *catalog.Extent
+	isFull := takeForFetch(candidates, start, room, cacheBytes)
+	first := slices.IndexFunc(candidates, func(c *candidate) bool { return c.taken > 0 || c.hasNext() })
+	if first >= 0 && candidates[first].taken == 0 {
+		start = candidates[first].next()
+		isFull = takeForFetch(candidates, start, room, cacheBytes)
 	}
-	// The downloads of one fetch must fit in the cache, or what it leaves of them is gone when the next one wants that.
-	isFull := take(candidates, &budget{records: room, downloads: max(room, cacheBytes/2)})
 	for _, c := range candidates {
 		c.read.located.extents = c.extents[:c.taken]
 	}
@@ -79,26 +83,33 @@ func choose(candidates []*candidate, room, cacheBytes int64, isSequential bool) 
 			ahead -= min(c.bytesLeft, c.extents[c.taken-1].Size)
 		}
 	}
-	take(candidates, &budget{records: ahead, downloads: ahead})
+	take(candidates, start, &budget{records: ahead, downloads: ahead})
 	for _, c := range candidates {
 		c.read.located.ahead = c.extents[len(c.read.located.extents):c.taken]
 	}
 }
 
+// takeForFetch is take for the fetch's own records. It forgets what an earlier call has chosen.
+func takeForFetch(candidates []*candidate, start *catalog.Extent, room, cacheBytes int64) (isFull bool) {
+	for _, c := range candidates {
+		c.taken = 0
+		c.bytesLeft = c.read.MaxBytes
+	}
+	// The downloads of one fetch must fit in the cache, or what it leaves of them is gone when the next one wants that.
+	return take(candidates, start, &budget{records: room, downloads: max(room, cacheBytes/2)})
+}
+
 func isLargeRun(e *catalog.Extent) bool { return e.Kind == catalog.Pack && e.Size > pack.MaxWholeRun }
 
 // take gives the candidates extents, in order of object, and reports whether the budget ran out before they did.
-func take(candidates []*candidate, b *budget) (isFull bool) {
-	var queue candidateQueue
+// If start is not nil, its object goes first from there on.
+func take(candidates []*candidate, start *catalog.Extent, b *budget) (isFull bool) {
+	queue := candidateQueue{start: start}
 	for _, c := range candidates {
 		if c.hasNext() {
 			queue.candidates = append(queue.candidates, c)
 		}
 	}
-	if queue.Len() == 0 {
-		return false
-	}
-	queue.firstExtent = *queue.candidates[0].next()
 	heap.Init(&queue)
 
 	for queue.Len() > 0 {
@@ -172,8 +183,7 @@ func (b *budget) spend(e *catalog.Extent, size int64) {
 // A candidateQueue is a heap of candidates, in the order in which their next extents are to be taken.
 type candidateQueue struct {
 	candidates []*candidate
-	// firstExtent is the one that the first partition of the fetch wants next.
-	firstExtent catalog.Extent
+	start      *catalog.Extent
 }
 
 // rank orders the kinds of extent. Packs and segments have older records than WAL files, though their ids may be higher.
@@ -181,7 +191,7 @@ func (q *candidateQueue) rank(e *catalog.Extent) int {
 	switch {
 	case e.ControlBatch != nil:
 		return 0
-	case e.Object == q.firstExtent.Object && e.Position >= q.firstExtent.Position:
+	case q.start != nil && e.Object == q.start.Object && e.Position >= q.start.Position:
 		return 1
 	case e.Kind != catalog.WAL:
 		return 2

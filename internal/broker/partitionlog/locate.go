@@ -17,7 +17,8 @@ const (
 	firstRows        = 49_152
 	minFirstPageRows = 4
 	maxFirstPageRows = 128
-	// maxLocatedRows bounds the extents that one fetch asks for. The partitions that it leaves out go first in the next.
+	// maxLocatedRows is about the most extents that one fetch asks for. Past it, every partition's page shrinks. To leave
+	// partitions out would have them fall behind the others, and the objects that they share be downloaded twice.
 	maxLocatedRows = 1 << 16
 )
 
@@ -119,22 +120,25 @@ func (l *Logs) locateExtents(ctx context.Context, reads []*Read, room int64) {
 	}
 }
 
-// extentQueries returns a query for each of the first reads, and whether one of them goes on where an earlier read ended.
+// extentQueries returns a query for each read, as far as maxLocatedRows allows, and whether one of them goes on where an earlier read ended.
 func (l *Logs) extentQueries(reads []*Read) (queries []catalog.ExtentQuery, isSequential bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	firstPageRows := min(max(firstRows/len(reads), minFirstPageRows), maxFirstPageRows)
 	rows := 0
-	for _, r := range reads {
-		if rows >= maxLocatedRows {
-			break
-		}
+	// The reads that are left out go first in the next fetch.
+	for _, r := range reads[:min(len(reads), maxLocatedRows/minPageRows)] {
 		reader := l.cacheEntry(r.Partition).readers.at(r.Offset)
 		query := catalog.ExtentQuery{Partition: r.Partition, Offset: r.Offset, Limit: cmp.Or(reader.pageRows, firstPageRows)}
 		queries = append(queries, query)
 		rows += query.Limit
 		if reader.isSequential {
 			isSequential = true
+		}
+	}
+	if rows > maxLocatedRows {
+		for i := range queries {
+			queries[i].Limit = max(queries[i].Limit*maxLocatedRows/rows, minPageRows)
 		}
 	}
 	return queries, isSequential
