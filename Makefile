@@ -2,6 +2,7 @@ VERSION := $(shell cat internal/version/VERSION)
 JAVA_SOURCES := $(shell find plugin/src -type f)
 FUZZ_TIME ?= 30s
 TORTURE_FLAGS ?= -seeds 10 -each 3m
+DISASTER_FLAGS ?= -disasters 50 -parallel 3
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 RELEASE_DIR ?= dist/release
 # One way of compiling for everything, so that the build, the linters and the tests share their work.
@@ -22,7 +23,7 @@ TEST_SUITES := $(GO_TEST) -p 2 -parallel 3
 # With RACE=1 the unit tests run under the race detector, which needs a C compiler.
 TEST_UNITS := $(if $(RACE),env CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS),$(GO_TEST))
 
-.PHONY: build build-race dist/yarder dist demo demo-cluster tools test test-all test-unit test-race test-large torture
+.PHONY: build build-race dist/yarder dist demo demo-cluster tools test test-all test-unit test-race test-large torture disasters
 .PHONY: bench-scale bench-cluster bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
@@ -80,13 +81,17 @@ test-large: build tools
 torture: build tools
 	go test ./test/torture -count=1 -timeout 0 -v -run TestTorture $(TORTURE_FLAGS)
 
+disasters: build tools
+	go test ./test/torture -count=1 -timeout 0 -v -run TestDisaster $(DISASTER_FLAGS)
+
 bench-cluster: build
 	go test ./bench/cluster -run '^$$' -bench . -benchtime 1x -timeout 1h $(BENCH_FLAGS)
 
-# ROWS picks benchmarks: Latency, Catalog, Objects, Replay, Cost, Partitions or History. BENCH_FLAGS=-last-release adds that release.
+# ROWS picks benchmarks: Latency, Catalog, Objects, Replay, Cost, Partitions, History, WALLatency, WALThroughput, WALBloat,
+# JournalBytes, JournalOverhead or RestoreTime. BENCH_FLAGS=-last-release adds that release.
 ROWS ?= .
 bench-scale: dist/yarder
-	go test ./bench/scale -run '^$$' -bench '$(ROWS)' -benchtime 1x -timeout 1h $(BENCH_FLAGS)
+	go test ./bench/scale -run '^$$' -bench '^Benchmark($(ROWS))' -benchtime 1x -timeout 1h $(BENCH_FLAGS)
 
 bench-broker: build
 	go run ./bench/broker $(BENCH_FLAGS)

@@ -17,7 +17,9 @@ const (
 	WALFiles Folder = "WAL files"
 	// The last release's segments count as packs.
 	Packs Folder = "packs"
-	// The rest are the owner's files and the snapshots. Listings and batch deletes, which name no key, count here too.
+	// The journal is its files and its snapshots.
+	Journal Folder = "the journal"
+	// The rest are the owner's files. Listings and batch deletes, which name no key, count here too.
 	Others Folder = "the rest"
 )
 
@@ -29,6 +31,8 @@ func folderOf(key string) Folder {
 		return WALFiles
 	case strings.Contains(key, "/packs/"), slices.Contains(segmentSuffixes, path.Ext(key)):
 		return Packs
+	case strings.Contains(key, "/journal/"), strings.Contains(key, "/snapshots/"):
+		return Journal
 	}
 	return Others
 }

@@ -30,13 +30,13 @@ func BenchmarkCatalog(b *testing.B) {
 
 	const figure = "Flushes of 1,000 partitions from 200 producers, appends a second"
 	var table figures.Table
-	table.Add(yarder, figure, appendsPerSecond(b, current))
-	table.Add(servers.LastRelease, figure, appendsPerSecond(b, earlier))
+	b.Run(yarder, func(b *testing.B) { table.Add(yarder, figure, appendsPerSecond(b, journaledDatabase(b), current)) })
+	table.Add(servers.LastRelease, figure, appendsPerSecond(b, rig.NewDatabase(b), earlier))
 	table.Print(os.Stdout, map[string]figures.Target{figure: {Against: servers.LastRelease, AtLeast: 20}})
 }
 
-func appendsPerSecond(b *testing.B, driver string) (rate float64) {
-	proxy := faultproxy.StartSQL(rig.NewDatabase(b))
+func appendsPerSecond(b *testing.B, database, driver string) (rate float64) {
+	proxy := faultproxy.StartSQL(database)
 	defer proxy.Close()
 	proxy.SetDelay(databaseDelay)
 

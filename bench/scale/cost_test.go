@@ -62,7 +62,7 @@ func (r run) priceRequests(requests emulator.Traffic, produced float64) {
 	r.note("PUTs of WAL files, per GiB", flushes.Requests/produced)
 	r.note("PUTs of packs, per GiB", packed.Requests/produced)
 	r.note("GETs of WAL files and packs, per GiB", downloads.Requests/produced)
-	r.note("Other requests, per GiB", requests.Sum(nil, emulator.Others).Requests/produced)
+	r.note("Other requests, per GiB", requests.Sum(nil, emulator.Journal, emulator.Others).Requests/produced)
 	counted := unit * requests.Sum(nil).Dollars / produced
 	r.note("Requests in the run, $ for 1,000 GiB", counted)
 

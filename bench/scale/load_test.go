@@ -1,6 +1,7 @@
 package scale_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -32,6 +33,10 @@ type load struct {
 	warmUp, measured time.Duration
 	// If transactionInterval is set, each producer begins to commit that often, or as soon as its last commit has ended.
 	transactionInterval time.Duration
+	// busyPartitions, if set, is how many of the partitions get records.
+	busyPartitions int
+	// options are added to the producers' own.
+	options []kgo.Opt
 }
 
 func (l load) records() int { return int((l.warmUp + l.measured).Seconds() * float64(l.rate)) }
@@ -92,10 +97,12 @@ func (d *deployment) newProducer(l load, index int, result *outcome) *producer {
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.MaxBufferedRecords(int(bufferedTime.Seconds()) * l.rate),
 	}
+	opts = append(opts, l.options...)
 	if l.transactionInterval > 0 {
 		opts = append(opts, kgo.TransactionalID(fmt.Sprint("producer-", index)))
 	}
-	return &producer{load: l, index: index, partitions: int32(d.partitions), client: d.client(opts...), outcome: result}
+	partitions := int32(cmp.Or(l.busyPartitions, d.partitions))
+	return &producer{load: l, index: index, partitions: partitions, client: d.client(opts...), outcome: result}
 }
 
 // send sends this producer's share of the records. The producers take turns, so the whole load is even.

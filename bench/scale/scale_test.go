@@ -97,6 +97,13 @@ func (r run) atMost(figure string, value, times, against float64) {
 	}
 }
 
+// atLeast is atMost for a figure that is to be high.
+func (r run) atLeast(figure string, value, times, against float64) {
+	r.note(figure, value)
+	r.table.Add(yardstick, figure, against)
+	r.targets[figure] = figures.Target{Against: yardstick, AtLeast: times}
+}
+
 // show prints where a bucket's requests went.
 func (r run) show(what string, t emulator.Traffic) {
 	fmt.Fprintf(os.Stderr, "  %s: %s:\n%s\n", r.system, what, t)
@@ -105,8 +112,10 @@ func (r run) show(what string, t emulator.Traffic) {
 // A deployment is brokers with their bucket and one topic.
 type deployment struct {
 	run
-	bucket     *emulator.Bucket
-	brokers    []*servers.Yarder
+	bucket  *emulator.Bucket
+	brokers []*servers.Yarder
+	// addresses are where clients connect.
+	addresses  []string
 	partitions int
 	// database is the URL of a cluster's database, without the delay.
 	database string
@@ -114,23 +123,30 @@ type deployment struct {
 	location []string
 }
 
-// deploy starts one broker on SQLite and its disk, or else several on PostgreSQL.
+// deploy starts one broker on SQLite and its disk, or else several on a PostgreSQL that is databaseDelay away.
 func (r run) deploy(brokers, partitions int, flags ...string) *deployment {
-	d := &deployment{run: r, bucket: emulator.Start(storeDelays), partitions: partitions}
-	r.Cleanup(d.bucket.Close)
-	d.location = []string{"--store", d.bucket.URL()}
-
-	if brokers > 1 {
-		d.database = rig.NewDatabase(r)
-		proxy := faultproxy.StartSQL(d.database)
-		r.Cleanup(proxy.Close)
-		proxy.SetDelay(databaseDelay)
-		d.location = append(d.location, "--catalog", proxy.URL)
+	if brokers == 1 {
+		return r.deployOn("", brokers, partitions, flags...)
 	}
+	database := rig.NewDatabase(r)
+	proxy := faultproxy.StartSQL(database)
+	r.Cleanup(proxy.Close)
+	proxy.SetDelay(databaseDelay)
+	d := r.deployOn(proxy.URL, brokers, partitions, flags...)
+	d.database = database
+	return d
+}
+
+// deployOn starts brokers on a database, or one on SQLite if that is empty.
+func (r run) deployOn(database string, brokers, partitions int, flags ...string) *deployment {
+	d := &deployment{run: r, bucket: emulator.Start(storeDelays), partitions: partitions, database: database}
+	r.Cleanup(d.bucket.Close)
+	d.location = []string{"--store", d.bucket.URL(), "--catalog", database}
 	for range brokers {
 		broker := rig.NewYarder(r)
 		broker.Binary = r.binary
 		d.brokers = append(d.brokers, broker)
+		d.addresses = append(d.addresses, broker.Address)
 	}
 	d.start(flags...)
 
@@ -139,6 +155,11 @@ func (r run) deploy(brokers, partitions int, flags ...string) *deployment {
 	_, err := kadm.NewClient(admin).CreateTopic(r.Context(), int32(partitions), 1, nil, topic)
 	require.NoError(r, err)
 	return d
+}
+
+// awaitJournal returns once the bucket has a snapshot, before which a new cluster waits for its claim to be settled.
+func (d *deployment) awaitJournal() {
+	rig.Eventually(d, func(t *assert.CollectT) { assert.Positive(t, d.bucket.ObjectCount(emulator.Journal)) })
 }
 
 // start returns once every broker is ready and knows of all the others.
@@ -191,11 +212,7 @@ func (d *deployment) number(query string) (n float64) {
 
 // client returns a client that the caller closes.
 func (d *deployment) client(opts ...kgo.Opt) *kgo.Client {
-	var addresses []string
-	for _, broker := range d.brokers {
-		addresses = append(addresses, broker.Address)
-	}
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(addresses...))...)
+	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(d.addresses...))...)
 	require.NoError(d, err)
 	return client
 }

@@ -66,6 +66,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} found damaged or missing records. Its /status names them."
+      - alert: YarderJournalBehind
+        expr: yarder_journal_age_seconds > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The bucket's copy of the catalog is behind, so a restore would lose more, and no garbage is deleted. See the journal's jobs in /status."
       - alert: YarderJanitorBehind
         expr: yarder_janitor_backlog_seconds > 3600
         labels: {severity: warning}

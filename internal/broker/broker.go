@@ -1,10 +1,11 @@
 // Package broker starts and stops the parts of `yarder serve`. The work itself is done in the packages below it.
 //
-// There are three kinds of broker, each in a file of its own:
+// There are four kinds of broker, each in a file of its own:
 //
 //   - lone.go: one broker, with a SQLite catalog in its data directory.
 //   - clustered.go: one of several brokers that share a catalog in PostgreSQL.
 //   - attached.go: a read-only broker for a bucket that Kafka tiers to.
+//   - past.go: a read-only broker for a cluster as it was at an earlier time.
 //
 // The first two keep logs of their own, and storage.go starts what they both need for that.
 //
@@ -83,6 +84,8 @@ func Serve(ctx context.Context, config Config, log *slog.Logger) error {
 
 func newKind(p *process) kind {
 	switch {
+	case p.Attach != nil && !p.Attach.At.IsZero():
+		return newPast(p)
 	case p.Attach != nil:
 		return newAttached(p)
 	case p.Database != nil:

@@ -29,12 +29,12 @@ func requireConsole(t *testing.T, b *brokertest.Broker, inStatus, inMetrics stri
 
 func TestALoneBrokerLeavesEverythingInTheBucketAndServesItAgain(t *testing.T) {
 	t.Parallel()
-	for _, walKind := range []string{"disk", "bucket"} {
+	for _, walKind := range []string{"disk", "bucket", "catalog"} {
 		t.Run(walKind, func(t *testing.T) {
 			t.Parallel()
 			bucket := t.TempDir()
 			config := brokertest.Config(t, bucket)
-			config.BucketWAL = walKind == "bucket"
+			config.WAL = broker.WALKind(walKind)
 			b := brokertest.Start(t, config)
 			b.Produce("orders", "a", "b")
 			requireConsole(t, b, `"kind": "`+walKind+`"`, "yarder_wal_backlog_bytes")
@@ -95,7 +95,7 @@ func TestAClustersBrokerSaysThatItWaitsForTheCatalogAndCanBeStoppedMeanwhile(t *
 		}
 	}()
 	config := brokertest.Config(t, t.TempDir())
-	config.BucketWAL = true
+	config.WAL = broker.BucketWAL
 	config.Database, err = catalog.ParseDatabase("postgres://test:test@" + listener.Addr().String() + "/test?sslmode=disable")
 	require.NoError(t, err)
 

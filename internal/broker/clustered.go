@@ -16,13 +16,15 @@ import (
 const (
 	// handOverTime is how long a broker that has left the cluster goes on serving, while its clients move to the others.
 	handOverTime = 2 * time.Second
+	// flushTime is how long a broker that stops tries to bring the bucket up to date.
+	flushTime = 3 * time.Second
 	// startStepTimeout bounds one try at a step of the start, such as waiting for another broker's migration.
 	startStepTimeout = time.Minute
 	// catalogRetryPause is the time between two such tries.
 	catalogRetryPause = time.Second
 )
 
-// A clustered broker shares a catalog in PostgreSQL with others. Its WAL is in the bucket, where they can all read it.
+// A clustered broker shares a catalog in PostgreSQL with others. Its WAL is in the bucket or in the catalog, where they can all read it.
 type clustered struct {
 	storage
 }
@@ -39,9 +41,8 @@ func (c *clustered) open(ctx, work context.Context) (*backend, error) {
 	if err := c.openBucket(ctx, c.setClaimed); err != nil {
 		return nil, err
 	}
-	files := wal.NewBucket(c.catalog, c.engine, c.log)
-	c.onClose(files.Close)
-	c.wal = guardedWAL{Log: files, backlog: files, suspended: c.catalog.Suspended}
+	log := c.openRemoteWAL(ctx)
+	c.wal = guardedWAL{Log: log, all: []wal.Log{log}, suspended: c.catalog.Suspended}
 
 	if err := c.join(ctx); err != nil {
 		return nil, err
@@ -123,7 +124,7 @@ func (c *clustered) onNotification(notification catalog.Notification) {
 	}
 }
 
-// drain first sends the clients to the other brokers. It has nothing to upload, since the WAL is in the bucket.
+// drain first sends the clients to the other brokers. No record depends on its last uploads, which any other broker can make.
 func (c *clustered) drain(ctx context.Context, server *protocol.Server) {
 	othersRemain := c.member.Leave(ctx)
 	if othersRemain {
@@ -132,6 +133,12 @@ func (c *clustered) drain(ctx context.Context, server *protocol.Server) {
 	server.Close(ctx)
 	c.logs.Close()
 	c.janitor.Close()
+
+	flushing, cancel := context.WithTimeout(ctx, flushTime)
+	defer cancel()
+	if err := c.flush(flushing); err != nil && !othersRemain {
+		c.log.Warn("the bucket's journal is behind the catalog; the next broker that starts sends the rest", "cause", err)
+	}
 	c.finishGuard(ctx)
 	c.log.Info("stopped")
 }

@@ -27,7 +27,7 @@ type Config struct {
 	Database *catalog.Database
 	Attach   *Attachment
 
-	BucketWAL    bool
+	WAL          WALKind
 	WALFileBytes int64
 	WALMaxBytes  int64
 	WALFileAge   time.Duration
@@ -42,12 +42,24 @@ type Config struct {
 	DrainTimeout      time.Duration
 }
 
+// A WALKind says where a record is when it is acknowledged. The zero value stands for DiskWAL.
+type WALKind string
+
+// These are the values of --wal.
+const (
+	DiskWAL    WALKind = "disk"
+	BucketWAL  WALKind = "bucket"
+	CatalogWAL WALKind = "catalog"
+)
+
 // An Attachment says how a tiered bucket is served. The prefix of Config.Store is that of its segments.
 type Attachment struct {
 	Keys     segment.KeyRing
 	SkipGaps bool
 	// Interval is how often the bucket is listed.
 	Interval time.Duration
+	// At, if set, serves a broker's prefix as it was at that time.
+	At time.Time
 }
 
 // securityProtocol returns what clients must set security.protocol to.

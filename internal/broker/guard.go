@@ -45,23 +45,35 @@ func (s *storage) finishGuard(ctx context.Context) {
 type guardedWAL struct {
 	// Log takes the appends.
 	wal.Log
-	// backlog holds the files that are not in the bucket yet. It differs from Log for a lone broker
-	// with --wal bucket, whose disk may hold files from an earlier run.
-	backlog   wal.Log
+	// all also has the disk of a lone broker with another --wal, since that may hold files from an earlier run.
+	all       []wal.Log
 	suspended func() error
 }
 
-func (g guardedWAL) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
+func (g guardedWAL) Append(ctx context.Context, flush wal.Flush) (catalog.Frame, error) {
 	if err := g.suspended(); err != nil {
 		return catalog.Frame{}, err
 	}
-	return g.Log.Append(ctx, appends)
+	return g.Log.Append(ctx, flush)
 }
 
-func (g guardedWAL) Drain(ctx context.Context) error { return g.backlog.Drain(ctx) }
+func (g guardedWAL) Drain(ctx context.Context) error {
+	for _, log := range g.all {
+		if err := log.Drain(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func (g guardedWAL) Status() wal.Status {
-	status := g.backlog.Status()
-	status.Refusing = cmp.Or(g.suspended(), g.Log.Status().Refusing)
-	return status
+	total := wal.Status{Refusing: cmp.Or(g.suspended(), g.Log.Status().Refusing)}
+	for _, log := range g.all {
+		status := log.Status()
+		total.Files += status.Files
+		total.Bytes += status.Bytes
+		// An earlier run's files come last, and are the oldest.
+		total.Oldest = cmp.Or(status.Oldest, total.Oldest)
+	}
+	return total
 }

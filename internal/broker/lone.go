@@ -12,7 +12,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/wal"
 )
 
-// A lone broker has its catalog in SQLite, in its data directory. The bucket gets snapshots of that catalog.
+// A lone broker has its catalog in SQLite, in its data directory. The bucket gets a journal of that catalog.
 type lone struct {
 	storage
 }
@@ -45,13 +45,16 @@ func (l *lone) openCatalog(ctx context.Context) error {
 	}
 	l.catalog = c
 	l.closeCatalogAtEnd(c)
+	if err := c.BeginCapture(ctx); err != nil {
+		return err
+	}
 
 	// No other process has this catalog open, so the objects that an earlier one reserved will never be put to use.
 	// A negative age gives up every reservation, however recent.
 	return c.Abandon(ctx, -time.Second)
 }
 
-// openWAL opens the disk WAL even with --wal bucket, since an earlier run may have left files on it.
+// openWAL opens the disk WAL whatever --wal says, since an earlier run may have left files on it.
 func (l *lone) openWAL(ctx context.Context) error {
 	disk, err := wal.OpenDisk(ctx, wal.DiskOptions{
 		Dir:       l.dir.WAL(),
@@ -71,12 +74,11 @@ func (l *lone) openWAL(ctx context.Context) error {
 	}
 	l.onClose(disk.Close)
 
-	var appends wal.Log = disk
-	if l.BucketWAL {
-		appends = wal.NewBucket(l.catalog, l.engine, l.log)
-		l.onClose(appends.Close)
+	logs := []wal.Log{disk}
+	if l.WAL == BucketWAL || l.WAL == CatalogWAL {
+		logs = []wal.Log{l.openRemoteWAL(ctx), disk}
 	}
-	l.wal = guardedWAL{Log: appends, backlog: disk, suspended: l.catalog.Suspended}
+	l.wal = guardedWAL{Log: logs[0], all: logs, suspended: l.catalog.Suspended}
 	return nil
 }
 
@@ -90,17 +92,16 @@ func (l *lone) startJobs(work context.Context, _ *protocol.Server, groups *group
 	l.inBackground(work, func(ctx context.Context) { checkCatalogFile(ctx, l.catalog, l.log) })
 }
 
-// drain also uploads the WAL and a last snapshot if the store allows, so that the data directory is no longer needed.
+// drain also uploads the WAL and the last of the journal if the store allows, so that the data directory is no longer needed.
 func (l *lone) drain(ctx context.Context, server *protocol.Server) {
 	server.Close(ctx)
 	l.logs.Close()
 	l.janitor.Close()
 
-	walErr := l.wal.Drain(ctx)
-	snapshotErr := l.janitor.Snapshot(ctx)
+	err := l.flush(ctx)
 	l.finishGuard(ctx)
 
-	if err := errors.Join(walErr, snapshotErr); err != nil {
+	if err != nil {
 		l.log.Warn("stopped, and the bucket is behind; keep the data directory, and the next start sends the rest",
 			"walBytes", l.wal.Status().Bytes, "cause", errors.Join(l.console.Store.LastError(), err))
 		return

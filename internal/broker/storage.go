@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/ownership"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
@@ -36,6 +38,8 @@ type storage struct {
 	stopGuard func()
 	engine    *upload.Engine
 
+	// inline is nil unless the WAL is in the catalog.
+	inline *wal.Inline
 	wal    wal.Log
 	member *cluster.Member
 
@@ -43,6 +47,7 @@ type storage struct {
 	segments *segment.Reader
 	logs     *partitionlog.Logs
 	janitor  *janitor.Janitor
+	journal  *journal.Writer
 }
 
 // loadCatalog reads what stays the same for as long as a broker may serve the catalog.
@@ -77,17 +82,17 @@ func (s *storage) openBucket(ctx context.Context, setClaimed func(context.Contex
 			return err
 		}
 	}
-	// The guard outlasts ctx, since the last snapshot may have to wait for it.
+	// The guard outlasts ctx, since the last of the journal may have to wait for it.
 	s.stopGuard = s.inBackground(context.WithoutCancel(ctx), s.guard.Run)
 
-	// The journal lists deletes to be finished, so it is opened only once the bucket is known to be this catalog's.
-	journal, err := upload.OpenJournal(s.dir.Journal(s.epochs.Current), s.log)
+	// The upload journal lists deletes to be finished, so it is opened only once the bucket is known to be this catalog's.
+	unfinished, err := upload.OpenJournal(s.dir.Journal(s.epochs.Current), s.log)
 	if err != nil {
 		return err
 	}
 	// An error in closing it does not matter, since its lock ends with the process.
-	s.onClose(func() { _ = journal.Close() })
-	s.engine = upload.New(s.bucket, upload.Options{MaxAge: s.UploadMaxAge, Journal: journal, Log: s.log})
+	s.onClose(func() { _ = unfinished.Close() })
+	s.engine = upload.New(s.bucket, upload.Options{MaxAge: s.UploadMaxAge, Journal: unfinished, Log: s.log})
 	s.onClose(s.engine.Close)
 	return nil
 }
@@ -98,7 +103,7 @@ const walBlockCacheBytes = 4 << 20
 // startLogs gives half of CacheBytes to packs and WAL files, a quarter to segments, and a quarter to the newest batches.
 func (s *storage) startLogs(work context.Context) {
 	reads := store.Hedged(s.bucket)
-	s.walFiles = wal.NewReader(s.dir.WAL(), reads, readPolicy, walBlockCacheBytes, s.log)
+	s.walFiles = wal.NewReader(s.dir.WAL(), reads, readPolicy, walBlockCacheBytes, s.log).WithCatalog(s.catalog.ReadInline)
 	downloads := download.New(reads, readPolicy, s.CacheBytes/2, s.log)
 	s.onClose(downloads.Close)
 	s.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: s.CacheBytes / 4, Retry: readPolicy})
@@ -108,6 +113,7 @@ func (s *storage) startLogs(work context.Context) {
 		Catalog:   s.catalog,
 		Epochs:    s.epochs,
 		WAL:       s.wal,
+		Inline:    s.inline,
 		Files:     s.walFiles,
 		Downloads: downloads,
 		Segments:  s.segments,
@@ -124,7 +130,6 @@ func (s *storage) startJanitor(work context.Context) {
 		Catalog:   s.catalog,
 		Cluster:   s.member,
 		Engine:    s.engine,
-		WAL:       s.wal,
 		Files:     s.walFiles,
 		Bucket:    s.bucket,
 		Segments:  s.segments,
@@ -137,9 +142,75 @@ func (s *storage) startJanitor(work context.Context) {
 		MayDelete: s.guard.MayDelete,
 	})
 	s.onClose(s.janitor.Close)
+	s.janitor.EveryIfCoordinator("wal-move", time.Second, s.mover().MoveLeftovers)
+	if s.catalog.Shared() {
+		s.janitor.EveryIfCoordinator("vacuum", vacuumInterval, s.catalog.Vacuum)
+	}
+	s.startJournal()
+}
+
+// vacuumInterval bounds the deleted bytes that PostgreSQL holds for the journal and for --wal catalog.
+const vacuumInterval = 5 * time.Second
+
+// startJournal has the coordinator of the job that makes the files do the journal's other jobs too.
+func (s *storage) startJournal() {
+	isWriter := func() bool {
+		held, _ := s.member.Coordinates(journal.StampJob)
+		return held
+	}
+	s.journal = journal.NewWriter(journal.Options{
+		Catalog:          s.catalog,
+		Identity:         s.identity,
+		Engine:           s.engine,
+		Store:            s.bucket.Name(),
+		Scratch:          s.dir.Scratch(),
+		SnapshotInterval: s.Janitor.SnapshotInterval,
+		Grace:            s.Janitor.Grace,
+		DrainWAL:         s.wal.Drain,
+		Owns:             s.guard.AwaitRecentlyConfirmed,
+		IsWriter:         isWriter,
+		Log:              s.log,
+	})
+	s.journal.Schedule(s.janitor.Every)
+}
+
+// openRemoteWAL returns the Log of a broker whose WAL is in the bucket or in the catalog.
+func (s *storage) openRemoteWAL(ctx context.Context) wal.Log {
+	files := wal.NewBucket(s.catalog, s.engine, s.log)
+	s.onClose(files.Close)
+	if s.WAL != CatalogWAL {
+		return files
+	}
+
+	s.inline = wal.NewInline(ctx, wal.InlineOptions{
+		Bucket:  files,
+		Mover:   s.mover(),
+		FileAge: s.WALFileAge,
+		Allowed: s.catalog.PacksAllowed,
+		Log:     s.log,
+	})
+	s.onClose(s.inline.Close)
+	return s.inline
+}
+
+func (s *storage) mover() wal.Mover {
+	return wal.Mover{Catalog: s.catalog, Engine: s.engine, Owns: s.guard.AwaitRecentlyConfirmed, Log: s.log}
+}
+
+// flush sends the bucket all that it lacks. The logs and the janitor must have been closed.
+func (s *storage) flush(ctx context.Context) error {
+	if err := s.wal.Drain(ctx); err != nil {
+		return err
+	}
+	// An earlier process may have left WAL files in the catalog, which the journal would wait for.
+	if err := s.mover().MoveLeftovers(ctx); err != nil {
+		return err
+	}
+	return s.journal.Flush(ctx)
 }
 
 func (s *storage) startOffsetExpiry(groups *group.Coordinator) {
+	s.catalog.SetOffsetRetention(s.OffsetRetention)
 	s.janitor.Every("offsets", min(maxOffsetExpiryInterval, s.OffsetRetention), func(ctx context.Context) error {
 		return groups.Expire(ctx, s.OffsetRetention)
 	})
@@ -162,14 +233,10 @@ func (s *storage) backend() *backend {
 			WALKind:     s.walKind(),
 			WALMaxBytes: s.WALMaxBytes,
 			Janitor:     s.janitor,
+			Journal:     s.journal,
 			Engine:      s.engine,
 		},
 	}
 }
 
-func (s *storage) walKind() string {
-	if s.BucketWAL {
-		return "bucket"
-	}
-	return "disk"
-}
+func (s *storage) walKind() string { return string(cmp.Or(s.WAL, DiskWAL)) }

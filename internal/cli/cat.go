@@ -42,7 +42,7 @@ tabs. A backslash and whatever cannot be printed are escaped as in Go, and null 
 With --json each line is an object, whose keys, values and headers' values are base64.
 
 It stops at offsets that are missing or damaged, and says which. In a broker's prefix
-it goes on into WAL files, as far as the catalog's newest snapshot describes them.`,
+it goes on into WAL files, as far as the catalog's journal describes them.`,
 		Example: `  yarder cat orders --store s3://my-bucket/tiered --partition 3 --offset 1200 --count 10
   yarder cat orders --kafka-config server.properties --since 2026-03-01T09:00:00Z --until 2026-03-01T10:00:00Z
   yarder cat orders --store ./bucket --isolation-level read_committed --json | jq -r '.value | @base64d'`,

@@ -26,13 +26,15 @@ at once, which loses nothing. Every flag can also be set as YARDER_FLAG_NAME.
 Brokers that are given the same --catalog and --store are a cluster.
 
 With --attach it serves a bucket that Kafka tiers to, read-only and at the original
-offsets. Then --data holds only consumer groups' offsets.`,
+offsets. Then --data holds only consumer groups' offsets. With --at as well, it
+serves a broker's prefix as that was at an earlier time, and disturbs no cluster.`,
 		Example: `  yarder serve
   yarder serve --data /var/lib/yarder --store s3://my-bucket/kafka?region=eu-west-1
   yarder serve --wal bucket --catalog postgres://yarder@db/yarder --store s3://my-bucket/kafka --rack eu-west-1a
   yarder serve --listen :9093 --advertise broker.internal:9093 --tls-cert cert.pem --tls-key key.pem \
                --sasl SCRAM-SHA-512 --sasl-users users.properties --super-user User:admin
-  yarder serve --attach --kafka-config server.properties`,
+  yarder serve --attach --kafka-config server.properties
+  yarder serve --attach --at 5m --store s3://my-bucket/kafka --data /tmp/past --listen 127.0.0.1:9192`,
 		GroupID: brokerGroup,
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return f.check(cmd.Flags()) },

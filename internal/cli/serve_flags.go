@@ -42,6 +42,7 @@ type serveFlags struct {
 	broker.Config
 	source         source
 	attach         bool
+	at             instant
 	attachment     broker.Attachment
 	catalog        string
 	security       securityFlags
@@ -68,13 +69,14 @@ func (f *serveFlags) defineDeployment(cmd *cobra.Command) {
 	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480",
 		"the `address` for the status page, /metrics, /healthz, /readyz and /status; \"\" for none")
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
-	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket")
+	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket", "catalog")
 	f.source.define(cmd, storeUsage)
 	flags.StringVar(&f.catalog, "catalog", "",
-		catalogUsage+", for a cluster; it implies --wal bucket (default: SQLite in --data)")
+		catalogUsage+", for a cluster; --wal is then bucket unless it says catalog (default: SQLite in --data)")
 	flags.StringVar(&f.Rack, "rack", "", "this broker's `zone`; clients that name theirs are kept in it")
 	f.security.define(flags)
 	flags.BoolVar(&f.attach, "attach", false, "serve a tiered bucket, read-only")
+	flags.Var(&f.at, "at", "with --attach, serve a broker's prefix as it was then: RFC 3339, Unix milliseconds, or a time ago such as 5m")
 	spanFlag(flags, &f.attachment.Interval, "attach-interval", 15*time.Second, 100*time.Millisecond,
 		"how often an attached bucket is listed")
 	flags.BoolVar(&f.attachment.SkipGaps, "skip-gaps", false,
@@ -115,9 +117,9 @@ func (f *serveFlags) defineStorage(flags *pflag.FlagSet) {
 	spanFlag(flags, &f.Janitor.RollAge, "roll-age", time.Hour, time.Second,
 		"the age at which WAL is rolled into packs")
 	spanFlag(flags, &f.Janitor.SnapshotInterval, "snapshot-interval", 10*time.Second, 100*time.Millisecond,
-		"how often a catalog that has changed is saved to the bucket")
+		"the least time between snapshots of the catalog, and the most that its journal waits for a WAL file, up to 30s")
 	spanFlag(flags, &f.Janitor.Grace, "garbage-grace", 10*time.Minute, time.Second,
-		"how long an object that is no longer needed stays in the bucket")
+		"how long an object that is no longer needed stays in the bucket, and so how far back --at reaches")
 	spanFlag(flags, &f.UploadMaxAge, "upload-max-age", upload.DefaultMaxAge, time.Millisecond,
 		"the age at which a multipart upload is begun again")
 }
@@ -139,7 +141,8 @@ func (f *serveFlags) defineLimits(flags *pflag.FlagSet) {
 
 // check refuses flags that are out of range or do not go together, and fills in the Config from the rest.
 func (f *serveFlags) check(flags *pflag.FlagSet) error {
-	f.BucketWAL = *f.wal == "bucket"
+	f.WAL = broker.WALKind(*f.wal)
+	f.attachment.At = f.at.Time
 	f.HTTPOptional = !flags.Changed("http")
 	f.Broker.Defaults = topic.Settings{
 		topic.RetentionMs:    strconv.FormatInt(f.retentionMs, 10),
@@ -166,8 +169,12 @@ func (f *serveFlags) checkStore() (err error) {
 	switch {
 	case err != nil:
 		return err
+	case f.at.After(time.Now()):
+		return fmt.Errorf("--at %s is in the future; a time without a zone is in UTC", f.at.Format(time.RFC3339))
 	case f.attach:
 		return f.source.check()
+	case !f.at.IsZero():
+		return errors.New("--at goes with --attach")
 	case f.source.config != "", len(f.source.keyPairs) > 0:
 		return errors.New("--kafka-config and --key-pair go with --attach")
 	}
@@ -215,13 +222,15 @@ func (f *serveFlags) checkCluster(flags *pflag.FlagSet) (err error) {
 		return nil
 	case f.attach:
 		return errors.New("--attach keeps its groups in --data, and takes no --catalog")
-	case flags.Changed("wal") && !f.BucketWAL:
-		return errors.New("a cluster needs --wal bucket, since one broker cannot read another's disk")
+	case flags.Changed("wal") && f.WAL == broker.DiskWAL:
+		return errors.New("a cluster needs --wal bucket or --wal catalog, since one broker cannot read another's disk")
 	case f.source.store == "":
 		return errors.New("a cluster needs a --store that all of its brokers reach")
 	}
 
-	f.BucketWAL = true
+	if f.WAL == broker.DiskWAL {
+		f.WAL = broker.BucketWAL
+	}
 	f.Database, err = catalog.ParseDatabase(f.catalog)
 	if err != nil {
 		return fmt.Errorf("--catalog: %w", err)

@@ -29,7 +29,7 @@ func restore(t *testing.T, status int, broker *servers.Yarder, flags ...string) 
 	return rig.Output(t, status, servers.YarderCommand(args...))
 }
 
-func TestRestoreBringsBackAllUpToItsWindowAndSaysSo(t *testing.T) {
+func TestRestoreBringsBackAllThatTheBucketHasAndSaysSo(t *testing.T) {
 	t.Parallel()
 	store := rig.NewStore(t, rig.Seaweed)
 	broker := rig.Serve(t, storeFlag(store), "--wal-file-age=200ms", "--roll-age=3s", "--snapshot-interval=1s")
@@ -43,26 +43,25 @@ func TestRestoreBringsBackAllUpToItsWindowAndSaysSo(t *testing.T) {
 	require.NoError(t, before.CommitAllOffsets(rig.Patient(t), "readers", offsets))
 	rig.Eventually(t, func(c *assert.CollectT) { assert.Contains(c, broker.Log(), "rolled WAL files") })
 
-	// With a producer running, snapshots stop reaching the bucket. WAL files still do.
+	// With a producer running, the journal stops reaching the bucket. WAL files still do.
 	stop := ledger.keepWriting(3, 5*time.Millisecond)
 	time.Sleep(100 * time.Millisecond)
-	safeRecords := ledger.acknowledged.Load()
 	safeAt := time.Now()
-	isSnapshotPut := faultproxy.All(faultproxy.Is(faultproxy.Put), faultproxy.KeyHas("snapshots/"))
-	awaitSnapshotPuts := func(more int) {
-		goal := len(store.Proxy.Seen(isSnapshotPut)) + more
-		rig.Eventually(t, func(c *assert.CollectT) { assert.GreaterOrEqual(c, len(store.Proxy.Seen(isSnapshotPut)), goal) })
+	isJournalPut := faultproxy.All(faultproxy.Is(faultproxy.Put), faultproxy.KeyHas("journal/"))
+	awaitJournalPuts := func(more int) {
+		goal := len(store.Proxy.Seen(isJournalPut)) + more
+		rig.Eventually(t, func(c *assert.CollectT) { assert.GreaterOrEqual(c, len(store.Proxy.Seen(isJournalPut)), goal) })
 	}
-	awaitSnapshotPuts(3)
-	allowSnapshots := store.Proxy.Add(faultproxy.When(isSnapshotPut, faultproxy.NeverAnswer))
-	awaitSnapshotPuts(1)
+	awaitJournalPuts(3)
+	allowJournal := store.Proxy.Add(faultproxy.When(faultproxy.KeyHas(".zst"), faultproxy.NeverAnswer))
+	awaitJournalPuts(1)
 	stop()
 	ledger.write(30)
 	awaitPage(t, broker, "/metrics", 200, "yarder_wal_backlog_bytes 0\n")
 
 	// The broker is lost with its disk, and does not start on the bucket until it has been restored.
 	broker.Kill()
-	allowSnapshots()
+	allowJournal()
 	require.NoError(t, os.RemoveAll(broker.DataDir()))
 	require.NoError(t, broker.Launch())
 	assert.Equal(t, 1, awaitExit(t, broker))
@@ -70,13 +69,13 @@ func TestRestoreBringsBackAllUpToItsWindowAndSaysSo(t *testing.T) {
 
 	stdout, _ := restore(t, 0, broker, "--json")
 	var report struct {
-		AsOf                   time.Time
-		Offsets, LaterWALBytes int64
+		AsOf                        time.Time
+		Offsets, RecommittedRecords int64
 	}
 	require.NoError(t, json.Unmarshal([]byte(stdout), &report))
 	assert.True(t, report.AsOf.After(safeAt))
-	assert.GreaterOrEqual(t, report.Offsets, safeRecords)
-	assert.Greater(t, report.LaterWALBytes, int64(30*500))
+	assert.Equal(t, ledger.acknowledged.Load(), report.Offsets)
+	assert.Positive(t, report.RecommittedRecords)
 
 	// The restored broker has the records that the report promised, the group's offset and the topic's setting.
 	require.NoError(t, broker.Start(t.Context()))
@@ -100,7 +99,7 @@ func TestRestoreBringsBackAllUpToItsWindowAndSaysSo(t *testing.T) {
 
 func TestSIGTERMLeavesEverythingInTheBucket(t *testing.T) {
 	t.Parallel()
-	for _, kind := range []string{"disk", "bucket"} {
+	for _, kind := range []string{"disk", "bucket", "catalog"} {
 		bucket := t.TempDir()
 		broker := rig.Serve(t, "--store="+bucket, "--wal", kind, "--wal-file-age=1h", "--snapshot-interval=1h", "--log-format=json")
 		ledger := newLedger(t, broker, 100)
@@ -149,16 +148,14 @@ func TestRestoreNamesWhatIsWrongWithABucket(t *testing.T) {
 	}
 	broker.Stop(rig.Patience)
 
-	// The newest snapshot is cut short, and the WAL files that the one before it needs are removed.
+	// The newest snapshot is cut short, and the WAL files are removed.
 	snapshots, _ = filepath.Glob(filepath.Join(bucket, "snapshots", "*"))
 	require.NoError(t, os.Truncate(snapshots[len(snapshots)-1], 100))
 	require.NoError(t, os.RemoveAll(filepath.Join(bucket, "wal")))
 
 	successor := rig.NewYarder(t, broker.Flags...)
-	_, stderr = restore(t, 1, successor)
-	older := "snapshots/" + filepath.Base(snapshots[len(snapshots)-2])
-	assert.Regexp(t, "unpack snapshots/.*--snapshot can name.*"+older, stderr)
-	stdout, _ := restore(t, 1, successor, "--snapshot", older)
+	stdout, _ := restore(t, 1, successor)
+	assert.Contains(t, stdout, "Cannot read snapshots/"+filepath.Base(snapshots[len(snapshots)-1]))
 	assert.Contains(t, stdout, "Missing: wal/")
 }
 

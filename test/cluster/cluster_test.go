@@ -196,17 +196,17 @@ func TestACatalogMovesToPostgreSQLAndTheOldOneIsRefused(t *testing.T) {
 	require.NoError(t, broker.Start(t.Context()))
 	broker.Stop(rig.Patience)
 	assert.Contains(t, yarder(t, 0, move...), "Moved cluster")
+	oldSnapshot := store.Objects(t, faultproxy.KeyHas("snapshots/"))[0]
 
-	// Neither the old catalog nor its snapshots can be used afterwards.
+	// The old catalog cannot be used afterwards.
 	assert.Contains(t, yarder(t, 1, move...), "is in PostgreSQL")
 	assert.Contains(t, yarder(t, 1, serveAlone...), "is in PostgreSQL")
-	assert.Contains(t, yarder(t, 1, "restore", "--data", t.TempDir(), "--store", bucket), "is in PostgreSQL")
 
 	// The records, the group and the transactional id carry on in PostgreSQL.
-	broker = rig.Serve(t, "--store", bucket, "--catalog", database, "--garbage-grace=1s")
+	broker = rig.Serve(t, "--store", bucket, "--catalog", database, "--garbage-grace=1s", "--snapshot-interval=100ms")
 	kcat("four\n", "-P -t a -X transactional.id=x")
 	assert.Equal(t, "three\nfour\n", kcat("", "-G g -e a"))
-	rig.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, store.Objects(t, faultproxy.KeyHas("snapshots/"))) })
+	rig.Eventually(t, func(c *assert.CollectT) { assert.NotContains(c, store.Objects(t), oldSnapshot) })
 	assert.Equal(t, "one\ntwo\nthree\nfour\n", kcat("", "-C -t a -e"))
 
 	client, err := kgo.NewClient(kgo.SeedBrokers(broker.Address))

@@ -207,7 +207,7 @@ func dump(t *testing.T, database string) (rows []string) {
 
 	const tables = `
 		SELECT tablename FROM pg_tables
-		WHERE schemaname = 'public' AND tablename NOT IN ('brokers', 'ownership')
+		WHERE schemaname = 'public' AND tablename NOT IN ('brokers', 'ownership', 'outbox', 'journal', 'journal_objects')
 		ORDER BY 1`
 	for _, table := range texts(tables) {
 		rows = append(rows, texts(fmt.Sprintf("SELECT '%s' || (to_jsonb(x) - 'lease')::text FROM %[1]s x ORDER BY 1", table))...)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -108,24 +109,22 @@ func TestAnOlderDumpIsRefusedUntilARestoreWhichTellsTheClients(t *testing.T) {
 		_, err := server.Run(t.Context(), "pg_restore", "--clean", "--no-owner", "--dbname", database, dump)
 		require.NoError(t, err)
 		s.requireStartFails(y, "loaded from a dump")
-		return s.restore(0, "--catalog", database)
+		return s.restore(0, "--catalog", database, "--as-is")
 	})
 }
 
-func TestARestoreFromASnapshotTellsTheClients(t *testing.T) {
+func TestARestoreToAnEarlierTimeTellsTheClients(t *testing.T) {
 	s := newSite(t)
 	y := s.serve("", "--snapshot-interval=1h")
-	var snapshot string
+	var at time.Time
 	backUp := func() {
 		y.Stop(rig.Patience)
-		snapshots, err := os.ReadDir(filepath.Join(s.bucket, "snapshots"))
-		require.NoError(t, err)
-		snapshot = "snapshots/" + snapshots[len(snapshots)-1].Name()
+		at = time.Now()
 		require.NoError(t, y.Start(t.Context()))
 	}
 	s.requireClientsAreTold(y, backUp, func() recovery.Report {
 		require.NoError(t, os.RemoveAll(y.DataDir()))
-		return s.restore(0, "--data", y.DataDir(), "--snapshot", snapshot)
+		return s.restore(0, "--data", y.DataDir(), "--at", at.Format(time.RFC3339Nano))
 	})
 }
 
@@ -161,7 +160,7 @@ func TestAnOldBackupFindsItsRecordsInLaterPacksAndCanBeRestoredTwice(t *testing.
 
 	for _, epoch := range []int32{1, 2} {
 		restored := s.load(server, dump)
-		report := s.restore(0, "--catalog", restored)
+		report := s.restore(0, "--catalog", restored, "--as-is")
 		assert.Equal(t, epoch, report.LeaderEpoch)
 		assert.Equal(t, 1, report.ReplacementSegments)
 		assert.Empty(t, report.Missing)
@@ -188,7 +187,7 @@ func TestAnOldBackupFindsItsRecordsInLaterPacksAndCanBeRestoredTwice(t *testing.
 	}
 
 	require.NoError(t, os.RemoveAll(filepath.Join(s.bucket, "packs")))
-	report := s.restore(1, "--catalog", s.load(server, dump), "--dry-run")
+	report := s.restore(1, "--catalog", s.load(server, dump), "--as-is", "--dry-run")
 	assert.Equal(t, []recovery.OffsetRange{{Topic: orders, Partition: 0, First: 0, Last: 4}}, report.Unreadable)
 	assert.Len(t, report.Missing, 5)
 }
@@ -219,7 +218,7 @@ func TestAnOldBackupOfACompactedTopicIsBroughtForwardAndLosesNoKey(t *testing.T)
 	y.Kill()
 
 	restored := s.load(server, dump)
-	report := s.restore(0, "--catalog", restored)
+	report := s.restore(0, "--catalog", restored, "--as-is")
 	assert.Equal(t, []recovery.OffsetRange{{Topic: orders, First: 2, Last: 2}}, report.BroughtForward)
 	y = s.serve(restored, eager...)
 	write("later", "after")

@@ -61,6 +61,7 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 		{"yarder_wal_max_bytes", "1000+0x120", "", ""},
 		{"yarder_wal_backlog_bytes", "10+0x120", "YarderWALNearlyFull", "0+7x120"},
 		{"yarder_damage_total", "0+0x120", "YarderDamage", "0+0x110 1+0x10"},
+		{"yarder_journal_age_seconds", "10+0x120", "YarderJournalBehind", "0+60x120"},
 		{"yarder_janitor_backlog_seconds", "600+0x120", "YarderJanitorBehind", "0+60x120"},
 		{"yarder_janitor_failures_total", "0+0x110 1+0x10", "YarderJanitorFailing", "0+1x120"},
 	}

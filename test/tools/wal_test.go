@@ -192,10 +192,12 @@ func TestTheToolsTellOfRecordsInWALFiles(t *testing.T) {
 		require.Equal(t, 2, fetches.NumRecords())
 		assert.Equal(t, "b", string(fetches.Records()[1].Value))
 	})
-	t.Run("files that are newer than the snapshot", func(t *testing.T) {
+	t.Run("files that are newer than the journal", func(t *testing.T) {
 		ahead := copyOfBucket(t, root)
-		require.NoError(t, os.RemoveAll(filepath.Join(ahead, "snapshots")))
-		require.NoError(t, os.CopyFS(filepath.Join(ahead, "snapshots"), os.DirFS(filepath.Join(rolled, "snapshots"))))
+		for _, folder := range []string{"snapshots", "journal"} {
+			require.NoError(t, os.RemoveAll(filepath.Join(ahead, folder)))
+			require.NoError(t, os.CopyFS(filepath.Join(ahead, folder), os.DirFS(filepath.Join(rolled, folder))))
+		}
 		assert.Equal(t, len(unrolled), reported[walReport](t, 0, "ls --store", ahead).WAL.UnaccountedFiles)
 		values, remarks := catValues(t, ahead, "orders")
 		assert.Equal(t, "a b", values)

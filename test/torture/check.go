@@ -36,6 +36,8 @@ type checker struct {
 	writes map[string]Write
 	// originals and copies say where each value is in the final log: in the topic that it was written to, and in CopyTopic.
 	originals, copies map[string]Place
+	// isFinal has every record of the final log.
+	isFinal map[Record]bool
 }
 
 // Check returns what is wrong with a history.
@@ -46,6 +48,7 @@ func Check(h *History) Anomalies {
 		writes:    map[string]Write{},
 		originals: map[string]Place{},
 		copies:    map[string]Place{},
+		isFinal:   map[Record]bool{},
 	}
 	for _, write := range h.Writes {
 		c.writes[write.Value] = write
@@ -81,6 +84,11 @@ func (c *checker) checkFinalLog() {
 	latest := map[sequence]Write{}
 	for _, record := range c.Final {
 		places := c.places(record.Topic)
+		c.isFinal[record] = true
+		if c.writes[record.Value].MayRepeat {
+			places[record.Value] = record.Place
+			continue
+		}
 		if first, ok := places[record.Value]; ok {
 			c.add(Duplicated, "%v is also at %v", record, first)
 			continue
@@ -152,7 +160,7 @@ func (c *checker) checkRead(record Record) {
 		c.add(AbortedRead, "%v", record)
 	case !kept:
 		c.add(Lost, "%v was read, and is gone", record)
-	case place != record.Place:
+	case !c.isFinal[record] || (place != record.Place && !write.MayRepeat):
 		c.add(Duplicated, "%v was read, and is also at %v", record, place)
 	}
 }
@@ -160,7 +168,9 @@ func (c *checker) checkRead(record Record) {
 // checkAcknowledgements checks that each write which was promised to its producer is at the offset that it was given.
 func (c *checker) checkAcknowledgements() {
 	for _, write := range c.Writes {
-		if c.promised(write) && c.originals[write.Value] != write.Place {
+		_, isAnywhere := c.originals[write.Value]
+		isKept := c.isFinal[write.Record] || (write.MayHaveMoved && isAnywhere)
+		if c.promised(write) && !isKept {
 			c.add(Lost, "%v was acknowledged, and is not there", write.Record)
 		}
 	}
@@ -171,7 +181,7 @@ func (c *checker) promised(write Write) bool {
 	if write.transactional() && c.Outcomes[write.Transaction] != Committed {
 		return false
 	}
-	return write.acknowledged()
+	return write.acknowledged() || write.MayHaveMoved
 }
 
 // checkAtomicity checks that the final log has all of a transaction's writes or none.
@@ -201,6 +211,12 @@ func (c *checker) checkReader(name string, reads []Record) {
 		reached[record.Partition] = max(reached[record.Partition], record.Offset+1)
 	}
 
+	for _, record := range c.DoubtfulReads[name] {
+		if c.isFinal[record] {
+			seen[record.Place] = true
+			reached[record.Partition] = max(reached[record.Partition], record.Offset+1)
+		}
+	}
 	for _, record := range c.Final {
 		switch {
 		case record.Offset >= reached[record.Partition]:

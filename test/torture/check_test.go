@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -83,4 +84,33 @@ func TestTheCheckerCatchesEachAnomalyAndNoOther(t *testing.T) {
 	check("an aborted record is read", func(h *History) { h.Reads[Group] = append(h.Reads[Group], h.Writes[3].Record) }, AbortedRead)
 	check("half a transaction is there", func(h *History) { h.setLog(without(h.Final, "f")) }, Torn)
 	check("a record comes from nowhere", func(h *History) { h.Writes = h.Writes[1:] }, Invented)
+}
+
+func TestARestoreExcusesOnlyWhatItMayTakeBack(t *testing.T) {
+	journalEnd := time.Now()
+	check := func(name string, mayLoseRecords bool, spoil func(*History), want ...string) {
+		t.Helper()
+		h := soundHistory()
+		h.Writes[1].AcknowledgedAt = journalEnd.Add(time.Second)
+		h.EndedAt["t2"] = journalEnd.Add(time.Second)
+		h.OpenWindow(journalEnd, mayLoseRecords)
+		spoil(h)
+		assert.Equal(t, want, slices.Sorted(maps.Keys(Check(h))), name)
+	}
+	moveLastTwo := func(h *History) {
+		h.Final[1].Offset += 5
+		h.Final[2].Offset += 5
+		h.setLog(h.Final)
+	}
+
+	check("a record of the window has moved", false, moveLastTwo)
+	check("a transaction of the window is aborted", false, func(h *History) { h.setLog(without(h.Final, "d")) })
+	check("a record of the window is gone", false, func(h *History) { h.setLog(without(h.Final, "b")) }, Lost)
+	check("it is gone with the catalog that held it", true, func(h *History) { h.setLog(without(h.Final, "b")) })
+	check("an earlier record is gone", true, func(h *History) { h.setLog(without(h.Final, "a")) }, Lost)
+	check("a reader had the record at its old offset only", false, func(h *History) {
+		h.DoubtfulReads[Tail] = []Record{h.Final[1]}
+		moveLastTwo(h)
+		h.Reads[Tail] = slices.Delete(h.Reads[Tail], 1, 2)
+	}, Lost)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
@@ -23,17 +24,21 @@ const (
 	partitions = 4
 	// bulkTopic gets bursts that need multipart uploads.
 	bulkTopic = "bulk"
+	// looseTopic has a producer that is not idempotent.
+	looseTopic = "loose"
 	// giveUp is how long an application waits for a transaction before it makes a new client.
 	giveUp = 30 * time.Second
 )
 
-var topics = append([]string{CopyTopic, bulkTopic}, Sources...)
+var topics = append([]string{CopyTopic, bulkTopic, looseTopic}, Sources...)
 
 // clients runs the applications, which note what they do in the History. Each makes a new client when one has failed for good.
 type clients struct {
 	*testing.T
 	*History
 	brokers []string
+	// mayLoseRecords says that some brokers have --wal catalog, so that a restore may leave a gap in a producer's sequence.
+	mayLoseRecords bool
 }
 
 func (c clients) options(more ...kgo.Opt) []kgo.Opt {
@@ -88,41 +93,66 @@ func (c clients) send(ctx context.Context, client *kgo.Client, write Write, padd
 	record := &kgo.Record{Topic: write.Topic, Partition: write.Index, Value: []byte(write.Value + strings.Repeat(" ", padding))}
 	client.Produce(ctx, record, func(sent *kgo.Record, err error) {
 		if err == nil {
-			c.locked(func() { c.Writes[position].Offset = sent.Offset })
+			c.locked(func() {
+				c.Writes[position].Offset = sent.Offset
+				c.Writes[position].AcknowledgedAt = time.Now()
+			})
 		}
 		done(err)
 	})
 }
 
-// A load is what an idempotent producer sends: after each pause, a burst of records to one partition of a topic.
+// A load is what a producer sends: after each pause, a burst of records to one partition of a topic.
 type load struct {
 	topic   string
 	burst   int
 	padding int
 	pause   time.Duration
+	// mayRepeat turns idempotence off.
+	mayRepeat bool
 }
 
 var (
 	steadyLoad = load{topic: "plain", burst: 2, pause: 10 * time.Millisecond}
+	looseLoad  = load{topic: looseTopic, burst: 1, pause: 20 * time.Millisecond, mayRepeat: true}
 	bulkLoad   = load{topic: bulkTopic, burst: 20, padding: 512 << 10, pause: 8 * time.Second}
 )
 
 // produce sends a load until ctx ends, and only then waits for the acknowledgements.
 func (c clients) produce(ctx context.Context, random *rand.Rand, name string, load load) {
-	client := c.connect(kgo.MaxBufferedBytes(32<<20), kgo.StopProducerOnDataLossDetected())
+	number := 0
+	for ctx.Err() == nil {
+		c.produceUntilFailure(ctx, random, name, load, &number)
+	}
+}
+
+// produceUntilFailure is produce for one client. number counts the producer's writes.
+func (c clients) produceUntilFailure(ctx context.Context, random *rand.Rand, name string, load load, number *int) {
+	options := []kgo.Opt{kgo.MaxBufferedBytes(32 << 20), kgo.StopProducerOnDataLossDetected()}
+	if load.mayRepeat {
+		options = append(options, kgo.DisableIdempotentWrite())
+	}
+	client := c.connect(options...)
 	defer client.Close()
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	done := func(err error) {
-		if err != nil && ctx.Err() == nil {
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		stop()
+		if !c.mayLoseRecords || !errors.Is(err, kerr.OutOfOrderSequenceNumber) {
 			c.Errorf("%s was given an error that it cannot retry: %v", name, err)
 		}
 	}
-
-	number := 0
 	for deadline.Sleep(ctx, load.pause) == nil {
 		partition := Partition{Topic: load.topic, Index: random.Int32N(partitions)}
 		for range load.burst {
-			number++
-			c.send(c.Context(), client, newWrite(name, number, partition), load.padding, done)
+			*number++
+			write := newWrite(name, *number, partition)
+			write.MayRepeat = load.mayRepeat
+			c.send(c.Context(), client, write, load.padding, done)
 		}
 	}
 
@@ -194,7 +224,10 @@ func (c clients) transaction(client *kgo.Client, random *rand.Rand, name string,
 		if err != nil {
 			outcome = Unknown
 		}
-		c.locked(func() { c.Outcomes[id] = outcome })
+		c.locked(func() {
+			c.Outcomes[id] = outcome
+			c.EndedAt[id] = time.Now()
+		})
 	}
 	return err
 }
@@ -223,7 +256,7 @@ func (c clients) read(ctx context.Context, name string, more ...kgo.Opt) {
 	defer client.Close()
 	for ctx.Err() == nil {
 		records := recordsOf(client.PollFetches(ctx))
-		c.locked(func() { c.Reads[name] = append(c.Reads[name], records...) })
+		c.locked(func() { c.addReads(name, records, time.Now()) })
 	}
 }
 

@@ -2,6 +2,8 @@ package torture
 
 import (
 	"os"
+	"path"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -121,16 +123,35 @@ func (p *pair) failOver(delay time.Duration) {
 	assert.NoError(p.t, p.standby.CatchUp(ctx))
 }
 
+// destroy ends both servers at once, and removes their files.
+func (p *pair) destroy() {
+	for _, m := range []member{p.primary, p.standby} {
+		m.Shutdown()
+		assert.NoError(p.t, os.RemoveAll(m.Dir))
+	}
+}
+
+// replace starts two new servers behind the proxies, with an empty database. It returns that database's URL.
+func (p *pair) replace() string {
+	p.primary.Postgres = rig.OwnPostgres(p.t)
+	require.NoError(p.t, p.primary.Exec(p.t.Context(), "CREATE DATABASE "+path.Base(strings.Split(p.database, "?")[0])))
+	p.standby.Postgres = rig.SynchronousStandby(p.t, p.primary.Postgres)
+	for _, m := range []member{p.primary, p.standby} {
+		m.proxy.Redirect(m.Address)
+	}
+	return p.primary.SameDatabase(p.database)
+}
+
 // dump returns the URL of a copy of the catalog, in a database of another server.
 func (p *pair) dump() (copied string, drop func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
 	elsewhere := rig.SharedPostgres(p.t)
-	path, err := elsewhere.Dump(p.t.Context(), p.primary.SameDatabase(p.database))
+	file, err := elsewhere.Dump(p.t.Context(), p.primary.SameDatabase(p.database))
 	require.NoError(p.t, err)
-	defer os.Remove(path)
-	copied, err = elsewhere.RestoreDump(p.t.Context(), path)
+	defer os.Remove(file)
+	copied, err = elsewhere.RestoreDump(p.t.Context(), file)
 	require.NoError(p.t, err)
 
 	var name string

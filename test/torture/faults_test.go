@@ -40,12 +40,17 @@ func proxyFaults() map[string]proxy.Fault {
 	return faults
 }
 
-// A nemesis injects faults, as in Jepsen. It has a family of faults for the brokers, the database, the store, slow clients
-// and copies of the catalog. The families run side by side, and each has one fault going at a time.
+// A nemesis injects faults, as in Jepsen. It has a family of faults for the brokers, the database, the store, slow clients,
+// copies of the catalog and disasters. The families run side by side, and each has one fault going at a time.
 type nemesis struct {
 	*testing.T
 	*rig.Cluster
 	database *pair
+	history  *History
+	// mixesWALs has each broker change between --wal bucket and --wal catalog whenever it starts.
+	mixesWALs bool
+	// deployment is held by a disaster, and shared by the faults that use the brokers or the database.
+	deployment sync.RWMutex
 
 	mu sync.Mutex
 	// counts says how often each fault has been injected.
@@ -58,26 +63,44 @@ type fault func(time.Duration, *servers.Yarder)
 // A family is a set of faults that take turns.
 type family struct {
 	faults map[string]fault
-	// longestPause bounds the random pause before each fault.
-	longestPause time.Duration
+	// Each fault comes after leastPause, and a random time of up to longestPause.
+	leastPause, longestPause time.Duration
+	// lock is held during each fault, unless it is nil.
+	lock sync.Locker
 }
 
 // run injects faults until ctx ends.
 func (n *nemesis) run(ctx context.Context, seed uint64) {
 	stall := func(d time.Duration, broker *servers.Yarder) { n.stallClients(ctx, d, broker) }
+	destroy := func(d time.Duration, _ *servers.Yarder) { n.destroyAndRestore(d) }
 	// Each key selects the family's stream of random numbers. To change one is to change what every seed does.
+	shared := n.deployment.RLocker()
 	families := map[uint64]family{
-		101: {faults: n.brokerFaults(), longestPause: 5 * time.Second},
-		102: {faults: n.database.faults(), longestPause: 18 * time.Second},
+		101: {faults: n.brokerFaults(), longestPause: 5 * time.Second, lock: shared},
+		102: {faults: n.database.faults(), longestPause: 18 * time.Second, lock: shared},
 		103: {faults: n.storeFaults(), longestPause: 3 * time.Second},
 		104: {faults: map[string]fault{"clients stalled": stall}, longestPause: 15 * time.Second},
-		105: {faults: map[string]fault{"catalog's copy started": n.serveCopy}, longestPause: time.Minute},
+		105: {faults: map[string]fault{"catalog's copy started": n.serveCopy}, longestPause: time.Minute, lock: shared},
+		106: {faults: map[string]fault{"all destroyed and restored": destroy}, leastPause: 30 * time.Second, longestPause: time.Minute,
+			lock: &n.deployment},
 	}
 	var running sync.WaitGroup
 	for stream, family := range families {
 		running.Go(func() { n.inject(ctx, rand.New(rand.NewPCG(seed, stream)), family) })
 	}
 	running.Wait()
+}
+
+// launch starts a broker that has ended.
+func (n *nemesis) launch(broker *servers.Yarder) {
+	const inCatalog = "--wal=catalog"
+	switch {
+	case slices.Contains(broker.Flags, inCatalog):
+		broker.Flags = slices.DeleteFunc(broker.Flags, func(flag string) bool { return flag == inCatalog })
+	case n.mixesWALs:
+		broker.Flags = append(broker.Flags, inCatalog)
+	}
+	assert.NoError(n, broker.Launch())
 }
 
 func (n *nemesis) brokerFaults() map[string]fault {
@@ -90,7 +113,7 @@ func (n *nemesis) brokerFaults() map[string]fault {
 			}
 			stop(broker)
 			time.Sleep(d / 2)
-			assert.NoError(n, broker.Launch())
+			n.launch(broker)
 		}
 	}
 	return map[string]fault{
@@ -125,16 +148,24 @@ func (n *nemesis) inject(ctx context.Context, random *rand.Rand, family family) 
 	for {
 		random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 		for _, name := range names {
-			if err := deadline.Sleep(ctx, upTo(longestPause)); err != nil {
+			if err := deadline.Sleep(ctx, family.leastPause+upTo(longestPause)); err != nil {
 				return
 			}
 			duration := 300*time.Millisecond + upTo(4*time.Second)
 			broker := n.Brokers[random.IntN(len(n.Brokers))]
-			family.faults[name](duration, broker)
+			family.injectOne(name, duration, broker)
 
 			n.mu.Lock()
 			n.counts[name]++
 			n.mu.Unlock()
 		}
 	}
+}
+
+func (f family) injectOne(name string, duration time.Duration, broker *servers.Yarder) {
+	if f.lock != nil {
+		f.lock.Lock()
+		defer f.lock.Unlock()
+	}
+	f.faults[name](duration, broker)
 }

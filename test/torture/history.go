@@ -3,9 +3,16 @@
 // A run has three parts. Clients (clients_test.go) produce, read and copy records, and note all that they do and see in a
 // History. Meanwhile a nemesis (faults_test.go) disturbs the brokers, PostgreSQL and the store. When the faults have ended,
 // every partition is read once more, and Check (check.go) compares that final log with what the clients were told.
+//
+// One fault destroys the brokers and the database, and restores them from the bucket (disaster_test.go). That takes back
+// some of what clients were told in the last moments, and window.go says exactly what.
 package torture
 
-import "sync"
+import (
+	"slices"
+	"sync"
+	"time"
+)
 
 // A Partition is a topic and an index.
 type Partition struct {
@@ -33,6 +40,12 @@ type Write struct {
 	Number   int
 	// Transaction is empty for a write outside a transaction.
 	Transaction string
+	// MayRepeat says that its producer is not idempotent, so it may be in the log twice, or out of order.
+	MayRepeat bool
+
+	AcknowledgedAt time.Time
+	// MayHaveMoved says that it was acknowledged, and that a restore may have given it another offset since. Its own is then -1.
+	MayHaveMoved bool
 }
 
 const unacknowledged = -1
@@ -64,6 +77,12 @@ type History struct {
 	// Final is every partition, read from its start after the faults have ended.
 	Final []Record
 
+	// EndedAt has the time of each of Outcomes, and ReadAt that of each of Reads.
+	EndedAt map[string]time.Time
+	ReadAt  map[string][]time.Time
+	// DoubtfulReads were made just before a restore, which may have taken them back.
+	DoubtfulReads map[string][]Record
+
 	// These are Writes, Reads and Final for TableTopic.
 	Updates                []Update
 	TableReads, FinalTable []TableRecord
@@ -83,7 +102,19 @@ var Sources = []string{"plain", "transactions"}
 
 // NewHistory returns an empty History.
 func NewHistory() *History {
-	return &History{Outcomes: map[string]Outcome{}, Reads: map[string][]Record{Tail: nil, Group: nil}}
+	return &History{
+		Outcomes:      map[string]Outcome{},
+		Reads:         map[string][]Record{Tail: nil, Group: nil},
+		EndedAt:       map[string]time.Time{},
+		ReadAt:        map[string][]time.Time{},
+		DoubtfulReads: map[string][]Record{},
+	}
+}
+
+// addReads notes what a reader has just been given.
+func (h *History) addReads(reader string, records []Record, now time.Time) {
+	h.Reads[reader] = append(h.Reads[reader], records...)
+	h.ReadAt[reader] = append(h.ReadAt[reader], slices.Repeat([]time.Time{now}, len(records))...)
 }
 
 func (h *History) locked(work func()) {

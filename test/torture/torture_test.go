@@ -35,9 +35,14 @@ func TestTorture(t *testing.T) {
 	counts := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			database, cluster := startPair(t, "--roll-age=1s", "--garbage-grace=30s", "--cache-bytes=8MiB", "--drain-timeout=5s")
-			cluster.Grow("a", "b", "c")
-			torture(t, seed, &nemesis{T: t, Cluster: cluster, database: database, counts: counts})
+			// With an odd seed, a broker has one kind of WAL or the other each time that it starts.
+			n := startCluster(t, seed%2 == 1)
+			n.counts = counts
+			torture(t, seed, n, func(ctx context.Context) {
+				ctx, cancel := context.WithTimeout(ctx, *each)
+				defer cancel()
+				n.run(ctx, seed)
+			})
 		})
 	}
 
@@ -49,15 +54,31 @@ func TestTorture(t *testing.T) {
 	t.Logf("%d faults of %d kinds in %s", total, len(counts), time.Duration(*seeds)**each)
 }
 
-func torture(t *testing.T, seed uint64, n *nemesis) {
+// startCluster returns the nemesis of three brokers that are running.
+func startCluster(t *testing.T, mixesWALs bool) *nemesis {
+	database, cluster := startPair(t, "--roll-age=1s", "--garbage-grace=30s", "--cache-bytes=8MiB", "--drain-timeout=5s")
+	cluster.Grow("a", "b", "c")
+	n := &nemesis{T: t, Cluster: cluster, database: database, history: NewHistory(), mixesWALs: mixesWALs}
+	if mixesWALs {
+		for _, broker := range cluster.Brokers[1:] {
+			broker.Kill()
+			n.launch(broker)
+		}
+		cluster.Grow()
+	}
+	return n
+}
+
+// torture runs the clients for as long as disturb takes, and then checks what they have seen.
+func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context)) {
 	_, err := kadm.NewClient(n.Client()).CreateTopics(rig.Patient(t), partitions, 1, nil, topics...)
 	require.NoError(t, err)
 	_, err = kadm.NewClient(n.Client()).CreateTopic(rig.Patient(t), partitions, 1, tableSettings, TableTopic)
 	require.NoError(t, err)
-	c := clients{T: t, History: NewHistory(), brokers: n.Addresses()}
+	c := clients{T: t, History: n.history, brokers: n.Addresses(), mayLoseRecords: n.mixesWALs}
 
 	// Writers stop with the faults. Readers and copiers go on until they have caught up.
-	writing, stopWriting := context.WithTimeout(t.Context(), *each)
+	writing, stopWriting := context.WithCancel(t.Context())
 	defer stopWriting()
 	reading, stopReading := context.WithCancel(t.Context())
 	var writers, readers sync.WaitGroup
@@ -90,10 +111,13 @@ func torture(t *testing.T, seed uint64, n *nemesis) {
 			c.transact(writing, forUpdates, fmt.Sprint("updater", i), c.update, kgo.ProducerBatchCompression(codec))
 		})
 	}
+	forLoose := nextRandom()
+	writers.Go(func() { c.produce(writing, forLoose, "loose", looseLoad) })
 	writers.Go(func() { c.rereadTable(writing) })
 	readers.Go(func() { c.read(reading, Tail, kgo.Rack("c")) })
 
-	n.run(writing, seed)
+	disturb(writing)
+	stopWriting()
 	writers.Wait()
 	anomalies := c.awaitSoundHistory()
 	stopReading()

@@ -29,8 +29,8 @@ import (
 // patience is how long a test waits for something that takes moments on an idle machine.
 const patience = time.Minute
 
-// Config returns the settings of a lone broker with a new data directory. It takes a snapshot at its start and at its
-// stop, and otherwise leaves the bucket alone for longer than a test runs.
+// Config returns the settings of a lone broker with a new data directory. It takes one snapshot, at its start.
+// It uploads its WAL when it stops, and otherwise keeps it for longer than a test runs.
 func Config(t *testing.T, bucket string) broker.Config {
 	return broker.Config{
 		Listen:       "127.0.0.1:0",

@@ -35,6 +35,10 @@ type Catalog struct {
 	// otherWriter is held by the one write, other than appends, that may use the writer or wait for it.
 	otherWriter *semaphore.Weighted
 	damage      atomic.Pointer[error]
+	// captured is set by BeginCapture.
+	captured atomic.Pointer[layout]
+	// renewal is nil until SetOffsetRetention is called.
+	renewal atomic.Pointer[renewal]
 
 	// Only for PostgreSQL. Appends and heartbeats have pools of their own, so that they wait for no other work.
 	database  *Database

@@ -79,21 +79,23 @@ func TestWhatWasGivenUpCannotBePutToUse(t *testing.T) {
 	})
 }
 
-func TestGarbageOutlastsItsGraceAndEverySnapshotThatMayNameIt(t *testing.T) {
+func TestGarbageWaitsUntilTheBucketsJournalHasHadItForTheGracePeriod(t *testing.T) {
 	onBoth(t, func(h harness) {
+		deletable := func(grace time.Duration) []catalog.Object {
+			return must(h.DeletableAfter(h.Context(), catalog.Object{}, grace, 10))(h)
+		}
 		frame := h.frame(plain(h.topic.Partition(0), 1, 0))
 		must(h.Commit(h.Context(), frame))(h)
-		before := h.reserve(catalog.Snapshot)
-		require.NoError(h, h.Saved(h.Context(), before, 1))
+		before := h.stamp()
 		must(h.AdvanceLogStartOffset(h.Context(), h.topic.Partition(0), -1))(h)
-		assert.Empty(h, h.deletable())
+		require.NoError(h, h.ReleaseWAL(h.Context()))
+		after := h.stamp()
 
-		require.NoError(h, h.Saved(h.Context(), h.reserve(catalog.Snapshot), 2))
-		require.NoError(h, h.Discard(h.Context(), catalog.Stored, before))
-		assert.Equal(h, []string{before.Key}, h.deletable(), "the snapshot goes first")
-		require.NoError(h, h.ForgetDeleted(h.Context(), before))
-		assert.Equal(h, []string{frame.File.Key}, h.deletable())
-		assert.Empty(h, must(h.DeletableAfter(h.Context(), catalog.Object{}, time.Hour, 10))(h))
+		require.NoError(h, h.MarkStored(h.Context(), before))
+		assert.Empty(h, deletable(0), "the bucket's journal still has it in use")
+		require.NoError(h, h.MarkStored(h.Context(), after))
+		assert.Len(h, deletable(0), 1)
+		assert.Empty(h, deletable(time.Hour))
 	})
 }
 
@@ -232,19 +234,30 @@ func TestWhatIsIdleExpires(t *testing.T) {
 	})
 }
 
-func TestOnlyAChangeCallsForASnapshot(t *testing.T) {
-	h := onSQLite(t)
-	commit := catalog.OffsetCommit{Group: "g", Generation: -1, Offsets: []catalog.Offset{{Partition: h.topic.Partition(0), Next: 1}}}
-	require.NoError(t, h.CommitOffsets(t.Context(), commit))
-	require.NoError(t, h.Saved(t.Context(), h.reserve(catalog.Snapshot), must(h.Unsaved(t.Context()))(t)))
-	require.NoError(t, h.CommitOffsets(t.Context(), commit))
-	require.NoError(t, h.ExpireOffsets(t.Context(), "g", catalog.Lease{}, time.Hour, nil))
-	h.deletable()
-	assert.Zero(t, must(h.Unsaved(t.Context()))(t))
+func TestOnlyAChangeCallsForAJournalFile(t *testing.T) {
+	onBoth(t, func(h harness) {
+		h.SetOffsetRetention(1000 * time.Hour)
+		commit := catalog.OffsetCommit{Group: "g", Generation: -1, Offsets: []catalog.Offset{{Partition: h.topic.Partition(0), Next: 1}}}
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
+		h.stamp()
+		changes := h.Changes()
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
+		require.NoError(h, h.ExpireOffsets(h.Context(), "g", catalog.Lease{}, time.Hour, nil))
+		require.NoError(h, h.ReleaseWAL(h.Context()))
+		assert.False(h, must(h.JournalStatus(h.Context()))(h).HasChanges)
+		assert.Equal(h, changes, h.Changes())
 
-	commit.Offsets[0].Next++
-	require.NoError(t, h.CommitOffsets(t.Context(), commit))
-	assert.NotZero(t, must(h.Unsaved(t.Context()))(t))
+		commit.Offsets[0].Next++
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
+		assert.True(h, must(h.JournalStatus(h.Context()))(h).HasChanges)
+		assert.Equal(h, changes+1, h.Changes())
+
+		h.stamp()
+		h.SetOffsetRetention(time.Second)
+		time.Sleep(20 * time.Millisecond)
+		require.NoError(h, h.CommitOffsets(h.Context(), commit))
+		assert.True(h, must(h.JournalStatus(h.Context()))(h).HasChanges, "the time of the commit is renewed")
+	})
 }
 
 func TestACatalogFromANewerReleaseIsRefused(t *testing.T) {

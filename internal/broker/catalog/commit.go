@@ -24,8 +24,8 @@ package catalog
 // by one statement, in the order of their keys. The rows of producers and open_partitions are guarded by those of their
 // partition and their transactional id. If PostgreSQL finds a deadlock all the same, the transaction is run again.
 //
-// If the broker dies between the WAL and the commit, the frame has no offsets and no producer was answered. Nothing
-// is replayed. No extent refers to the bytes, so nobody reads them, and the producer sends its batches again. In a
+// If the broker dies between the WAL and the commit, the frame has no offsets and no producer was answered. Only
+// a restore ever commits it (recommit.go). No extent refers to the bytes, so nobody reads them, and the producer sends its batches again. In a
 // file on the disk they lie past the size in the file's row, where package wal never looks. A file that was written
 // straight to the bucket stays Reserved until it is abandoned and deleted (see objects.go).
 //
@@ -54,7 +54,9 @@ import (
 // An Append is a batch on its way into a partition.
 type Append struct {
 	Partition topic.Partition
-	Batch     batch.Batch
+	// Topic is the partition's. The WAL frame names it, for a restore whose catalog does not have it yet.
+	Topic *topic.Topic
+	Batch batch.Batch
 	// Position is where the batch begins in the WAL file.
 	Position int64
 
@@ -88,7 +90,14 @@ type Frame struct {
 	// End is where the frame ends in the file. It rises with each frame, and so identifies it.
 	End     int64
 	Appends []*Append
+	// Data is the frame itself if it is not durable yet, and the commit is to store it. See inline.go.
+	Data []byte
+	// ID names the frame, whichever file it is in. It is zero if no restore is to know of it.
+	ID FrameID
 }
+
+// A FrameID is a process that writes frames, and a number that rises with each frame of that process.
+type FrameID struct{ Writer, Number int64 }
 
 // ErrWentBack fails a commit to a catalog that lacks an earlier one. The catalog stays marked until it is restored.
 var ErrWentBack = errors.New("the catalog has lost commits that this broker has seen")
@@ -129,12 +138,11 @@ func (c *Catalog) Commit(ctx context.Context, frames ...Frame) (grown []Partitio
 		}
 
 		for _, frame := range fresh {
-			extentsBefore := len(s.extents)
-			for _, a := range frame.Appends {
-				a.Outcome = s.admit(a, frame.File.ID)
+			if err := s.admitFrame(frame, files[frame.File.ID]); err != nil {
+				return err
 			}
-			t.recordFrame(files[frame.File.ID], frame.End, len(s.extents)-extentsBefore)
 		}
+		t.saveFrames(fresh, files)
 		s.save()
 		grown = t.change.Partitions
 		return nil
@@ -187,17 +195,45 @@ func uncommitted(frames []Frame, files map[int64]*Object) (fresh []Frame, err er
 	return fresh, nil
 }
 
-// recordFrame notes in a locked WAL file's row that it is committed up to end, and has been given more extents.
-func (t *tx) recordFrame(file *Object, end int64, newExtents int) {
-	// A file that is Reserved, and not Local, was written straight to the bucket.
-	if file.State == Reserved {
+// admitFrame sets the outcomes of a frame's appends, and notes in its locked file that this now includes the frame.
+func (s *sequencer) admitFrame(frame Frame, file *Object) error {
+	switch {
+	case frame.Data != nil:
+		if err := checkInlineFrame(frame, file); err != nil {
+			return err
+		}
+		file.State = Inline
+	case file.State == Reserved:
+		// It was written straight to the bucket.
 		file.State = Stored
 	}
+
+	extentsBefore := len(s.extents)
+	for _, a := range frame.Appends {
+		a.Outcome = s.admit(a, file.ID)
+	}
+	file.Extents += int64(len(s.extents) - extentsBefore)
+
 	// A file's age counts from its first frame.
 	if file.Size == 0 {
-		file.Since = t.now
+		file.Since = s.now
 	}
-	file.Size = end
-	t.exec("UPDATE objects SET state = ?, size = ?, extents = extents + ?, since = ? WHERE id = ?",
-		string(file.State), end, newExtents, file.Since, file.ID)
+	file.Size = frame.End
+	return nil
+}
+
+// saveFrames writes the rows of the frames' files, and how far their writer has come. The frames are all one writer's.
+func (t *tx) saveFrames(frames []Frame, files map[int64]*Object) {
+	for _, file := range files {
+		t.exec("UPDATE objects SET state = ?, size = ?, extents = ?, since = ? WHERE id = ?",
+			string(file.State), file.Size, file.Extents, file.Since, file.ID)
+	}
+	t.saveInlineFrames(frames)
+
+	// A commit whose caller has stopped waiting may come after a later one.
+	const advanceWriter = `INSERT INTO wal_writers VALUES (?, ?, ?) ON CONFLICT (id)
+		DO UPDATE SET last_frame = excluded.last_frame, written_at = excluded.written_at WHERE wal_writers.last_frame < excluded.last_frame`
+	if last := frames[len(frames)-1].ID; last.Writer != 0 {
+		t.exec(advanceWriter, last.Writer, last.Number, t.now)
+	}
 }

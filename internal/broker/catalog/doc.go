@@ -10,6 +10,7 @@
 //
 //	Appending     commit.go*          where a record gets its offset; the lock order; crashes
 //	              sequencer.go        the steps of a commit, batch by batch; sequencer_rows.go loads and saves its rows
+//	              inline.go*          WAL files whose bytes are in the catalog
 //	              producers.go        what partitions remember of idempotent producers
 //	              transactions.go*    Kafka's transactions; transactions_end.go commits and aborts them
 //	Reading       partitions.go       a partition's offsets
@@ -30,7 +31,11 @@
 //	              sweep.go            deleting many rows in bounded steps
 //	Recovery      identity.go         the cluster's id
 //	              ownership.go        whether this catalog is its bucket's; suspension.go stops one that is not
-//	              snapshot.go         copies of a SQLite catalog
+//	              outbox.go*          capturing every change; outbox_postgres.go and outbox_sqlite.go do so
+//	              view.go             reading the changes, or all rows, at one moment; tables.go describes the tables
+//	              journal.go*         the journal's files and snapshots
+//	              load.go             making a catalog from them
+//	              recommit.go         appending the batches that came after them
 //	              restore.go          making a copy fit to serve; leader_epochs.go lets consumers find out
 //	              repair.go           finding records again whose objects have been deleted since a backup
 //	              move.go             from SQLite to PostgreSQL
@@ -63,7 +68,7 @@
 //	topics              a row for each topic, with its settings
 //	partitions          a partition's offsets and its size
 //	extents             a range of a partition's offsets, and where in which object its bytes are
-//	objects             every WAL file, pack, segment and snapshot, from before it is written until it is deleted
+//	objects             every WAL file, pack and segment, from before it is written until it is deleted
 //	packs               how often a pack has been merged, and how much of it is in use
 //	compactions         how far a partition has been compacted
 //	deleted_topics      topics whose rows are still being removed
@@ -81,10 +86,15 @@
 //	identity            one row: the cluster's id and incarnation
 //	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
 //	leader_epochs       where each epoch begins, in partitions that have been through a restore
+//	outbox              the rows that have changed since the journal's last file
+//	journal             one row: the journal's last number, and where it was last restarted
+//	journal_objects     the journal's files and snapshots
+//	wal_writers         the last frame that each process has committed
+//	wal_frames          the bytes of WAL files that are in the catalog
 //	schema_versions     the migrations that have run
 //	counters            single numbers, by name:
 //	                      topic, object, producer, broker   the last id given out
-//	                      changes, saved                    SQLite's count of changes, and the count at the last snapshot
+//	                      changes, saved                    no longer counted; standby.go locks the second
 //	                      settings                          rises with each change of topics, ACLs or users
 //	                      forgotten                         no producer with a higher id has lost any state
 //	                      leader_epoch                      the epoch of every partition

@@ -4,19 +4,12 @@ package catalog
 
 import (
 	"context"
-	"math"
 	"time"
 )
 
-// unpinned is the horizon of a snapshot that no longer keeps garbage in the bucket.
-const unpinned = -1
-
-// releaseObjects makes garbage of objects that have been in use, and so may be needed by any snapshot taken so far.
+// releaseObjects makes garbage of objects that have been in use.
 func (t *tx) releaseObjects(condition string, args ...any) {
-	const update = `UPDATE objects
-		SET state = 'garbage', since = ?, horizon = (SELECT value FROM counters WHERE name = 'object')
-		WHERE `
-	t.exec(update+condition, append([]any{t.now}, args...)...)
+	t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE "+condition, append([]any{t.now}, args...)...)
 }
 
 // deleteExtents deletes the extents that meet a condition, releases their bytes, and reports whether there were any.
@@ -74,47 +67,30 @@ func (c *Catalog) Abandon(ctx context.Context, age time.Duration) error {
 // Discard makes garbage of those of the objects that are in the given state. Nothing may refer to them.
 func (c *Catalog) Discard(ctx context.Context, state State, objects ...Object) error {
 	return c.writeUncounted(ctx, func(t *tx) error {
-		since := t.now
-		if state == Stored {
-			// No upload of it is under way, so it needs no grace period.
-			since = 0
-		}
 		isGiven, arg := inList(t, objectIDs(objects))
-		t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE state = ? AND id"+isGiven, since, string(state), arg)
+		t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE state = ? AND id"+isGiven, t.now, string(state), arg)
 		return nil
 	})
 }
 
-// DeletableAfter returns up to limit objects that have been garbage for longer than grace, and that no snapshot in the
-// bucket refers to. They are in order of kind and id. after is the last object of the page before, or zero for the first page.
+// DeletableAfter returns up to limit objects that have been garbage for longer than grace, and that the journal in the bucket has
+// had as garbage for as long. They are in order of kind and id. after is the last object of the page before, or zero for the first page.
 func (c *Catalog) DeletableAfter(ctx context.Context, after Object, grace time.Duration, limit int) (objects []Object, err error) {
-	// A snapshot that is reserved or garbage may be in the bucket too, where a restore could find it.
-	const selectOldestSnapshot = `SELECT id FROM objects
-		WHERE state IN ('reserved', 'stored', 'garbage') AND kind = 'snapshot' AND horizon <> ?
-		ORDER BY id LIMIT 1`
+	// Files are uploaded in order, so everything up to a stored number is in the bucket.
+	const selectStoredNumber = "SELECT number FROM journal_objects WHERE stored_at > 0 AND stored_at <= ? " +
+		"ORDER BY stored_at DESC, number DESC LIMIT 1"
 	const selectDeletable = selectObjects + `
-		WHERE state = 'garbage' AND (kind, id) > (?, ?) AND since <= ? AND horizon < ?
+		WHERE state = 'garbage' AND (kind, id) > (?, ?) AND since <= ? AND released_in <> 0 AND released_in <= ?
 		ORDER BY kind, id LIMIT ?`
+
 	err = c.read(ctx, func(t *tx) error {
-		oldestSnapshot := int64(math.MaxInt64)
-		t.scanRow(selectOldestSnapshot, []any{unpinned}, &oldestSnapshot)
 		cutoff := t.now - grace.Milliseconds()
-		objects = queryAll(t, (*Object).fields, selectDeletable, string(after.Kind), after.ID, cutoff, oldestSnapshot, limit)
+		var storedNumber int64
+		t.scanRow(selectStoredNumber, []any{cutoff}, &storedNumber)
+		objects = queryAll(t, (*Object).fields, selectDeletable, string(after.Kind), after.ID, cutoff, storedNumber, limit)
 		return nil
 	})
 	return objects, err
-}
-
-// Unpin lets the garbage that a snapshot refers to be deleted before the snapshot is. It has no
-// effect unless the snapshot is garbage itself, and a newer one is stored for a restore to take.
-func (c *Catalog) Unpin(ctx context.Context, snapshot Object) error {
-	const update = `UPDATE objects SET horizon = ?
-		WHERE id = ? AND state = 'garbage'
-		AND EXISTS (SELECT 1 FROM objects newer WHERE newer.state = 'stored' AND newer.kind = 'snapshot' AND newer.id > ?)`
-	return c.writeUncounted(ctx, func(t *tx) error {
-		t.exec(update, unpinned, snapshot.ID, snapshot.ID)
-		return nil
-	})
 }
 
 // ForgetDeleted drops the rows of garbage that has been deleted from the bucket.

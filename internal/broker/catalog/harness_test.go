@@ -47,6 +47,7 @@ func onPostgres(t *testing.T, url string) (*catalog.Catalog, error) {
 func newHarness(t *testing.T, c *catalog.Catalog, err error) harness {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
+	require.NoError(t, c.BeginCapture(t.Context()))
 	h := harness{T: t, Catalog: c}
 	h.topic = must(c.CreateTopic(t.Context(), topic.Topic{Name: "orders", Partitions: 3}))(h)
 	return h
@@ -130,8 +131,21 @@ func (h harness) replace(r *catalog.Range, pack catalog.Object) (applied bool) {
 // deletable releases unused WAL files, and returns the keys of all that may be deleted with no grace period.
 func (h harness) deletable() (keys []string) {
 	require.NoError(h, h.ReleaseWAL(h.Context()))
+	require.NoError(h, h.MarkStored(h.Context(), h.stamp()))
 	for _, o := range must(h.DeletableAfter(h.Context(), catalog.Object{}, 0, 100_000))(h) {
 		keys = append(keys, o.Key)
 	}
 	return keys
+}
+
+// stamp adds a file to the journal, which is not in the bucket yet.
+func (h harness) stamp() (file catalog.JournalObject) {
+	require.NoError(h, h.View(h.Context(), func(v *catalog.View) error {
+		if err := v.Changes(func(catalog.Rows) error { return nil }); err != nil {
+			return err
+		}
+		file = catalog.JournalObject{Kind: catalog.Journal, Number: v.Number, Key: fmt.Sprint("journal/", v.Number), Time: v.Time}
+		return h.AddJournalFile(h.Context(), v, file, nil)
+	}))
+	return file
 }

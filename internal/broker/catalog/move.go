@@ -6,33 +6,55 @@ import (
 	"fmt"
 )
 
-// copyBatchRows is how many rows of a table MoveTo holds in memory before it inserts them.
-const copyBatchRows = 1024
-
 // MoveTo copies a SQLite catalog into PostgreSQL in one transaction, under a new identity, and returns how many rows it copied.
 // It replaces what is there if no broker has served that, as with an earlier copy that never took the bucket over.
 func (c *Catalog) MoveTo(ctx context.Context, to *Catalog, id Identity) (rows int, err error) {
-	const selectTables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'schema_versions'"
-	err = c.read(ctx, func(source *tx) error {
+	return c.copyTo(ctx, to, id, func(source, target *tx) error {
 		if source.exists("SELECT 1 FROM objects WHERE state = 'local' AND size > 0") {
 			return errors.New("some records are only on this disk; start the broker, and stop it with SIGTERM while the store answers")
 		}
-		tables := queryColumn[string](source, selectTables)
+		if target.exists("SELECT 1 FROM brokers") {
+			return fmt.Errorf("brokers have served %s, so it may be newer than this data directory", to.database)
+		}
+		return nil
+	})
+}
 
+// Install is MoveTo for a catalog that has been restored. It also replaces an older state of the same cluster.
+func (c *Catalog) Install(ctx context.Context, to *Catalog, id Identity) (rows int, err error) {
+	return c.copyTo(ctx, to, id, func(_, _ *tx) error { return nil })
+}
+
+func (c *Catalog) copyTo(ctx context.Context, to *Catalog, id Identity, check func(source, target *tx) error) (rows int, err error) {
+	l, err := currentLayout()
+	if err != nil {
+		return 0, err
+	}
+
+	err = c.read(ctx, func(source *tx) error {
 		return to.writeUncounted(ctx, func(target *tx) error {
-			if err := to.checkReplaceable(target, id); err != nil {
+			if err := to.checkSameCluster(target, id); err != nil {
 				return err
 			}
+			if err := check(source, target); err != nil {
+				return err
+			}
+
+			// The first broker puts the triggers back, and begins the journal with a snapshot.
+			target.exec(dropTriggers)
 			rows = 0
-			for _, table := range tables {
-				target.exec("DELETE FROM " + table)
+			for _, table := range l.all {
+				target.exec("TRUNCATE " + table.name)
 				rows += copyTable(source, target, table)
 			}
+			target.exec("DELETE FROM outbox")
+			target.restartJournal(0)
 			target.takeOwnership(id)
 
-			// A cluster has no WAL files on a disk, and takes no snapshots.
-			target.exec("UPDATE objects SET state = 'garbage' WHERE state IN ('local', 'reserved') OR kind = 'snapshot'")
-			target.exec("UPDATE counters SET value = 0 WHERE name IN ('changes', 'saved')")
+			// A cluster has no WAL files on a disk. The other two counters describe the database that the rows have come from.
+			target.exec("UPDATE objects SET state = 'garbage' WHERE state IN ('local', 'reserved')")
+			target.exec("UPDATE counters SET value = 1 WHERE name = 'format'")
+			target.exec("UPDATE counters SET value = 0 WHERE name = 'trimmed'")
 			// If the source could not be read to its end, the copy must be rolled back.
 			return source.err
 		})
@@ -40,47 +62,31 @@ func (c *Catalog) MoveTo(ctx context.Context, to *Catalog, id Identity) (rows in
 	return rows, err
 }
 
-// checkReplaceable refuses to overwrite a catalog that is another cluster's, or that brokers have served.
-func (c *Catalog) checkReplaceable(t *tx, id Identity) error {
+// checkSameCluster refuses to overwrite a catalog that is another cluster's.
+func (c *Catalog) checkSameCluster(t *tx, id Identity) error {
 	// Identity and SetClaimed take the same lock.
 	t.lockCounter("topic")
 	var otherCluster string
 	if t.scanRow("SELECT cluster FROM identity WHERE marked = 1 AND cluster <> ?", []any{id.Cluster}, &otherCluster) {
 		return fmt.Errorf("%s is the catalog of cluster %s", c.database, otherCluster)
 	}
-	if t.exists("SELECT 1 FROM brokers") {
-		return fmt.Errorf("brokers have served %s, so it may be newer than this data directory", c.database)
-	}
 	return nil
 }
 
-func copyTable(source, target *tx, table string) (rows int) {
-	var columns int
-	source.scanRow("SELECT COUNT(*) FROM pragma_table_info(?)", []any{table}, &columns)
-	row := make([]any, columns)
-	dest := make([]any, columns)
-	for i := range dest {
-		dest[i] = &row[i]
+func copyTable(source, target *tx, table *table) (rows int) {
+	batcher := rowBatcher{Rows: Rows{Columns: table.columns}}
+	batcher.visit = func(batch Rows) error {
+		target.insert(table.name, len(table.columns), batch.Values, "")
+		// PostgreSQL ends a transaction that is silent for long.
+		target.await()
+		return target.err
 	}
 
-	var values []any
-	source.scanWhile("SELECT * FROM "+table, nil, dest, func() bool {
-		for _, value := range row {
-			// SQLite's driver gives an empty BLOB as a nil slice, which PostgreSQL's would store as NULL.
-			if data, ok := value.([]byte); ok && data == nil {
-				value = []byte{}
-			}
-			values = append(values, value)
-		}
+	source.scanTable(table, "", func(row []any) bool {
+		batcher.add(row)
 		rows++
-		if rows%copyBatchRows == 0 {
-			target.insert(table, columns, values, "")
-			values = nil
-		}
-		return target.err == nil
+		return batcher.err == nil
 	})
-	if len(values) > 0 {
-		target.insert(table, columns, values, "")
-	}
+	batcher.flush()
 	return rows
 }

@@ -2,21 +2,21 @@ package catalog
 
 // The life of an object
 //
-// Every WAL file, pack and snapshot has a row in objects from before its first byte is written until after it has
+// Every WAL file and pack has a row in objects from before its first byte is written until after it has
 // been deleted. So no crash leaves something in the bucket that the catalog does not know. The states are:
 //
 //	a WAL file on the disk:    Local    --upload-------------> Stored --janitor--> Swept --> Garbage
 //	a WAL file in the bucket:  Reserved --Commit-------------> Stored --janitor--> Swept --> Garbage
 //	a pack:                    Reserved --Replace------------> Stored ---------------------> Garbage
-//	a snapshot:                Reserved --Saved--------------> Stored ---------------------> Garbage
 //
-// Earlier releases wrote segments instead of packs. Those are Stored until they become garbage.
+// inline.go has the states of a WAL file in the catalog. The journal's files and snapshots get their rows only as garbage
+// (see journal.go). Earlier releases wrote segments and other snapshots, which are Stored until they become garbage.
 //
 // The invariant is that no extent refers to garbage. An object becomes garbage in one of these ways (see garbage.go):
 //
 //   - A WAL file in the bucket has no extents left, because they were rolled into packs or deleted (ReleaseWAL).
 //   - The last extent of a pack or a segment is replaced or deleted. The same transaction releases it (see packs.go).
-//   - Its writer has no use for it: an upload failed, a WAL file got no records, or a snapshot is old (Discard).
+//   - Its writer has no use for it: an upload failed, or a WAL file got no records (Discard).
 //   - It has been Reserved for too long, as it is when its writer has crashed (Abandon).
 //   - A restore, or the move to PostgreSQL, finds that nothing will ever use it (see restore.go and move.go).
 //
@@ -26,9 +26,8 @@ package catalog
 // Garbage is deleted by the janitor, which takes only what DeletableAfter returns. That has passed two tests:
 //
 //   - It has been garbage for a grace period, so that reads and uploads that were under way have ended.
-//   - No snapshot in the bucket may refer to it, since a restore would need it. Objects of all kinds draw their ids
-//     from one counter. When an object is released, the counter's value is stored as its horizon, and so the snapshots
-//     that may refer to it are those with an id up to its horizon.
+//   - A file of the journal that records it as garbage has been in the bucket for the grace period too. Until then a
+//     restore, or a reader of the past, may need it. Each stamp leaves its number with the garbage that it is the first to see.
 //
 // The janitor deletes the object first and its row second (ForgetDeleted). After a crash in between, it deletes the
 // object again, which does no harm.
@@ -45,8 +44,10 @@ const (
 	Pack Kind = "pack"
 	// Segment is a range of one partition, as earlier releases wrote it. It is three objects in the bucket, whose keys begin with the Key.
 	Segment Kind = "segment"
-	// Snapshot is a copy of a SQLite catalog.
+	// Snapshot is a copy of the catalog.
 	Snapshot Kind = "snapshot"
+	// Journal is a file of the catalog's changes.
+	Journal Kind = "journal"
 )
 
 // A State is how far an object has come in its life.
@@ -57,6 +58,10 @@ const (
 	Reserved State = "reserved"
 	// Local is a WAL file on the broker's disk.
 	Local State = "local"
+	// Inline is a WAL file whose bytes are in the catalog.
+	Inline State = "inline"
+	// Sealed is a WAL file in the catalog that takes no more frames.
+	Sealed State = "sealed"
 	// Stored is an object that is in the bucket, and in use.
 	Stored State = "stored"
 	// Swept is a stored WAL file that the janitor has been through once, to roll its extents into packs.
@@ -65,7 +70,10 @@ const (
 	Garbage State = "garbage"
 )
 
-// An Object is a WAL file, a pack, a segment or a snapshot.
+// AwaitsUpload reports whether a WAL file in this state has its bytes elsewhere than in the bucket.
+func (s State) AwaitsUpload() bool { return s == Local || s == Inline || s == Sealed }
+
+// An Object is a WAL file, a pack, a segment, or a part of the journal.
 type Object struct {
 	ID    int64
 	Kind  Kind
@@ -87,12 +95,13 @@ func (o *Object) fields() []any {
 
 func (t *tx) insertObjects(objects ...Object) {
 	const columns = 8
+	// Only earlier releases use the column horizon.
 	const noHorizon = 0
 	var rows []any
 	for _, o := range objects {
 		rows = append(rows, o.ID, string(o.Kind), string(o.State), o.Key, o.Size, o.Extents, o.Since, noHorizon)
 	}
-	t.insert("objects", columns, rows, "")
+	t.insert("objects (id, kind, state, key, size, extents, since, horizon)", columns, rows, "")
 }
 
 // Reserve records n objects that are about to be written. key returns the key of the i-th, given its id.

@@ -50,7 +50,7 @@ func (c *Catalog) ExpireOffsets(
 ) error {
 	const lockIfLeased = selectGroups + "WHERE id = ? AND lease IN (?, ?)" + forUpdate
 	return c.write(ctx, func(t *tx) error {
-		// Only the removal of an offset is worth a snapshot.
+		// Only the removal of an offset is counted.
 		t.unchanged = true
 		var group Group
 		if !t.scanRow(lockIfLeased, []any{[]byte(id), lease.Own, lease.Found}, group.fields()...) {

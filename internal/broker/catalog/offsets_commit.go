@@ -37,6 +37,9 @@ type offsetWriter struct {
 	// existing has the partitions that have not been deleted.
 	existing map[topic.Partition]bool
 
+	// renewBefore is the time before which a stored offset is written again, even if it is the same.
+	renewBefore int64
+
 	// The rest is what saveOffsets has to write.
 	offsets       map[offsetKey]Offset
 	expiryTimes   map[offsetKey]int64
@@ -56,6 +59,7 @@ func (c *Catalog) serveOffsetCommits(ctx context.Context, requests []*pending[Of
 	requests = thoseThatFit(requests, func(commit OffsetCommit) int { return len(commit.Offsets) })
 	return len(requests), c.writeForOffsets(ctx, func(t *tx) error {
 		w := loadOffsetWriter(t, requests)
+		w.renewBefore = c.renewal.Load().lastDue(t.now)
 		t.unchanged = true
 		applyEach(requests, w.apply)
 		w.saveOffsets()
@@ -112,8 +116,9 @@ func (w *offsetWriter) apply(commit OffsetCommit) error {
 	}
 	delete(w.unusedGroups, commit.Group)
 
-	// Consumers commit the same offsets again and again, and that is no reason for a snapshot. Only SQLite has those.
-	w.unchanged = w.unchanged && !w.postgres && !commit.Transactional && w.areCommitted(commit)
+	if commit.Transactional || commit.RetentionMillis != nil {
+		w.unchanged = false
+	}
 
 	key := offsetKey{group: commit.Group, producer: noProducer}
 	if commit.Transactional {
@@ -156,33 +161,22 @@ func (w *offsetWriter) check(commit OffsetCommit) error {
 	return nil
 }
 
-// areCommitted reports whether the group already has the commit's offset and metadata in each of its partitions.
-func (t *tx) areCommitted(commit OffsetCommit) bool {
-	differing := map[topic.Partition]Offset{}
-	for _, offset := range commit.Offsets {
-		differing[offset.Partition] = offset
-	}
-	isWanted, arg := inList(t, asInt64s(slices.Collect(maps.Keys(differing))))
-	query := selectOffsets + "AND producer = -1 AND partition_id" + isWanted
-	for _, stored := range queryAll(t, (*Offset).fields, query, []byte(commit.Group), arg) {
-		wanted := differing[stored.Partition]
-		if stored.Next == wanted.Next && stored.Metadata == wanted.Metadata {
-			delete(differing, stored.Partition)
-		}
-	}
-	return len(differing) == 0
-}
-
 func (w *offsetWriter) saveOffsets() {
 	if len(w.unusedGroups) > 0 {
 		isUnused, arg := inNames(w.tx, slices.Collect(maps.Keys(w.unusedGroups)))
 		w.exec("DELETE FROM consumer_groups WHERE id"+isUnused, arg)
 	}
-	w.upsertOffsets(w.offsets)
+	mustWrite := map[offsetKey]Offset{}
+	for key := range w.expiryTimes {
+		mustWrite[key] = w.offsets[key]
+		delete(w.offsets, key)
+	}
+	w.upsertOffsets(mustWrite)
+	w.upsertOffsetsUnlessRepeated(w.offsets, w.renewBefore)
 
 	var expirationRows []any
 	for key, expiresAt := range w.expiryTimes {
-		expirationRows = append(expirationRows, []byte(key.group), int64(key.partition), w.offsets[key].Next, w.now, expiresAt)
+		expirationRows = append(expirationRows, []byte(key.group), int64(key.partition), mustWrite[key].Next, w.now, expiresAt)
 	}
 	w.insert("offset_expirations", 5, expirationRows, upsertExpiration)
 	w.insert("open_groups", 2, w.openGroupRows, onConflictDoNothing)
@@ -191,13 +185,18 @@ func (w *offsetWriter) saveOffsets() {
 
 var upsertOffset = onConflictUpdate("group_id, partition_id, producer", "next_offset", "leader_epoch", "metadata", "committed_at")
 
+const offsetColumns = 7
+
 func (t *tx) upsertOffsets(offsets map[offsetKey]Offset) {
-	const columns = 7
-	rows := make([]any, 0, columns*len(offsets))
+	t.insert("offsets", offsetColumns, offsetRows(offsets), upsertOffset)
+}
+
+func offsetRows(offsets map[offsetKey]Offset) []any {
+	rows := make([]any, 0, offsetColumns*len(offsets))
 	for key, o := range offsets {
 		rows = append(rows, []byte(key.group), int64(key.partition), key.producer, o.Next, o.LeaderEpoch, []byte(o.Metadata), o.CommittedAt)
 	}
-	t.insert("offsets", columns, rows, upsertOffset)
+	return rows
 }
 
 // takePendingOffsetsLater locks the groups of transactions that end, and deletes their rows of open_groups and their

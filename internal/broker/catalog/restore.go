@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/sequence"
@@ -12,6 +11,8 @@ import (
 const (
 	idGap    = 1 << 32
 	topicGap = 1 << 20
+	// journalGap is past the files that may still be on their way into a bucket that replication fills.
+	journalGap = 1 << 20
 )
 
 // A Restoration says what a restore found in the bucket.
@@ -20,10 +21,14 @@ type Restoration struct {
 	Identity Identity
 	// LeaderEpoch is above any that the cluster has had.
 	LeaderEpoch int32
-	// From is the snapshot that this catalog is, if it is one.
-	From Object
+	// LastJournalNumber is the highest of any file or snapshot in the bucket.
+	LastJournalNumber int64
+	// Uploaded are WAL files that this catalog holds itself, and that the bucket has by now.
+	Uploaded []Object
 	// Repairs take the place of objects that have been deleted.
 	Repairs []Repair
+	// Recommit is the batches that were written to the bucket after this catalog's time.
+	Recommit Recommit
 	// Strays are objects that this catalog does not know. They are deleted after Keep.
 	Strays []Object
 	Keep   time.Duration
@@ -37,14 +42,6 @@ type Restoration struct {
 //   - Every counter skips ahead, so no id is given out twice.
 func (c *Catalog) Restore(ctx context.Context, r Restoration) error {
 	return c.write(ctx, func(t *tx) error {
-		if !t.postgres {
-			var result string
-			t.scanRow("PRAGMA quick_check(1)", nil, &result)
-			if result != "ok" {
-				return fmt.Errorf("the snapshot is damaged: %s", result)
-			}
-		}
-
 		// The same backup may be restored twice, so the counters skip once for each restore since it was taken.
 		endedEpoch := t.beginLeaderEpoch(r.LeaderEpoch)
 		restores := int64(r.LeaderEpoch - endedEpoch)
@@ -59,17 +56,26 @@ func (c *Catalog) Restore(ctx context.Context, r Restoration) error {
 			t.exec("UPDATE leader_epochs SET start_offset = ? WHERE partition_id = ? AND epoch = ? AND start_offset < ?",
 				repair.End(), int64(repair.Partition), r.LeaderEpoch, repair.End())
 		}
+		if err := t.recommit(r.Recommit); err != nil {
+			return err
+		}
 		t.fenceTransactions()
 		// The members may have reached generations that the catalog has lost, so they must join again.
 		t.exec("UPDATE consumer_groups SET members = NULL")
 		t.takeOwnership(r.Identity)
+
+		// What the bucket has of the old journal is among the strays.
+		t.restartJournal(r.LastJournalNumber + journalGap)
+		t.exec("DELETE FROM journal_objects")
+		t.exec("DELETE FROM outbox")
 		return nil
 	})
 }
 
 // Relocate makes a catalog that has lost nothing the owner of its bucket, in the database where it now is. Clients notice nothing.
-func (c *Catalog) Relocate(ctx context.Context, id Identity) error {
+func (c *Catalog) Relocate(ctx context.Context, id Identity, lastJournalNumber int64) error {
 	return c.write(ctx, func(t *tx) error {
+		t.restartJournal(lastJournalNumber)
 		t.takeOwnership(id)
 		return nil
 	})
@@ -83,18 +89,19 @@ func (t *tx) takeOwnership(id Identity) {
 // reconcileObjects makes the table objects agree with what the restore found in the bucket.
 func (t *tx) reconcileObjects(r Restoration) {
 	keepUntil := t.now + r.Keep.Milliseconds()
-	// The old disk is gone, so WAL files are read from the bucket. A snapshot was still Reserved when it was copied.
-	t.exec("UPDATE objects SET state = 'stored' WHERE state = 'local' OR id = ?", r.From.ID)
+
+	isUploaded, uploaded := inList(t, objectIDs(r.Uploaded))
+	t.exec("UPDATE objects SET state = 'stored' WHERE id"+isUploaded, uploaded)
+	t.exec("DELETE FROM wal_frames WHERE object"+isUploaded, uploaded)
+	// The frames that such a file still lacks are lost with their writer.
+	t.exec("UPDATE objects SET state = 'sealed' WHERE state = 'inline'")
+
 	// What was written after the backup may be all that is left of some records.
 	t.exec("UPDATE objects SET state = 'garbage', since = ? WHERE state = 'reserved' OR kind = 'wal' AND size = 0", keepUntil)
 
-	// Snapshots are ordered by id, so the next one must come after those that an earlier release's restore left.
 	lastID := t.lockCounter("object")
-	nextID := lastID + 1
-	for _, o := range r.Strays {
-		nextID = max(nextID, o.ID+1)
-	}
-	nextID = t.applyRepairs(r.Repairs, nextID)
+	nextID := t.applyRepairs(r.Repairs, lastID+1)
+
 	var strays []Object
 	for _, o := range r.Strays {
 		strays = append(strays, Object{ID: nextID, Kind: o.Kind, State: Garbage, Key: o.Key, Since: keepUntil})
@@ -102,9 +109,6 @@ func (t *tx) reconcileObjects(r Restoration) {
 	}
 	t.insertObjects(strays...)
 	t.addToCounter("object", nextID-lastID)
-
-	// Old snapshots would hold all garbage back for as long as they are kept.
-	t.exec("UPDATE objects SET since = 0 WHERE state = 'garbage' AND kind = 'snapshot'")
 }
 
 // fenceTransactions gives each transactional id a new producer id. A higher epoch would not do,

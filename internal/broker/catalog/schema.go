@@ -18,8 +18,8 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// Migrations are written for SQLite. toPostgres translates their types.
-var toPostgres = strings.NewReplacer(" INTEGER", " BIGINT", " BLOB", " BYTEA", " WITHOUT ROWID", "")
+// Migrations are written for SQLite. toPostgres translates their types, and uncomments the statements that only PostgreSQL is to run.
+var toPostgres = strings.NewReplacer(" INTEGER", " BIGINT", " BLOB", " BYTEA", " WITHOUT ROWID", "", "-- PostgreSQL: ", "")
 
 // Brokers that start together take turns at migrating, under an advisory lock. These say how long one waits for it.
 const (
@@ -67,18 +67,30 @@ func (c *Catalog) migrate(ctx context.Context) error {
 	return nil
 }
 
-func loadMigrations(forPostgres bool) ([]*goose.Migration, error) {
+// migrationScripts returns the migrations in order, as they are written for SQLite.
+func migrationScripts() (scripts []string, err error) {
 	files, err := migrations.ReadDir("migrations")
 	if err != nil {
 		return nil, err
 	}
-	var loaded []*goose.Migration
-	for i, file := range files {
+	for _, file := range files {
 		text, err := migrations.ReadFile("migrations/" + file.Name())
 		if err != nil {
 			return nil, err
 		}
-		script := string(text)
+		scripts = append(scripts, string(text))
+	}
+	return scripts, nil
+}
+
+func loadMigrations(forPostgres bool) ([]*goose.Migration, error) {
+	scripts, err := migrationScripts()
+	if err != nil {
+		return nil, err
+	}
+
+	var loaded []*goose.Migration
+	for i, script := range scripts {
 		if forPostgres {
 			script = toPostgres.Replace(script)
 		}

@@ -96,13 +96,23 @@ func (s *sequencer) admit(a *Append, fileID int64) Outcome {
 	}
 
 	outcome := Outcome{Offset: p.HighWatermark, Timestamp: a.Batch.MaxTimestamp(), LogStartOffset: p.LogStartOffset}
+	s.appendRecords(p, a.Batch, Extent{Object: fileID, Position: a.Position})
+	return outcome
+}
+
+// appendRecords is appendBatch for a producer's batch.
+func (s *sequencer) appendRecords(p *lockedPartition, b batch.Batch, e Extent) {
 	// The last stable offset follows the high watermark for as long as no transaction is open.
-	staysStable := p.LastStableOffset == p.HighWatermark && !a.Batch.Transactional()
-	s.appendBatch(p, a.Batch, Extent{Object: fileID, Position: a.Position})
+	staysStable := p.LastStableOffset == p.HighWatermark && !b.Transactional()
+	s.appendBatch(p, b, e)
 	if staysStable {
 		p.LastStableOffset = p.HighWatermark
 	}
-	return outcome
+}
+
+// WriteOf returns what the rules of idempotence need to know of a batch.
+func WriteOf(b batch.Batch) sequence.Write {
+	return sequence.Write{Epoch: b.Epoch(), Sequence: b.Sequence(), Records: b.Offsets()}
 }
 
 // admitFromProducer checks a batch against its producer's transaction and sequence numbers, and records that it
@@ -111,12 +121,8 @@ func (s *sequencer) admitFromProducer(a *Append, state *producerState, offset in
 	if err := s.checkTransaction(a, state); err != nil {
 		return nil, err
 	}
-	write := sequence.Write{
-		Epoch:     a.Batch.Epoch(),
-		Sequence:  a.Batch.Sequence(),
-		Records:   a.Batch.Offsets(),
-		MustStart: s.mustStartAtZero(a, state),
-	}
+	write := WriteOf(a.Batch)
+	write.MustStart = s.mustStartAtZero(a, state)
 	earlier, err = state.Admit(write)
 	if err != nil || earlier != nil {
 		return earlier, err

@@ -11,6 +11,7 @@ import (
 type session struct {
 	conn       *sql.Conn
 	statements map[string]*sql.Stmt // only for SQLite
+	capture    *capture             // only for SQLite, and nil unless its changes are captured
 
 	// The rest is only for PostgreSQL.
 

@@ -19,13 +19,13 @@ type NewTopic struct {
 	Err error
 }
 
-// familyOf returns the key by which names collide. Kafka refuses two names that differ only in '.' and '_'.
-func familyOf(name string) string { return strings.ReplaceAll(name, ".", "_") }
+// FamilyOf returns the key by which names collide. Kafka refuses two names that differ only in '.' and '_'.
+func FamilyOf(name string) string { return strings.ReplaceAll(name, ".", "_") }
 
 // CreateTopic adds a topic with the name, partitions and settings of wanted.
 func (c *Catalog) CreateTopic(ctx context.Context, wanted topic.Topic) (*topic.Topic, error) {
 	wanted.ID = topic.NewID()
-	return c.addTopic(ctx, wanted, familyOf(wanted.Name))
+	return c.addTopic(ctx, wanted, FamilyOf(wanted.Name))
 }
 
 // AdoptTopic adds a topic of a Kafka cluster, with the id that it has there. Its name collides only with the same name.
@@ -47,7 +47,7 @@ func (c *Catalog) CreateTopics(ctx context.Context, wanted []*NewTopic, maxParti
 	families := make([]string, len(wanted))
 	for i, w := range wanted {
 		w.ID = topic.NewID()
-		families[i] = familyOf(w.Name)
+		families[i] = FamilyOf(w.Name)
 	}
 	return c.write(ctx, func(t *tx) error { return t.addTopics(wanted, families, maxPartitions) })
 }

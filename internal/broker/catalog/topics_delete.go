@@ -211,7 +211,7 @@ func (table partitionTable) lastKeyOf(id topic.Partition) []any {
 
 func (table partitionTable) deleteRows(t *tx, within string, args []any) {
 	if table.name == "extents" {
-		// Released objects wait for a snapshot that does not refer to them, so this change must count.
+		// A copy of the catalog would still use the objects that this releases, so the change must count.
 		t.unchanged = !t.deleteExtents(within, args...)
 		return
 	}

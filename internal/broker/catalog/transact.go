@@ -149,6 +149,9 @@ func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func
 		c.connections.Add(1)
 		c.connect(t)
 	}
+	if t.err == nil {
+		c.beginCapture(t)
+	}
 	if t.err != nil {
 		return false, nil
 	}
@@ -163,6 +166,7 @@ func (c *Catalog) runAttempt(ctx context.Context, t *tx, begin string, work func
 			return err
 		}
 		t.recordChange()
+		t.saveCaptured()
 		switch {
 		case readOnly:
 			// This COMMIT waits for no standby, and may be cancelled or repeated like any query.

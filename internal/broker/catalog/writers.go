@@ -2,9 +2,8 @@ package catalog
 
 // The kinds of write
 //
-// A write is counted if a restore would miss it. Counted writes make a SQLite catalog due for a snapshot (see Unsaved),
-// and tell package ownership that a new token is needed (see Changes). Bookkeeping that a restore can do without, such
-// as reserving an object, is uncounted, so that an idle broker writes nothing to the bucket.
+// A write is counted if clients would miss it in a copy of the catalog. Counted writes tell package ownership that a new
+// token is needed (see Changes). Bookkeeping, such as reserving an object, is uncounted. The journal has both kinds.
 //
 // Writes also have three priorities, so that a flood of one kind does not hold back those above it:
 //
@@ -57,15 +56,13 @@ func (c *Catalog) writeForOffsets(ctx context.Context, work func(*tx) error) err
 // countingChanges wraps work so that its transaction is counted.
 func (c *Catalog) countingChanges(work func(*tx) error) func(*tx) error {
 	return func(t *tx) error {
-		// No snapshot can be taken of a damaged catalog, so the restore that repairs it would lose this change.
+		// The journal cannot be made from a damaged catalog, so the restore that repairs it would lose this change.
 		if damage := c.Damage(); damage != nil {
 			return damage
 		}
 		err := work(t)
-		t.counted = err == nil && !t.unchanged
-		if t.counted && !c.postgres {
-			t.exec("UPDATE counters SET value = value + 1 WHERE name = 'changes'")
-		}
+		// A statement whose result is still to come may set it later.
+		t.counted = err == nil && (t.counted || !t.unchanged)
 		return err
 	}
 }

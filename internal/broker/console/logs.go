@@ -9,6 +9,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/attach"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/monitor"
@@ -16,7 +17,7 @@ import (
 	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
-// Logs is where a broker's records are: OwnLogs or AttachedLogs.
+// Logs is where a broker's records are: OwnLogs, PastLogs or AttachedLogs.
 type Logs interface {
 	// unready returns what keeps the logs from being served, or nil.
 	unready() error
@@ -36,6 +37,7 @@ type OwnLogs struct {
 	WALKind     string
 	WALMaxBytes int64
 	Janitor     *janitor.Janitor
+	Journal     *journal.Writer
 	Engine      *upload.Engine
 }
 
@@ -54,10 +56,15 @@ func (l OwnLogs) describe(s *status) {
 	}
 	s.Jobs = l.Janitor.Status()
 	s.Uploads = monitor.Uploads(l.Engine)
-	s.Caches = []monitor.Cache{
-		monitor.NewCache("segments", l.Segments.Cached),
-		monitor.NewCache("packs and WAL files", l.Logs.Downloads.Cached),
-		monitor.NewCache("newest batches", l.Logs.Cached),
+	s.JournalAgeSeconds = l.Journal.Age().Seconds()
+	s.Caches = cachesOf(l.Logs, l.Segments)
+}
+
+func cachesOf(logs *partitionlog.Logs, segments *segment.Reader) []monitor.Cache {
+	return []monitor.Cache{
+		monitor.NewCache("segments", segments.Cached),
+		monitor.NewCache("packs and WAL files", logs.Downloads.Cached),
+		monitor.NewCache("newest batches", logs.Cached),
 	}
 }
 
@@ -66,10 +73,11 @@ func (OwnLogs) collect(out metricSink, s status) {
 	if s.WAL.Files > 0 {
 		backlogAge = time.Since(s.WAL.Oldest)
 	}
-	out.gauge("yarder_wal_backlog_bytes", "Bytes on the disk WAL that are not in the bucket yet.", float64(s.WAL.Bytes))
+	out.gauge("yarder_wal_backlog_bytes", "Bytes of the WAL that are not in the bucket yet.", float64(s.WAL.Bytes))
 	out.gauge("yarder_wal_max_bytes", "The backlog at which producers are refused.", float64(s.WAL.MaxBytes))
 	out.gauge("yarder_wal_backlog_age_seconds", "Age of the oldest WAL file that is not in the bucket yet.",
 		backlogAge.Seconds())
+	out.gauge("yarder_journal_age_seconds", "Age of the oldest change of the catalog that is not in the bucket yet.", s.JournalAgeSeconds)
 
 	for name, job := range s.Jobs {
 		labels := prometheus.Labels{"task": name}
@@ -90,6 +98,22 @@ func (OwnLogs) collect(out metricSink, s status) {
 
 // withOffsets has nothing to add, since the catalog knows the offsets of its own logs.
 func (OwnLogs) withOffsets(_ context.Context, position catalog.Position) catalog.Position {
+	return position
+}
+
+// PastLogs are those of a cluster at an earlier time. They never change.
+type PastLogs struct {
+	Logs     *partitionlog.Logs
+	Segments *segment.Reader
+}
+
+func (PastLogs) unready() error { return nil }
+
+func (l PastLogs) describe(s *status) { s.Caches = cachesOf(l.Logs, l.Segments) }
+
+func (PastLogs) collect(metricSink, status) {}
+
+func (PastLogs) withOffsets(_ context.Context, position catalog.Position) catalog.Position {
 	return position
 }
 

@@ -33,6 +33,8 @@ type status struct {
 	Jobs        map[string]janitor.JobStatus `json:"jobs,omitempty"`
 	Caches      []monitor.Cache              `json:"caches,omitempty"`
 	Attached    *attach.Status               `json:"attached,omitempty"`
+
+	JournalAgeSeconds float64 `json:"journalAgeSeconds"`
 }
 
 type brokerStatus struct {

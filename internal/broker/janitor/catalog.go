@@ -46,12 +46,6 @@ type Catalog interface {
 	Abandon(ctx context.Context, age time.Duration) error
 	DeletableAfter(ctx context.Context, after catalog.Object, grace time.Duration, limit int) ([]catalog.Object, error)
 	ForgetDeleted(ctx context.Context, objects ...catalog.Object) error
-	Unpin(ctx context.Context, snapshot catalog.Object) error
-
-	// Snapshots.
-	Unsaved(ctx context.Context) (state int64, err error)
-	CopyTo(ctx context.Context, path string) error
-	Saved(ctx context.Context, snapshot catalog.Object, state int64) error
 }
 
 // Cluster is what the janitor needs from *cluster.Member: which of the work is this broker's.

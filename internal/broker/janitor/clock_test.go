@@ -56,7 +56,7 @@ func TestABrokerWhoseClockIsEightDaysAheadExpiresNothing(t *testing.T) {
 	withClock(t, now.Add(8*day), url, bucket, func(h *harness) {
 		objects, err := h.catalog.Inventory(h.Context())
 		require.NoError(h, err)
-		keys := h.keys("")
+		keys := h.keys("wal/")
 		h.policy.RollAge = time.Hour
 		h.policy.Grace = time.Hour
 		h.policy.ProducerExpiry = 3 * time.Minute
@@ -66,7 +66,8 @@ func TestABrokerWhoseClockIsEightDaysAheadExpiresNothing(t *testing.T) {
 		assert.Empty(h, h.failures())
 		assert.Zero(h, h.state(orders).LogStartOffset, "retention")
 		assert.Zero(h, h.state(pending).LastStableOffset, "the open transaction")
-		assert.Equal(h, keys, h.keys(""), "nothing is rewritten or deleted")
+		assert.Equal(h, keys, h.keys("wal/"), "nothing is deleted")
+		assert.Empty(h, h.keys("packs/"), "nothing is rewritten")
 		objectsAfter, err := h.catalog.Inventory(h.Context())
 		require.NoError(h, err)
 		assert.Equal(h, objects, objectsAfter, "no reservation is given up")

@@ -2,7 +2,7 @@ package janitor
 
 // What may delete an object
 //
-// deleteObjects, in this file, is the only code that deletes a broker's WAL files, packs, segments and snapshots
+// deleteObjects, in this file, is the only code that deletes a broker's WAL files, packs, segments and journal
 // from the bucket. Retention, DeleteRecords and the deletion of a topic change only the catalog. The janitor
 // never lists the bucket to find garbage: each object's key is reserved in the catalog before it is
 // written, and only an object that the catalog has marked as garbage is deleted (catalog/objects.go).
@@ -11,7 +11,7 @@ package janitor
 //
 //   - A WAL file that no extent refers to any more, because its records are in packs or have been deleted.
 //   - A pack or a segment that has lost its last extent: to merging, compaction, retention or the deletion of a topic.
-//   - A snapshot that newer ones have replaced (discardOldSnapshots).
+//   - A file or a snapshot of the journal that newer ones have replaced (journal/snapshot.go).
 //   - An object that was reserved and never put to use. Its writer discards it if the upload fails or loses
 //     to a hedge. If the writer has died, the janitor does so after maxReservationAge.
 //   - After a restore, what the restored catalog does not refer to. It is kept for as long as the restore says.
@@ -19,9 +19,9 @@ package janitor
 // Three things guard the delete itself:
 //
 //   - Time. Garbage is kept for Policy.Grace, so that a read or an upload that was under way can finish.
-//     A replaced snapshot has neither, and does not wait.
-//   - Snapshots. Garbage is kept for as long as a snapshot that may refer to it exists,
-//     so that a restore finds its objects. recordDeleteFailure has the one exception.
+//     A replaced part of the journal has waited for as long already.
+//   - The journal. Garbage is kept until the journal in the bucket has had it as garbage for Policy.Grace,
+//     so that a restore finds its objects.
 //   - Ownership. Options.MayDelete must have confirmed, within ownershipCheckInterval, that the bucket
 //     is still this catalog's. A copy of the catalog that has been restored may need what this one calls garbage.
 //
@@ -45,8 +45,6 @@ const (
 
 	// garbagePageSize bounds the objects that are read from the catalog, deleted and forgotten in one step.
 	garbagePageSize = 4000
-	// unpinAfter is how long an old snapshot that cannot be deleted keeps the garbage that it refers to.
-	unpinAfter = 10 * time.Minute
 )
 
 // A collector is the state of a pass over the garbage. If a run of the job is cut short, the next
@@ -64,7 +62,6 @@ func (j *Janitor) collectGarbage(ctx context.Context) error {
 	markErr := errors.Join(
 		j.Catalog.ReleaseWAL(ctx),
 		j.Catalog.Abandon(ctx, maxReservationAge),
-		j.discardOldSnapshots(ctx),
 	)
 	deleteErr := j.deleteGarbage(ctx)
 	return cmp.Or(markErr, deleteErr)
@@ -128,7 +125,8 @@ func (j *Janitor) deleteObjects(ctx context.Context, objects []catalog.Object, f
 		case gone:
 			deleted = append(deleted, object)
 		case err != nil:
-			failed.add(j.recordDeleteFailure(ctx, object, err))
+			j.collector.backoff.fail(object.ID)
+			failed.add(err)
 		}
 	}
 	return deleted, d.stopErr
@@ -141,14 +139,4 @@ func keysOf(object catalog.Object) []string {
 		return []string{name.Manifest(), name.Log(), name.Indexes()}
 	}
 	return []string{object.Key}
-}
-
-// recordDeleteFailure delays the next try of an object, and returns the failure to report. An old snapshot
-// that can never be deleted would keep all later garbage for ever, so after a while it loses that protection.
-func (j *Janitor) recordDeleteFailure(ctx context.Context, object catalog.Object, cause error) error {
-	failingFor := j.collector.backoff.fail(object.ID)
-	if object.Kind == catalog.Snapshot && failingFor > unpinAfter {
-		return errors.Join(cause, j.Catalog.Unpin(ctx, object))
-	}
-	return cause
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
@@ -52,27 +53,28 @@ func TestGarbageIsDeletedWhileLookingForMoreFails(t *testing.T) {
 		h.produce(id)
 		_, err := h.catalog.AdvanceLogStartOffset(h.Context(), id, -1)
 		require.NoError(h, err)
-		h.sql("CREATE TRIGGER broken BEFORE UPDATE ON objects WHEN NEW.state = 'garbage' BEGIN SELECT RAISE(FAIL, 'a bad page'); END")
+		h.sql("CREATE TRIGGER broken BEFORE UPDATE ON objects WHEN NEW.state <> OLD.state BEGIN SELECT RAISE(FAIL, 'a bad page'); END")
 		h.start()
 		h.waitUntil(time.Minute, "the garbage is deleted", h.isEmpty("wal/free"))
 		assert.Contains(h, h.failures(), "a bad page")
 	})
 }
 
-func TestASnapshotThatCannotBeDeletedKeepsGarbageOnlyForAWhile(t *testing.T) {
+func TestGarbageIsKeptWhileTheJournalCannotBeWritten(t *testing.T) {
 	onLoneBroker(t, func(h *harness) {
 		id := h.create("orders", day)
 		file := h.produce(id)
 		h.start()
-		h.waitUntil(time.Minute, "there is a snapshot", func() bool { return len(h.keys(janitor.SnapshotPrefix)) > 0 })
-		locked := h.keys(janitor.SnapshotPrefix)[0]
-		h.fail("Delete", lockedObject, locked)
+		h.waitUntil(time.Minute, "there is a snapshot", func() bool { return len(h.keys(journal.SnapshotPrefix)) > 0 })
+		h.fail("Put", lockedObject, journal.FilePrefix, journal.SnapshotPrefix)
 
-		time.Sleep(2 * time.Minute)
+		time.Sleep(5 * time.Minute)
 		h.requireRewritten(id)
-		require.Len(h, h.keys(file), 1, "the old snapshot refers to it")
-		h.waitUntil(15*time.Minute, "the WAL file is deleted", h.isEmpty(file))
-		assert.Contains(h, h.failures(), locked)
+		require.Len(h, h.keys(file), 1, "the bucket's journal refers to it")
+		assert.Contains(h, h.failures(), "the object is locked")
+
+		h.bucket.SetFault(nil)
+		h.waitUntil(5*time.Minute, "the WAL file is deleted", h.isEmpty(file))
 	})
 }
 
@@ -109,6 +111,6 @@ func TestWaitingForOwnershipChangesNothingAndIsNoFailure(t *testing.T) {
 		h.setNotOwned(nil)
 		time.Sleep(20 * time.Second)
 		assert.Empty(h, h.keys("wal/"))
-		assert.Len(h, h.keys(janitor.SnapshotPrefix), 1)
+		assert.NotEmpty(h, h.keys(journal.SnapshotPrefix))
 	})
 }

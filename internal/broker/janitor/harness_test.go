@@ -21,6 +21,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
@@ -106,11 +107,15 @@ func newHarness(t *testing.T, c *catalog.Catalog, bucket *storetest.Memory) *har
 
 func (h *harness) start() {
 	h.janitor = janitor.Start(context.Background(), janitor.Options{
-		Policy: h.policy, Catalog: h.catalog, Cluster: cluster.Alone(catalog.Broker{}), Engine: h.engine, WAL: h.wal, Files: h.files,
+		Policy: h.policy, Catalog: h.catalog, Cluster: cluster.Alone(catalog.Broker{}), Engine: h.engine, Files: h.files,
 		Bucket: h.bucket, Segments: h.segments, CompactionKeys: h.compactionKeys,
 		Scratch: h.TempDir(), Log: quiet, Owns: h.owns, MayDelete: h.owns, Damaged: h.damaged,
 	})
 	h.Cleanup(h.janitor.Close)
+	journal.NewWriter(journal.Options{
+		Catalog: h.catalog, Engine: h.engine, Scratch: h.TempDir(), SnapshotInterval: h.policy.SnapshotInterval, Grace: h.policy.Grace,
+		DrainWAL: h.wal.Drain, Owns: h.owns, IsWriter: func() bool { return true }, Log: quiet,
+	}).Schedule(h.janitor.Every)
 }
 
 func (h *harness) owns(context.Context) error {
@@ -180,7 +185,7 @@ func (h *harness) produceAt(timestamp int64, ids ...topic.Partition) string {
 }
 
 func (h *harness) commit(appends ...*catalog.Append) string {
-	frame, err := h.wal.Append(h.Context(), appends)
+	frame, err := h.wal.Append(h.Context(), wal.Flush{Appends: appends})
 	require.NoError(h, err)
 	_, err = h.catalog.Commit(h.Context(), frame)
 	require.NoError(h, err)

@@ -1,6 +1,6 @@
 // Package janitor does the broker's background work. It rolls WAL files into packs (roll.go), merges packs (merge.go)
-// and old segments (segments.go), compacts topics (compact.go), applies retention (retention.go), saves snapshots of
-// the catalog (snapshot.go), deletes garbage (garbage.go), and ends overdue transactions.
+// and old segments (segments.go), compacts topics (compact.go), applies retention (retention.go), deletes garbage
+// (garbage.go), and ends overdue transactions. Other packages add jobs of their own, such as the journal's.
 //
 // It deletes nothing from the bucket unless the catalog lists it as garbage. It compares
 // a time that the catalog has stored only with the catalog's clock, never with the broker's.
@@ -32,7 +32,7 @@ type Policy struct {
 	// WAL files are rolled into packs once they hold RollBytes together, or the oldest is RollAge old.
 	RollBytes int64
 	RollAge   time.Duration
-	// Grace is how long garbage is kept for the reads that are under way, and older snapshots for a restore to fall back on.
+	// Grace is how long garbage is kept for the reads that are under way, and so how far back the bucket can be read.
 	Grace            time.Duration
 	SnapshotInterval time.Duration
 
@@ -45,7 +45,6 @@ type Options struct {
 	Catalog Catalog
 	Cluster Cluster
 	Engine  *upload.Engine
-	WAL     wal.Log
 	Files   *wal.Reader
 	// Bucket and Segments are for reading the packs and segments that are to be rewritten.
 	Bucket   store.Bucket
@@ -57,7 +56,7 @@ type Options struct {
 	Defaults       topic.Settings
 	Log            *slog.Logger
 	Epochs         catalog.LeaderEpochs
-	// Owns is asked before packs or a snapshot are uploaded, and MayDelete before objects are deleted.
+	// Owns is asked before packs are uploaded, and MayDelete before objects are deleted.
 	// They fail if the bucket is no longer this catalog's. While that is not known, they wait or fail with ErrNotYet.
 	Owns, MayDelete func(context.Context) error
 	// Damaged is told of records that cannot be read.
@@ -79,7 +78,6 @@ type Janitor struct {
 	collector          collector
 	retainer           retainer
 	changesEndedBefore int64
-	nextSnapshot       time.Time
 
 	statusMu sync.Mutex
 	status   map[string]JobStatus
@@ -94,21 +92,19 @@ func Start(ctx context.Context, opts Options) *Janitor {
 	}
 	j.ctx, j.stop = context.WithCancel(context.WithoutCancel(ctx))
 
-	j.everyIfCoordinator("transactions", time.Second, j.abortOverdueTransactions)
-	j.everyIfCoordinator("retention", 2*time.Second, j.applyRetention)
-	j.everyIfCoordinator("expiry", min(10*time.Minute, j.ProducerExpiry, j.TransactionalIDExpiry), j.expireProducers)
-	j.everyIfCoordinator("purge", 2*time.Second, j.Catalog.PurgeDeletedTopics)
+	j.EveryIfCoordinator("transactions", time.Second, j.abortOverdueTransactions)
+	j.EveryIfCoordinator("retention", 2*time.Second, j.applyRetention)
+	j.EveryIfCoordinator("expiry", min(10*time.Minute, j.ProducerExpiry, j.TransactionalIDExpiry), j.expireProducers)
+	j.EveryIfCoordinator("purge", 2*time.Second, j.Catalog.PurgeDeletedTopics)
 	j.Every(rollJob, time.Second, j.rollIfDue)
 	j.Every(mergeJob, 2*time.Second, j.ifPacksAllowed(j.mergeIfDue))
-	j.everyIfCoordinator("segments", 2*time.Second, j.ifPacksAllowed(j.mergeSegments))
+	j.EveryIfCoordinator("segments", 2*time.Second, j.ifPacksAllowed(j.mergeSegments))
 	j.Every(compactJob, 2*time.Second, j.ifPacksAllowed(j.newCompactionLane(compactJob, false).compactIfDue))
 	j.Every(compactLargeJob, 10*time.Second, j.ifPacksAllowed(j.newCompactionLane(compactLargeJob, true).compactIfDue))
 	j.Every("reread", time.Second, j.retryUnreadable)
-	j.everyIfCoordinator("garbage", 2*time.Second, j.collectGarbage)
+	j.EveryIfCoordinator("garbage", 2*time.Second, j.collectGarbage)
 	if j.Catalog.Shared() {
-		j.everyIfCoordinator("changes", changeFeedAge, j.trimChanges)
-	} else {
-		j.Every("snapshot", min(time.Second, j.SnapshotInterval), j.snapshotIfDue)
+		j.EveryIfCoordinator("changes", changeFeedAge, j.trimChanges)
 	}
 	return j
 }
@@ -128,7 +124,7 @@ func newPacker(opts Options) *repack.Packer {
 	})
 }
 
-// Close ends the jobs. Snapshot can still be called.
+// Close ends the jobs.
 func (j *Janitor) Close() {
 	j.stop()
 	j.jobs.Wait()

@@ -53,8 +53,8 @@ func (j *Janitor) Every(name string, pause time.Duration, job func(context.Conte
 	j.jobs.Go(func() { j.repeat(name, pause, job) })
 }
 
-// everyIfCoordinator is Every for a job that one broker does for the whole cluster.
-func (j *Janitor) everyIfCoordinator(name string, pause time.Duration, job func(context.Context) error) {
+// EveryIfCoordinator is Every for a job that one broker does for the whole cluster.
+func (j *Janitor) EveryIfCoordinator(name string, pause time.Duration, job func(context.Context) error) {
 	j.Every(name, pause, func(ctx context.Context) error {
 		if held, _ := j.Cluster.Coordinates(name); !held {
 			return nil

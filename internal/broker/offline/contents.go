@@ -1,7 +1,7 @@
 // Package offline reads a broker's prefix of a bucket with no broker at hand, for the commands ls, cat and verify.
 //
 // Package archive reads the packs and segments. This package adds each partition's newest records, which are still in WAL files,
-// as far as the newest snapshot of the catalog describes them. It never writes to the bucket, and what it cannot account
+// as far as the catalog's journal describes them. It never writes to the bucket, and what it cannot account
 // for it counts and reports. On a prefix that Kafka tiers to, it finds no WAL and gives the segments alone.
 package offline
 
@@ -73,7 +73,7 @@ func (c *Contents) load(ctx context.Context, partition int32, names []string) er
 		return err
 	}
 	if len(tails) > 0 {
-		c.WAL.snapshotOutlivedListing, err = c.archive.Exists(ctx, c.WAL.Snapshot)
+		c.WAL.stateOutlivedListing, err = c.WAL.stateStillHolds(ctx)
 		if err != nil {
 			return err
 		}

@@ -4,57 +4,58 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/storage/retry"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
 // walCacheBytes holds the blocks of WAL files that neighbouring partitions share.
 const walCacheBytes = 64 << 20
 
-// findNewestSnapshot returns an empty key if the prefix has no snapshot.
-func (w *WAL) findNewestSnapshot(ctx context.Context) (key string, taken time.Time, err error) {
-	listing, err := w.archive.ListObjects(ctx, janitor.SnapshotPrefix)
+// findJournal lists the journal's files and snapshots.
+func (w *WAL) findJournal(ctx context.Context) (*journal.Source, error) {
+	inPostgres, err := w.catalogIsInPostgres(ctx)
 	if err != nil {
-		return "", time.Time{}, err
+		return nil, err
 	}
-	newestID := int64(-1)
-	for _, info := range listing {
-		id, at, err := janitor.ParseSnapshotKey(strings.TrimPrefix(info.Key, w.archive.Prefix))
-		if err == nil && id > newestID {
-			newestID = id
-			key = info.Key
-			taken = at
+	w.journalListedAt = time.Now()
+
+	var listing []store.Info
+	for _, prefix := range []string{journal.FilePrefix, journal.SnapshotPrefix} {
+		found, err := w.archive.ListObjects(ctx, prefix)
+		if err != nil {
+			return nil, err
+		}
+		for _, info := range found {
+			info.Key = strings.TrimPrefix(info.Key, w.archive.Prefix)
+			listing = append(listing, info)
 		}
 	}
-	return key, taken, nil
+	w.inPostgres = inPostgres
+	return journal.NewSource(w.bucket(), retry.New(archive.DownloadPolicy), listing, inPostgres, w.archive.Log), nil
 }
 
-// openSnapshot downloads a snapshot into a temporary directory, and opens it as a catalog.
-func (w *WAL) openSnapshot(ctx context.Context, key string) error {
+func (w *WAL) bucket() store.Bucket { return store.Under(w.archive.Bucket, w.archive.Prefix) }
+
+// loadCatalog makes the newest state of the catalog in a temporary directory.
+func (w *WAL) loadCatalog(ctx context.Context, source *journal.Source) error {
 	a := w.archive
-	a.Progress.Begin("reading the catalog's snapshot", 0)
+	a.Progress.Begin("reading the catalog's journal", 0)
 	dir, err := os.MkdirTemp("", "yarder-snapshot-")
 	if err != nil {
 		return fmt.Errorf("%w (set TMPDIR)", err)
 	}
 	w.dir = dir
-	path := filepath.Join(dir, "catalog.sqlite")
-	if err := a.Download(ctx, key, func(object *store.Object) error { return decompressTo(path, object) }); err != nil {
-		return err
-	}
 
-	opened, err := catalog.OpenSQLite(ctx, path)
+	opened, state, err := source.Load(ctx, filepath.Join(dir, "catalog.sqlite"), journal.Target{})
 	if err != nil {
 		return err
 	}
@@ -62,60 +63,44 @@ func (w *WAL) openSnapshot(ctx context.Context, key string) error {
 	if err != nil {
 		return errors.Join(err, opened.Close())
 	}
+
 	w.catalog = opened
+	w.state = state
+	w.Snapshot = a.Prefix + state.Snapshot.Key
+	w.AsOf = time.UnixMilli(state.Header.Time).UTC()
+	w.addProblems(state.Problems)
 	w.objects = map[string]catalog.Object{}
 	for _, object := range objects {
 		w.objects[object.Key] = object
 	}
-
 	// The reader looks in dir first, where there is no WAL file, and then in the bucket.
-	w.reader = wal.NewReader(dir, store.Under(a.Bucket, a.Prefix), archive.DownloadPolicy, walCacheBytes, a.Log)
+	w.reader = wal.NewReader(dir, w.bucket(), archive.DownloadPolicy, walCacheBytes, a.Log)
 	return nil
 }
 
-// decompressTo writes a snapshot's contents to a file.
-func decompressTo(path string, compressed io.Reader) error {
-	source := &errorTrackingReader{reader: compressed}
-	decoder, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1))
-	if err != nil {
-		return err
+func (w *WAL) addProblems(problems []journal.Problem) {
+	for _, p := range problems {
+		kind := archive.Damaged
+		if p.Missing {
+			kind = archive.Missing
+		}
+		w.journalProblems = append(w.journalProblems, archive.Problem{Kind: kind, Object: w.archive.Prefix + p.Key, Cause: p.Cause})
 	}
-	defer decoder.Close()
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-
-	plain := &errorTrackingReader{reader: decoder}
-	size, err := io.Copy(file, plain)
-	switch {
-	case plain.err != nil:
-		return source.classify(plain.err)
-	case err == nil && size == 0:
-		return store.Errorf(store.Corrupt, "it is empty")
-	}
-	return err
 }
 
-// An errorTrackingReader remembers its reader's failure, so that a parser's error can be told from the network's.
-type errorTrackingReader struct {
-	reader io.Reader
-	err    error
-}
-
-func (r *errorTrackingReader) Read(p []byte) (int, error) {
-	n, err := r.reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		r.err = err
+// stateStillHolds reports whether a broker cannot have deleted any object that the loaded state uses.
+func (w *WAL) stateStillHolds(ctx context.Context) (bool, error) {
+	if len(w.state.Problems) > 0 {
+		return false, nil
 	}
-	return n, err
-}
-
-// classify returns the reader's failure if it had one, and otherwise takes a parser's error for damage.
-func (r *errorTrackingReader) classify(parseErr error) error {
-	if parseErr == nil || r.err != nil {
-		return r.err
+	if time.Since(w.journalListedAt).Milliseconds() < w.state.Header.GraceMillis {
+		return true, nil
 	}
-	return &store.Error{Class: store.Corrupt, Err: parseErr}
+
+	hasLaterFile, err := w.archive.Exists(ctx, w.archive.Prefix+journal.FileKey(w.state.Header.Number+1))
+	if err != nil || hasLaterFile {
+		return false, err
+	}
+	// The later file may have come and gone, but not before the snapshot did.
+	return w.archive.Exists(ctx, w.Snapshot)
 }

@@ -21,7 +21,7 @@ const verifyBufferSize = 256 << 10
 // SegmentOffsets returns the offsets of a partition that must be in the segments that were listed, if the snapshot proves any.
 func (c *Contents) SegmentOffsets(p *archive.Partition) (from, to int64, ok bool) {
 	tail := c.tails[p]
-	if tail == nil || !c.WAL.snapshotOutlivedListing {
+	if tail == nil || !c.WAL.stateOutlivedListing {
 		return 0, 0, false
 	}
 	return tail.state.LogStartOffset, tail.state.PackedEnd, true
@@ -34,9 +34,7 @@ func (c *Contents) VerifyWAL(ctx context.Context, atOnce int) ([]archive.Problem
 		return c.Problems, nil
 	}
 	v := &verifier{wal: c.WAL, names: map[topic.Partition]string{}, problems: slices.Concat(c.Problems, c.missingPacks())}
-	if c.WAL.snapshotProblem != nil {
-		v.report(*c.WAL.snapshotProblem)
-	}
+	v.problems = append(v.problems, c.WAL.journalProblems...)
 
 	byFile := map[string][]catalog.Extent{}
 	for _, tail := range c.WAL.Partitions {
@@ -57,7 +55,7 @@ func (c *Contents) VerifyWAL(ctx context.Context, atOnce int) ([]archive.Problem
 
 // missingPacks returns a problem for each pack that the snapshot uses and the listing lacks.
 func (c *Contents) missingPacks() (problems []archive.Problem) {
-	if c.packs == nil || !c.WAL.snapshotOutlivedListing {
+	if c.packs == nil || !c.WAL.stateOutlivedListing {
 		return nil
 	}
 	for _, o := range c.WAL.objects {
@@ -98,7 +96,11 @@ func (v *verifier) checkExtents(ctx context.Context, extents []catalog.Extent) e
 	slices.SortFunc(extents, func(a, b catalog.Extent) int { return cmp.Compare(a.Position, b.Position) })
 	key := extents[0].Key
 	lost := lostOffsets{}
-	if _, listed := v.wal.files[key]; !listed {
+	_, listed := v.wal.files[key]
+	if !listed && !v.wal.stateOutlivedListing {
+		return nil // The broker may have rolled the file and deleted it since the journal was listed.
+	}
+	if !listed {
 		for _, e := range extents {
 			lost.add(e)
 		}
@@ -148,8 +150,8 @@ func (v *verifier) reportLost(key string, lost lostOffsets, kind, cause string) 
 // checkFrames checks the checksums of a whole file, which needs no catalog.
 func (v *verifier) checkFrames(ctx context.Context, file store.Info) error {
 	err := v.wal.archive.Download(ctx, file.Key, func(object *store.Object) error {
-		source := &errorTrackingReader{reader: object}
-		return source.classify(wal.Verify(bufio.NewReaderSize(source, verifyBufferSize), object.Length))
+		source := &store.TrackedReader{Reader: object}
+		return source.Classify(wal.Verify(bufio.NewReaderSize(source, verifyBufferSize), object.Length))
 	})
 	switch store.ClassOf(err) {
 	case store.NotFound:

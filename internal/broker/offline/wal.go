@@ -3,6 +3,7 @@ package offline
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,23 +11,20 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/ownership"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/storage/archive"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
 
-const (
-	maxClusterFileSize = 64 << 10
-	// snapshotTries allows for a running broker, which deletes a snapshot once it has written newer ones.
-	snapshotTries = 3
-)
+const maxClusterFileSize = 64 << 10
 
 // A WAL describes the WAL files in a broker's prefix.
 //
 // A WAL file does not say which offsets its batches got, whether they were accepted, or whether they have been rolled
-// into packs since. Only the catalog does. So what is known comes from the catalog's newest snapshot, and the files
-// that it does not cover, which are all of them for a catalog in PostgreSQL, are counted as unaccounted for.
+// into packs since. Only the catalog does. So what is known comes from the catalog's journal, and the files
+// that it does not cover are counted as unaccounted for.
 type WAL struct {
 	Files int   `json:"files"` // including those that have been rolled, and wait to be deleted
 	Bytes int64 `json:"bytes"`
@@ -50,26 +48,24 @@ type WAL struct {
 	catalog         snapshotCatalog           // nil without a usable snapshot
 	objects         map[string]catalog.Object // the snapshot's, by key
 	reader          *wal.Reader
-	snapshotProblem *archive.Problem
-	// snapshotOutlivedListing says that the snapshot was still there after the segments were listed,
-	// and so none that it names had been deleted.
-	snapshotOutlivedListing bool
+	state           journal.State
+	inPostgres      bool
+	journalListedAt time.Time
+	journalProblems []archive.Problem
+	// stateOutlivedListing says that none of the objects that the catalog uses had been deleted when the packs were listed.
+	stateOutlivedListing bool
 }
 
-// openWAL returns nil if the prefix holds neither WAL files nor snapshots.
+// openWAL returns nil if the prefix holds neither WAL files nor a journal.
 func openWAL(ctx context.Context, a *archive.Archive) (*WAL, error) {
-	for try := 1; ; try++ {
-		w := &WAL{archive: a, Partitions: []*Tail{}, files: map[string]store.Info{}}
-		err := w.open(ctx)
-		isBrokers := w.Files > 0 || w.Snapshot != "" || w.snapshotProblem != nil
-		if err == nil && isBrokers {
-			return w, nil
-		}
-		w.close()
-		if store.ClassOf(err) != store.NotFound || try == snapshotTries {
-			return nil, err
-		}
+	w := &WAL{archive: a, Partitions: []*Tail{}, files: map[string]store.Info{}}
+	err := w.open(ctx)
+	isBrokers := w.Files > 0 || w.Snapshot != "" || len(w.journalProblems) > 0
+	if err == nil && isBrokers {
+		return w, nil
 	}
+	w.close()
+	return nil, err
 }
 
 // close ignores errors, since the copy of the snapshot is scratch.
@@ -82,11 +78,11 @@ func (w *WAL) close() {
 	}
 }
 
-// open lists the snapshots, lists the WAL files, and then downloads the newest snapshot. A broker writes a snapshot after
-// the files that it names and deletes it before them, so in this order a file that the listing lacks is really missing.
+// open lists the journal, lists the WAL files, and then reads the journal. A broker writes a file of the journal
+// after the WAL files that it names, so in this order none of those is missed for being too new.
 func (w *WAL) open(ctx context.Context) error {
 	w.archive.Progress.Begin("listing WAL files", 0)
-	snapshot, taken, err := w.findNewestSnapshot(ctx)
+	source, err := w.findJournal(ctx)
 	if err != nil {
 		return err
 	}
@@ -94,17 +90,9 @@ func (w *WAL) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if snapshot == "" && w.Files == 0 {
-		return nil
-	}
-
-	reason, err := w.tryOpenSnapshot(ctx, snapshot)
+	reason, err := w.tryLoadCatalog(ctx, source)
 	if err != nil {
 		return err
-	}
-	if w.catalog != nil {
-		w.Snapshot = snapshot
-		w.AsOf = taken
 	}
 
 	for _, key := range keys {
@@ -142,38 +130,36 @@ func (w *WAL) listFiles(ctx context.Context) ([]string, error) {
 // accountsFor reports whether a snapshot's row, which is zero if there is none, covers all of a file.
 func accountsFor(row catalog.Object, file store.Info) bool {
 	switch row.State {
-	case catalog.Stored, catalog.Swept, catalog.Garbage:
+	case catalog.Swept, catalog.Garbage:
 		return true
-	default: // The file was still being written.
+	default: // The file may still have been written to.
 		return row.Size >= file.Size
 	}
 }
 
-// tryOpenSnapshot opens the snapshot if there is a usable one. It returns the reason to give for files that are unaccounted for.
-func (w *WAL) tryOpenSnapshot(ctx context.Context, snapshot string) (reason string, err error) {
-	inPostgres, err := w.catalogIsInPostgres(ctx)
+// tryLoadCatalog loads the catalog if the journal allows. It returns the reason to give for files that are unaccounted for.
+func (w *WAL) tryLoadCatalog(ctx context.Context, source *journal.Source) (reason string, err error) {
 	switch {
-	case err != nil:
-		return "", err
-	case inPostgres: // Any snapshot is from before the catalog moved there.
+	case source.IsEmpty() && w.inPostgres:
 		return "only the catalog in PostgreSQL knows which of their records have been rolled", nil
-	case snapshot == "":
+	case source.IsEmpty():
 		return "the bucket has no snapshot of the catalog to say which of their records have been rolled", nil
 	}
 
-	err = w.openSnapshot(ctx, snapshot)
+	err = w.loadCatalog(ctx, source)
 	if err == nil {
-		return "they were written after the catalog's newest snapshot", nil
+		return "they were written after the catalog's newest snapshot and journal", nil
 	}
-	if archive.IsStoreFailure(ctx, err) || store.ClassOf(err) == store.NotFound {
+	if unreadable, ok := errors.AsType[*journal.UnreadableError](err); ok {
+		w.addProblems(unreadable.Problems)
+		return err.Error(), nil
+	}
+	if archive.IsStoreFailure(ctx, err) {
 		return "", err
 	}
-	kind := archive.Unreadable
-	if archive.IsDamage(err) {
-		kind = archive.Damaged
-	}
-	w.snapshotProblem = &archive.Problem{Kind: kind, Object: snapshot, Cause: err.Error()}
-	return fmt.Sprintf("the catalog's snapshot %s cannot be read: %v", snapshot, err), nil
+	problem := archive.Problem{Kind: archive.Unreadable, Object: w.archive.Prefix + journal.SnapshotPrefix, Cause: err.Error()}
+	w.journalProblems = append(w.journalProblems, problem)
+	return fmt.Sprintf("the catalog's snapshot cannot be read: %v", err), nil
 }
 
 func (w *WAL) catalogIsInPostgres(ctx context.Context) (bool, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/storage/store"
 )
@@ -82,7 +83,7 @@ func (g *Guard) settleAdoption(ctx context.Context, adoptedUpTo int64) error {
 // listObjectIDs returns the catalog's id of each WAL file and snapshot in the bucket, by key.
 func (b *Bucket) listObjectIDs(ctx context.Context) (map[string]int64, error) {
 	ids := map[string]int64{}
-	for _, prefix := range []string{wal.Prefix, janitor.SnapshotPrefix} {
+	for _, prefix := range []string{wal.Prefix, journal.SnapshotPrefix} {
 		listing, err := b.list(ctx, prefix)
 		if err != nil {
 			return nil, err
@@ -92,8 +93,9 @@ func (b *Bucket) listObjectIDs(ctx context.Context) (map[string]int64, error) {
 				ids[info.Key] = id
 				continue
 			}
-			if id, _, err := janitor.ParseSnapshotKey(info.Key); err == nil {
-				ids[info.Key] = id
+			// Only a catalog that has tokens writes snapshots of a later version.
+			if snapshot, ok := journal.ParseSnapshotKey(info.Key); ok && snapshot.IsVersion1 {
+				ids[info.Key] = snapshot.Number
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 )
@@ -39,12 +40,18 @@ func (g *Guard) check(ctx context.Context) (observation, error) {
 	if refusal, ok := errors.AsType[*Refusal](g.Catalog.Suspended()); ok && refusal.final {
 		return observation{}, refusal
 	}
+	began := time.Now()
 	seen, err := g.observe(ctx)
 	if IsRefusal(err) {
 		// A refusal stops a cluster, so it takes more than one answer that was damaged on the wire.
 		seen, err = g.observe(ctx)
 	}
 	g.applyResult(err)
+	if err == nil && seen.confirmed() {
+		g.confirmedAt.Store(&began)
+	} else {
+		g.confirmedAt.Store(nil)
+	}
 	return seen, err
 }
 

@@ -29,7 +29,7 @@
 //
 // A physical copy of an idle catalog passes those three checks, and looks just like a failover. So a catalog that finds
 // itself on another server leaves a challenge in the bucket, which a running owner answers with a new token.
-// The challenger serves meanwhile, but writes no token, snapshot or pack, and deletes nothing, until Silence has
+// The challenger serves meanwhile, but writes no token, journal or pack, and deletes nothing, until Silence has
 // passed with no answer. Then it is confirmed as the owner, and draws a token itself. So a copy of a cluster that is
 // stopped counts as a failover, and the original is refused from then on.
 //

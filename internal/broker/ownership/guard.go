@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -35,6 +36,8 @@ type Guard struct {
 
 	mu      sync.Mutex // guards started, and changes of the catalog's suspension
 	started bool
+	// confirmedAt is when the last check began, if that one found the catalog confirmed.
+	confirmedAt atomic.Pointer[time.Time]
 
 	// The rest is used only by Run, and by Finish once Run has returned.
 	challenge challenge
@@ -121,6 +124,15 @@ func (g *Guard) Finish(ctx context.Context) error {
 func (g *Guard) AwaitConfirmed(ctx context.Context) error {
 	_, err := g.awaitConfirmed(ctx)
 	return err
+}
+
+// AwaitRecentlyConfirmed is AwaitConfirmed for a caller that asks every second. The periodic check will do for it, which costs no request.
+func (g *Guard) AwaitRecentlyConfirmed(ctx context.Context) error {
+	at := g.confirmedAt.Load()
+	if at != nil && time.Since(*at) < 2*Period {
+		return nil
+	}
+	return g.AwaitConfirmed(ctx)
 }
 
 // MayDelete is AwaitConfirmed for a caller that is about to delete objects.

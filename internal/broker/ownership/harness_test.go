@@ -3,6 +3,7 @@ package ownership
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"log/slog"
 	"path/filepath"
 	"strings"
@@ -23,6 +24,7 @@ var quiet = slog.New(slog.DiscardHandler)
 type broker struct {
 	t       *testing.T
 	catalog *catalog.Catalog
+	path    string
 	bucket  store.Bucket
 	guard   *Guard
 	kill    func()
@@ -31,7 +33,7 @@ type broker struct {
 func open(t *testing.T, bucket store.Bucket, path string) *broker {
 	c, err := catalog.OpenSQLite(t.Context(), path)
 	require.NoError(t, err)
-	b := &broker{t: t, catalog: c, bucket: bucket, kill: func() {}}
+	b := &broker{t: t, catalog: c, path: path, bucket: bucket, kill: func() {}}
 	t.Cleanup(func() {
 		b.kill()
 		require.NoError(t, c.Close())
@@ -82,7 +84,11 @@ func (b *broker) change() {
 // clone returns a broker that is not running, on a copy of the catalog's file.
 func (b *broker) clone() *broker {
 	path := filepath.Join(b.t.TempDir(), "catalog")
-	require.NoError(b.t, b.catalog.CopyTo(b.t.Context(), path))
+	db, err := sql.Open("sqlite", b.path+"?_pragma=busy_timeout(10000)")
+	require.NoError(b.t, err)
+	defer db.Close()
+	_, err = db.ExecContext(b.t.Context(), "VACUUM INTO ?", path)
+	require.NoError(b.t, err)
 	return open(b.t, b.bucket, path)
 }
 

@@ -9,6 +9,7 @@ package partitionlog
 //     which queues it.
 //  2. WAL. writeLoop takes what has been queued, for all partitions, as one flush. It writes the
 //     flush to the WAL as one frame. The bytes are now durable, but they have no offsets.
+//     With --wal catalog a small frame is only encoded here, and the commit makes it durable.
 //  3. Commit. commitLoop hands the frames to Catalog.Commit in the order of the queue, together with
 //     those behind them that are written already. One transaction checks the producers' sequence numbers,
 //     gives each record its offset, and records where in the WAL files the batches lie. See catalog/commit.go.
@@ -18,7 +19,7 @@ package partitionlog
 // Steps 2 and 3 have a goroutine each, so the next flush is written while the last is committed.
 //
 // If the broker dies between the WAL and the commit, the frame is in a WAL file, but nothing in the
-// catalog points to it. Readers find bytes only through the catalog, and the WAL is never replayed,
+// catalog points to it. Readers find bytes only through the catalog, and only a restore reads the WAL itself,
 // so those records do not exist. They were not acknowledged, so the producer sends them again.
 // The stray bytes go when the janitor deletes the file (janitor/garbage.go).
 //
@@ -39,6 +40,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/internal/panics"
@@ -74,7 +76,7 @@ func (r *Request) Done() <-chan struct{} { return r.done }
 // A flush is requests on their way through the WAL as one frame.
 type flush struct {
 	requests []*Request
-	appends  []*catalog.Append
+	wal.Flush
 
 	// written is closed once the WAL has returned frame or writeErr.
 	written  chan struct{}
@@ -91,6 +93,7 @@ type pipeline struct {
 
 	queueChanged chan struct{}
 	loops        sync.WaitGroup
+	describer    *wal.Describer
 
 	// Only commitLoop uses the rest.
 
@@ -113,6 +116,7 @@ func producerKeyOf(a *catalog.Append) producerKey {
 func (l *Logs) startPipeline(ctx context.Context) {
 	l.queueChanged = make(chan struct{}, 1)
 	l.failedFirstBatches = map[producerKey]bool{}
+	l.describer = wal.NewDescriber()
 
 	maxWrites, _ := l.WAL.Pace()
 	flushes := make(chan *flush, maxWrites)
@@ -171,20 +175,36 @@ func (l *Logs) writeLoop(ctx context.Context, maxWrites int, flushes chan<- *flu
 
 		write := func() {
 			f.writeErr = panics.Catch(func() (err error) {
-				f.frame, err = l.WAL.Append(ctx, f.appends)
+				f.frame, err = l.WAL.Append(ctx, f.Flush)
 				return err
 			})
 			close(f.written)
 			<-slots
 		}
-		if maxWrites == 1 {
+		switch {
+		case l.placeInCatalog(ctx, f):
+			close(f.written)
+			<-slots
+		case maxWrites == 1:
 			write()
-		} else {
+		default:
 			go write()
 		}
 		flushes <- f
 		lastFlush = time.Now()
 	}
+}
+
+// placeInCatalog reports whether the flush needs no write, because its commit will store its bytes, or because it has failed.
+func (l *Logs) placeInCatalog(ctx context.Context, f *flush) (placed bool) {
+	if l.Inline == nil {
+		return false
+	}
+	f.writeErr = panics.Catch(func() (err error) {
+		f.frame, placed, err = l.Inline.Place(ctx, f.Flush)
+		return err
+	})
+	return placed || f.writeErr != nil
 }
 
 // nextFlush waits for requests, and takes them from the queue. A small flush also keeps
@@ -212,7 +232,8 @@ func (l *Logs) nextFlush(lastFlush time.Time, gap time.Duration) *flush {
 	l.queueMu.Unlock()
 
 	// Sorting puts a partition's batches next to each other in the frame, so that one extent can cover them.
-	slices.SortStableFunc(f.appends, func(a, b *catalog.Append) int { return cmp.Compare(a.Partition, b.Partition) })
+	slices.SortStableFunc(f.Appends, func(a, b *catalog.Append) int { return cmp.Compare(a.Partition, b.Partition) })
+	f.Flush = l.describer.Describe(f.Appends, l.Catalog.Now())
 	return f
 }
 
@@ -239,7 +260,7 @@ func (l *Logs) dequeueFlush() *flush {
 		l.queuedBytes -= r.Size
 
 		f.requests = append(f.requests, r)
-		f.appends = append(f.appends, r.Appends...)
+		f.Appends = append(f.Appends, r.Appends...)
 		size += r.Size
 	}
 	return f
@@ -267,7 +288,7 @@ func (l *Logs) commitLoop(ctx context.Context, flushes <-chan *flush) {
 // If it has received one that cannot, it returns that as next. A flush whose write has failed shares with none.
 func takeWritten(first *flush, flushes <-chan *flush) (ready []*flush, next *flush) {
 	ready = []*flush{first}
-	appends := len(first.appends)
+	appends := len(first.Appends)
 	// Only commitLoop receives from flushes, so one that is in the channel stays there.
 	for first.writeErr == nil && appends < maxSharedAppends && len(flushes) > 0 {
 		f := <-flushes
@@ -275,7 +296,7 @@ func takeWritten(first *flush, flushes <-chan *flush) (ready []*flush, next *flu
 			return ready, f
 		}
 		ready = append(ready, f)
-		appends += len(f.appends)
+		appends += len(f.Appends)
 	}
 	return ready, nil
 }
@@ -312,8 +333,14 @@ func (l *Logs) finish(flushes []*flush, err error) {
 	l.failing = err != nil
 
 	for _, f := range flushes {
+		key := f.frame.File.Key
 		if err != nil {
+			key = ""
 			l.failFlush(f, err)
+		}
+		l.describer.Settle(f.Description, key)
+		if f.frame.Data != nil {
+			l.Inline.Settle(f.frame, err == nil)
 		}
 		for _, r := range f.requests {
 			close(r.done)
@@ -326,7 +353,7 @@ func (l *Logs) failFlush(f *flush, err error) {
 	if len(l.failedFirstBatches) > maxFailedFirstBatches {
 		clear(l.failedFirstBatches)
 	}
-	for _, a := range f.appends {
+	for _, a := range f.Appends {
 		a.Outcome = catalog.Outcome{Err: err}
 		if a.Batch.Producer() >= 0 && a.Batch.Sequence() == 0 {
 			l.failedFirstBatches[producerKeyOf(a)] = true
@@ -338,7 +365,7 @@ func (l *Logs) failFlush(f *flush, err error) {
 func (l *Logs) commit(ctx context.Context, flushes []*flush) error {
 	frames := make([]catalog.Frame, len(flushes))
 	for i, f := range flushes {
-		l.annotate(f.appends)
+		l.annotate(f.Appends)
 		frames[i] = f.frame
 	}
 	grown, err := l.Catalog.Commit(ctx, frames...)

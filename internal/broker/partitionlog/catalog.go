@@ -2,6 +2,7 @@ package partitionlog
 
 import (
 	"context"
+	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -9,6 +10,7 @@ import (
 
 // Catalog is what the logs need from *catalog.Catalog, which documents the methods.
 type Catalog interface {
+	Now() time.Time
 	Shared() bool
 	Suspended() error
 

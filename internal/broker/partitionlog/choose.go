@@ -158,7 +158,7 @@ func (b *budget) isSpent() bool {
 func (b *budget) spend(e *catalog.Extent, size int64) {
 	b.records -= size
 	switch {
-	case e.ControlBatch != nil, e.State == catalog.Local:
+	case e.ControlBatch != nil, e.State.AwaitsUpload():
 		return
 	case isLargeRun(e), e.Kind == catalog.Segment:
 		b.downloads -= max(size, pack.BlockSize)

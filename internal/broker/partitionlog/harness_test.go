@@ -18,6 +18,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
@@ -184,10 +185,14 @@ func (h *harness) start() {
 	}
 	j := janitor.Start(ctx, janitor.Options{
 		Policy: policy, Cluster: cluster.Alone(catalog.Broker{}),
-		Catalog: h.catalog, Engine: engine, WAL: h.wal, Files: files, Scratch: h.TempDir(), Log: quiet, Damaged: h.damaged,
+		Catalog: h.catalog, Engine: engine, Files: files, Scratch: h.TempDir(), Log: quiet, Damaged: h.damaged,
 		Bucket: h.bucket, Segments: segments,
 		Owns: func(context.Context) error { return nil }, MayDelete: func(context.Context) error { return nil },
 	})
+	journal.NewWriter(journal.Options{
+		Catalog: h.catalog, Engine: engine, Scratch: h.TempDir(), SnapshotInterval: policy.SnapshotInterval, Grace: policy.Grace,
+		DrainWAL: h.wal.Drain, Owns: func(context.Context) error { return nil }, IsWriter: func() bool { return true }, Log: quiet,
+	}).Schedule(j.Every)
 	h.stop = func() {
 		h.logs.Close()
 		j.Close()

@@ -89,7 +89,7 @@ func (l *Logs) appendAhead(ranges []download.Range, r *Read) []download.Range {
 }
 
 func isDownloaded(e *catalog.Extent) bool {
-	return e.Kind == catalog.Pack || (e.Kind == catalog.WAL && e.State != catalog.Local)
+	return e.Kind == catalog.Pack || (e.Kind == catalog.WAL && !e.State.AwaitsUpload())
 }
 
 // firstRange returns what must be downloaded first to read an extent.
@@ -180,8 +180,8 @@ func (l *Logs) loadExtents(ctx context.Context, r *Read) error {
 			}
 		case s.Kind == catalog.Pack:
 			err = l.loadRun(ctx, r, s)
-		case s.State == catalog.Local:
-			loaded, err = l.loadFromDisk(ctx, r, sources)
+		case s.State.AwaitsUpload():
+			loaded, err = l.loadBeforeUpload(ctx, r, sources)
 		default:
 			err = l.loadFromWAL(ctx, r, s)
 		}

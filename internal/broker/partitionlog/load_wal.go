@@ -36,9 +36,9 @@ func (l *Logs) loadFromWAL(ctx context.Context, r *Read, s source) error {
 	return nil
 }
 
-// loadFromDisk adds the batches of the first source, and of those right after it that are in the same WAL file on the disk.
-// It returns how many sources that is.
-func (l *Logs) loadFromDisk(ctx context.Context, r *Read, sources []source) (loaded int, err error) {
+// loadBeforeUpload adds the batches of the first source, and of those right after it that are in the same WAL file,
+// which is on the disk or in the catalog. It returns how many sources that is.
+func (l *Logs) loadBeforeUpload(ctx context.Context, r *Read, sources []source) (loaded int, err error) {
 	var extents []catalog.Extent
 	var size int64
 	for _, s := range sources {

@@ -24,7 +24,9 @@ import (
 type Options struct {
 	Catalog Catalog
 	Epochs  catalog.LeaderEpochs
-	WAL     wal.Log
+	// WAL is nil for logs that are only read. Inline, if set, is offered each flush before it.
+	WAL    wal.Log
+	Inline *wal.Inline
 	// Files reads the WAL files that are on the disk, Downloads those in the bucket and packs, and Segments segments.
 	Files     *wal.Reader
 	Downloads *download.Cache
@@ -55,7 +57,9 @@ func New(ctx context.Context, opts Options) *Logs {
 		refresher:  refresher{refreshDue: make(chan struct{}, 1)},
 	}
 	opts.Catalog.Observe(l.applyChange)
-	l.startPipeline(ctx)
+	if opts.WAL != nil {
+		l.startPipeline(ctx)
+	}
 	return l
 }
 

@@ -155,7 +155,7 @@ func TestRecordsReadAlikeFromEveryPlaceThatTheyPassThrough(t *testing.T) {
 		}
 		time.Sleep(5 * time.Minute)
 		assert.Empty(t, h.keys("wal/"))
-		assert.Len(t, h.keys("snapshots/"), 1)
+		assert.Len(t, h.keys("snapshots/"), 2)
 		h.requireRecords(0, ends[0])
 
 		puts := len(h.bucket.Calls("Put", "CreateUpload"))

@@ -237,6 +237,7 @@ func (c *call) validateBatch(t *topic.Topic, p *producePartition, rules batch.Ru
 		return kafkaerr.New(kerr.InvalidTopicException, "Cannot append to internal topic %s", t.Name)
 	}
 	p.Partition = t.Partition(p.index)
+	p.Topic = t
 
 	var err error
 	p.Batch, err = rules.Accept(p.Batch)

@@ -37,7 +37,7 @@ var errReadOnly = kafkaerr.New(kerr.TopicAuthorizationFailed, "this broker serve
 
 // checkWritable fails on a broker that serves an attached bucket.
 func (s *Server) checkWritable() error {
-	if s.OwnLogs == nil {
+	if s.OwnLogs == nil || s.OwnLogs.WAL == nil {
 		return errReadOnly
 	}
 	return nil

@@ -14,6 +14,8 @@ type catalogReader interface {
 	Partitions(ctx context.Context) ([]catalog.Partition, error)
 	Groups(ctx context.Context) ([]catalog.Group, error)
 	Transactions(ctx context.Context) ([]catalog.Transaction, error)
+	Progress(ctx context.Context) (catalog.Progress, error)
+	ProducersOfMany(ctx context.Context, ids []topic.Partition) (map[topic.Partition][]catalog.ActiveProducer, error)
 	Inventory(ctx context.Context) ([]catalog.Object, error)
 	LeaderEpochs(ctx context.Context) (catalog.LeaderEpochs, error)
 	ExtentsFrom(ctx context.Context, id topic.Partition, offset int64) ([]catalog.Extent, error)

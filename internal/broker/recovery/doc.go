@@ -3,14 +3,14 @@
 // A bucket has one owner at a time, as package ownership explains. The invariant here is that the new owner knows of
 // everything that the old one left in the bucket, and that the old one can add and delete nothing afterwards.
 //
-// A restore begins with a catalog that may be out of date: a lone broker's snapshot from the bucket
-// (restore_snapshot.go), or a backup that the operator has loaded into PostgreSQL (restore_postgres.go). It then
+// A restore makes a lone broker's data directory (restore_datadir.go) or a cluster's database (restore_postgres.go). It
 //
 //  1. makes sure that no owner is running, or with Force fences it and waits for its last writes (restore.go);
-//  2. lists the bucket, which no longer changes;
-//  3. compares the catalog with the listing (survey.go). Objects that the catalog does not know are strays: they were
-//     written later, are not restored, and are kept for StrayKeep. For WAL files that the catalog needs and the bucket
-//     no longer has, it looks for the packs that they were rewritten as (missing.go);
+//  2. lists the bucket, which no longer changes, and makes a catalog from the journal there (rebuild.go). If the
+//     database holds a backup that is at least as new, it takes that instead;
+//  3. compares the catalog with the listing (survey.go). The WAL frames that the catalog lacks are to be committed again
+//     (recommit.go). Other objects that it does not know are strays, and are kept for StrayKeep. For WAL files that the
+//     catalog needs and the bucket no longer has, it looks for the packs that they were rewritten as (missing.go);
 //  4. writes a cluster file with a new incarnation, which fences every other catalog;
 //  5. puts the restored catalog, which has that incarnation, in place.
 //

@@ -1,6 +1,10 @@
 package recovery
 
-import "time"
+import (
+	"time"
+
+	"github.com/yarder-project/yarder/internal/broker/journal"
+)
 
 // StrayKeep is how long objects that were written after a restore's snapshot or backup stay in the bucket.
 const StrayKeep = 7 * 24 * time.Hour
@@ -13,7 +17,9 @@ type Report struct {
 	Catalog string `json:"catalog,omitempty"`
 	// Snapshot is the key of the snapshot that was restored, or empty if there was none.
 	Snapshot string `json:"snapshot"`
-	// AsOf is when the snapshot was begun, or the time of the last heartbeat in the database.
+	// JournalFiles is how many files of the journal were applied to it.
+	JournalFiles int `json:"journalFiles"`
+	// AsOf is the time of the last of those or of the snapshot, or that of the last heartbeat in the database.
 	AsOf time.Time `json:"asOf,omitzero"`
 	// NothingLost says that the catalog is as its brokers left it when they were stopped, so that clients notice nothing.
 	NothingLost bool  `json:"nothingLost"`
@@ -23,8 +29,21 @@ type Report struct {
 	Partitions int   `json:"partitions"`
 	Offsets    int64 `json:"offsets"`
 	Groups     int   `json:"groups"`
-	// AbortedTransactions are the transactional ids whose transactions were open.
+	// AbortedTransactions are the transactional ids whose transactions were open at AsOf, or wrote after it.
 	AbortedTransactions []string `json:"abortedTransactions"`
+
+	// RecommittedRecords were written after AsOf, and have been found in WAL files. Recommitted has the offsets that they have now,
+	// which may not be those that they had.
+	RecommittedRecords int64         `json:"recommittedRecords"`
+	Recommitted        []OffsetRange `json:"recommitted"`
+	// RecreatedTopics were made after AsOf. They have their records, but not their settings.
+	RecreatedTopics []string `json:"recreatedTopics"`
+	// SequenceGaps are records that idempotent producers had written to WAL files which are lost.
+	SequenceGaps []SequenceGap `json:"sequenceGaps"`
+	// Problems are the journal's files, snapshots and later WAL files that are missing or damaged.
+	Problems []journal.Problem `json:"problems"`
+	// NotCopied are objects that a copy of the bucket lacks, and because of which AsOf is earlier than the journal's end.
+	NotCopied []string `json:"notCopied"`
 
 	// These were written after AsOf, and are not restored. LaterSegments counts packs too.
 	LaterWALFiles int   `json:"laterWalFiles"`
@@ -50,12 +69,25 @@ type OffsetRange struct {
 	Last      int64  `json:"lastOffset"`
 }
 
+// A SequenceGap is some of a producer's records that are missing between others.
+type SequenceGap struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Producer  int64  `json:"producerId"`
+	Records   int32  `json:"records"`
+}
+
 // newReport returns a report whose lists are empty rather than nil, so that its JSON has no nulls.
 func (r *restore) newReport() *Report {
 	return &Report{
 		Cluster:             r.oldFile.Cluster,
 		DryRun:              r.DryRun,
 		AbortedTransactions: []string{},
+		Recommitted:         []OffsetRange{},
+		RecreatedTopics:     []string{},
+		SequenceGaps:        []SequenceGap{},
+		Problems:            []journal.Problem{},
+		NotCopied:           []string{},
 		LaterTopics:         []string{},
 		BroughtForward:      []OffsetRange{},
 		Missing:             []string{},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/ownership"
 	"github.com/yarder-project/yarder/internal/deadline"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -22,16 +23,23 @@ const requestTimeout = time.Minute
 // RestoreOptions say what to restore.
 type RestoreOptions struct {
 	Store location.Location
-	// Database holds a backup or a copy of a cluster's catalog. If it is nil, Data is made from a snapshot instead.
+	// Database is to become a cluster's catalog. It is empty, or holds a backup or a copy. If it is nil, Data is made instead.
 	Database *catalog.Database
 	Data     string
-	// Snapshot is the key of the snapshot to restore. If it is empty, the newest is used.
+	// Snapshot is the key of a snapshot to restore as it is. If it is empty, the newest state is restored.
 	Snapshot string
+	// At, if set, is a time to go back to. Nothing that came after it is restored.
+	At time.Time
+	// AsIs takes the backup in Database as it is, though the bucket may have a newer state.
+	AsIs bool
 	// Force takes the bucket from an owner that is running.
 	Force bool
 	// DryRun only reports. It changes neither the bucket nor what the catalog holds.
 	DryRun bool
 }
+
+// goesBack reports whether an earlier state of the journal is wanted, and not all that the bucket has.
+func (o RestoreOptions) goesBack() bool { return o.Snapshot != "" || !o.At.IsZero() }
 
 // A restore is the state of one call of Restore.
 type restore struct {
@@ -45,6 +53,7 @@ type restore struct {
 	oldFile ownership.ClusterFile
 	newFile ownership.ClusterFile
 	listing []store.Info
+	journal *journal.Source
 }
 
 // Restore makes a catalog the owner of a bucket, and reports what has been lost.
@@ -118,11 +127,26 @@ func (r *restore) excludeOwner(ctx context.Context) error {
 	return deadline.Sleep(ctx, ownership.FenceWait)
 }
 
+// takeOver is fence for a restore that is ready to put its catalog in place. The bucket
+// is taken over first, so that the restore can be run again after a crash in between.
+func (r *restore) takeOver(ctx context.Context, report *Report) error {
+	r.newFile.Postgres = r.Database != nil
+	r.newFile.LeaderEpoch = report.LeaderEpoch
+	return r.fence(ctx)
+}
+
 // fence hands the bucket to the restored catalog, so that every other is refused from now on.
 func (r *restore) fence(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return r.ownership.WriteClusterFile(ctx, r.newFile)
+}
+
+func (r *restore) list(ctx context.Context) (err error) {
+	r.log.Info("listing the bucket")
+	r.listing, err = r.retrier.List(ctx, r.log, r.bucket, "")
+	r.journal = journal.NewSource(r.bucket, r.retrier, r.listing, r.oldFile.Postgres, r.log)
+	return err
 }
 
 // read passes an object's body to consume. After a failure it starts again, with another call of consume.
@@ -136,9 +160,4 @@ func (r *restore) read(ctx context.Context, key string, consume func(io.Reader) 
 		return consume(object)
 	}
 	return r.retrier.Do(ctx, retry.Request{What: "read " + key, Log: r.log, Send: send})
-}
-
-func (r *restore) list(ctx context.Context) (err error) {
-	r.listing, err = r.retrier.List(ctx, r.log, r.bucket, "")
-	return err
 }

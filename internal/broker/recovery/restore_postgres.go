@@ -2,20 +2,21 @@ package recovery
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 )
 
-// intoPostgres makes a catalog that is already in the database the bucket's owner.
+// intoPostgres makes a database the bucket's owner. It keeps a catalog that is there already, unless the bucket has a newer one.
 func (r *restore) intoPostgres(ctx context.Context) (*Report, error) {
 	if err := r.readClusterFile(ctx); err != nil {
 		return nil, err
-	}
-	if !r.oldFile.Postgres {
-		return nil, fmt.Errorf("the catalog of %s is in a data directory; restore it with --data and no --catalog", r.bucket.Name())
 	}
 
 	opening, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -26,7 +27,8 @@ func (r *restore) intoPostgres(ctx context.Context) (*Report, error) {
 	}
 	defer c.Close()
 
-	if err := r.checkCluster(ctx, c); err != nil {
+	hasBackup, err := r.checkCluster(ctx, c)
+	if err != nil {
 		return nil, err
 	}
 	if err := r.checkNoBrokers(ctx, c); err != nil {
@@ -39,53 +41,117 @@ func (r *restore) intoPostgres(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 
-	report := r.newReport()
-	report.Catalog = r.Database.String()
-	restoration, err := r.survey(ctx, c, report)
+	scratch, err := os.MkdirTemp("", "yarder-restore-")
+	if err != nil {
+		return nil, fmt.Errorf("%w (set TMPDIR)", err)
+	}
+	defer os.RemoveAll(scratch)
+	path := filepath.Join(scratch, "restored.sqlite")
+
+	if hasBackup && !r.goesBack() {
+		return r.fromNewerOf(ctx, c, path)
+	}
+	b, err := r.rebuild(ctx, path)
 	if err != nil {
 		return nil, err
 	}
+	defer b.discard()
+	return r.install(ctx, b, c)
+}
+
+// fromNewerOf restores the backup, or the bucket's journal if that goes further.
+func (r *restore) fromNewerOf(ctx context.Context, backup *catalog.Catalog, path string) (*Report, error) {
+	status, err := backup.JournalStatus(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if r.AsIs || r.journal.LastNumber() <= status.LastNumber {
+		return r.fromBackup(ctx, backup, nil)
+	}
+
+	b, err := r.rebuild(ctx, path)
+	if unreadable, ok := errors.AsType[*journal.UnreadableError](err); ok {
+		return r.fromBackup(ctx, backup, unreadable.Problems)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer b.discard()
+	if b.state.Header.Number <= status.LastNumber {
+		return r.fromBackup(ctx, backup, b.state.Problems)
+	}
+	return r.install(ctx, b, backup)
+}
+
+// install puts a rebuilt catalog in the place of whatever a database holds.
+func (r *restore) install(ctx context.Context, b *rebuilt, database *catalog.Catalog) (*Report, error) {
+	b.report.Catalog = r.Database.String()
+	if r.DryRun {
+		return b.report, nil
+	}
+
+	if err := b.catalog.Restore(ctx, b.restoration); err != nil {
+		return nil, err
+	}
+	if err := r.takeOver(ctx, b.report); err != nil {
+		return nil, err
+	}
+	r.log.Info("filling the database", "catalog", r.Database)
+	_, err := b.catalog.Install(ctx, database, r.newFile.Identity())
+	return b.report, err
+}
+
+// fromBackup makes a catalog that is already in the database the bucket's owner. problems are why the journal would not do.
+func (r *restore) fromBackup(ctx context.Context, c *catalog.Catalog, problems []journal.Problem) (*Report, error) {
 	use, err := c.LastUse(ctx, cluster.SessionTimeout)
 	if err != nil {
 		return nil, err
 	}
-	report.AsOf = use.At
 	current, err := r.isCurrent(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	if use.Stopped && current {
+	isNothingLost := use.Stopped && current
+
+	report := r.newReport()
+	report.Catalog = r.Database.String()
+	report.AsOf = use.At
+	report.Problems = append(report.Problems, problems...)
+	restoration, err := r.survey(ctx, c, !r.AsIs && !isNothingLost, report)
+	if err != nil {
+		return nil, err
+	}
+	if isNothingLost {
 		report.setNothingLost(r.oldFile.LeaderEpoch)
 	}
 	if r.DryRun {
 		return report, nil
 	}
 
-	// The bucket is taken over first, so that the restore can be run again after a crash in between.
-	r.newFile.LeaderEpoch = report.LeaderEpoch
-	if err := r.fence(ctx); err != nil {
+	if err := r.takeOver(ctx, report); err != nil {
 		return nil, err
 	}
-	if report.NothingLost {
-		return report, c.Relocate(ctx, r.newFile.Identity())
+	if isNothingLost {
+		return report, c.Relocate(ctx, r.newFile.Identity(), restoration.LastJournalNumber)
 	}
 	return report, c.Restore(ctx, restoration)
 }
 
-// checkCluster fails unless the catalog is of the cluster that the bucket belongs to.
-func (r *restore) checkCluster(ctx context.Context, c *catalog.Catalog) error {
+// checkCluster fails unless the database is empty, or holds a catalog of the cluster that the bucket belongs to.
+func (r *restore) checkCluster(ctx context.Context, c *catalog.Catalog) (hasBackup bool, err error) {
 	identity, err := c.Identity(ctx)
 	switch {
 	case err != nil:
-		return err
+		return false, err
 	case identity.Cluster == r.oldFile.Cluster:
-		return nil
+		return true, nil
 	case identity.Claimed:
-		return fmt.Errorf("%s is the catalog of cluster %s, and %s belongs to cluster %s; check --store and --catalog",
+		return false, fmt.Errorf("%s is the catalog of cluster %s, and %s belongs to cluster %s; check --store and --catalog",
 			r.Database, identity.Cluster, r.bucket.Name(), r.oldFile.Cluster)
+	case r.AsIs:
+		return false, fmt.Errorf("%s holds no cluster's catalog, so there is nothing for --as-is to take", r.Database)
 	default:
-		return fmt.Errorf("%s holds no cluster's catalog, and the bucket has no snapshot of one; "+
-			"load a backup into a new database, and name that", r.Database)
+		return false, nil
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/brokertest"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/datadir"
-	"github.com/yarder-project/yarder/internal/broker/ownership"
 	"github.com/yarder-project/yarder/internal/broker/recovery"
 )
 
@@ -38,15 +37,13 @@ func newSite(t *testing.T) *site {
 	return &site{T: t, bucket: bucket, original: brokertest.Config(t, bucket), restored: brokertest.Config(t, bucket)}
 }
 
-// write runs the original broker for long enough to produce the values, and returns the key of its last snapshot.
-func (s *site) write(values ...string) (snapshot string) {
+// write runs the original broker for long enough to produce the values, and returns a time between that run and the next.
+func (s *site) write(values ...string) (after time.Time) {
 	b := brokertest.Start(s.T, s.original)
 	b.Produce(orders, values...)
 	b.Stop()
-
-	snapshots, err := os.ReadDir(filepath.Join(s.bucket, "snapshots"))
-	require.NoError(s, err)
-	return "snapshots/" + snapshots[len(snapshots)-1].Name()
+	defer time.Sleep(2 * time.Millisecond)
+	return time.Now()
 }
 
 // onFakeClock runs f on synctest's clock, which it first sets to the present, since catalogs store the time.
@@ -77,13 +74,12 @@ func (s *site) walFiles() map[string]string {
 	return brokertest.Files(s.T, filepath.Join(s.bucket, "wal"))
 }
 
-func TestARestoredSnapshotServesItsRecordsAndTheOldDirectoryIsRefused(t *testing.T) {
+func TestARestoredBrokerServesItsRecordsAndTheOldDirectoryIsRefused(t *testing.T) {
 	s := newSite(t)
-	snapshot := s.write("a", "b", "c")
+	s.write("a", "b", "c")
 
 	report, err := s.restore(recovery.RestoreOptions{})
 	require.NoError(t, err)
-	assert.Equal(t, snapshot, report.Snapshot)
 	assert.EqualValues(t, 3, report.Offsets)
 	assert.EqualValues(t, 1, report.LeaderEpoch)
 	assert.Zero(t, report.LaterWALFiles)
@@ -95,29 +91,29 @@ func TestARestoredSnapshotServesItsRecordsAndTheOldDirectoryIsRefused(t *testing
 	assert.ErrorContains(t, brokertest.Launch(t, s.original).Wait(), "has been restored")
 }
 
-func TestWhatWasWrittenAfterTheSnapshotIsReportedAndKeptForAWeek(t *testing.T) {
+func TestWhatWasWrittenAfterTheChosenTimeIsReportedAndKeptForAWeek(t *testing.T) {
 	s := newSite(t)
 	older := s.write("kept")
 	s.write("lost")
 	before := s.walFiles()
 
-	report, err := s.restore(recovery.RestoreOptions{Snapshot: older})
+	report, err := s.restore(recovery.RestoreOptions{At: older})
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, report.Offsets)
 	assert.Equal(t, 1, report.LaterWALFiles)
 	assert.Equal(t, before, s.walFiles())
 
-	// The janitor deletes what the catalog lists as deletable, and nothing else.
+	// The janitor deletes garbage whose time has come, and nothing else.
 	s.onFakeClock(func(t *testing.T) {
 		c, err := catalog.OpenSQLite(t.Context(), datadir.CatalogFile(s.restored.Data))
 		require.NoError(t, err)
 		defer c.Close()
 		deletableWALFiles := func() (count int) {
-			objects, err := c.DeletableAfter(t.Context(), catalog.Object{}, 0, 1000)
+			objects, err := c.Objects(t.Context(), catalog.WAL, catalog.Garbage, 1000)
 			require.NoError(t, err)
 			for _, object := range objects {
 				_, stored := before[path.Base(object.Key)]
-				if object.Kind == catalog.WAL && stored {
+				if stored && object.Since <= time.Now().UnixMilli() {
 					count++
 				}
 			}
@@ -163,23 +159,6 @@ func TestADryRunReportsAndChangesNothing(t *testing.T) {
 	assert.Equal(t, before, brokertest.Files(t, s.bucket))
 	assert.NoFileExists(t, datadir.CatalogFile(s.restored.Data))
 	assert.Equal(t, []string{"a", "b"}, brokertest.Start(t, s.original).Consume(orders, 2))
-}
-
-func TestADamagedSnapshotIsRefusedAndAnOlderOneIsOffered(t *testing.T) {
-	s := newSite(t)
-	older := s.write("a")
-	newest := s.write("b")
-	require.NoError(t, os.Truncate(filepath.Join(s.bucket, newest), 100))
-	clusterFile := brokertest.Files(t, s.bucket)[ownership.ClusterFileKey]
-
-	_, err := s.restore(recovery.RestoreOptions{})
-	require.ErrorContains(t, err, "unpack "+newest)
-	require.ErrorContains(t, err, older)
-	assert.Equal(t, clusterFile, brokertest.Files(t, s.bucket)[ownership.ClusterFileKey], "the bucket keeps its owner")
-
-	_, err = s.restore(recovery.RestoreOptions{Snapshot: older})
-	require.NoError(t, err)
-	assert.Equal(t, []string{"a"}, s.serveRestored().Consume(orders, 1))
 }
 
 func TestTheOffsetsOfAMissingWALFileAreReported(t *testing.T) {

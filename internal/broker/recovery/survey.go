@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
-	"github.com/yarder-project/yarder/internal/broker/janitor"
+	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/sequence"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -26,7 +26,7 @@ type inventory struct {
 
 // survey compares a catalog with the listing of its bucket.
 // It fills in the report, and returns the changes that the restore must make to the catalog.
-func (r *restore) survey(ctx context.Context, c catalogReader, report *Report) (catalog.Restoration, error) {
+func (r *restore) survey(ctx context.Context, c catalogReader, withLaterFrames bool, report *Report) (catalog.Restoration, error) {
 	contents, err := report.takeInventory(ctx, c)
 	if err != nil {
 		return catalog.Restoration{}, err
@@ -61,12 +61,26 @@ func (r *restore) survey(ctx context.Context, c catalogReader, report *Report) (
 		}
 	}
 
+	var recommit catalog.Recommit
+	if withLaterFrames {
+		recommit, err = r.planRecommit(ctx, c, contents, repairs, report)
+		if err != nil {
+			return catalog.Restoration{}, err
+		}
+	}
+
+	uploaded := slices.DeleteFunc(slices.Clone(contents.objects), func(o catalog.Object) bool {
+		return !isInCatalog(o) || later.sizes[o.Key] < o.Size
+	})
 	return catalog.Restoration{
-		Identity:    r.newFile.Identity(),
-		LeaderEpoch: report.LeaderEpoch,
-		Repairs:     repairs,
-		Strays:      strays,
-		Keep:        StrayKeep,
+		Identity:          r.newFile.Identity(),
+		LastJournalNumber: r.journal.LastNumber(),
+		Uploaded:          uploaded,
+		Recommit:          recommit,
+		LeaderEpoch:       report.LeaderEpoch,
+		Repairs:           repairs,
+		Strays:            strays,
+		Keep:              StrayKeep,
 	}, nil
 }
 
@@ -125,10 +139,13 @@ func (r *Report) findStrays(contents inventory, listing []store.Info) (strays []
 		case folder+"/" == wal.Prefix && path.Ext(info.Key) == ".wal":
 			object.Kind = catalog.WAL
 			r.countLaterWAL(info, known[info.Key])
-		case folder+"/" == janitor.SnapshotPrefix:
-			if id, _, err := janitor.ParseSnapshotKey(info.Key); err == nil {
-				object.ID = id
+		case folder+"/" == journal.SnapshotPrefix:
+			if _, ok := journal.ParseSnapshotKey(info.Key); ok {
 				object.Kind = catalog.Snapshot
+			}
+		case folder+"/" == journal.FilePrefix:
+			if _, ok := journal.ParseFileKey(info.Key); ok {
+				object.Kind = catalog.Journal
 			}
 		case folder+"/" == pack.Prefix:
 			if id, ok := pack.ParseKey(info.Key); ok {
@@ -186,4 +203,9 @@ func (r *Report) countLaterWAL(file store.Info, known catalog.Object) {
 		r.LaterWALFiles++
 		r.LaterWALBytes += file.Size - known.Size
 	}
+}
+
+// isInCatalog reports whether an object is a WAL file whose bytes the catalog has itself, as a backup of a database may.
+func isInCatalog(o catalog.Object) bool {
+	return o.State == catalog.Inline || o.State == catalog.Sealed
 }

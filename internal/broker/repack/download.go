@@ -90,7 +90,7 @@ func (d *download) readSome(ctx context.Context) error {
 		return d.fillNext(func() error { return d.takeBatches(e.ControlBatch) })
 	case e.Kind == catalog.Segment:
 		return d.fillNext(func() error { return d.readSegment(ctx) })
-	case e.State == catalog.Local:
+	case e.State.AwaitsUpload():
 		return d.fillNext(func() error { return d.readLocal(ctx) })
 	default:
 		// A retry goes on from the first slot that has not been filled.

@@ -84,8 +84,8 @@ type putResult struct {
 }
 
 // Append implements Log.
-func (b *Bucket) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
-	pieces, end := encodeFrame(appends, 0)
+func (b *Bucket) Append(ctx context.Context, flush Flush) (catalog.Frame, error) {
+	pieces, end := encodeFrame(flush, 0)
 	// The slower PUT may outlast this call, and must stop reading before offsets are written into the batches.
 	frame := newFrameReader(pieces)
 	defer frame.revoke()
@@ -115,7 +115,7 @@ func (b *Bucket) Append(ctx context.Context, appends []*catalog.Append) (catalog
 			running--
 			if result.err == nil || running == 0 {
 				b.recordAppend(time.Since(started), result.err)
-				return catalog.Frame{File: result.file, End: end, Appends: appends}, result.err
+				return flush.frameIn(result.file, end), result.err
 			}
 		}
 	}

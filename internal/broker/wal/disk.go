@@ -143,10 +143,10 @@ func localPath(dir, key string) string { return filepath.Join(dir, path.Base(key
 func (d *Disk) Pace() (int, time.Duration) { return 1, 0 }
 
 // Append implements Log.
-func (d *Disk) Append(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
+func (d *Disk) Append(ctx context.Context, flush Flush) (catalog.Frame, error) {
 	d.writeMu.Lock()
 	defer d.writeMu.Unlock()
-	frame, err := d.writeFrame(ctx, appends)
+	frame, err := d.writeFrame(ctx, flush)
 	if err != nil {
 		// The disk may be full.
 		d.recycler.removeAll()
@@ -170,7 +170,7 @@ func (d *Disk) checkRoom() error {
 }
 
 // writeFrame writes a frame to the current file, and syncs it. The caller holds writeMu.
-func (d *Disk) writeFrame(ctx context.Context, appends []*catalog.Append) (catalog.Frame, error) {
+func (d *Disk) writeFrame(ctx context.Context, flush Flush) (catalog.Frame, error) {
 	d.mu.Lock()
 	err := d.checkRoom()
 	d.mu.Unlock()
@@ -184,7 +184,7 @@ func (d *Disk) writeFrame(ctx context.Context, appends []*catalog.Append) (catal
 	}
 
 	f := d.current
-	pieces, end := encodeFrame(appends, f.Size)
+	pieces, end := encodeFrame(flush, f.Size)
 	err = d.file.Write(pieces)
 	if err == nil {
 		err = d.file.Sync()
@@ -203,7 +203,7 @@ func (d *Disk) writeFrame(ctx context.Context, appends []*catalog.Append) (catal
 	if end >= d.FileBytes || isFull {
 		d.seal()
 	}
-	return catalog.Frame{File: f.Object, End: end, Appends: appends}, nil
+	return flush.frameIn(f.Object, end), nil
 }
 
 // createFile makes a new file the current one. The caller holds writeMu.

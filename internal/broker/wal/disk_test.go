@@ -69,7 +69,7 @@ func (h *diskHarness) produce() string {
 		b := workload.Batch{Producer: -1, Values: workload.Numbers(0, 1)}
 		appends = append(appends, &catalog.Append{Partition: h.topic.Partition(index), Batch: b.Bytes()})
 	}
-	frame, err := h.disk.Append(h.Context(), appends)
+	frame, err := h.disk.Append(h.Context(), wal.Flush{Appends: appends})
 	require.NoError(h, err)
 	_, err = h.catalog.Commit(h.Context(), frame)
 	require.NoError(h, err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/deadline"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 	"github.com/yarder-project/yarder/internal/storage/upload"
 	"github.com/yarder-project/yarder/test/workload"
@@ -25,10 +26,47 @@ func twoBatches() []*catalog.Append {
 	return []*catalog.Append{{Partition: 1, Batch: b.Bytes()}, {Partition: 2, Batch: b.Bytes()}}
 }
 
+var sampleDescription = Description{
+	ID:               catalog.FrameID{Writer: 7, Number: 9},
+	WrittenAt:        1_700_000_000_000,
+	Outcomes:         []Outcome{{First: 5, Last: 7}, {First: 8, Last: 8, Key: "wal/earlier.wal"}},
+	Topics:           []topic.Topic{{Number: 1, ID: topic.ID{1, 2, 3}, Name: "orders", Partitions: 3}},
+	TransactionalIDs: []string{"billing"},
+}
+
+func TestAFrameDescribesItself(t *testing.T) {
+	file, appends := twoFrames()
+	var positions []int64
+	require.NoError(t, ScanFrames(bytes.NewReader(file), 0, int64(len(file)), func(frame StoredFrame) error {
+		assert.Equal(t, &sampleDescription, frame.Description)
+		for _, b := range frame.Batches {
+			positions = append(positions, b.Position)
+		}
+		return nil
+	}))
+	require.Len(t, positions, len(appends))
+	for i, a := range appends {
+		assert.Equal(t, a.Position, positions[i])
+	}
+}
+
+func FuzzParseDescription(f *testing.F) {
+	f.Add(sampleDescription.encode())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		parsed, err := parseDescription(data)
+		if err != nil {
+			return
+		}
+		again, err := parseDescription(parsed.encode())
+		require.NoError(t, err)
+		assert.Equal(t, parsed, again)
+	})
+}
+
 func twoFrames() (file []byte, appends []*catalog.Append) {
 	for range 2 {
 		more := twoBatches()
-		pieces, _ := encodeFrame(more, int64(len(file)))
+		pieces, _ := encodeFrame(Flush{Appends: more, Description: sampleDescription}, int64(len(file)))
 		file = append(file, bytes.Join(pieces, nil)...)
 		appends = append(appends, more...)
 	}
@@ -88,7 +126,7 @@ func TestASlowPutIsHedgedAndItsKeyBecomesGarbage(t *testing.T) {
 
 		start := time.Now()
 		for range 10 {
-			frame, err := log.Append(t.Context(), twoBatches())
+			frame, err := log.Append(t.Context(), Flush{Appends: twoBatches()})
 			require.NoError(t, err)
 			require.NoError(t, verify(bucket.Objects()[frame.File.Key]))
 		}

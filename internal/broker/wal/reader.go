@@ -26,14 +26,16 @@ const (
 	maxGap = 4 << 20
 )
 
-// A Reader reads extents from WAL files, on the disk or in the bucket. The batches in a WAL file were
+// A Reader reads extents from WAL files, on the disk, in the catalog or in the bucket. The batches in a WAL file were
 // written before they had offsets, so the Reader verifies them and gives them those of their extent.
 type Reader struct {
 	dir     string
 	bucket  store.Bucket
 	retrier *retry.Retrier
 	blocks  *cache.Cache[blockKey, []byte]
-	log     *slog.Logger
+	// inline is nil for a Reader that has no catalog to read from.
+	inline *inlineCache
+	log    *slog.Logger
 }
 
 type blockKey struct{ file, block int64 }
@@ -47,6 +49,12 @@ func NewReader(dir string, bucket store.Bucket, policy retry.Policy, cacheBytes 
 		blocks:  cache.New[blockKey](cacheBytes, func(block []byte) int64 { return int64(cap(block)) }),
 		log:     log,
 	}
+}
+
+// WithCatalog lets a new Reader find WAL files that are still in the catalog. read is catalog.Catalog's ReadInline.
+func (r *Reader) WithCatalog(read func(ctx context.Context, id, position int64) ([]byte, error)) *Reader {
+	r.inline = &inlineCache{read: read, files: map[int64]*cachedFile{}}
+	return r
 }
 
 func damageError(e catalog.Extent, cause error) error {
@@ -67,6 +75,10 @@ func VerifyAndSetOffsets(e catalog.Extent, data []byte) error {
 // Read fills into with extents of one file, one after the other. Even beside
 // an error, it returns the size of the extents that it has read whole.
 func (r *Reader) Read(ctx context.Context, extents []catalog.Extent, into []byte) (good int64, err error) {
+	if state := extents[0].State; r.inline != nil && (state == catalog.Inline || state == catalog.Sealed) {
+		return readEach(extents, into, func(e catalog.Extent, data []byte) error { return r.readFromCatalog(ctx, e, data) })
+	}
+
 	path := localPath(r.dir, extents[0].Key)
 	local, err := os.Open(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -103,6 +115,18 @@ func readLocal(file *os.File, e catalog.Extent, into []byte) error {
 		return err
 	}
 	return VerifyAndSetOffsets(e, into)
+}
+
+func (r *Reader) readFromCatalog(ctx context.Context, e catalog.Extent, into []byte) error {
+	found, err := r.inline.copyExtent(ctx, e, into)
+	switch {
+	case err != nil:
+		return err
+	case found:
+		return VerifyAndSetOffsets(e, into)
+	default:
+		return r.readFromBucket(ctx, e, into)
+	}
 }
 
 // readFromBucket tries the block cache once for a small extent. Otherwise it downloads the extent itself, with retries.
