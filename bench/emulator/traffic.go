@@ -89,7 +89,10 @@ func (t Traffic) Sum(ops []proxy.Op, folders ...Folder) (total Tally) {
 func (t Traffic) String() string {
 	var lines []string
 	for class, counted := range t {
-		lines = append(lines, fmt.Sprintf("    %s, %s: %.0f requests, %.1f MB", class.folder, class.op, counted.Requests, counted.Bytes/1e6))
+		lines = append(
+			lines,
+			fmt.Sprintf("    %s, %s: %.0f requests, %.1f MB", class.folder, class.op, counted.Requests, counted.Bytes/1e6),
+		)
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")

@@ -76,7 +76,10 @@ func (r run) kafkaLightly() (p50 float64) {
 		var newest *servers.Kafka
 		for range clusterSize {
 			settings := map[string]string{"log.flush.interval.messages": "1", "min.insync.replicas": "2"}
-			kafka, err := servers.StartKafka(r.Context(), servers.KafkaConfig{Dir: r.TempDir(), Join: newest, Tuned: true, Settings: settings})
+			kafka, err := servers.StartKafka(
+				r.Context(),
+				servers.KafkaConfig{Dir: r.TempDir(), Join: newest, Tuned: true, Settings: settings},
+			)
 			require.NoError(r, err)
 			r.Cleanup(kafka.Kill)
 			newest = kafka

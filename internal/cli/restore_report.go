@@ -103,7 +103,11 @@ func costOf(key string) string {
 
 func printRecommit(out io.Writer, r *recovery.Report) {
 	if r.RecommittedRecords > 0 {
-		fmt.Fprintf(out, "%d records from that window were in WAL files, and are back too. Their offsets may have changed:\n", r.RecommittedRecords)
+		fmt.Fprintf(
+			out,
+			"%d records from that window were in WAL files, and are back too. Their offsets may have changed:\n",
+			r.RecommittedRecords,
+		)
 	}
 	for i, offsets := range r.Recommitted {
 		if i == maxPrintedRanges {

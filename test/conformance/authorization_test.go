@@ -177,6 +177,12 @@ func (t topic) groupProbes() []probe {
 		{"", 4, m.heartbeatRequest()},
 		{"", 5, m.leaveRequest()},
 		{"", 5, &kmsg.DescribeGroupsRequest{Groups: []string{m.group}}},
+		{
+			"",
+			1,
+			&kmsg.ConsumerGroupHeartbeatRequest{Group: m.group, MemberID: "none", MemberEpoch: 1, SubscribedTopicNames: []string{t.name}},
+		},
+		{"", 1, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{m.group}}},
 		{"", 2, &kmsg.DeleteGroupsRequest{Groups: []string{m.group}}},
 	}
 }
@@ -236,6 +242,32 @@ func (t topic) adminProbes() []probe {
 		{"", 4, &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}},
 		{"", 0, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 30_000}},
 		{"", 1, &kmsg.DescribeClientQuotasRequest{}},
+		{"", 1, alterQuotaRequest("unknown", 1, kmsg.AlterClientQuotasRequestEntryEntity{Type: "user", Name: new("none")})},
+		{
+			"",
+			0,
+			&kmsg.DescribeTopicPartitionsRequest{
+				ResponsePartitionLimit: 9,
+				Topics:                 []kmsg.DescribeTopicPartitionsRequestTopic{{Topic: t.name}},
+			},
+		},
+		{"", 1, &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{int8(kmsg.ConfigResourceTypeBroker)}}},
+		{"", 2, &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
+			Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
+		}}}},
+		{"", 2, &kmsg.UpdateFeaturesRequest{TimeoutMillis: 30_000, ValidateOnly: true}},
+		{
+			"",
+			2,
+			&kmsg.ElectLeadersRequest{
+				TimeoutMillis: 30_000,
+				Topics:        []kmsg.ElectLeadersRequestTopic{{Topic: t.name, Partitions: []int32{0}}},
+			},
+		},
+		{"", 0, &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: 30_000}},
+		{"", 1, &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
+			ProducerID: stranger, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: t.name, Partitions: []int32{9}}},
+		}}}},
 		// Kafka 4.2 never answers this one if it is denied and names no user.
 		{"", 0, &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "none"}}}},
 		{"", 0, &kmsg.AlterUserSCRAMCredentialsRequest{

@@ -14,10 +14,12 @@ var (
 	// ignoredFields differ by nature, or are free text.
 	ignoredFields = []string{
 		"Version", "UnknownTags", "ThrottleMillis", "ErrorMessage", "ErrorRecords", "Documentation", "ConfigSynonyms", "CurrentLeader",
+		"HeartbeatIntervalMillis",
 	}
 	// opaqueFields hold what each broker chooses for itself, so only whether they are set is compared.
 	opaqueFields = []string{
 		"TopicID", "ProducerID", "MemberID", "LeaderID", "ClusterID", "Port", "LogAppendTime", "StartTimestamp", "CoordinatorEpoch",
+		"SessionID",
 	}
 )
 

@@ -152,7 +152,16 @@ func TestADeletedTopicIsReadAsItWasBesideTheRunningCluster(t *testing.T) {
 	assert.Equal(t, watched.Seen(), watched.Seen(isRead))
 	s.requireRecords(production, values("another topic", 1))
 
-	tooEarly := servers.YarderCommand("serve", "--attach", "--at=1h", store, "--data", t.TempDir(), "--listen=127.0.0.1:0", "--http=127.0.0.1:0")
+	tooEarly := servers.YarderCommand(
+		"serve",
+		"--attach",
+		"--at=1h",
+		store,
+		"--data",
+		t.TempDir(),
+		"--listen=127.0.0.1:0",
+		"--http=127.0.0.1:0",
+	)
 	_, stderr := rig.Output(t, 1, tooEarly)
 	assert.Contains(t, stderr, "does not go back that far")
 }

@@ -148,7 +148,12 @@ func (p *pair) dump() (copied string, drop func()) {
 	defer p.mu.Unlock()
 
 	elsewhere := rig.SharedPostgres(p.t)
+	// Just after a restore, brokers alter several tables in one transaction, with which pg_dump can deadlock.
+	// These servers look for deadlocks sooner than the brokers give up their locks.
 	file, err := elsewhere.Dump(p.t.Context(), p.primary.SameDatabase(p.database))
+	for err != nil && strings.Contains(err.Error(), "deadlock detected") {
+		file, err = elsewhere.Dump(p.t.Context(), p.primary.SameDatabase(p.database))
+	}
 	require.NoError(p.t, err)
 	defer os.Remove(file)
 	copied, err = elsewhere.RestoreDump(p.t.Context(), file)

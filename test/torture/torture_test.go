@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -75,6 +76,7 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 	require.NoError(t, err)
 	_, err = kadm.NewClient(n.Client()).CreateTopic(rig.Patient(t), partitions, 1, tableSettings, TableTopic)
 	require.NoError(t, err)
+	shortenSessions(t, n.Client(), "readers", "copiers")
 	c := clients{T: t, History: n.history, brokers: n.Addresses(), mayLoseRecords: n.mixesWALs}
 
 	// Writers stop with the faults. Readers and copiers go on until they have caught up.
@@ -91,16 +93,17 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 		streams++
 		return rand.New(rand.NewPCG(seed, streams))
 	}
-	// There are two sets of applications: one names its rack, and the other speaks the older protocol for transactions.
-	for i, variant := range []kgo.Opt{kgo.ClientID("yarder_rack=b"), beforeKIP890()} {
+	// There are two sets of applications: one names its rack and speaks the consumer protocol of KIP-848, and the other speaks
+	// the older protocols for groups and transactions. They share their groups, which so change their protocol again and again.
+	for i, variant := range [][]kgo.Opt{{kgo.ClientID("yarder_rack=b"), kgo.ServerSideBalancer()}, {beforeKIP890()}} {
 		forProducer := nextRandom()
 		forTransactions := nextRandom()
 		forCopier := nextRandom()
 		writers.Go(func() { c.produce(writing, forProducer, fmt.Sprint("idempotent", i), steadyLoad) })
-		writers.Go(func() { c.transact(writing, forTransactions, fmt.Sprint("transactional", i), c.insert, variant) })
-		readers.Go(func() { c.copy(reading, forCopier, fmt.Sprint("copier", i), variant) })
+		writers.Go(func() { c.transact(writing, forTransactions, fmt.Sprint("transactional", i), c.insert, variant...) })
+		readers.Go(func() { c.copy(reading, forCopier, fmt.Sprint("copier", i), variant...) })
 		readers.Go(func() {
-			c.read(reading, Group, variant, kgo.ConsumerGroup("readers"), kgo.AutoCommitInterval(300*time.Millisecond))
+			c.read(reading, Group, append(variant, kgo.ConsumerGroup("readers"), kgo.AutoCommitInterval(300*time.Millisecond))...)
 		})
 	}
 	forBulk := nextRandom()
@@ -165,4 +168,24 @@ func (c clients) awaitSoundHistory() Anomalies {
 		time.Sleep(time.Second)
 	}
 	return anomalies
+}
+
+// shortenSessions gives the groups' members of the consumer protocol the timeouts that the classic ones choose for themselves.
+func shortenSessions(t *testing.T, client *kgo.Client, groups ...string) {
+	request := &kmsg.IncrementalAlterConfigsRequest{}
+	for _, group := range groups {
+		request.Resources = append(request.Resources, kmsg.IncrementalAlterConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeGroupConfig,
+			ResourceName: group,
+			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
+				{Name: "consumer.heartbeat.interval.ms", Value: new("500")},
+				{Name: "consumer.session.timeout.ms", Value: new("6000")},
+			},
+		})
+	}
+	response, err := request.RequestWith(rig.Patient(t), client)
+	require.NoError(t, err)
+	for _, resource := range response.Resources {
+		require.Zero(t, resource.ErrorCode)
+	}
 }

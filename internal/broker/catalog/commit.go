@@ -25,8 +25,8 @@ package catalog
 // partition and their transactional id. If PostgreSQL finds a deadlock all the same, the transaction is run again.
 //
 // If the broker dies between the WAL and the commit, the frame has no offsets and no producer was answered. Only
-// a restore ever commits it (recommit.go). No extent refers to the bytes, so nobody reads them, and the producer sends its batches again. In a
-// file on the disk they lie past the size in the file's row, where package wal never looks. A file that was written
+// a restore ever commits it (recommit.go). No extent refers to the bytes, so nobody reads them, and the producer sends its batches again.
+// In a file on the disk they lie past the size in the file's row, where package wal never looks. A file that was written
 // straight to the bucket stays Reserved until it is abandoned and deleted (see objects.go).
 //
 // If the broker dies between the commit and the answer, the records are in the log and the producer sends them again.

@@ -161,7 +161,8 @@ func (c *Catalog) CompactedTopics(ctx context.Context, knownVersion int64) (topi
 		topics = nil
 		t.scanRow("SELECT value FROM counters WHERE name = 'settings'", nil, &version)
 		if version != knownVersion {
-			topics = t.loadTopics("WHERE settings LIKE '%compact%'")
+			topics = t.loadEffectiveTopics(`WHERE settings LIKE '%compact%'
+				OR EXISTS (SELECT 1 FROM settings WHERE kind = 'defaults' AND value LIKE '%compact%')`)
 		}
 		return nil
 	})

@@ -79,6 +79,8 @@
 //	open_groups         the groups whose offsets an open transaction may commit
 //	aborts              the range of each aborted transaction in a partition
 //	consumer_groups     a group's generation, members and lease
+//	group_members       the members of a group of KIP-848
+//	settings            brokers' defaults, groups' settings and clients' quotas
 //	offsets             committed offsets, and those that wait for a transaction
 //	offset_expirations  when offsets expire that were committed with a retention time of their own
 //	acls, credentials   who may do what, and SCRAM keys

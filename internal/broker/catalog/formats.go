@@ -23,7 +23,8 @@ import (
 	"time"
 )
 
-// currentFormat has packs, the table changes, the journal and WAL files in the catalog. Format 1 had segments, and partitions' ids in notifications.
+// currentFormat has packs, the table changes, the journal and WAL files in the catalog.
+// Format 1 had segments, and partitions' ids in notifications.
 const currentFormat = 2
 
 const (

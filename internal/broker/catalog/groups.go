@@ -20,6 +20,7 @@ package catalog
 // the generation and the members that were last saved.
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -37,7 +38,20 @@ type Group struct {
 	EmptySince int64
 	// Members is encoded by package group, and is nil if there are none. Of the reads, only TakeGroup sets it.
 	Members []byte
+	Type    GroupType
+	// MemberRows has the members of a ConsumerGroup by their ids, each encoded by package group. Members then has what they share.
+	// TakeGroup returns them all. SaveGroup takes those that have changed, with nil for one that has left.
+	MemberRows map[string][]byte
 }
+
+// A GroupType is the protocol by which a group's members are coordinated, by Kafka's name for it.
+type GroupType string
+
+// The types. The zero value is saved as ClassicGroup.
+const (
+	ClassicGroup  GroupType = "classic"
+	ConsumerGroup GroupType = "consumer"
+)
 
 // A Lease is a coordinator's right to change a group. It ends when another coordinator takes the group or saves it.
 type Lease struct {
@@ -55,9 +69,11 @@ var ErrNoGroup = kafkaerr.New(kerr.GroupIDNotFound, "there is no such group")
 
 var errLeaseLost = kafkaerr.New(kerr.NotCoordinator, "another broker has taken the group")
 
-const selectGroups = "SELECT id, protocol_type, generation, empty_since FROM consumer_groups "
+const selectGroups = "SELECT id, protocol_type, generation, empty_since, group_type FROM consumer_groups "
 
-func (g *Group) fields() []any { return []any{&g.ID, &g.ProtocolType, &g.Generation, &g.EmptySince} }
+func (g *Group) fields() []any {
+	return []any{&g.ID, &g.ProtocolType, &g.Generation, &g.EmptySince, (*string)(&g.Type)}
+}
 
 // A lockedGroup is the part of a group's row that decides who may write to it.
 type lockedGroup struct {
@@ -113,7 +129,7 @@ func (t *tx) lockGroup(id string, lease Lease) error {
 
 // TakeGroup returns a group, and sets lease.Found. If the group has members, the lease of its earlier coordinator ends.
 func (c *Catalog) TakeGroup(ctx context.Context, id string, lease *Lease) (group Group, err error) {
-	const columns = "id, protocol_type, generation, empty_since, members, lease"
+	const columns = "id, protocol_type, generation, empty_since, group_type, members, lease"
 	load := func(t *tx, query string, args ...any) error {
 		t.idempotent = true
 		if t.scanRow(query, args, append(group.fields(), &group.Members, &lease.Found)...) {
@@ -132,7 +148,11 @@ func (c *Catalog) TakeGroup(ctx context.Context, id string, lease *Lease) (group
 	}
 	// The group is read again as it is taken, since its old coordinator may have saved it meanwhile.
 	err = c.writeUncounted(ctx, func(t *tx) error {
-		return load(t, "UPDATE consumer_groups SET lease = ? WHERE id = ? RETURNING "+columns, lease.Own, []byte(id))
+		err := load(t, "UPDATE consumer_groups SET lease = ? WHERE id = ? RETURNING "+columns, lease.Own, []byte(id))
+		if err == nil && group.Type == ConsumerGroup {
+			group.MemberRows = t.loadMemberRowsLater(id)
+		}
+		return err
 	})
 	return group, err
 }
@@ -162,8 +182,11 @@ func (c *Catalog) SaveGroup(ctx context.Context, group Group, lease Lease) error
 		if err := t.lockGroup(group.ID, lease); err != nil {
 			return err
 		}
-		t.exec("UPDATE consumer_groups SET protocol_type = ?, generation = ?, empty_since = ?, lease = ?, members = ? WHERE id = ?",
-			[]byte(group.ProtocolType), group.Generation, group.EmptySince, lease.Own, nullable(group.Members), []byte(group.ID))
+		const update = `UPDATE consumer_groups
+			SET protocol_type = ?, generation = ?, empty_since = ?, group_type = ?, lease = ?, members = ? WHERE id = ?`
+		t.exec(update, []byte(group.ProtocolType), group.Generation, group.EmptySince, string(cmp.Or(group.Type, ClassicGroup)),
+			lease.Own, nullable(group.Members), []byte(group.ID))
+		t.saveMemberRows(group)
 		return nil
 	})
 }

@@ -82,7 +82,7 @@ func (c *Catalog) MarkLoaded(ctx context.Context) error {
 			return fmt.Errorf("the snapshot is damaged: %s", result)
 		}
 		t.exec("UPDATE objects SET state = 'stored' WHERE " + isAwaitedWAL)
-		t.exec("UPDATE consumer_groups SET members = NULL")
+		t.forgetAllMembers()
 		return nil
 	})
 }

@@ -84,7 +84,7 @@ func (t *tx) describeRanges(ranges []*Range) []*Range {
 	t.loadRangeAbortsLater(ranges)
 	isWanted, arg := inList(t, slices.Compact(numbers))
 	topics := map[int64]*topic.Topic{}
-	for _, each := range t.loadTopics("WHERE number"+isWanted, arg) {
+	for _, each := range t.loadEffectiveTopics("WHERE number"+isWanted, arg) {
 		topics[each.Number] = each
 	}
 

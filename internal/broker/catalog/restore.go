@@ -61,7 +61,7 @@ func (c *Catalog) Restore(ctx context.Context, r Restoration) error {
 		}
 		t.fenceTransactions()
 		// The members may have reached generations that the catalog has lost, so they must join again.
-		t.exec("UPDATE consumer_groups SET members = NULL")
+		t.forgetAllMembers()
 		t.takeOwnership(r.Identity)
 
 		// What the bucket has of the old journal is among the strays.

@@ -72,7 +72,11 @@ type limitedPartition struct {
 // takes whole extents, and stops at the last stable offset. A partition whose first extent cannot go yet, but may grow
 // too old within ExpiryLookahead, has the offset 0. With an error, it also returns what it found in other partitions.
 func (c *Catalog) Expired(ctx context.Context, retention func(*topic.Topic) Retention) (map[topic.Partition]int64, error) {
-	topics, err := c.Topics(ctx)
+	var topics []*topic.Topic
+	err := c.read(ctx, func(t *tx) error {
+		topics = t.loadEffectiveTopics("ORDER BY name")
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -232,6 +232,28 @@ func (c *Catalog) abortIfOverdue(ctx context.Context, id string) (aborted bool, 
 	return aborted, err
 }
 
+// AbortProducer aborts a producer's open transaction, in all of its partitions, and fences the producer.
+// It does nothing if the producer has none.
+func (c *Catalog) AbortProducer(ctx context.Context, producer sequence.Identity) error {
+	return c.write(ctx, func(t *tx) error {
+		var id string
+		if !t.scanRow("SELECT id FROM transactions WHERE state = 'Ongoing' AND producer = ?", []any{producer.Producer}, &id) {
+			return nil
+		}
+		txn := t.lockTransaction(id)
+		if txn.State != sequence.Ongoing || txn.Producer != producer.Producer {
+			return nil
+		}
+		if txn.Epoch != producer.Epoch {
+			return kafkaerr.New(kerr.InvalidProducerEpoch, "the producer's epoch is %d", txn.Epoch)
+		}
+		ending := txn.AbortAndFence(t.newProducerID)
+		t.saveTransaction(txn)
+		t.applyEnding(ending)
+		return nil
+	})
+}
+
 // Transactions returns every transactional id.
 func (c *Catalog) Transactions(ctx context.Context) (found []Transaction, err error) {
 	err = c.read(ctx, func(t *tx) error {

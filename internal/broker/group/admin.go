@@ -7,16 +7,19 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/broker/catalog"
 )
 
 // A Description is a group as an administrator sees it.
 type Description struct {
 	ID, ProtocolType, Protocol string
+	Type                       catalog.GroupType
 	State                      State
 	Members                    []kmsg.DescribeGroupsResponseGroupMember
 }
 
-// Describe describes a group. Its protocol and assignments are shown only while it is stable.
+// Describe describes a classic group, and any other as Dead. Its protocol and assignments are shown only while it is stable.
 func (c *Coordinator) Describe(ctx context.Context, id string) (description Description, err error) {
 	err = c.withGroup(ctx, id, func(g *group) error {
 		description = g.describe()
@@ -26,6 +29,9 @@ func (c *Coordinator) Describe(ctx context.Context, id string) (description Desc
 }
 
 func (g *group) describe() Description {
+	if g.Type == catalog.ConsumerGroup && len(g.members) == 0 {
+		return Description{ID: g.ID, State: Dead}
+	}
 	description := Description{ID: g.ID, ProtocolType: g.ProtocolType, State: g.state}
 	switch {
 	case !g.exists():
@@ -65,14 +71,17 @@ func (c *Coordinator) List(ctx context.Context) ([]Description, error) {
 		if g.EmptySince == 0 {
 			state = Stable
 		}
-		byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, State: state}
+		byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, Type: g.Type, State: state}
 	}
 
 	// The catalog knows only whether a group has members. One that is in memory has its exact state.
 	for _, g := range c.loadedGroups() {
 		g.mu.Lock()
-		if g.state != Empty {
-			byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, State: g.state}
+		switch {
+		case g.consumers != nil:
+			byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, Type: g.Type, State: State(g.consumers.State())}
+		case g.state != Empty:
+			byID[g.ID] = Description{ID: g.ID, ProtocolType: g.ProtocolType, Type: catalog.ClassicGroup, State: g.state}
 		}
 		g.mu.Unlock()
 	}

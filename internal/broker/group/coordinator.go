@@ -1,4 +1,5 @@
-// Package group is the coordinator of Kafka's classic consumer groups: their members, rebalances and offsets.
+// Package group is the coordinator of Kafka's consumer groups: their members, rebalances and offsets.
+// Most files are about the classic protocol. consumers.go runs the groups of KIP-848, and convert.go changes one into the other.
 //
 // Each generation and its assignment is in the catalog before any member is told of it. So the catalog
 // can refuse the offsets of an earlier generation, and another broker can take a group over with no
@@ -45,6 +46,7 @@ type Options struct {
 type Coordinator struct {
 	Options
 	ctx        context.Context // for the work that belongs to no single request
+	cluster    Cluster
 	usage      usage
 	refusalLog *rate.Limiter
 

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/group/consumer"
 	"github.com/yarder-project/yarder/internal/panics"
 )
 
@@ -46,18 +47,26 @@ type group struct {
 	pendingMembers map[string]*time.Timer
 	joins          int // how many members have ever been added
 
+	// consumers is nil unless the group has members of the consumer protocol. The fields above are then
+	// unused, but for state, which is Stable. consumerBytes has what each of its members counts for.
+	consumers     *consumer.Group
+	consumerBytes map[string]int64
+
 	memberBytes int64 // the sum of the members' joinBytes and assignmentBytes
 	charged     int64 // its part of the broker's total
 	allowance   int64 // the size that it may have whatever the limits, if it was loaded with members
 
 	// rebalanceTimer ends the wait for the members' JoinGroup requests, or for their SyncGroup requests.
+	// With consumers, it looks for members whose time has run out.
 	rebalanceTimer *time.Timer
 	// initialDelayLimit is how far the first rebalance of an empty group may be delayed. It is zero for any other.
 	initialDelayLimit time.Time
 }
 
 // hasMembers counts pending members too.
-func (g *group) hasMembers() bool { return len(g.members)+len(g.pendingMembers) > 0 }
+func (g *group) hasMembers() bool {
+	return g.consumers != nil || len(g.members)+len(g.pendingMembers) > 0
+}
 
 // exists reports whether the group is more than an id that a request has named.
 func (g *group) exists() bool { return g.inCatalog || g.hasMembers() }

@@ -58,6 +58,9 @@ func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond 
 
 // join either returns an error, or takes on the duty to send an answer.
 func (g *group) join(ctx context.Context, client Client, req *kmsg.JoinGroupRequest, answer chan<- Joined) error {
+	if g.consumers != nil {
+		return g.joinConsumers(client, req, answer)
+	}
 	hasID := req.MemberID != ""
 	isStatic := req.InstanceID != nil
 	_, isPending := g.pendingMembers[req.MemberID]
@@ -143,6 +146,11 @@ func (g *group) updateMember(m *member, client Client, req *kmsg.JoinGroupReques
 	// This request replaces any earlier one that is still waiting.
 	m.answerJoin(Joined{Err: kerr.RebalanceInProgress, MemberID: m.id})
 	m.awaitingJoin = answer
+	m.update(client, req)
+	g.countJoin(m)
+}
+
+func (m *member) update(client Client, req *kmsg.JoinGroupRequest) {
 	m.clientID = client.ID
 	m.host = client.Host
 
@@ -151,7 +159,6 @@ func (g *group) updateMember(m *member, client Client, req *kmsg.JoinGroupReques
 	for _, p := range req.Protocols {
 		m.protocols = append(m.protocols, kmsg.JoinGroupRequestProtocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 	}
-	g.countJoin(m)
 
 	m.sessionTimeout = millis(req.SessionTimeoutMillis)
 	m.rebalanceTimeout = millis(req.RebalanceTimeoutMillis)

@@ -35,6 +35,11 @@ func (g *group) load(ctx context.Context) error {
 		// The group is new.
 	case err != nil:
 		return err
+	case stored.Type == catalog.ConsumerGroup && stored.Members != nil:
+		g.setStored(stored)
+		if err := g.restoreConsumers(stored); err != nil {
+			return err
+		}
 	default:
 		g.setStored(stored)
 		g.restoreMembers(stored.Members)
@@ -46,6 +51,7 @@ func (g *group) load(ctx context.Context) error {
 // setStored keeps what the catalog now has of the group, except the encoded members.
 func (g *group) setStored(stored catalog.Group) {
 	stored.Members = nil
+	stored.MemberRows = nil
 	g.Group = stored
 	g.inCatalog = true
 }
@@ -53,7 +59,13 @@ func (g *group) setStored(stored catalog.Group) {
 // save records next with the present members. If it fails, the group has been unloaded,
 // and every request that was waiting has been answered.
 func (g *group) save(next catalog.Group, stable bool) (err error) {
+	next.Type = catalog.ClassicGroup
 	next.Members, err = g.encodeMembers(stable)
+	return g.store(next, err)
+}
+
+// store is the end of a save, whose encoding has failed with err unless that is nil.
+func (g *group) store(next catalog.Group, err error) error {
 	if err == nil {
 		err = g.Catalog.SaveGroup(g.ctx, next, g.lease)
 	}
@@ -81,6 +93,8 @@ func (g *group) unload() {
 
 	clear(g.members)
 	clear(g.pendingMembers)
+	clear(g.staticMembers)
+	g.consumers = nil
 	g.memberBytes = 0
 	g.state = Empty
 }

@@ -20,16 +20,36 @@ type Committer struct {
 	Instance      *string
 	Generation    int32
 	Transactional bool
+	// PredatesEpochs says that the request has a version from before the consumer protocol.
+	PredatesEpochs bool
 }
 
 // Commit stores offsets, if the committer may. The group's lock is not held while they are
 // written, so the catalog is given the generation and the lease, and checks them again.
 func (c *Coordinator) Commit(ctx context.Context, committer Committer, commit catalog.OffsetCommit) error {
+	for {
+		err := c.tryCommit(ctx, committer, commit)
+		if !errors.Is(err, errEpochRose) {
+			return err
+		}
+	}
+}
+
+// errEpochRose means that a group of the consumer protocol has changed during a commit. That may not concern the committer.
+var errEpochRose = errors.New("the group's epoch has risen")
+
+func (c *Coordinator) tryCommit(ctx context.Context, committer Committer, commit catalog.OffsetCommit) error {
 	var leaseHolder *group
+	isAtGroupsEpoch := false
 	commit.Generation = committer.Generation
 	err := c.withGroup(ctx, commit.Group, func(g *group) error {
 		leaseHolder = g
 		commit.Lease = g.lease
+		if g.consumers != nil && committer.Generation >= 0 {
+			// The catalog knows only the group's epoch, which rises whenever a member is removed.
+			commit.Generation = g.Generation
+			isAtGroupsEpoch = true
+		}
 		if err := g.checkCommitter(committer); err != nil {
 			return err
 		}
@@ -40,6 +60,9 @@ func (c *Coordinator) Commit(ctx context.Context, committer Committer, commit ca
 	}
 
 	err = c.Catalog.CommitOffsets(ctx, commit)
+	if isAtGroupsEpoch && errors.Is(err, kerr.IllegalGeneration) {
+		return errEpochRose
+	}
 	if errors.Is(err, kerr.NotCoordinator) {
 		_, _ = leaseHolder.runLocked(func() error {
 			leaseHolder.unload()
@@ -62,6 +85,8 @@ func (g *group) checkCommitter(committer Committer) error {
 		return nil
 	case !g.inCatalog && g.state == Empty:
 		return kerr.GroupIDNotFound
+	case g.consumers != nil:
+		return g.checkConsumerCommitter(committer)
 	}
 
 	m, err := g.findCurrentMember(committer.MemberID, committer.Instance, committer.Generation)
@@ -77,6 +102,9 @@ func (g *group) checkCommitter(committer Committer) error {
 
 // subscribedTopics returns the topics that members consume, or nil if that cannot be told.
 func (g *group) subscribedTopics() map[string]bool {
+	if g.consumers != nil {
+		return g.consumers.SubscribedTopics()
+	}
 	topics := map[string]bool{}
 	for _, m := range g.members {
 		for _, p := range m.protocols {
@@ -86,7 +114,7 @@ func (g *group) subscribedTopics() map[string]bool {
 			for range subscription.ArrayLen() {
 				topics[subscription.String()] = true
 			}
-			if !subscription.Ok() || g.ProtocolType != "consumer" {
+			if !subscription.Ok() || g.ProtocolType != consumerProtocolType {
 				return nil
 			}
 		}

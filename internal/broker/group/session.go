@@ -2,7 +2,9 @@ package group
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,6 +29,9 @@ func (c *Coordinator) Sync(ctx context.Context, req *kmsg.SyncGroupRequest) <-ch
 
 // sync either returns an error, or takes on the duty to send an answer.
 func (g *group) sync(req *kmsg.SyncGroupRequest, answer chan<- Synced) error {
+	if g.consumers != nil {
+		return g.syncConsumers(req, answer)
+	}
 	m, err := g.findCurrentMember(req.MemberID, req.InstanceID, req.Generation)
 	switch {
 	case err != nil:
@@ -101,6 +106,10 @@ func (g *group) sendAssignments() {
 // Heartbeat renews a member's session, and tells it of a rebalance.
 func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) error {
 	return c.withValidGroup(ctx, req.Group, func(g *group) error {
+		if g.consumers != nil {
+			err := g.consumers.HeartbeatClassic(req.MemberID, req.InstanceID, req.Generation, time.Now())
+			return cmp.Or(g.saveConsumers(), err)
+		}
 		m, err := g.findCurrentMember(req.MemberID, req.InstanceID, req.Generation)
 		if err != nil {
 			return err
@@ -116,6 +125,13 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 // Leave removes members, and returns the outcome for each.
 func (c *Coordinator) Leave(ctx context.Context, id string, leaving []kmsg.LeaveGroupRequestMember) (outcomes []error, err error) {
 	err = c.withValidGroup(ctx, id, func(g *group) error {
+		if g.consumers != nil {
+			for _, leaver := range leaving {
+				outcomes = append(outcomes, g.consumers.Leave(leaver.MemberID, leaver.InstanceID))
+			}
+			return g.saveConsumers()
+		}
+
 		before := len(g.members)
 		for _, leaver := range leaving {
 			outcomes = append(outcomes, g.leave(leaver.MemberID, leaver.InstanceID))

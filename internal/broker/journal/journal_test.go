@@ -2,6 +2,8 @@ package journal_test
 
 import (
 	"bytes"
+	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +13,8 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/journal"
+	"github.com/yarder-project/yarder/internal/storage/store"
+	"github.com/yarder-project/yarder/internal/storage/store/storetest"
 )
 
 func TestAnIdleCatalogWritesNothing(t *testing.T) {
@@ -161,4 +165,22 @@ func TestAnySnapshotCanBeLostButNotAll(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARequestThatHangsDelaysTheJournalOnlyForSeconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := onSQLite(t)
+		var hasHung atomic.Bool
+		h.bucket.SetFault(func(ctx context.Context, c storetest.Call, do func() error) error {
+			if c.Op == "Put" && !hasHung.Swap(true) {
+				<-ctx.Done()
+				return &store.Error{Class: store.Transient, Err: context.Cause(ctx)}
+			}
+			return do()
+		})
+		began := time.Now()
+		h.addFiles(1)
+		assert.Less(t, time.Since(began), 3*time.Second)
+		h.requireSame()
+	})
 }

@@ -83,7 +83,14 @@ func (m model) Transact(t *rapid.T) {
 	require.NoError(t, c.AddToTransaction(t.Context(), id, who, []topic.Partition{m.drawPartition(t)}, "group"))
 
 	offsets := []catalog.Offset{{Partition: m.drawPartition(t), Next: 1}}
-	commit := catalog.OffsetCommit{Group: "group", Generation: -1, Offsets: offsets, Transactional: true, TransactionalID: id, Producer: who}
+	commit := catalog.OffsetCommit{
+		Group:           "group",
+		Generation:      -1,
+		Offsets:         offsets,
+		Transactional:   true,
+		TransactionalID: id,
+		Producer:        who,
+	}
 	require.NoError(t, c.CommitOffsets(t.Context(), commit))
 	if rapid.Bool().Draw(t, "ends") {
 		_, err = c.EndTransaction(t.Context(), id, who, rapid.Bool().Draw(t, "commits"), true)

@@ -31,6 +31,8 @@ const (
 	maxWALWait = 30 * time.Second
 	// uploadTimeout ends the upload of a file, so that an outage is reported.
 	uploadTimeout = time.Minute
+	// firstUploadPatience is how long the first try at a file may take.
+	firstUploadPatience = 2 * time.Second
 )
 
 // Catalog is what a Writer needs from *catalog.Catalog, which documents the methods.
@@ -265,11 +267,29 @@ func (w *Writer) store(ctx context.Context, o catalog.JournalObject, content upl
 	if err := w.Owns(ctx); err != nil {
 		return err
 	}
-	if _, err := w.Engine.Upload(ctx, w.Log, o.Key, content); err != nil {
+	if err := w.upload(ctx, o, content); err != nil {
 		return err
 	}
 	o.Size = content.Size
 	return w.Catalog.MarkStored(ctx, o)
+}
+
+// upload sends a file again if that is slow, and gives each try twice as long as the last. Files go up in order,
+// so one request that hangs would hold the journal back for as long as the engine waits for it. Every try has the same bytes.
+func (w *Writer) upload(ctx context.Context, o catalog.JournalObject, content upload.File) error {
+	if o.Kind == catalog.Snapshot {
+		_, err := w.Engine.Upload(ctx, w.Log, o.Key, content)
+		return err
+	}
+	for patience := firstUploadPatience; ; patience *= 2 {
+		trying, cancel := context.WithTimeout(ctx, patience)
+		_, err := w.Engine.Upload(trying, w.Log, o.Key, content)
+		wasSlow := trying.Err() != nil && ctx.Err() == nil
+		cancel()
+		if err == nil || !wasSlow {
+			return err
+		}
+	}
 }
 
 func (w *Writer) awaitWAL(ctx context.Context, o catalog.JournalObject) error {

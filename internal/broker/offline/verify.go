@@ -61,7 +61,10 @@ func (c *Contents) missingPacks() (problems []archive.Problem) {
 	for _, o := range c.WAL.objects {
 		key := c.archive.Prefix + o.Key
 		if o.Kind == catalog.Pack && o.State == catalog.Stored && !c.packs[key] {
-			problems = append(problems, archive.Problem{Kind: archive.Missing, Object: key, Cause: "the catalog's snapshot needs this pack"})
+			problems = append(
+				problems,
+				archive.Problem{Kind: archive.Missing, Object: key, Cause: "the catalog's snapshot needs this pack"},
+			)
 		}
 	}
 	return problems

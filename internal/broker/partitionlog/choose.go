@@ -44,7 +44,7 @@ func (c *candidate) next() *catalog.Extent { return &c.extents[c.taken] }
 // hasNext reports whether there is another extent that the read could take. A segment is always read alone.
 func (c *candidate) hasNext() bool {
 	switch {
-	case c.taken == len(c.extents), c.next().Base >= c.read.end():
+	case c.taken == len(c.extents), c.next().Base >= c.read.End():
 		return false
 	case c.taken == 0:
 		return true

@@ -14,7 +14,7 @@ func (l *Logs) loadSegment(ctx context.Context, r *Read) error {
 		BaseOffset: extent.Base,
 		Offset:     r.Offset,
 		// After a restore, a segment may go on past its extent with records that were given up.
-		End:        min(extent.End, r.end()),
+		End:        min(extent.End, r.End()),
 		MaxBytes:   r.MaxBytes,
 		AtLeastOne: r.Oversize,
 	})

@@ -54,7 +54,7 @@ func (l *Logs) Locate(ctx context.Context, reads []*Read, room int64) {
 
 	var cold []*Read
 	for _, r := range reads {
-		if r.located.err == nil && r.isInRange() && r.Offset < r.end() && !l.tailHas(r) {
+		if r.located.err == nil && r.isInRange() && r.Offset < r.End() && !l.tailHas(r) {
 			cold = append(cold, r)
 		}
 	}
@@ -120,7 +120,8 @@ func (l *Logs) locateExtents(ctx context.Context, reads []*Read, room int64) {
 	}
 }
 
-// extentQueries returns a query for each read, as far as maxLocatedRows allows, and whether one of them goes on where an earlier read ended.
+// extentQueries returns a query for each read, as far as maxLocatedRows allows,
+// and whether one of them goes on where an earlier read ended.
 func (l *Logs) extentQueries(reads []*Read) (queries []catalog.ExtentQuery, isSequential bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -65,8 +65,8 @@ func (r *Read) isInRange() bool {
 	return r.State.LogStartOffset <= r.Offset && r.Offset <= r.State.HighWatermark
 }
 
-// end returns the offset below which r may read.
-func (r *Read) end() int64 {
+// End returns the offset below which r may read.
+func (r *Read) End() int64 {
 	if r.Committed {
 		return r.State.LastStableOffset
 	}
@@ -98,7 +98,7 @@ func (r *Read) reset() {
 // If only its size keeps it out, fits sets r.More.
 func (r *Read) fits(header batch.Batch) bool {
 	switch {
-	case header.BaseOffset() >= r.end():
+	case header.BaseOffset() >= r.End():
 		return false
 	case r.Size+header.Size() <= r.MaxBytes:
 		return true
@@ -131,7 +131,7 @@ func (l *Logs) Plan(ctx context.Context, r *Read) (err error) {
 	case !r.isInRange():
 		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is not between %d and %d",
 			r.Offset, r.State.LogStartOffset, r.State.HighWatermark)
-	case r.Offset >= r.end():
+	case r.Offset >= r.End():
 		return nil
 	case r.MaxBytes <= 0 && !r.Oversize:
 		r.More = true
@@ -142,7 +142,7 @@ func (l *Logs) Plan(ctx context.Context, r *Read) (err error) {
 		return nil
 	}
 
-	r.Data, r.Size, r.next = l.readTail(r.Partition, r.Offset, r.end(), r.MaxBytes)
+	r.Data, r.Size, r.next = l.readTail(r.Partition, r.Offset, r.End(), r.MaxBytes)
 	if r.Size == 0 {
 		l.locateExtents(ctx, []*Read{r}, max(r.MaxBytes, 1))
 		located = r.located
@@ -153,7 +153,7 @@ func (l *Logs) Plan(ctx context.Context, r *Read) (err error) {
 	if r.Size > r.MaxBytes && !r.Oversize {
 		r.Skip()
 	}
-	r.More = r.next < r.end()
+	r.More = r.next < r.End()
 	return nil
 }
 
@@ -173,6 +173,6 @@ func (r *Read) planExtents(located location) {
 		r.extents = located.extents[:i+1]
 		r.Cold = true
 		r.Size += size
-		r.More = e.End < r.end() || size < e.Size
+		r.More = e.End < r.End() || size < e.Size
 	}
 }

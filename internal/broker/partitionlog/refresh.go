@@ -86,7 +86,7 @@ func (l *Logs) IsIdle(reads []*Read) bool {
 			return false
 		}
 		r.State = cached.offsets
-		if r.Offset != r.end() {
+		if r.Offset != r.End() {
 			return false
 		}
 	}

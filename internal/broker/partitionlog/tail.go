@@ -52,7 +52,7 @@ func (l *Logs) findInTail(id topic.Partition, offset, end, maxBytes int64) tail 
 func (l *Logs) tailHas(r *Read) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.findInTail(r.Partition, r.Offset, r.end(), r.MaxBytes)) > 0
+	return len(l.findInTail(r.Partition, r.Offset, r.End(), r.MaxBytes)) > 0
 }
 
 // readTail returns the batches that findInTail finds, with their size and the offset after them.

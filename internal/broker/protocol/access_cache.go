@@ -32,5 +32,6 @@ func (s *Server) reloadAccess(ctx context.Context) error {
 		catalogUsers: auth.NewUsers(credentials),
 		allUsers:     auth.NewUsers(credentials, s.Users),
 	})
+	s.cacheChanges.Add(1)
 	return nil
 }

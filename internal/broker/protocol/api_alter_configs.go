@@ -10,6 +10,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -19,21 +20,25 @@ import (
 // maxListItems bounds a config that is a list. An append beyond it is ignored.
 const maxListItems = 10_000
 
-// handleAlterConfigs replaces all of a topic's configs. Those that the request leaves out return to their defaults.
+type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
+
+// A configEdit is what a request of either API does to one resource.
+type configEdit struct {
+	// replacesAll has the configs that the changes leave out return to their defaults.
+	replacesAll  bool
+	changes      []configChange
+	validateOnly bool
+}
+
 func (c *call) handleAlterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
 	results := make([]kmsg.AlterConfigsResponseResource, len(request.Resources))
 	inParallel(len(results), catalogWritesAtOnce, func(i int) {
 		resource := request.Resources[i]
-		err := c.alterConfigs(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) error {
-			t.Settings = topic.Settings{}
-			for _, config := range resource.Configs {
-				if err := t.Settings.Set(config.Name, config.Value); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-
+		edit := configEdit{replacesAll: true, validateOnly: request.ValidateOnly}
+		for _, config := range resource.Configs {
+			edit.changes = append(edit.changes, configChange{Name: config.Name, Value: config.Value})
+		}
+		err := c.alterConfigs(resource.ResourceType, resource.ResourceName, edit)
 		results[i] = kmsg.AlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		results[i].ErrorCode, results[i].ErrorMessage = c.errorCodeAndMessage(err)
 	})
@@ -44,22 +49,82 @@ func (c *call) handleIncrementalAlterConfigs(request *kmsg.IncrementalAlterConfi
 	results := make([]kmsg.IncrementalAlterConfigsResponseResource, len(request.Resources))
 	inParallel(len(results), catalogWritesAtOnce, func(i int) {
 		resource := request.Resources[i]
-		err := c.alterConfigs(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *topic.Topic) error {
-			for _, change := range resource.Configs {
-				if err := applyConfigChange(t.Settings, change); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-
+		edit := configEdit{changes: resource.Configs, validateOnly: request.ValidateOnly}
+		err := c.alterConfigs(resource.ResourceType, resource.ResourceName, edit)
 		results[i] = kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		results[i].ErrorCode, results[i].ErrorMessage = c.errorCodeAndMessage(err)
 	})
 	return &kmsg.IncrementalAlterConfigsResponse{Resources: results}
 }
 
-func applyConfigChange(settings topic.Settings, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+// applyToTopic edits a topic's settings.
+func (e configEdit) applyToTopic(settings topic.Settings) error {
+	if e.replacesAll {
+		clear(settings)
+	}
+	for _, change := range e.changes {
+		var err error
+		if e.replacesAll {
+			err = settings.Set(change.Name, change.Value)
+		} else {
+			err = applyConfigChange(settings, change)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// applyToDefaults edits the defaults of topics' settings, which the request names as a broker's.
+func (e configEdit) applyToDefaults(defaults map[string]string) error {
+	var renamed []configChange
+	for _, change := range e.changes {
+		name, isDefault := topic.BrokerDefaults[change.Name]
+		switch {
+		case isDefault:
+			change.Name = name
+			renamed = append(renamed, change)
+		case !hasNoEffect(change):
+			return kafkaerr.New(
+				kerr.InvalidRequest,
+				"%.200s cannot be altered; of a broker's settings, only the defaults for topics can",
+				change.Name,
+			)
+		}
+	}
+	e.changes = renamed
+	return e.applyToTopic(defaults)
+}
+
+// hasNoEffect reports whether a change of a broker's settings can be passed over. Tools that reassign partitions
+// set and remove limits on replication, of which there is none.
+func hasNoEffect(change configChange) bool {
+	throttles := []string{
+		"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second",
+	}
+	return change.Op == kmsg.IncrementalAlterConfigOpDelete || slices.Contains(throttles, change.Name)
+}
+
+// applyToGroup edits a group's settings.
+func (e configEdit) applyToGroup(settings map[string]string) error {
+	if e.replacesAll {
+		clear(settings)
+	}
+	for _, change := range e.changes {
+		switch {
+		case change.Op == kmsg.IncrementalAlterConfigOpDelete:
+			delete(settings, change.Name)
+		case change.Op == kmsg.IncrementalAlterConfigOpSet && change.Value != nil:
+			settings[change.Name] = strings.TrimSpace(*change.Value)
+		default:
+			return kafkaerr.New(kerr.InvalidConfig, "%.200s can only be set to a value, or deleted", change.Name)
+		}
+	}
+	return group.Settings(settings).Check()
+}
+
+func applyConfigChange(settings topic.Settings, change configChange) error {
 	if change.Op == kmsg.IncrementalAlterConfigOpDelete {
 		delete(settings, change.Name)
 		return nil
@@ -88,16 +153,37 @@ func applyConfigChange(settings topic.Settings, change kmsg.IncrementalAlterConf
 	return settings.Set(change.Name, new(strings.Join(items, ",")))
 }
 
-// alterConfigs applies a change to a resource, which must be a topic.
-func (c *call) alterConfigs(resourceType kmsg.ConfigResourceType, name string, validateOnly bool, change func(*topic.Topic) error) error {
+// alterConfigs applies an edit to a topic, to a group, or to the defaults of all brokers.
+func (c *call) alterConfigs(resourceType kmsg.ConfigResourceType, name string, edit configEdit) error {
 	if resourceType == kmsg.ConfigResourceTypeTopic {
-		return c.alterTopic(auth.AlterConfigs, name, validateOnly, change)
+		return c.alterTopic(auth.AlterConfigs, name, edit.validateOnly, func(t *topic.Topic) error {
+			if t.Settings == nil {
+				t.Settings = topic.Settings{}
+			}
+			return edit.applyToTopic(t.Settings)
+		})
 	}
-
 	if err := c.authorize(auth.AlterConfigs, aclResourceOf(resourceType, name)); err != nil {
 		return err
 	}
-	return kafkaerr.New(kerr.InvalidRequest, "only a topic's settings can be altered; the broker's are flags of yarder serve")
+
+	isBroker := resourceType == kmsg.ConfigResourceTypeBroker
+	hasEffect := slices.ContainsFunc(edit.changes, func(change configChange) bool { return !hasNoEffect(change) })
+	switch {
+	case resourceType == kmsg.ConfigResourceTypeGroupConfig && name != "":
+		return c.alterSettings(catalog.GroupSettings, name, edit.validateOnly, edit.applyToGroup)
+	case isBroker && name == "":
+		return c.alterSettings(catalog.TopicDefaults, "", edit.validateOnly, edit.applyToDefaults)
+	case isBroker && hasEffect:
+		return kafkaerr.New(
+			kerr.InvalidRequest,
+			"every broker serves every partition, so settings can be altered only for all: use --entity-default",
+		)
+	case isBroker:
+		return nil
+	default:
+		return kafkaerr.New(kerr.InvalidRequest, "only the settings of a topic, of a group and of all brokers can be altered")
+	}
 }
 
 // alterTopic authorizes op on a topic, and applies change to it in the catalog.

@@ -1,6 +1,8 @@
 package protocol
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -11,10 +13,19 @@ import (
 
 func (c *call) handleCreatePartitions(request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
 	results := make([]kmsg.CreatePartitionsResponseTopic, len(request.Topics))
+	refusals := make([]error, len(results))
+	for i, wanted := range request.Topics {
+		t, err := c.topics.byName(wanted.Topic)
+		isGrowth := err == nil && checkNewPartitionCount(wanted.Count, t.Partitions) == nil
+		if isGrowth && !request.ValidateOnly && c.isAllowed(auth.Alter, auth.Topic(t.Name)) {
+			refusals[i] = c.admitMutation(wanted.Count - t.Partitions)
+		}
+	}
+
 	inParallel(len(results), catalogWritesAtOnce, func(i int) {
 		wanted := request.Topics[i]
 		err := c.alterTopic(auth.Alter, wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
-			if err := checkNewPartitionCount(wanted.Count, t.Partitions); err != nil {
+			if err := cmp.Or(refusals[i], checkNewPartitionCount(wanted.Count, t.Partitions)); err != nil {
 				return err
 			}
 			t.Partitions = wanted.Count

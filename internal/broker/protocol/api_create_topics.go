@@ -42,6 +42,9 @@ func (c *call) handleCreateTopics(request *kmsg.CreateTopicsRequest) *kmsg.Creat
 		if timesNamed[wanted.Topic] > 1 {
 			err = errDuplicateTopic
 		}
+		if err == nil && !request.ValidateOnly {
+			err = c.admitMutation(t.Partitions)
+		}
 
 		outcome := &catalog.NewTopic{Err: err}
 		if err == nil {

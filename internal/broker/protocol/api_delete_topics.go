@@ -55,6 +55,9 @@ func (c *call) checkTopicDeletion(wanted kmsg.DeleteTopicsRequestTopic) (*topic.
 	if hasName == hasID {
 		err = kafkaerr.New(kerr.InvalidRequest, "a topic to delete needs either a name or an id")
 	}
+	if err == nil {
+		err = c.admitMutation(t.Partitions)
+	}
 	if err != nil {
 		result.ErrorCode, result.ErrorMessage = c.errorCodeAndMessage(err)
 		return nil, result

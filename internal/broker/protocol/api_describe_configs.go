@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -68,12 +70,16 @@ func (c *call) configsOf(resourceType kmsg.ConfigResourceType, name string, with
 		}
 		return c.topicConfigs(t, withSynonyms), nil
 	case isBroker && name == "":
-		// This asks for the cluster's dynamic defaults, of which there are none.
-		return nil, nil
+		// This asks for what has been set for all brokers.
+		return slices.DeleteFunc(c.brokerConfigs(), func(config configEntry) bool {
+			return config.Source != kmsg.ConfigSourceDynamicDefaultBrokerConfig
+		}), nil
+	case resourceType == kmsg.ConfigResourceTypeGroupConfig && name != "":
+		return c.groupConfigs(name), nil
 	case isBroker && name == strconv.Itoa(int(c.Cluster.Self.ID)):
 		return c.brokerConfigs(), nil
 	default:
-		return nil, kafkaerr.New(kerr.InvalidRequest, "only topics and this broker have settings")
+		return nil, kafkaerr.New(kerr.InvalidRequest, "only topics, groups and this broker have settings")
 	}
 }
 
@@ -94,13 +100,16 @@ func (c *call) topicConfigs(t *topic.Topic, withSynonyms bool) []configEntry {
 	var configs []configEntry
 	for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
 		definition := topic.Definitions[name]
-		value := t.Settings.Get(name, c.Defaults)
+		value := t.Settings.Get(name, c.defaults())
 		config := configEntry{Name: name, Value: &value, ConfigType: definition.Type}
 
 		_, setOnTopic := t.Settings[name]
+		_, setOnAllBrokers := c.settings.Load().alteredDefaults[name]
 		switch {
 		case setOnTopic:
 			config.Source = kmsg.ConfigSourceDynamicTopicConfig
+		case setOnAllBrokers:
+			config.Source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
 		case value != definition.Default:
 			config.Source = kmsg.ConfigSourceStaticBrokerConfig
 		default:
@@ -117,18 +126,6 @@ func (c *call) topicConfigs(t *topic.Topic, withSynonyms bool) []configEntry {
 	return configs
 }
 
-// topicDefaultConfigs maps Kafka's broker configs to the topic configs whose defaults they are.
-var topicDefaultConfigs = map[string]string{
-	"log.cleanup.policy":                  "cleanup.policy",
-	"log.message.timestamp.after.max.ms":  topic.TimestampAfterMaxMs,
-	"log.message.timestamp.before.max.ms": topic.TimestampBeforeMaxMs,
-	"log.message.timestamp.type":          topic.TimestampType,
-	"log.retention.bytes":                 topic.RetentionBytes,
-	"log.retention.ms":                    topic.RetentionMs,
-	"message.max.bytes":                   topic.MaxMessageBytes,
-	"min.insync.replicas":                 topic.MinInSyncReplicas,
-}
-
 // brokerConfigs returns those of Kafka's broker configs that tools look for, with the values that hold here.
 func (c *call) brokerConfigs() []configEntry {
 	var configs []configEntry
@@ -143,8 +140,17 @@ func (c *call) brokerConfigs() []configEntry {
 	}
 	addInt := func(name string, value int64) { add(name, kmsg.ConfigTypeInt, strconv.FormatInt(value, 10)) }
 
-	for name, topicConfig := range topicDefaultConfigs {
-		add(name, topic.Definitions[topicConfig].Type, c.Defaults.Get(topicConfig, nil))
+	for name, topicConfig := range topic.BrokerDefaults {
+		config := configEntry{
+			Name:       name,
+			Value:      new(c.defaults().Get(topicConfig, nil)),
+			Source:     kmsg.ConfigSourceStaticBrokerConfig,
+			ConfigType: topic.Definitions[topicConfig].Type,
+		}
+		if _, isAltered := c.settings.Load().alteredDefaults[topicConfig]; isAltered {
+			config.Source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
+		}
+		configs = append(configs, config)
 	}
 	addInt("broker.id", int64(c.Cluster.Self.ID))
 	addInt("node.id", int64(c.Cluster.Self.ID))
@@ -157,5 +163,19 @@ func (c *call) brokerConfigs() []configEntry {
 	add("delete.topic.enable", kmsg.ConfigTypeBoolean, "true")
 
 	slices.SortFunc(configs, func(a, b configEntry) int { return strings.Compare(a.Name, b.Name) })
+	return configs
+}
+
+// groupConfigs returns every config of a group, sorted by name.
+func (c *call) groupConfigs(id string) (configs []configEntry) {
+	for _, name := range slices.Sorted(maps.Keys(group.Definitions)) {
+		value, isSet := c.settings.Load().all[catalog.GroupSettings][id][name]
+		source := kmsg.ConfigSourceGroupConfig
+		if !isSet {
+			value = strconv.FormatInt(group.Definitions[name].Default, 10)
+			source = kmsg.ConfigSourceDefaultConfig
+		}
+		configs = append(configs, configEntry{Name: name, Value: &value, Source: source, ConfigType: kmsg.ConfigTypeInt})
+	}
 	return configs
 }

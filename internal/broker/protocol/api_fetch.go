@@ -23,6 +23,8 @@ import (
 //  2. Reserve memory for the planned records, and load them (api_fetch_load.go).
 //  3. Encode everything but the records (api_fetch_encode.go).
 //  4. Send the response, with the records spliced in (api_fetch_send.go).
+//
+// api_fetch_session.go lets a client leave out the partitions that have not changed.
 
 const (
 	// maxFetchBytes bounds a response's records, whatever the client allows. Only a single batch may be larger.
@@ -78,20 +80,37 @@ func (p *fetchPartition) shouldRead() bool {
 func (p *fetchPartition) hasRecords() bool { return p.err == nil && p.Size > 0 }
 
 // handleFetch returns the encoded response without its records, which it leaves in c.records.
-//
-// There are no fetch sessions (KIP-227). A client that asks for one gets the session id 0,
-// and so sends every partition each time.
 func (c *call) handleFetch(request *kmsg.FetchRequest) net.Buffers {
 	memory := c.memory.records.newReservation()
 	defer memory.release()
-	if request.SessionID != 0 && request.SessionEpoch > 0 {
-		return c.encodeFetch(c.errorCode(kerr.FetchSessionIDNotFound), nil, nil, memory)
+
+	session, err := c.updateSession(request)
+	if err != nil {
+		return c.encodeFetch(c.errorCode(err), 0, nil, nil, memory)
+	}
+	if session == nil {
+		partitions := c.fetch(request, nil, memory)
+		return c.encodeFetch(0, 0, request.Topics, partitions, memory)
 	}
 
+	deadline := time.Now().Add(maxWaitOf(request, nil))
+	if c.staysQuiet(session, request, deadline) {
+		return c.encodeFetch(0, session.id, nil, nil, memory)
+	}
+	request.MaxWaitMillis = int32(time.Until(deadline).Round(time.Millisecond).Milliseconds())
+	request.Topics = topicsOf(session.partitions)
+	session.lookedAt = time.Now()
+	session.cacheChanges = c.cacheChanges.Load()
+	topics, partitions := session.withNews(c.fetch(request, session, memory))
+	return c.encodeFetch(0, session.id, topics, partitions, memory)
+}
+
+// fetch reads the partitions of a request, and returns them in its order. session is nil if there is none.
+func (c *call) fetch(request *kmsg.FetchRequest, session *fetchSession, memory *reservation) []*fetchPartition {
 	partitions, watched := c.resolveFetchPartitions(request)
 	rotated := rotateToStarved(partitions, c.starved)
 	window := max(minFetchBytes, c.window.size-c.stragglerMemory.held())
-	maxBytes := min(int64(request.MaxBytes), c.BufferBytes, window)
+	maxBytes := min(int64(request.MaxBytes), c.BufferBytes, window, c.fetchQuotaBytes())
 	minBytes := int64(request.MinBytes)
 	maxWait := maxWaitOf(request, partitions)
 	deadline := time.Now().Add(maxWait)
@@ -102,7 +121,11 @@ func (c *call) handleFetch(request *kmsg.FetchRequest) net.Buffers {
 
 	// The watch begins before the first plan, so that no append can slip in between.
 	woken, stopWatching := c.Logs.Watch(watched)
-	defer stopWatching()
+	if session == nil {
+		defer stopWatching()
+	} else {
+		session.keepWatch(woken, stopWatching)
+	}
 	willWait := mayWait && minBytes > 0 && maxWait >= minIdleWait
 	if !willWait || c.OwnLogs == nil || !c.OwnLogs.IsIdle(readsOf(partitions)) {
 		// If the refresh fails, the cached offsets are merely behind, and the consumer gets the rest later.
@@ -110,6 +133,8 @@ func (c *call) handleFetch(request *kmsg.FetchRequest) net.Buffers {
 	}
 
 	size, ready := c.planFetch(rotated, maxBytes, minBytes)
+	// The rest of the time goes to waiting: for records, for memory and for the store.
+	defer c.beginWait()()
 	if !ready && maxWait > 0 && len(partitions) > 0 {
 		if mayWait {
 			size = c.longPoll(rotated, maxBytes, minBytes, woken, deadline)
@@ -143,7 +168,7 @@ func (c *call) handleFetch(request *kmsg.FetchRequest) net.Buffers {
 		memory.release()
 		c.sleep(min(maxWait, failedFetchBackoff))
 	}
-	return c.encodeFetch(0, request.Topics, partitions, memory)
+	return partitions
 }
 
 // resolveFetchPartitions finds and authorizes the partitions of a request.

@@ -1,10 +1,13 @@
 package protocol
 
 import (
+	"encoding/binary"
 	"net"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/broker/quota"
 )
 
 // encodeFetch encodes a Fetch response by hand, because kmsg would copy every record.
@@ -12,15 +15,17 @@ import (
 //
 // It returns the response without the records. It leaves those in c.records, and hands memory over with them.
 func (c *call) encodeFetch(
-	errorCode int16, topics []kmsg.FetchRequestTopic, partitions []*fetchPartition, memory *reservation,
+	errorCode int16, sessionID int32, topics []kmsg.FetchRequestTopic, partitions []*fetchPartition, memory *reservation,
 ) net.Buffers {
 	records := &recordSender{call: c, memory: c.memory.records.newReservation()}
 
 	out := c.responseHeader()
-	out = kbin.AppendInt32(out, 0) // throttle_time_ms
+	// The throttle time is filled in last, since it depends on the size.
+	throttleAt := len(out)
+	out = kbin.AppendInt32(out, 0)
 	if c.version >= fetchSessionVersion {
 		out = kbin.AppendInt16(out, errorCode)
-		out = kbin.AppendInt32(out, 0) // session_id
+		out = kbin.AppendInt32(out, sessionID)
 	}
 
 	out = c.appendLength(out, len(topics))
@@ -40,6 +45,9 @@ func (c *call) encodeFetch(
 		out = c.appendStructEnd(out)
 	}
 	out = c.appendStructEnd(out)
+
+	c.charge(quota.Fetch, float64(int64(len(out))+records.size))
+	binary.BigEndian.PutUint32(out[throttleAt:], uint32(c.throttleMillis()))
 
 	c.metrics.fetchedBytes.Add(float64(records.size))
 	if records.size > 0 {

@@ -15,8 +15,6 @@ import (
 // This file serves DescribeGroups, ListGroups and DeleteGroups.
 
 const (
-	// classicGroupType is the type of every group here, as opposed to the consumer groups of KIP-848.
-	classicGroupType = "classic"
 	// Before describeGroupsNotFoundVersion, a group that does not exist is described as Dead, without an error.
 	describeGroupsNotFoundVersion = 6
 )
@@ -59,14 +57,14 @@ func (c *call) handleListGroups(request *kmsg.ListGroupsRequest) *kmsg.ListGroup
 		if !c.isAllowed(auth.Describe, auth.Cluster) && !c.isAllowed(auth.Describe, auth.Group(g.ID)) {
 			continue
 		}
-		if !passesGroupFilter(request.StatesFilter, string(g.State)) || !passesGroupFilter(request.TypesFilter, classicGroupType) {
+		if !passesGroupFilter(request.StatesFilter, string(g.State)) || !passesGroupFilter(request.TypesFilter, string(g.Type)) {
 			continue
 		}
 		response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{
 			Group:        g.ID,
 			ProtocolType: g.ProtocolType,
 			GroupState:   string(g.State),
-			GroupType:    classicGroupType,
+			GroupType:    string(g.Type),
 		})
 	}
 	return response

@@ -63,6 +63,7 @@ func (c *call) handleSyncGroup(request *kmsg.SyncGroupRequest) *kmsg.SyncGroupRe
 // The caller must have cleared the request, since no budget counts it any longer.
 func awaitRebalance[T any](c *call, result <-chan T, ifClosing T) T {
 	c.releaseRequest()
+	defer c.beginWait()()
 	select {
 	case r := <-result:
 		return r

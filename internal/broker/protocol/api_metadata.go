@@ -88,7 +88,7 @@ func (c *call) topicMetadata(t *topic.Topic, metadata *cluster.Metadata, rack st
 		AuthorizedOperations: c.authorizedOperations(withOperations, auth.Topic(t.Name)),
 	}
 
-	minInSync := t.Settings.Number(topic.MinInSyncReplicas, c.Defaults)
+	minInSync := t.Settings.Number(topic.MinInSyncReplicas, c.defaults())
 	for index := range t.Partitions {
 		id := t.Partition(index)
 		replicas := padReplicas(metadata.Replicas(id, rack), metadata.Brokers, minInSync)

@@ -20,6 +20,8 @@ const (
 	maxOffsetMetadata = 4096
 	// defaultRetention is the retention time with which a client leaves the choice to the broker.
 	defaultRetention = -1
+	// From this version on, OffsetCommit can have the epoch of a member of the consumer protocol.
+	offsetCommitEpochVersion = 9
 	// From this version on, TxnOffsetCommit adds the group to the transaction without AddOffsetsToTxn (KIP-890).
 	txnOffsetCommitAddsGroupVersion = 5
 )
@@ -43,7 +45,12 @@ func (c *call) handleOffsetCommit(request *kmsg.OffsetCommitRequest) *kmsg.Offse
 		}
 	}
 
-	c.commitOffsets(pending, group.Committer{MemberID: request.MemberID, Instance: request.InstanceID, Generation: request.Generation})
+	c.commitOffsets(pending, group.Committer{
+		MemberID:       request.MemberID,
+		Instance:       request.InstanceID,
+		Generation:     request.Generation,
+		PredatesEpochs: c.version < offsetCommitEpochVersion,
+	})
 	return response
 }
 

@@ -72,6 +72,10 @@ func withoutRepeatedWholeGroups(groups []kmsg.OffsetFetchRequestGroup) []kmsg.Of
 func (c *call) groupOffsets(wanted kmsg.OffsetFetchRequestGroup, requireStable bool) kmsg.OffsetFetchResponseGroup {
 	var offsets []catalog.Offset
 	groupErr := c.authorize(auth.Describe, auth.Group(wanted.Group))
+	// Only a member of the consumer protocol says who it is.
+	if groupErr == nil && wanted.MemberID != nil && wanted.MemberEpoch >= 0 {
+		groupErr = c.Groups.CheckFetcher(c.ctx, wanted.Group, *wanted.MemberID, wanted.MemberEpoch)
+	}
 	if groupErr == nil {
 		offsets, groupErr = c.Catalog.Offsets(c.ctx, wanted.Group)
 	}

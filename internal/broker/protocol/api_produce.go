@@ -12,6 +12,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/auth"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/broker/quota"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -26,6 +27,8 @@ const (
 	maxProducePartitions = 200_000
 	// maxRecordErrors bounds the invalid records that one response lists.
 	maxRecordErrors = 1000
+	// maxRecompressionGrowth is explained at recompress.
+	maxRecompressionGrowth = 16
 )
 
 // These are the first versions of Produce that have a feature.
@@ -63,7 +66,12 @@ func (c *call) beginProduce(body []byte) error {
 		return err
 	}
 
-	pending := &partitionlog.Request{Size: c.requestSize, Appends: c.validateProduce(request)}
+	appends := c.validateProduce(request)
+	pending := &partitionlog.Request{Size: c.requestSize + c.recompressedBytes, Appends: appends}
+	c.charge(quota.Produce, float64(c.requestSize))
+	c.chargeRequestTime()
+	// The responder would be too late, since the reader goes on to the next request at once.
+	c.pauseBeforeNextRead = c.throttle
 	if len(pending.Appends) > 0 {
 		c.OwnLogs.Append(pending)
 	}
@@ -144,7 +152,7 @@ func (c *call) validateProduce(request produceRequest) []*catalog.Append {
 			t.refuseAll(err)
 			continue
 		}
-		t.logAppendTime = found.Settings.Get(topic.TimestampType, c.Defaults) == "LogAppendTime"
+		t.logAppendTime = found.Settings.Get(topic.TimestampType, c.defaults()) == "LogAppendTime"
 		rules := c.batchRules(found, t.logAppendTime, now)
 
 		for j := range t.partitions {
@@ -215,14 +223,14 @@ func (r produceRequest) hasTransactionalBatch() bool {
 // batchRules returns what a topic requires of batches. Timestamps that the broker is going to replace are not checked.
 func (c *call) batchRules(t *topic.Topic, logAppendTime bool, now int64) batch.Rules {
 	rules := batch.Rules{
-		MaxSize:     t.Settings.Number(topic.MaxMessageBytes, c.Defaults),
-		KeyRequired: t.Settings.Compacted(),
+		MaxSize:     t.Settings.Number(topic.MaxMessageBytes, c.defaults()),
+		KeyRequired: c.settingsOf(t).Compacted(),
 	}
 	if !logAppendTime {
 		rules.Timestamps = &batch.TimestampRange{
 			Now:       now,
-			MaxBefore: t.Settings.Number(topic.TimestampBeforeMaxMs, c.Defaults),
-			MaxAfter:  t.Settings.Number(topic.TimestampAfterMaxMs, c.Defaults),
+			MaxBefore: t.Settings.Number(topic.TimestampBeforeMaxMs, c.defaults()),
+			MaxAfter:  t.Settings.Number(topic.TimestampAfterMaxMs, c.defaults()),
 		}
 	}
 	return rules
@@ -247,6 +255,22 @@ func (c *call) validateBatch(t *topic.Topic, p *producePartition, rules batch.Ru
 	if p.Batch.Codec() == batch.Zstd && c.version < produceZstdVersion {
 		return kafkaerr.New(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce")
 	}
+	return c.recompress(t, p, rules.MaxSize)
+}
+
+// recompress applies a topic's compression.type. The request's memory was reserved for the batches as they were sent, so once
+// they have grown to maxRecompressionGrowth times its size, the others stay as they are. Consumers read any codec.
+func (c *call) recompress(t *topic.Topic, p *producePartition, maxSize int64) error {
+	codec, isForced := batch.CodecsByName[t.Settings.Get(topic.CompressionType, c.defaults())]
+	if !isForced || codec == p.Batch.Codec() || c.recompressedBytes > maxRecompressionGrowth*c.requestSize+maxSize {
+		return nil
+	}
+	recompressed, err := p.Batch.Recompress(codec, maxSize)
+	if err != nil {
+		return err
+	}
+	p.Batch = recompressed
+	c.recompressedBytes += recompressed.Size()
 	return nil
 }
 

@@ -8,11 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const (
-	// Level 2 of the feature transaction.version tells clients to use the transaction protocol of KIP-890.
-	transactionFeature      = "transaction.version"
-	transactionFeatureLevel = 2
-)
+// features has the level of each of Kafka's features. None can be changed.
+var features = map[string]int16{
+	// Level 1 is the consumer protocol of KIP-848.
+	"group.version": 1,
+	// Level 2 tells clients to use the transaction protocol of KIP-890.
+	"transaction.version": 2,
+}
 
 func (c *call) handleAPIVersions(*kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
 	response := kmsg.NewPtrApiVersionsResponse()
@@ -30,11 +32,12 @@ func (c *call) handleAPIVersions(*kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResp
 	}
 
 	response.FinalizedFeaturesEpoch = 1
-	response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{
-		{Name: transactionFeature, MinVersionLevel: transactionFeatureLevel, MaxVersionLevel: transactionFeatureLevel},
-	}
-	response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{
-		{Name: transactionFeature, MinVersion: transactionFeatureLevel, MaxVersion: transactionFeatureLevel},
+	for _, name := range slices.Sorted(maps.Keys(features)) {
+		level := features[name]
+		response.FinalizedFeatures = append(response.FinalizedFeatures,
+			kmsg.ApiVersionsResponseFinalizedFeature{Name: name, MinVersionLevel: level, MaxVersionLevel: level})
+		response.SupportedFeatures = append(response.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: name, MinVersion: level, MaxVersion: level})
 	}
 	return response
 }

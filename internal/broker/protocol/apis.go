@@ -52,6 +52,18 @@ func init() {
 			minVersion: 0, maxVersion: 13, retryCode: kerr.LeaderNotAvailable,
 			handle: handler((*call).handleMetadata),
 		},
+		kmsg.DescribeTopicPartitions: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDescribeTopicPartitions),
+		},
+		kmsg.DescribeQuorum: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleDescribeQuorum),
+		},
+		kmsg.UpdateFeatures: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleUpdateFeatures),
+		},
 		kmsg.DescribeCluster: {
 			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
 			handle: handler((*call).handleDescribeCluster),
@@ -89,6 +101,10 @@ func init() {
 		kmsg.AlterUserSCRAMCredentials: {
 			minVersion: 0, maxVersion: 0, retryCode: kerr.RequestTimedOut,
 			handle: handler((*call).handleAlterUserSCRAMCredentials),
+		},
+		kmsg.AlterClientQuotas: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleAlterClientQuotas),
 		},
 		kmsg.DescribeClientQuotas: {
 			minVersion: 0, maxVersion: 1, retryCode: kerr.RequestTimedOut,
@@ -129,6 +145,14 @@ func init() {
 		kmsg.LeaveGroup: {
 			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable,
 			handle: handler((*call).handleLeaveGroup),
+		},
+		kmsg.ConsumerGroupHeartbeat: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
+			handle: handler((*call).handleConsumerGroupHeartbeat),
+		},
+		kmsg.ConsumerGroupDescribe: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleConsumerGroupDescribe),
 		},
 		kmsg.OffsetCommit: {
 			minVersion: 2, maxVersion: 10, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
@@ -176,6 +200,10 @@ func init() {
 			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
 			handle: handler((*call).handleEndTxn),
 		},
+		kmsg.WriteTxnMarkers: {
+			minVersion: 1, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleWriteTxnMarkers),
+		},
 		kmsg.DescribeProducers: {
 			minVersion: 0, maxVersion: 0, retryCode: kerr.KafkaStorageError,
 			handle: handler((*call).handleDescribeProducers),
@@ -210,9 +238,21 @@ func init() {
 			minVersion: 1, maxVersion: 4, retryCode: kerr.KafkaStorageError,
 			handle: handler((*call).handleDescribeLogDirs),
 		},
+		kmsg.ElectLeaders: {
+			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleElectLeaders),
+		},
+		kmsg.AlterPartitionAssignments: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleAlterPartitionAssignments),
+		},
 		kmsg.ListPartitionReassignments: {
 			minVersion: 0, maxVersion: 0, retryCode: kerr.RequestTimedOut,
 			handle: handler((*call).handleListPartitionReassignments),
+		},
+		kmsg.ListConfigResources: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.RequestTimedOut,
+			handle: handler((*call).handleListConfigResources),
 		},
 		kmsg.DescribeConfigs: {
 			minVersion: 1, maxVersion: 4, retryCode: kerr.RequestTimedOut,

@@ -39,8 +39,15 @@ type call struct {
 
 	// records has the records of a Fetch response.
 	records *recordSender
-	// pauseAfterResponse is how long the responder waits, after a Fetch response, before it takes the next call.
-	pauseAfterResponse time.Duration
+	// recompressedBytes counts the batches of a Produce that have been given buffers of their own.
+	recompressedBytes int64
+
+	// workBegan is when the request's work began, moved on by its waits. It is zero once that time has been charged.
+	workBegan time.Time
+	// throttle is for how long the client is over its quotas.
+	throttle time.Duration
+	// pauseBeforeNextRead is how long the reader waits after this call, and pauseAfterResponse how long the responder does.
+	pauseBeforeNextRead, pauseAfterResponse time.Duration
 }
 
 // begin runs in the reader. It decodes a request and sets c.finish. An error closes the connection.
@@ -80,6 +87,7 @@ func (c *call) begin(data []byte) error {
 
 	body := header.Src
 	if c.key == kmsg.Produce {
+		c.workBegan = time.Now()
 		return c.beginProduce(body)
 	}
 	if err := c.decode(request, body); err != nil {
@@ -135,6 +143,7 @@ func (c *call) handle(api api, request kmsg.Request) (net.Buffers, error) {
 	if err := c.checkNotPaused(); err != nil {
 		return nil, err
 	}
+	c.workBegan = time.Now()
 	return api.handle(c, request), nil
 }
 
@@ -175,5 +184,9 @@ func (c *call) responseHeader() []byte {
 
 func (c *call) encode(response kmsg.Response) net.Buffers {
 	response.SetVersion(c.version)
+	throttle := c.throttleMillis()
+	if throttled, ok := response.(kmsg.SetThrottleResponse); ok {
+		throttled.SetThrottle(throttle)
+	}
 	return net.Buffers{response.AppendTo(c.responseHeader())}
 }

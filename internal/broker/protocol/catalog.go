@@ -17,6 +17,7 @@ type Catalog interface {
 	TransactionCatalog
 	OffsetCatalog
 	AccessCatalog
+	SettingsCatalog
 
 	// Now returns the time by the catalog's clock, which all brokers share.
 	Now() time.Time
@@ -43,6 +44,7 @@ type TransactionCatalog interface {
 	InitTransactions(ctx context.Context, id string, previous sequence.Identity, timeoutMillis int32) (sequence.Identity, error)
 	AddToTransaction(ctx context.Context, id string, producer sequence.Identity, partitions []topic.Partition, groups ...string) error
 	EndTransaction(ctx context.Context, id string, producer sequence.Identity, commit, bumpEpoch bool) (sequence.Identity, error)
+	AbortProducer(ctx context.Context, producer sequence.Identity) error
 	Transaction(ctx context.Context, id string) (catalog.Transaction, []topic.Partition, error)
 	Transactions(ctx context.Context) ([]catalog.Transaction, error)
 }
@@ -58,4 +60,11 @@ type AccessCatalog interface {
 	AddACLs(ctx context.Context, acls []auth.ACL) error
 	DeleteACLs(ctx context.Context, filter auth.Filter) ([]auth.ACL, error)
 	SetCredentials(ctx context.Context, credentials []auth.Credential) error
+}
+
+// SettingsCatalog stores brokers' defaults, groups' settings and clients' quotas.
+type SettingsCatalog interface {
+	PacksAllowed(ctx context.Context) (bool, error)
+	Settings(ctx context.Context) (catalog.Settings, error)
+	AlterSettings(ctx context.Context, kind catalog.SettingsKind, entity string, change func(map[string]string) error) error
 }

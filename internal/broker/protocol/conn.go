@@ -55,6 +55,8 @@ type conn struct {
 
 	// The remaining fields carry state from one Fetch to the next. Only the responder uses them.
 
+	// session is nil unless the client has a fetch session. See api_fetch_session.go.
+	session *fetchSession
 	// starved is the first partition that the last fetch had no room for, or 0. The next fetch begins there.
 	starved topic.Partition
 	window  fetchWindow
@@ -107,6 +109,7 @@ func (s *Server) serve(socket net.Conn) {
 		c.reportClose(err)
 	}()
 	c.respondLoop(calls, stopReading)
+	c.closeSession()
 	_ = c.socket.Close()
 }
 
@@ -132,6 +135,7 @@ func (c *conn) readLoop(ctx context.Context, calls chan<- *call) error {
 		if call.closeAfterResponse != nil {
 			return call.closeAfterResponse
 		}
+		call.sleep(call.pauseBeforeNextRead)
 	}
 }
 

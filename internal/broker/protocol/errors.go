@@ -79,6 +79,7 @@ var codeFallbacks = []codeFallback{
 	{key: kmsg.AddOffsetsToTxn, code: kerr.ProducerFenced, beforeVersion: 2, use: kerr.InvalidProducerEpoch},
 	{key: kmsg.EndTxn, code: kerr.ProducerFenced, beforeVersion: 2, use: kerr.InvalidProducerEpoch},
 	{key: kmsg.OffsetCommit, code: kerr.GroupIDNotFound, beforeVersion: 9, use: kerr.IllegalGeneration},
+	{key: kmsg.TxnOffsetCommit, code: kerr.StaleMemberEpoch, beforeVersion: everyVersion, use: kerr.IllegalGeneration},
 	{key: kmsg.TxnOffsetCommit, code: kerr.GroupIDNotFound, beforeVersion: everyVersion, use: kerr.IllegalGeneration},
 }
 

@@ -9,6 +9,7 @@ type metrics struct {
 	requestDuration    *prometheus.HistogramVec
 	requestErrors      *prometheus.CounterVec
 	droppedConnections *prometheus.CounterVec
+	throttledSeconds   *prometheus.CounterVec
 	producedBytes      prometheus.Counter
 	producedRecords    prometheus.Counter
 	fetchedBytes       prometheus.Counter
@@ -37,6 +38,10 @@ func newMetrics(s *Server) metrics {
 			Name: "yarder_connections_dropped_total",
 			Help: "Connections that the broker closed.",
 		}, []string{"reason"}),
+		throttledSeconds: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "yarder_throttled_seconds_total",
+			Help: "Time that clients were told to wait, because they were over a quota.",
+		}, []string{"quota"}),
 		producedBytes:   counter("yarder_produced_bytes_total", "Bytes of record batches appended."),
 		producedRecords: counter("yarder_produced_records_total", "Records appended."),
 		fetchedBytes:    counter("yarder_fetched_bytes_total", "Bytes of record batches sent to consumers."),
@@ -53,6 +58,11 @@ func registerGauges(factory promauto.Factory, s *Server) {
 		Name: "yarder_connections",
 		Help: "Open client connections.",
 	}, func() float64 { return float64(s.Connections()) })
+
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "yarder_fetch_session_partitions",
+		Help: "Partitions in all fetch sessions.",
+	}, func() float64 { return float64(s.sessionPartitions.Load()) })
 
 	for label, budget := range s.memory.byLabel() {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/group"
+	"github.com/yarder-project/yarder/internal/broker/quota"
 )
 
 const (
@@ -31,15 +32,24 @@ type Server struct {
 	Options
 	metrics metrics
 
-	// topics and access are copies of what the catalog holds.
-	topics *topicCache
-	access atomic.Pointer[accessCache]
-	// cachedVersion is the cluster's settings version at which both were last loaded.
+	// topics, access and settings are copies of what the catalog holds.
+	topics   *topicCache
+	access   atomic.Pointer[accessCache]
+	settings atomic.Pointer[settingsCache]
+	// cacheChanges rises whenever the topics or the ACLs in those copies have changed.
+	cacheChanges atomic.Int64
+	// cachedVersion is the cluster's settings version at which they were last loaded.
 	cachedVersion atomic.Int64
 	// reloadMu makes requests that all notice one new version load it only once.
 	reloadMu sync.Mutex
 	// accessReloadMu keeps an older copy of the ACLs and users from replacing a newer one.
 	accessReloadMu sync.Mutex
+	// settingsReloadMu does the same for the settings.
+	settingsReloadMu sync.Mutex
+
+	quotaUse quota.Ledger
+	// sessionPartitions counts the partitions of all fetch sessions.
+	sessionPartitions atomic.Int64
 
 	memory budgets
 	// timestampSearches bounds the searches by timestamp of all ListOffsets requests together.
@@ -73,7 +83,8 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, e
 		denialLog:         rate.NewLimiter(rate.Every(time.Second), 50),
 		limitLog:          rate.NewLimiter(rate.Every(10*time.Second), 10),
 	}
-	s.topics = &topicCache{catalog: opts.Catalog, readOnly: s.checkWritable()}
+	s.topics = &topicCache{catalog: opts.Catalog, readOnly: s.checkWritable(), changes: &s.cacheChanges}
+	s.Groups.SetCluster(groupsView{s})
 
 	groupBytes := max(minGroupBytes, opts.BufferBytes)
 	s.Groups.SetLimits(group.Limits{Groups: opts.MaxGroups, GroupBytes: groupBytes, Bytes: fullGroups * groupBytes})
@@ -124,7 +135,7 @@ func (s *Server) accept(listener net.Listener) {
 	}
 }
 
-// ReloadIfChanged reloads the topics, the ACLs and the users if the cluster's metadata says that they have changed.
+// ReloadIfChanged reloads the topics, the ACLs, the users and the settings if the cluster's metadata says that they have changed.
 func (s *Server) ReloadIfChanged(ctx context.Context, metadata *cluster.Metadata) error {
 	if metadata.Settings <= s.cachedVersion.Load() {
 		return nil
@@ -138,7 +149,8 @@ func (s *Server) ReloadIfChanged(ctx context.Context, metadata *cluster.Metadata
 
 	topicsErr := s.ReloadTopics(ctx)
 	accessErr := s.reloadAccess(ctx)
-	if err := cmp.Or(topicsErr, accessErr); err != nil {
+	settingsErr := s.reloadSettings(ctx)
+	if err := cmp.Or(topicsErr, accessErr, settingsErr); err != nil {
 		return err
 	}
 	s.cachedVersion.Store(metadata.Settings)

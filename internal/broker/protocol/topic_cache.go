@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -24,6 +25,8 @@ type topicCache struct {
 	catalog TopicCatalog
 	// readOnly, if set, is the error with which every change is refused.
 	readOnly error
+	// changes is raised with each change of the cache.
+	changes *atomic.Int64
 
 	// changeMu and topicMu are held from a change of the catalog until the cache shows it, so that the cache takes
 	// changes in the catalog's order. A reload, a creation or a deletion holds changeMu alone. Alterations share it,
@@ -121,6 +124,7 @@ func (tc *topicCache) reload(ctx context.Context) error {
 	tc.ids = map[topic.ID]*topic.Topic{}
 	tc.numbers = map[int64]*topic.Topic{}
 	tc.totalPartitions = 0
+	tc.changes.Add(1)
 	for _, t := range topics {
 		tc.putLocked(t)
 	}
@@ -135,6 +139,7 @@ func (tc *topicCache) putLocked(t *topic.Topic) {
 	tc.names[t.Name] = t
 	tc.ids[t.ID] = t
 	tc.numbers[t.Number] = t
+	tc.changes.Add(1)
 }
 
 func (tc *topicCache) removeLocked(t *topic.Topic) {
@@ -144,6 +149,7 @@ func (tc *topicCache) removeLocked(t *topic.Topic) {
 	delete(tc.names, t.Name)
 	delete(tc.ids, t.ID)
 	delete(tc.numbers, t.Number)
+	tc.changes.Add(1)
 }
 
 // create adds topics in one transaction of the catalog, and sets the Err of each.

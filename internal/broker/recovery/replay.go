@@ -120,7 +120,13 @@ func (r *replay) candidates(frames []*laterFrame) (batches []laterBatch) {
 			if b.Damage != nil || b.Header.Transactional() || !exists[number] || b.Partition.Index() >= r.topics[number].Partitions {
 				continue
 			}
-			later := catalog.LaterBatch{Partition: b.Partition, Header: b.Header, Key: f.file.key, FileSize: wholeBytes, Position: b.Position}
+			later := catalog.LaterBatch{
+				Partition: b.Partition,
+				Header:    b.Header,
+				Key:       f.file.key,
+				FileSize:  wholeBytes,
+				Position:  b.Position,
+			}
 			batches = append(batches, laterBatch{LaterBatch: later, hasFailed: f.hasFailed})
 		}
 	}

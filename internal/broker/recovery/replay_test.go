@@ -65,7 +65,10 @@ func (s *simulation) Send(t *rapid.T) {
 
 	// A PUT may be hedged, and one that fails may have taken effect.
 	for range rapid.SampledFrom([]int{1, 1, 1, 1, 2, 0}).Draw(t, "copies") {
-		stored := wal.StoredFrame{Description: &frame.Description, Batches: []wal.StoredBatch{{Partition: appends[0].Partition, Header: data}}}
+		stored := wal.StoredFrame{
+			Description: &frame.Description,
+			Batches:     []wal.StoredBatch{{Partition: appends[0].Partition, Header: data}},
+		}
 		frame.key = fmt.Sprint(wal.Prefix, len(s.files))
 		s.files = append(s.files, &laterFile{key: frame.key, frames: []wal.StoredFrame{stored}})
 	}

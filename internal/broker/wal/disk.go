@@ -80,17 +80,16 @@ type Disk struct {
 	file     File            // current, open for writing
 	reserved *catalog.Object // the key for the next file, kept if that could not be created
 
-	mu           sync.Mutex   // guards the rest
+	mu           condition    // guards the rest; broadcast when a file is sealed, has failed to upload, or has been uploaded
 	files        []*localFile // the oldest first
 	bytes        int64
-	changed      chan struct{} // closed and replaced when a file is sealed, has failed to upload, or has been uploaded
-	lastErr      error         // of the last append
+	lastErr      error // of the last append
 	lastAppendAt time.Time
 }
 
 // OpenDisk takes over the files that an earlier process left, and starts uploading.
 func OpenDisk(ctx context.Context, opts DiskOptions) (*Disk, error) {
-	d := &Disk{DiskOptions: opts, changed: make(chan struct{})}
+	d := &Disk{DiskOptions: opts}
 	if err := d.recoverFiles(ctx); err != nil {
 		return nil, fmt.Errorf("recover the WAL in %s: %w", d.Dir, err)
 	}
@@ -251,32 +250,7 @@ func (d *Disk) seal() {
 	defer d.mu.Unlock()
 	d.current.sealed = true
 	d.current = nil
-	d.broadcastChange()
-}
-
-// broadcastChange wakes every call of waitUntil. The caller holds mu.
-func (d *Disk) broadcastChange() {
-	close(d.changed)
-	d.changed = make(chan struct{})
-}
-
-// waitUntil returns once ready, which runs under mu, is true.
-func (d *Disk) waitUntil(ctx context.Context, ready func() bool) error {
-	for {
-		d.mu.Lock()
-		done := ready()
-		changed := d.changed
-		d.mu.Unlock()
-		if done {
-			return nil
-		}
-
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+	d.mu.broadcast()
 }
 
 // Drain implements Log.
@@ -293,7 +267,7 @@ func (d *Disk) Drain(ctx context.Context) error {
 
 	// Files that are created from now on have higher ids, and are not waited for.
 	newest := waiting[len(waiting)-1]
-	return d.waitUntil(ctx, func() bool { return len(d.files) == 0 || d.files[0].ID > newest.ID })
+	return d.mu.waitUntil(ctx, func() bool { return len(d.files) == 0 || d.files[0].ID > newest.ID })
 }
 
 // Status implements Log.

@@ -53,11 +53,10 @@ type Inline struct {
 	stop  context.CancelFunc
 	moves sync.WaitGroup
 
-	mu         sync.Mutex // guards the rest, and the files
+	mu         condition // guards the rest, and the files; broadcast when a file may be ready to move, or has moved
 	budget     *rate.Limiter
 	spillUntil time.Time
 	files      []*inlineFile // the oldest first; only the last may be open
-	changed    chan struct{} // closed and replaced when a file may have become ready to move, or has moved
 }
 
 type inlineFile struct {
@@ -70,7 +69,7 @@ type inlineFile struct {
 
 // NewInline starts moving files. The caller must call Close.
 func NewInline(ctx context.Context, opts InlineOptions) *Inline {
-	l := &Inline{InlineOptions: opts, budget: rate.NewLimiter(inlineRate, inlineRate), changed: make(chan struct{})}
+	l := &Inline{InlineOptions: opts, budget: rate.NewLimiter(inlineRate, inlineRate)}
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.moves.Go(func() { l.moveLoop(ctx) })
 	return l
@@ -163,33 +162,9 @@ func (l *Inline) addFile(reserved catalog.Object) *inlineFile {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		f.closed = true
-		l.broadcastChange()
+		l.mu.broadcast()
 	})
 	return f
-}
-
-// broadcastChange wakes every call of waitUntil. The caller holds mu.
-func (l *Inline) broadcastChange() {
-	close(l.changed)
-	l.changed = make(chan struct{})
-}
-
-// waitUntil returns once ready, which runs under mu, is true.
-func (l *Inline) waitUntil(ctx context.Context, ready func() bool) error {
-	for {
-		l.mu.Lock()
-		done := ready()
-		changed := l.changed
-		l.mu.Unlock()
-		if done {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
 }
 
 // Settle must be told of each frame that Place has returned, once its commit has ended.
@@ -204,7 +179,7 @@ func (l *Inline) Settle(frame catalog.Frame, committed bool) {
 		f.closed = true
 	}
 	if f.closed {
-		l.broadcastChange()
+		l.mu.broadcast()
 	}
 }
 
@@ -213,7 +188,7 @@ func (l *Inline) moveLoop(ctx context.Context) {
 	failing := false
 	for {
 		var file catalog.Object
-		err := l.waitUntil(ctx, func() bool {
+		err := l.mu.waitUntil(ctx, func() bool {
 			if len(l.files) == 0 {
 				return false
 			}
@@ -236,7 +211,7 @@ func (l *Inline) moveLoop(ctx context.Context) {
 
 		l.mu.Lock()
 		l.files = l.files[1:]
-		l.broadcastChange()
+		l.mu.broadcast()
 		l.mu.Unlock()
 	}
 }
@@ -250,10 +225,10 @@ func (l *Inline) Drain(ctx context.Context) error {
 	}
 	newest := l.files[len(l.files)-1]
 	newest.closed = true
-	l.broadcastChange()
+	l.mu.broadcast()
 	l.mu.Unlock()
 
-	return l.waitUntil(ctx, func() bool { return !slices.Contains(l.files, newest) })
+	return l.mu.waitUntil(ctx, func() bool { return !slices.Contains(l.files, newest) })
 }
 
 // Status implements Log.

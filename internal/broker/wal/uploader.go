@@ -66,7 +66,7 @@ func (d *Disk) uploadLoop(ctx context.Context, next func() *localFile) {
 // claimFile waits until next chooses a file, and marks it as uploading. It returns nil once ctx has ended.
 func (d *Disk) claimFile(ctx context.Context, next func() *localFile) *localFile {
 	var f *localFile
-	err := d.waitUntil(ctx, func() bool {
+	err := d.mu.waitUntil(ctx, func() bool {
 		f = next()
 		if f != nil {
 			f.uploading = true
@@ -128,7 +128,7 @@ func (d *Disk) tryUpload(ctx context.Context, f *localFile) {
 		f.failures++
 		f.failedAt = time.Now()
 	}
-	d.broadcastChange()
+	d.mu.broadcast()
 }
 
 // upload moves a file from the disk to the bucket, and then tells the catalog. The file is removed

@@ -94,7 +94,7 @@ func (s Selection) Encode(horizon int64) (Batch, error) {
 		baseTimestamp = horizon
 		out.data[flagsAt] |= deleteHorizonBit
 	}
-	if err := s.writeRecords(out, baseTimestamp); err != nil {
+	if err := s.writeRecords(out, s.Batch.Codec(), baseTimestamp); err != nil {
 		return nil, fmt.Errorf("encode what is left of the batch at offset %d: %w", s.Batch.BaseOffset(), err)
 	}
 
@@ -103,10 +103,10 @@ func (s Selection) Encode(horizon int64) (Batch, error) {
 	return filtered, nil
 }
 
-func (s Selection) writeRecords(out *boundedBuffer, baseTimestamp int64) error {
+func (s Selection) writeRecords(out *boundedBuffer, codec Codec, baseTimestamp int64) error {
 	compressor := compressors.Get().(*compressor)
 	defer compressors.Put(compressor)
-	records, err := compressor.open(s.Batch.Codec(), out)
+	records, err := compressor.open(codec, out)
 	if err != nil {
 		return err
 	}
@@ -158,10 +158,13 @@ func (b Batch) seal(count, baseTimestamp, maxTimestamp int64) {
 type boundedBuffer struct {
 	data  []byte
 	limit int
+	// isFull says that a write has been refused.
+	isFull bool
 }
 
 func (b *boundedBuffer) Write(p []byte) (int, error) {
 	if len(b.data)+len(p) > b.limit {
+		b.isFull = true
 		return 0, fmt.Errorf("it would have more than %d bytes", b.limit)
 	}
 	b.data = append(b.data, p...)

@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -22,6 +23,7 @@ const (
 	TimestampBeforeMaxMs = "message.timestamp.before.max.ms"
 	TimestampAfterMaxMs  = "message.timestamp.after.max.ms"
 	MinInSyncReplicas    = "min.insync.replicas"
+	CompressionType      = "compression.type"
 	cleanupPolicy        = "cleanup.policy"
 
 	// These affect only compaction.
@@ -54,6 +56,7 @@ var Definitions = map[string]Definition{
 	TimestampType:        choice("CreateTime", "LogAppendTime"),
 	TimestampBeforeMaxMs: long(math.MaxInt64, 0),
 	TimestampAfterMaxMs:  long(3600000, 0),
+	CompressionType:      choice("producer", "uncompressed", "zstd", "lz4", "snappy", "gzip"),
 	MinInSyncReplicas:    integer(1, 1, math.MaxInt32),
 	DeleteRetentionMs:    long(86400000, 0),
 	MinCompactionLagMs:   long(0, 0),
@@ -64,7 +67,6 @@ var Definitions = map[string]Definition{
 
 	"compression.gzip.level":                  integer(-1, -1, 9),
 	"compression.lz4.level":                   integer(9, 1, 17),
-	"compression.type":                        choice("producer", "uncompressed", "zstd", "lz4", "snappy", "gzip"),
 	"compression.zstd.level":                  integer(3, -131072, 22),
 	"file.delete.delay.ms":                    long(60000, 0),
 	"flush.messages":                          long(math.MaxInt64, 1),
@@ -180,6 +182,16 @@ func (s Settings) Get(name string, defaults Settings) string {
 		return value
 	}
 	return Definitions[name].Default
+}
+
+// Over returns s with those of the defaults that it does not set itself. The result may be s, so it must not be changed.
+func (s Settings) Over(defaults Settings) Settings {
+	if len(defaults) == 0 {
+		return s
+	}
+	merged := maps.Clone(defaults)
+	maps.Copy(merged, s)
+	return merged
 }
 
 // Number returns a setting that is a whole number.

@@ -1,0 +1,88 @@
+package protocol
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/group/consumer"
+)
+
+// This file serves ConsumerGroupHeartbeat and ConsumerGroupDescribe (KIP-848). It authorizes them; package group does the work.
+
+func (c *call) handleConsumerGroupHeartbeat(request *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+	response := &kmsg.ConsumerGroupHeartbeatResponse{}
+	answer, interval, err := c.consumerHeartbeat(request)
+	if err != nil {
+		response.ErrorCode, response.ErrorMessage = c.errorCodeAndMessage(err)
+		return response
+	}
+
+	response.MemberID = &answer.MemberID
+	response.MemberEpoch = answer.Epoch
+	response.HeartbeatIntervalMillis = int32(interval.Milliseconds())
+	if answer.Assignment != nil {
+		response.Assignment = &kmsg.ConsumerGroupHeartbeatResponseAssignment{}
+		for _, t := range answer.Assignment.ByTopic() {
+			assigned := kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic{TopicID: t.Topic, Partitions: t.Indexes}
+			response.Assignment.Topics = append(response.Assignment.Topics, assigned)
+		}
+	}
+	return response
+}
+
+func (c *call) consumerHeartbeat(request *kmsg.ConsumerGroupHeartbeatRequest) (consumer.Answer, time.Duration, error) {
+	if request.SubscribedTopicNames != nil || request.SubscribedTopicRegex != nil {
+		// The topics may just have been created through another broker. If this fails, a later heartbeat finds them.
+		_ = c.ReloadIfChanged(c.ctx, c.Cluster.FreshMetadata(c.ctx))
+	}
+	err := c.authorize(auth.Read, auth.Group(request.Group))
+	for _, name := range request.SubscribedTopicNames {
+		if err == nil {
+			err = c.authorize(auth.Describe, auth.Topic(name))
+		}
+	}
+	if err != nil {
+		return consumer.Answer{}, 0, err
+	}
+	return c.Groups.ConsumerHeartbeat(c.ctx, consumer.Heartbeat{
+		ConsumerGroupHeartbeatRequest: request,
+		ClientID:                      c.clientID,
+		Host:                          "/" + c.client.Host,
+		MayDescribe:                   func(name string) bool { return c.isAllowed(auth.Describe, auth.Topic(name)) },
+	})
+}
+
+func (c *call) handleConsumerGroupDescribe(request *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {
+	ids := distinct(request.Groups)
+	results := make([]kmsg.ConsumerGroupDescribeResponseGroup, len(ids))
+	inParallel(len(ids), catalogReadsAtOnce, func(i int) {
+		result, err := c.describeConsumers(ids[i])
+		if err != nil {
+			result = kmsg.ConsumerGroupDescribeResponseGroup{}
+		}
+		result.Group = ids[i]
+		result.ErrorCode, result.ErrorMessage = c.errorCodeAndMessage(err)
+		result.AuthorizedOperations = c.authorizedOperations(request.IncludeAuthorizedOperations && err == nil, auth.Group(ids[i]))
+		results[i] = result
+	})
+	return &kmsg.ConsumerGroupDescribeResponse{Groups: results}
+}
+
+// describeConsumers requires the right to describe the group, and every topic that its members have been given.
+func (c *call) describeConsumers(id string) (result kmsg.ConsumerGroupDescribeResponseGroup, err error) {
+	if err := c.authorize(auth.Describe, auth.Group(id)); err != nil {
+		return result, err
+	}
+	result, err = c.Groups.DescribeConsumers(c.ctx, id)
+	for _, m := range result.Members {
+		for _, t := range slices.Concat(m.Assignment.TopicPartitions, m.TargetAssignment.TopicPartitions) {
+			if err := c.authorize(auth.Describe, auth.Topic(t.Topic)); err != nil {
+				return result, err
+			}
+		}
+	}
+	return result, err
+}
