@@ -44,14 +44,21 @@ func requireBucketMatchesCatalog(t *testing.T, broker *servers.Yarder, bucket st
 		require.NoError(c, err)
 		require.Empty(c, listed.Next)
 		var keys []string
+		// A kill in the middle of a journal file's upload leaves a staged copy, which goes when that file does.
+		stagedForJournal := 0
 		for _, info := range listed.Objects {
+			if path.Dir(info.Key) == "journal" {
+				uploads, err := store.ListUploads(t.Context(), info.Key)
+				require.NoError(c, err)
+				stagedForJournal += len(uploads)
+			}
 			// The objects that say who owns the bucket are not in the inventory, and neither is the journal while it is in use.
 			if folder := path.Dir(info.Key); !slices.Contains([]string{"owner", "journal", "snapshots"}, folder) {
 				keys = append(keys, info.Key)
 			}
 		}
 		unfinishedUploads, _ := os.ReadDir(filepath.Join(bucket, ".yarder-uploads"))
-		assert.Empty(c, unfinishedUploads)
+		assert.Len(c, unfinishedUploads, stagedForJournal)
 
 		used := []string{"cluster.json"}
 		named := []string{"cluster.json"}

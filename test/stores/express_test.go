@@ -135,14 +135,17 @@ func TestARestoreTakesTheNewestSnapshotFromAStoreThatListsInNoOrder(t *testing.T
 				return record.Offset
 			}
 
-			first := servers.NewYarder(t.TempDir(), "--store", url, "--snapshot-interval=1h")
-			// Each stop writes a snapshot.
-			for range 2 {
-				client := serve(first)
+			first := servers.NewYarder(t.TempDir(), "--store", url, "--snapshot-interval=100ms")
+			client := serve(first)
+			// A new journal gets its second snapshot as soon as anything has changed.
+			for count := 1; count <= 2; count++ {
 				produce(client)
-				client.Close()
-				first.Stop(rig.Patience)
+				rig.Eventually(t, func(c *assert.CollectT) {
+					assert.GreaterOrEqual(c, len(s.Objects(t, faultproxy.KeyHas("snapshots/"))), count)
+				})
 			}
+			client.Close()
+			first.Stop(rig.Patience)
 			snapshots := s.Objects(t, faultproxy.KeyHas("snapshots/"))
 			require.Greater(t, len(snapshots), 1)
 
