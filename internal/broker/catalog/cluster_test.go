@@ -106,7 +106,7 @@ func TestAGroupThatHasBeenTakenRefusesItsOldCoordinator(t *testing.T) {
 	onBoth(t, func(h harness) {
 		old := catalog.Lease{Own: 1}
 		next := catalog.Lease{Own: 2}
-		g := catalog.Group{ID: "g", Generation: 3, Members: []byte("{}")}
+		g := catalog.Group{ID: "g", Type: catalog.ClassicGroup, Generation: 3, Members: []byte("{}")}
 		require.NoError(h, h.SaveGroup(h.Context(), g, old))
 		assert.Equal(h, g, must(h.TakeGroup(h.Context(), "g", &next))(h))
 		commit := catalog.OffsetCommit{Group: "g", Generation: 3, Lease: old, Offsets: []catalog.Offset{{Partition: h.topic.Partition(0)}}}
