@@ -118,8 +118,11 @@ func neverAnswer(ctx context.Context, _ storetest.Call, _ func() error) error {
 
 // applyLate breaks the connection, and lets the store do the work later.
 func applyLate(d time.Duration) storetest.Fault {
-	return func(_ context.Context, _ storetest.Call, do func() error) error {
-		time.AfterFunc(d, func() { _ = do() })
+	return func(_ context.Context, c storetest.Call, do func() error) error {
+		// A late read changes nothing, and would race with its caller for the result.
+		if !slices.Contains([]string{"Get", "Head", "List", "ListUploads"}, c.Op) {
+			time.AfterFunc(d, func() { _ = do() })
+		}
 		return connectionLost(context.Canceled)
 	}
 }
