@@ -68,6 +68,9 @@ public class RemoteStorageManager implements org.apache.kafka.server.log.remote.
         try {
             call = new Call(Operation.COPY, segment, supervisor, closingLines);
             call.logStart();
+            if (supervisor != null) {
+                supervisor.hasCopied = true;
+            }
             byte[] reply = call.exchange(Requests.copy(segment, data));
 
             // The reply is the stored size, and then the custom metadata.

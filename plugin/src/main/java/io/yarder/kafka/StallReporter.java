@@ -113,7 +113,7 @@ final class StallReporter {
     private void report() throws IOException, JMException, ExecutionException, InterruptedException {
         List<Map<String, Object>> leaders = leaders();
         // Reports go on when nothing is led any more: a copy may outlast its leadership, and its partition must then be forgotten.
-        if (leaders.isEmpty() && !hasLed) {
+        if (leaders.isEmpty() && !hasLed && !supervisor.hasCopied) {
             return;
         }
 

@@ -33,6 +33,8 @@ final class Supervisor {
     /** This says why there is no daemon. It is null while there is one. */
     private volatile String outage;
     private volatile boolean closed;
+    /** Kafka has asked for a copy, so the broker has led a partition, even if only between two of the stall reporter's looks. */
+    volatile boolean hasCopied;
 
     // Only the supervisor's thread uses these.
     private long launchedAtNanos = System.nanoTime();
