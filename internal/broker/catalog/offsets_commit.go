@@ -167,9 +167,11 @@ func (w *offsetWriter) saveOffsets() {
 		w.exec("DELETE FROM consumer_groups WHERE id"+isUnused, arg)
 	}
 	mustWrite := map[offsetKey]Offset{}
-	for key := range w.expiryTimes {
-		mustWrite[key] = w.offsets[key]
-		delete(w.offsets, key)
+	for key, offset := range w.offsets {
+		if _, hasOwnRetention := w.expiryTimes[key]; hasOwnRetention || key.producer != noProducer {
+			mustWrite[key] = offset
+			delete(w.offsets, key)
+		}
 	}
 	w.upsertOffsets(mustWrite)
 	w.upsertOffsetsUnlessRepeated(w.offsets, w.renewBefore)

@@ -37,10 +37,15 @@ func (t *tx) upsertOffsetsUnlessRepeated(offsets map[offsetKey]Offset, renewBefo
 	const unlessRepeated = ` WHERE offsets.committed_at < ? OR offsets.next_offset <> excluded.next_offset
 		OR offsets.leader_epoch <> excluded.leader_epoch OR offsets.metadata <> excluded.metadata
 		OR EXISTS (SELECT 1 FROM offset_expirations x
-			WHERE x.group_id = offsets.group_id AND x.partition_id = offsets.partition_id AND x.committed_at = offsets.committed_at)
-		RETURNING 1`
+			WHERE x.group_id = offsets.group_id AND x.partition_id = offsets.partition_id AND x.committed_at = offsets.committed_at)`
 	t.withRows(offsetColumns, offsetRows(offsets), func(rows string, args []any) {
 		statement := "INSERT INTO offsets " + rows + upsertOffset + unlessRepeated
-		t.scanLater(statement, slices.Concat(args, []any{renewBefore}), []any{new(int)}, func() { t.counted = true })
+		args = slices.Concat(args, []any{renewBefore})
+		if t.postgres {
+			// It goes along with COMMIT, and so takes no round trip of its own.
+			t.enqueue(queuedStatement{text: statement, args: args, changedRows: &t.changedOffsets})
+			return
+		}
+		t.changedOffsets += t.execCounting(statement, args...)
 	})
 }

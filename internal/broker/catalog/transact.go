@@ -209,7 +209,7 @@ func (t *tx) rollBack() {
 
 // announceChanges tells other brokers and the observer what a committed transaction has changed.
 func (c *Catalog) announceChanges(t *tx) {
-	if t.counted {
+	if t.counted || t.changedOffsets > 0 {
 		c.changes.Add(1)
 	}
 	if c.postgres {

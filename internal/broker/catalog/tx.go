@@ -45,6 +45,8 @@ type tx struct {
 
 	// counted is set by countingChanges if the transaction counts in Catalog.Changes.
 	counted bool
+	// changedOffsets has the transaction counted too, if it is above 0. It may be known only once COMMIT has been answered.
+	changedOffsets int64
 }
 
 const (

@@ -61,8 +61,7 @@ func (c *Catalog) countingChanges(work func(*tx) error) func(*tx) error {
 			return damage
 		}
 		err := work(t)
-		// A statement whose result is still to come may set it later.
-		t.counted = err == nil && (t.counted || !t.unchanged)
+		t.counted = err == nil && !t.unchanged
 		return err
 	}
 }
