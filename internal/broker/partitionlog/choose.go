@@ -16,9 +16,9 @@ import (
 // sliver of every object, and so would each fetch after it. So a fetch goes through the objects instead, the oldest first,
 // and takes from each all that its partitions want next. Those bytes lie together, and few GETs bring them.
 //
-// If that leaves the fetch's first partition with nothing, the fetch begins at that partition's next extent instead. The caller
-// rotates the partitions that got no room to the front, so none of them starves. This is the exception because it passes
-// over the partitions whose records lie just before that extent, and their bytes are then downloaded a second time.
+// If that leaves the fetch's first partition with nothing, a quarter of the fetch begins at that partition's next extent. The
+// caller rotates the partitions that got no room to the front, so none of them starves. It is only a quarter so that partitions
+// which are behind gain on those ahead. Two sets of partitions that stayed apart would each download the objects that they share.
 //
 // What would come next, if the fetch had more room, is read ahead.
 
@@ -55,12 +55,19 @@ func (c *candidate) hasNext() bool {
 
 // choose sets the extents that each candidate's read is to load, and those to read ahead.
 func choose(candidates []*candidate, room, cacheBytes int64, isSequential bool) {
-	var start *catalog.Extent
-	isFull := takeForFetch(candidates, start, room, cacheBytes)
+	// The downloads of one fetch must fit in the cache, or what it leaves of them is gone when the next one wants that.
+	downloads := max(room, cacheBytes/2)
+	forgetChoices(candidates)
+	isFull := take(candidates, nil, &budget{records: room, downloads: downloads})
+
 	first := slices.IndexFunc(candidates, func(c *candidate) bool { return c.taken > 0 || c.hasNext() })
 	if first >= 0 && candidates[first].taken == 0 {
-		start = candidates[first].next()
-		isFull = takeForFetch(candidates, start, room, cacheBytes)
+		forgetChoices(candidates)
+		b := &budget{records: (room + 3) / 4, downloads: (downloads + 3) / 4}
+		take(candidates, candidates[first].next(), b)
+		b.records += room * 3 / 4
+		b.downloads += downloads * 3 / 4
+		isFull = take(candidates, nil, b)
 	}
 	for _, c := range candidates {
 		c.read.located.extents = c.extents[:c.taken]
@@ -83,20 +90,17 @@ func choose(candidates []*candidate, room, cacheBytes int64, isSequential bool) 
 			ahead -= min(c.bytesLeft, c.extents[c.taken-1].Size)
 		}
 	}
-	take(candidates, start, &budget{records: ahead, downloads: ahead})
+	take(candidates, nil, &budget{records: ahead, downloads: ahead})
 	for _, c := range candidates {
 		c.read.located.ahead = c.extents[len(c.read.located.extents):c.taken]
 	}
 }
 
-// takeForFetch is take for the fetch's own records. It forgets what an earlier call has chosen.
-func takeForFetch(candidates []*candidate, start *catalog.Extent, room, cacheBytes int64) (isFull bool) {
+func forgetChoices(candidates []*candidate) {
 	for _, c := range candidates {
 		c.taken = 0
 		c.bytesLeft = c.read.MaxBytes
 	}
-	// The downloads of one fetch must fit in the cache, or what it leaves of them is gone when the next one wants that.
-	return take(candidates, start, &budget{records: room, downloads: max(room, cacheBytes/2)})
 }
 
 func isLargeRun(e *catalog.Extent) bool { return e.Kind == catalog.Pack && e.Size > pack.MaxWholeRun }

@@ -42,3 +42,11 @@ func TestTheFirstPartitionIsServedThoughOthersHaveOlderRecords(t *testing.T) {
 	choose(candidates, 8000, 1<<20, false)
 	assert.Equal(t, 1, chosenCounts(candidates)[0])
 }
+
+func TestPartitionsThatAreBehindGainOnThoseAhead(t *testing.T) {
+	candidates := interleaved(4, 40)
+	candidates[0].extents = candidates[0].extents[20:]
+	candidates[1].extents = candidates[1].extents[20:]
+	choose(candidates, 16_000, 1<<20, false)
+	assert.Equal(t, []int{2, 2, 6, 6}, chosenCounts(candidates))
+}
