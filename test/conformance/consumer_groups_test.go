@@ -15,9 +15,18 @@ type consumer struct {
 }
 
 func (t topic) consumer(id string) *consumer {
+	t.awaitCoordinator()
 	c := &consumer{member: t.member("g", t), topic: t}
 	c.id = id
 	return c
+}
+
+// awaitCoordinator returns once the group coordinator knows of the topic, which Kafka's learns later than the rest of its broker.
+// It finds out by joining a group of its own until it is given the partitions.
+func (t topic) awaitCoordinator() {
+	probe := &consumer{member: t.member("probe", t), topic: t}
+	probe.id = "probe"
+	t.do(1, probe.heartbeatRequest(), has("Partitions=[0"))
 }
 
 // heartbeatRequest leaves nothing out.
