@@ -105,8 +105,12 @@ func (k *Kafka) settings(config KafkaConfig) map[string]string {
 		"transaction.state.log.replication.factor": "1",
 		"transaction.state.log.min.isr":            "1",
 		"transaction.state.log.num.partitions":     "1",
-		"group.initial.rebalance.delay.ms":         "0",
-		"log.cleaner.dedupe.buffer.size":           "4000000",
+
+		"share.coordinator.state.topic.replication.factor": "1",
+		"share.coordinator.state.topic.min.isr":            "1",
+		"share.coordinator.state.topic.num.partitions":     "1",
+		"group.initial.rebalance.delay.ms":                 "0",
+		"log.cleaner.dedupe.buffer.size":                   "4000000",
 	}
 	if config.Join == nil {
 		settings["process.roles"] += ",controller"

@@ -19,6 +19,7 @@
 //	              aborts.go           aborted transactions, for read_committed consumers
 //	Groups        groups.go*          consumer groups, and their coordinators' leases
 //	              offsets.go          committed offsets; offsets_commit.go writes them, offset_expiry.go removes them
+//	              shares.go*          share groups' records in flight; shares_admin.go begins, resets and deletes them
 //	Admin         topics.go           topics; topics_create.go adds them, topics_delete.go* deletes them
 //	              access.go           ACLs and SCRAM credentials
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
@@ -79,7 +80,8 @@
 //	open_groups         the groups whose offsets an open transaction may commit
 //	aborts              the range of each aborted transaction in a partition
 //	consumer_groups     a group's generation, members and lease
-//	group_members       the members of a group of KIP-848
+//	group_members       the members of a group of KIP-848, or of a share group
+//	share_partitions    a share group's start offset in a partition, and its records in flight
 //	settings            brokers' defaults, groups' settings and clients' quotas
 //	offsets             committed offsets, and those that wait for a transaction
 //	offset_expirations  when offsets expire that were committed with a retention time of their own

@@ -2,9 +2,10 @@ package catalog
 
 // Gathering requests
 //
-// Offset commits, additions to transactions and their ends arrive by the thousand each second, and a SQL transaction
-// for each would spend its time on round trips and on syncing. So each kind has a gatherer, which runs one transaction
-// at a time. A request that finds it idle starts at once. Those that arrive meanwhile wait, and share the next one.
+// Offset commits, share groups' acknowledgements, additions to transactions and their ends arrive by the thousand each second.
+// A SQL transaction for each would spend its time on round trips and on syncing.
+// So each kind has a gatherer, which runs one transaction at a time.
+// A request that finds it idle starts at once. Those that arrive meanwhile wait, and share the next one.
 //
 // A request's outcome is what it would have been alone:
 //
@@ -176,4 +177,7 @@ type gatherers struct {
 	enlistments   gatherer[enlistment]
 	ends          gatherer[*endRequest]
 	offsetCommits gatherer[OffsetCommit]
+	shareChanges  gatherer[[]*ShareChange]
+	// shareSequence counts the transactions of shareChanges.
+	shareSequence int64
 }

@@ -14,7 +14,7 @@ func (t *tx) loadMemberRowsLater(group string) map[string][]byte {
 var upsertMemberRow = onConflictUpdate("group_id, member_id", "data")
 
 func (t *tx) saveMemberRows(group Group) {
-	if group.Type != ConsumerGroup || group.Members == nil {
+	if !group.Type.HasMemberRows() || group.Members == nil {
 		t.exec("DELETE FROM group_members WHERE group_id = ?", []byte(group.ID))
 		return
 	}

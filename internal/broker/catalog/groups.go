@@ -39,7 +39,7 @@ type Group struct {
 	// Members is encoded by package group, and is nil if there are none. Of the reads, only TakeGroup sets it.
 	Members []byte
 	Type    GroupType
-	// MemberRows has the members of a ConsumerGroup by their ids, each encoded by package group. Members then has what they share.
+	// MemberRows has the members by their ids, if the type HasMemberRows. Each is encoded by package group, and Members has the rest.
 	// TakeGroup returns them all. SaveGroup takes those that have changed, with nil for one that has left.
 	MemberRows map[string][]byte
 }
@@ -51,7 +51,11 @@ type GroupType string
 const (
 	ClassicGroup  GroupType = "classic"
 	ConsumerGroup GroupType = "consumer"
+	ShareGroup    GroupType = "share"
 )
+
+// HasMemberRows reports whether a group of this type keeps each member in a row of its own.
+func (t GroupType) HasMemberRows() bool { return t == ConsumerGroup || t == ShareGroup }
 
 // A Lease is a coordinator's right to change a group. It ends when another coordinator takes the group or saves it.
 type Lease struct {
@@ -149,7 +153,7 @@ func (c *Catalog) TakeGroup(ctx context.Context, id string, lease *Lease) (group
 	// The group is read again as it is taken, since its old coordinator may have saved it meanwhile.
 	err = c.writeUncounted(ctx, func(t *tx) error {
 		err := load(t, "UPDATE consumer_groups SET lease = ? WHERE id = ? RETURNING "+columns, lease.Own, []byte(id))
-		if err == nil && group.Type == ConsumerGroup {
+		if err == nil && group.Type.HasMemberRows() {
 			group.MemberRows = t.loadMemberRowsLater(id)
 		}
 		return err
@@ -203,6 +207,8 @@ func (c *Catalog) DeleteGroup(ctx context.Context, id string, lease Lease) error
 		t.exec("DELETE FROM consumer_groups WHERE id = ?", []byte(id))
 		t.exec("DELETE FROM offsets WHERE group_id = ?", []byte(id))
 		t.exec("DELETE FROM offset_expirations WHERE group_id = ?", []byte(id))
+		t.lockSharesOf(id)
+		t.exec("DELETE FROM share_partitions WHERE group_id = ?", []byte(id))
 		return nil
 	})
 }

@@ -123,6 +123,7 @@ var (
 	otherPartitionTables = []partitionTable{
 		{name: "offsets", key: []string{"group_id", "partition_id"}},
 		{name: "offset_expirations", key: []string{"group_id", "partition_id"}},
+		{name: "share_partitions", key: []string{"group_id", "partition_id"}},
 		{name: "producers", key: []string{"producer", "partition_id"}},
 	}
 )

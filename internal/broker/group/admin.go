@@ -21,7 +21,7 @@ type Description struct {
 
 // Describe describes a classic group, and any other as Dead. Its protocol and assignments are shown only while it is stable.
 func (c *Coordinator) Describe(ctx context.Context, id string) (description Description, err error) {
-	err = c.withGroup(ctx, id, func(g *group) error {
+	err = c.withAnyGroup(ctx, id, func(g *group) error {
 		description = g.describe()
 		return nil
 	})
@@ -29,7 +29,7 @@ func (c *Coordinator) Describe(ctx context.Context, id string) (description Desc
 }
 
 func (g *group) describe() Description {
-	if g.Type == catalog.ConsumerGroup && len(g.members) == 0 {
+	if g.Type.HasMemberRows() && len(g.members) == 0 {
 		return Description{ID: g.ID, State: Dead}
 	}
 	description := Description{ID: g.ID, ProtocolType: g.ProtocolType, State: g.state}
@@ -95,7 +95,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Description, error) {
 
 // Delete removes a group that has no members, and its offsets.
 func (c *Coordinator) Delete(ctx context.Context, id string) error {
-	return c.withGroup(ctx, id, func(g *group) error {
+	return c.withAnyGroup(ctx, id, func(g *group) error {
 		if g.state != Empty {
 			return kerr.NonEmptyGroup
 		}

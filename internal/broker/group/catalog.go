@@ -25,4 +25,8 @@ type Catalog interface {
 	CommitOffsets(ctx context.Context, commit catalog.OffsetCommit) error
 	DeleteOffsets(ctx context.Context, id string, partitions []topic.Partition) error
 	ExpireOffsets(ctx context.Context, id string, lease catalog.Lease, retention time.Duration, inUse func(topic.Partition) bool) error
+
+	// Share groups' start offsets.
+	ResetShares(ctx context.Context, id string, lease catalog.Lease, starts map[topic.Partition]int64) error
+	DeleteShares(ctx context.Context, id string, lease catalog.Lease, topics []*topic.Topic) (map[int64]bool, error)
 }

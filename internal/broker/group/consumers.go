@@ -49,8 +49,8 @@ func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, h consumer.Heartbea
 	return answer, next, err
 }
 
-// admitHeartbeat checks the limits, and makes g a group of the consumer protocol if the heartbeat is a join.
-func (g *group) admitHeartbeat(ctx context.Context, h consumer.Heartbeat) error {
+// sizeOfMember estimates what the sender of a heartbeat counts for against the limits.
+func sizeOfMember(h consumer.Heartbeat) int64 {
 	size := int64(len(h.ClientID) + len(h.MemberID))
 	for _, text := range []*string{h.InstanceID, h.RackID, h.SubscribedTopicRegex} {
 		if text != nil {
@@ -60,25 +60,35 @@ func (g *group) admitHeartbeat(ctx context.Context, h consumer.Heartbeat) error 
 	for _, name := range h.SubscribedTopicNames {
 		size += int64(len(name)) + 1
 	}
-	size = entryBytes + memberBytesFactor*size
+	return entryBytes + memberBytesFactor*size
+}
 
+// admitHeartbeat checks the limits, and makes g a group of the consumer protocol if the heartbeat is a join.
+func (g *group) admitHeartbeat(ctx context.Context, h consumer.Heartbeat) error {
 	switch {
 	case g.consumers != nil && g.consumers.Member(h.MemberID) != nil:
-		return g.reserve(size-g.consumerBytes[h.MemberID], quartersForExistingMember)
+		return g.reserve(sizeOfMember(h)-g.consumerBytes[h.MemberID], quartersForExistingMember)
 	case h.IsJoin():
-		return g.admitConsumer(ctx, size)
+		if err := g.admitConsumer(ctx, sizeOfMember(h)); err != nil || g.consumers != nil {
+			return err
+		}
+		return g.convertToConsumers()
 	case g.consumers != nil:
 		// The group says why it does not know the member.
 		return nil
 	case g.Type == catalog.ConsumerGroup:
-		return kafkaerr.New(kerr.UnknownMemberID, "the group has no such member")
+		return errNoSuchMember
 	default:
 		return errNoConsumerGroup
 	}
 }
 
-var errNoConsumerGroup = kafkaerr.New(kerr.GroupIDNotFound, "there is no group of the consumer protocol with this id")
+var (
+	errNoConsumerGroup = kafkaerr.New(kerr.GroupIDNotFound, "there is no group of the consumer protocol with this id")
+	errNoSuchMember    = kafkaerr.New(kerr.UnknownMemberID, "the group has no such member")
+)
 
+// admitConsumer fails unless g may have one more member of the consumer protocol, or of a share group.
 func (g *group) admitConsumer(ctx context.Context, size int64) error {
 	if err := g.admitGroup(ctx); err != nil {
 		return err
@@ -92,13 +102,10 @@ func (g *group) admitConsumer(ctx context.Context, size int64) error {
 
 	// A broker of an earlier release would take the group for an empty one, and give its partitions out again.
 	isUpgraded, err := g.Catalog.PacksAllowed(ctx)
-	if err != nil {
-		return err
+	if err == nil && !isUpgraded {
+		return kafkaerr.New(kerr.UnsupportedVersion, "this kind of group is served once every broker has been upgraded")
 	}
-	if !isUpgraded {
-		return kafkaerr.New(kerr.UnsupportedVersion, "the consumer protocol is served once every broker has been upgraded")
-	}
-	return g.convertToConsumers()
+	return err
 }
 
 func (g *group) checkRoomForConsumer() error {
@@ -108,9 +115,14 @@ func (g *group) checkRoomForConsumer() error {
 	return nil
 }
 
-// runConsumers makes g a group of the consumer protocol with these members.
+// runConsumers gives g these members of the consumer protocol, or of a share group if it is one.
 func (g *group) runConsumers(shared consumer.Shared, members []*consumer.Member) {
-	timeout := g.cluster.SettingsOf(g.ID).duration(sessionTimeoutSetting)
+	setting := sessionTimeoutSetting
+	if g.isShare() {
+		setting = shareSessionTimeoutSetting
+	}
+	timeout := g.cluster.SettingsOf(g.ID).duration(setting)
+	shared.IsShare = g.isShare()
 	g.consumers = consumer.New(g.cluster, shared, members, timeout, time.Now())
 	g.consumerBytes = map[string]int64{}
 	g.state = Stable
@@ -138,7 +150,11 @@ func (g *group) saveConsumers() error {
 
 	next := g.Group
 	next.Type = catalog.ConsumerGroup
-	next.ProtocolType = consumerProtocolType
+	if g.isShare() {
+		next.Type = catalog.ShareGroup
+	}
+	// Both types have a protocol type of their own name.
+	next.ProtocolType = string(next.Type)
 	next.Generation = g.consumers.Epoch
 	if g.consumers.Len() == 0 {
 		next.EmptySince = g.Catalog.Now().UnixMilli()

@@ -22,11 +22,7 @@ func (c *Coordinator) DescribeConsumers(ctx context.Context, id string) (result 
 		if g.Type != catalog.ConsumerGroup {
 			return errNoConsumerGroup
 		}
-		consumers := g.consumers
-		if consumers == nil {
-			consumers = consumer.New(g.cluster, consumer.Shared{Epoch: g.Generation, AssignmentEpoch: g.Generation}, nil, 0, time.Now())
-		}
-
+		consumers := g.consumersOrNone()
 		result.State = consumers.State()
 		result.Epoch = consumers.Epoch
 		result.AssignmentEpoch = consumers.AssignmentEpoch
@@ -37,6 +33,15 @@ func (c *Coordinator) DescribeConsumers(ctx context.Context, id string) (result 
 		return nil
 	})
 	return result, err
+}
+
+// consumersOrNone returns the members, or for an empty group a stand-in that can be described.
+func (g *group) consumersOrNone() *consumer.Group {
+	if g.consumers != nil {
+		return g.consumers
+	}
+	shared := consumer.Shared{Epoch: g.Generation, AssignmentEpoch: g.Generation, IsShare: g.isShare()}
+	return consumer.New(g.cluster, shared, nil, 0, time.Now())
 }
 
 func (g *group) describeConsumer(m *consumer.Member) kmsg.ConsumerGroupDescribeResponseGroupMember {

@@ -1,5 +1,6 @@
 // Package group is the coordinator of Kafka's consumer groups: their members, rebalances and offsets.
 // Most files are about the classic protocol. consumers.go runs the groups of KIP-848, and convert.go changes one into the other.
+// shares.go runs the membership of share groups.
 //
 // Each generation and its assignment is in the catalog before any member is told of it. So the catalog
 // can refuse the offsets of an earlier generation, and another broker can take a group over with no
@@ -64,8 +65,18 @@ func New(ctx context.Context, opts Options) *Coordinator {
 	}
 }
 
-// withGroup runs work on a group, under its lock. A group that is not in memory is loaded first.
+// withGroup is withAnyGroup for the requests that a share group does not take.
 func (c *Coordinator) withGroup(ctx context.Context, id string, work func(*group) error) error {
+	return c.withAnyGroup(ctx, id, func(g *group) error {
+		if g.isShare() {
+			return errIsShareGroup
+		}
+		return work(g)
+	})
+}
+
+// withAnyGroup runs work on a group, under its lock. A group that is not in memory is loaded first.
+func (c *Coordinator) withAnyGroup(ctx context.Context, id string, work func(*group) error) error {
 	for {
 		held, term := c.Coordinates(id)
 		if !held {

@@ -47,7 +47,7 @@ type group struct {
 	pendingMembers map[string]*time.Timer
 	joins          int // how many members have ever been added
 
-	// consumers is nil unless the group has members of the consumer protocol. The fields above are then
+	// consumers is nil unless the group has members of the consumer protocol, or is a share group with members. The fields above are then
 	// unused, but for state, which is Stable. consumerBytes has what each of its members counts for.
 	consumers     *consumer.Group
 	consumerBytes map[string]int64

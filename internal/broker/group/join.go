@@ -46,7 +46,7 @@ func (c *Coordinator) Join(ctx context.Context, client Client, req *kmsg.JoinGro
 	case sessionTimeout < minSessionTimeout || sessionTimeout > maxSessionTimeout:
 		err = kerr.InvalidSessionTimeout
 	default:
-		err = c.withGroup(ctx, req.Group, func(g *group) error { return g.join(ctx, client, req, answer) })
+		err = c.withAnyGroup(ctx, req.Group, func(g *group) error { return g.join(ctx, client, req, answer) })
 	}
 	if err != nil {
 		answer <- Joined{Err: err, MemberID: req.MemberID}
@@ -58,6 +58,9 @@ func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond 
 
 // join either returns an error, or takes on the duty to send an answer.
 func (g *group) join(ctx context.Context, client Client, req *kmsg.JoinGroupRequest, answer chan<- Joined) error {
+	if g.isShare() {
+		return kerr.InconsistentGroupProtocol
+	}
 	if g.consumers != nil {
 		return g.joinConsumers(client, req, answer)
 	}

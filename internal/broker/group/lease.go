@@ -35,7 +35,7 @@ func (g *group) load(ctx context.Context) error {
 		// The group is new.
 	case err != nil:
 		return err
-	case stored.Type == catalog.ConsumerGroup && stored.Members != nil:
+	case stored.Type.HasMemberRows() && stored.Members != nil:
 		g.setStored(stored)
 		if err := g.restoreConsumers(stored); err != nil {
 			return err

@@ -165,6 +165,10 @@ func (c *Coordinator) Expire(ctx context.Context, retention time.Duration) error
 	var failures int
 	var firstFailure error
 	for _, g := range groups {
+		if g.Type == catalog.ShareGroup {
+			// As in Kafka, a share group stays until it is deleted.
+			continue
+		}
 		err := c.expireGroup(ctx, g.ID, retention, topicNames)
 		switch {
 		case err == nil, errors.Is(err, kerr.NotCoordinator):

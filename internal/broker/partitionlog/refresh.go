@@ -82,7 +82,7 @@ func (l *Logs) IsIdle(reads []*Read) bool {
 	defer l.mu.Unlock()
 	for _, r := range reads {
 		cached := l.partitions[r.Partition]
-		if cached == nil || !cached.valid || !cached.isFollowed {
+		if !cached.isKeptCurrent() {
 			return false
 		}
 		r.State = cached.offsets
@@ -92,6 +92,18 @@ func (l *Logs) IsIdle(reads []*Read) bool {
 	}
 	return true
 }
+
+// IsFollowing is IsIdle for a share fetch, which takes any records that it finds and need not know of the very last.
+func (l *Logs) IsFollowing(ids []topic.Partition) bool {
+	if l.isBehind.Load() {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !slices.ContainsFunc(ids, func(id topic.Partition) bool { return !l.partitions[id].isKeptCurrent() })
+}
+
+func (p *cachedPartition) isKeptCurrent() bool { return p != nil && p.valid && p.isFollowed }
 
 // Notify is told that another broker has changed partitions. It refreshes the offsets if a long poll may be waiting for that.
 func (l *Logs) Notify() {

@@ -34,25 +34,31 @@ func (c *call) handleConsumerGroupHeartbeat(request *kmsg.ConsumerGroupHeartbeat
 }
 
 func (c *call) consumerHeartbeat(request *kmsg.ConsumerGroupHeartbeatRequest) (consumer.Answer, time.Duration, error) {
-	if request.SubscribedTopicNames != nil || request.SubscribedTopicRegex != nil {
-		// The topics may just have been created through another broker. If this fails, a later heartbeat finds them.
-		_ = c.ReloadIfChanged(c.ctx, c.Cluster.FreshMetadata(c.ctx))
-	}
-	err := c.authorize(auth.Read, auth.Group(request.Group))
-	for _, name := range request.SubscribedTopicNames {
-		if err == nil {
-			err = c.authorize(auth.Describe, auth.Topic(name))
-		}
-	}
-	if err != nil {
-		return consumer.Answer{}, 0, err
-	}
-	return c.Groups.ConsumerHeartbeat(c.ctx, consumer.Heartbeat{
+	heartbeat := consumer.Heartbeat{
 		ConsumerGroupHeartbeatRequest: request,
 		ClientID:                      c.clientID,
 		Host:                          "/" + c.client.Host,
 		MayDescribe:                   func(name string) bool { return c.isAllowed(auth.Describe, auth.Topic(name)) },
-	})
+	}
+	if err := c.authorizeHeartbeat(heartbeat); err != nil {
+		return consumer.Answer{}, 0, err
+	}
+	return c.Groups.ConsumerHeartbeat(c.ctx, heartbeat)
+}
+
+// authorizeHeartbeat requires the right to read the group, and to describe each topic that the heartbeat names.
+func (c *call) authorizeHeartbeat(h consumer.Heartbeat) error {
+	if h.SubscribedTopicNames != nil || h.SubscribedTopicRegex != nil {
+		// The topics may just have been created through another broker. If this fails, a later heartbeat finds them.
+		_ = c.ReloadIfChanged(c.ctx, c.Cluster.FreshMetadata(c.ctx))
+	}
+	err := c.authorize(auth.Read, auth.Group(h.Group))
+	for _, name := range h.SubscribedTopicNames {
+		if err == nil {
+			err = c.authorize(auth.Describe, auth.Topic(name))
+		}
+	}
+	return err
 }
 
 func (c *call) handleConsumerGroupDescribe(request *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {

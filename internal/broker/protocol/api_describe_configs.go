@@ -172,10 +172,14 @@ func (c *call) groupConfigs(id string) (configs []configEntry) {
 		value, isSet := c.settings.Load().all[catalog.GroupSettings][id][name]
 		source := kmsg.ConfigSourceGroupConfig
 		if !isSet {
-			value = strconv.FormatInt(group.Definitions[name].Default, 10)
+			value = group.Definitions[name].Default
 			source = kmsg.ConfigSourceDefaultConfig
 		}
-		configs = append(configs, configEntry{Name: name, Value: &value, Source: source, ConfigType: kmsg.ConfigTypeInt})
+		kind := kmsg.ConfigTypeString
+		if group.Definitions[name].IsNumber {
+			kind = kmsg.ConfigTypeInt
+		}
+		configs = append(configs, configEntry{Name: name, Value: &value, Source: source, ConfigType: kind})
 	}
 	return configs
 }

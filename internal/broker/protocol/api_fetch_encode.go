@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/quota"
 )
 
@@ -17,7 +18,7 @@ import (
 func (c *call) encodeFetch(
 	errorCode int16, sessionID int32, topics []kmsg.FetchRequestTopic, partitions []*fetchPartition, memory *reservation,
 ) net.Buffers {
-	records := &recordSender{call: c, memory: c.memory.records.newReservation()}
+	records := c.newRecordSender()
 
 	out := c.responseHeader()
 	// The throttle time is filled in last, since it depends on the size.
@@ -45,7 +46,15 @@ func (c *call) encodeFetch(
 		out = c.appendStructEnd(out)
 	}
 	out = c.appendStructEnd(out)
+	return c.finishFetchResponse(out, throttleAt, records, memory)
+}
 
+func (c *call) newRecordSender() *recordSender {
+	return &recordSender{call: c, memory: c.memory.records.newReservation()}
+}
+
+// finishFetchResponse charges a response to the client's quota, fills in its throttle time, and hands its records to c.records.
+func (c *call) finishFetchResponse(out []byte, throttleAt int, records *recordSender, memory *reservation) net.Buffers {
 	c.charge(quota.Fetch, float64(int64(len(out))+records.size))
 	binary.BigEndian.PutUint32(out[throttleAt:], uint32(c.throttleMillis()))
 
@@ -90,10 +99,16 @@ func (c *call) appendFetchPartition(out []byte, p *fetchPartition, records *reco
 		out = kbin.AppendInt32(out, p.preferredReplica)
 	}
 
-	out = c.appendLength(out, int(p.Size))
-	if p.Size > 0 {
-		records.spans = append(records.spans, newSpan(len(out), &p.Read))
-		records.size += p.Size
-	}
+	out = c.appendRecords(out, &p.Read, records)
 	return c.appendStructEnd(out)
+}
+
+// appendRecords encodes the length of a read's records, and tells records that they belong after it.
+func (c *call) appendRecords(out []byte, read *partitionlog.Read, records *recordSender) []byte {
+	out = c.appendLength(out, int(read.Size))
+	if read.Size > 0 {
+		records.spans = append(records.spans, newSpan(len(out), read))
+		records.size += read.Size
+	}
+	return out
 }

@@ -12,6 +12,8 @@ import (
 var features = map[string]int16{
 	// Level 1 is the consumer protocol of KIP-848.
 	"group.version": 1,
+	// Level 1 is the share groups of KIP-932.
+	"share.version": 1,
 	// Level 2 tells clients to use the transaction protocol of KIP-890.
 	"transaction.version": 2,
 }

@@ -179,6 +179,38 @@ func init() {
 			handle: handler((*call).handleDeleteGroups),
 		},
 
+		// Share groups.
+		kmsg.ShareGroupHeartbeat: {
+			minVersion: 1, maxVersion: 1, retryCode: kerr.CoordinatorNotAvailable, skipsRefresh: true,
+			handle: handler((*call).handleShareGroupHeartbeat),
+		},
+		kmsg.ShareGroupDescribe: {
+			minVersion: 1, maxVersion: 1, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleShareGroupDescribe),
+		},
+		kmsg.ShareFetch: {
+			minVersion: 1, maxVersion: 2, retryCode: kerr.KafkaStorageError, skipsRefresh: true,
+			handle: func(c *call, request kmsg.Request) net.Buffers {
+				return c.handleShareFetch(request.(*kmsg.ShareFetchRequest))
+			},
+		},
+		kmsg.ShareAcknowledge: {
+			minVersion: 1, maxVersion: 2, retryCode: kerr.KafkaStorageError, skipsRefresh: true,
+			handle: handler((*call).handleShareAcknowledge),
+		},
+		kmsg.DescribeShareGroupOffsets: {
+			minVersion: 0, maxVersion: 1, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleDescribeShareGroupOffsets),
+		},
+		kmsg.AlterShareGroupOffsets: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleAlterShareGroupOffsets),
+		},
+		kmsg.DeleteShareGroupOffsets: {
+			minVersion: 0, maxVersion: 0, retryCode: kerr.CoordinatorNotAvailable,
+			handle: handler((*call).handleDeleteShareGroupOffsets),
+		},
+
 		// Idempotence and transactions.
 		kmsg.InitProducerID: {
 			minVersion: 0, maxVersion: 5, retryCode: kerr.CoordinatorNotAvailable,

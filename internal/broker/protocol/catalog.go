@@ -6,6 +6,8 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/delivery"
+	"github.com/yarder-project/yarder/internal/broker/delivery/inflight"
 	"github.com/yarder-project/yarder/internal/broker/sequence"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -16,6 +18,7 @@ type Catalog interface {
 	PartitionCatalog
 	TransactionCatalog
 	OffsetCatalog
+	ShareCatalog
 	AccessCatalog
 	SettingsCatalog
 
@@ -52,6 +55,12 @@ type TransactionCatalog interface {
 // OffsetCatalog reads groups' committed offsets. Changes to them go through the group coordinator.
 type OffsetCatalog interface {
 	Offsets(ctx context.Context, group string) ([]catalog.Offset, error)
+}
+
+// ShareCatalog keeps share groups' records in flight.
+type ShareCatalog interface {
+	delivery.Catalog
+	Shares(ctx context.Context, group string) (map[topic.Partition]*inflight.Records, error)
 }
 
 // AccessCatalog stores ACLs and users' SCRAM credentials.

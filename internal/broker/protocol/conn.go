@@ -111,6 +111,7 @@ func (s *Server) serve(socket net.Conn) {
 	c.respondLoop(calls, stopReading)
 	c.closeSession()
 	_ = c.socket.Close()
+	c.closeShareSessions()
 }
 
 // readLoop is the reader. It returns the reason why the connection ends.

@@ -61,7 +61,7 @@ func registerGauges(factory promauto.Factory, s *Server) {
 
 	factory.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "yarder_fetch_session_partitions",
-		Help: "Partitions in all fetch sessions.",
+		Help: "Partitions in all fetch sessions and share sessions.",
 	}, func() float64 { return float64(s.sessionPartitions.Load()) })
 
 	for label, budget := range s.memory.byLabel() {

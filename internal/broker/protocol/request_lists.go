@@ -20,3 +20,18 @@ func distinct[T comparable](values []T) []T {
 func passesFilter[T comparable](filter []T, value T) bool {
 	return len(filter) == 0 || slices.Contains(filter, value)
 }
+
+// groupByTopic returns the values of each topic together, in the order in which the topics first occur.
+func groupByTopic[T any, Key comparable](values []T, topicOf func(T) Key) (groups [][]T) {
+	places := map[Key]int{}
+	for _, value := range values {
+		place, isKnown := places[topicOf(value)]
+		if !isKnown {
+			place = len(groups)
+			places[topicOf(value)] = place
+			groups = append(groups, nil)
+		}
+		groups[place] = append(groups[place], value)
+	}
+	return groups
+}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/delivery"
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/quota"
 )
@@ -48,8 +49,10 @@ type Server struct {
 	settingsReloadMu sync.Mutex
 
 	quotaUse quota.Ledger
-	// sessionPartitions counts the partitions of all fetch sessions.
+	// sessionPartitions counts the partitions of all fetch sessions and share sessions.
 	sessionPartitions atomic.Int64
+	shares            shareSessions
+	queues            *delivery.Queues
 
 	memory budgets
 	// timestampSearches bounds the searches by timestamp of all ListOffsets requests together.
@@ -78,6 +81,8 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, e
 	opts.MaxGroups = cmp.Or(opts.MaxGroups, DefaultMaxGroups)
 	s := &Server{
 		Options:           opts,
+		shares:            shareSessions{byKey: map[shareSessionKey]*shareSession{}, byOwner: map[*conn]map[*shareSession]bool{}},
+		queues:            delivery.New(opts.Catalog),
 		memory:            newBudgets(opts.BufferBytes),
 		timestampSearches: semaphore.NewWeighted(maxTimestampSearches),
 		denialLog:         rate.NewLimiter(rate.Every(time.Second), 50),

@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 )
 
-// Package kmsg decodes and encodes all messages but two, which carry records: the Produce request and the Fetch
-// response. This file has what is needed to do those by hand, in both the flexible and the older versions (KIP-482).
+// Package kmsg decodes and encodes all messages but those that carry records: the Produce request, and the Fetch and ShareFetch
+// responses. This file has what is needed to do those by hand, in both the flexible and the older versions (KIP-482).
 
 // noTaggedFields ends a struct in a flexible version. It is the count of its tagged fields.
 const noTaggedFields = 0

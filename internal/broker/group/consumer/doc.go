@@ -11,4 +11,5 @@
 // The invariant is that no partition is ever held by two members, counting those that a member has yet to give up.
 //
 // Members of the classic protocol may be in the group too, while it changes from one protocol to the other (classic.go).
+// The members of a share group are kept in the same way, but share their partitions (share.go).
 package consumer

@@ -21,7 +21,7 @@ type Group struct {
 	members map[string]*Member
 	// static has those of members that have an instance id, by that id.
 	static map[string]*Member
-	// holders has the member that each partition is assigned to, or that has yet to give it up.
+	// holders has the member that each partition is assigned to, or that has yet to give it up. A share group does not use it.
 	holders map[Partition]*Member
 	// checkedAt is the version of the topics that TopicsDigest was last compared with, unless isDigestStale.
 	checkedAt     int64
@@ -39,6 +39,8 @@ type Shared struct {
 	AssignmentEpoch int32
 	// TopicsDigest stands for the subscribed topics and their numbers of partitions, as of Epoch.
 	TopicsDigest uint64
+	// IsShare says that it is a share group (share.go). The catalog keeps that as the group's type.
+	IsShare bool
 }
 
 // New returns a group with the members that it was saved with. Each gets a whole session, and as long as it may take to rebalance.
@@ -104,6 +106,8 @@ func (g *Group) State() string {
 	switch {
 	case len(g.members) == 0:
 		return "Empty"
+	case g.IsShare:
+		return "Stable"
 	case g.AssignmentEpoch < g.Epoch:
 		return "Assigning"
 	}
@@ -217,8 +221,12 @@ func (g *Group) updateTargets() {
 		return
 	}
 
+	assign := assignShares
+	if !g.IsShare {
+		assign = assignors[g.Assignor()]
+	}
 	members := g.Members()
-	for i, target := range assignors[g.Assignor()](members, subscribed) {
+	for i, target := range assign(members, subscribed) {
 		if m := members[i]; !maps.Equal(m.Target, target) {
 			m.Target = target
 			g.changed[m.ID] = true
@@ -229,6 +237,9 @@ func (g *Group) updateTargets() {
 
 // Assignor returns the name of the assignor that most members ask for.
 func (g *Group) Assignor() string {
+	if g.IsShare {
+		return shareAssignor
+	}
 	votes := map[string]int{}
 	for _, m := range g.members {
 		votes[m.Assignor]++

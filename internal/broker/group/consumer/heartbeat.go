@@ -77,7 +77,6 @@ func (h Heartbeat) Check() error {
 }
 
 func (h Heartbeat) whyInvalid() string {
-	isBlank := func(s *string) bool { return s != nil && strings.TrimSpace(*s) == "" }
 	// In version 0 the coordinator chooses a new member's id.
 	needsID := h.Version > 0 || !h.IsJoin()
 	switch {
@@ -95,6 +94,8 @@ func (h Heartbeat) whyInvalid() string {
 		return ""
 	}
 }
+
+func isBlank(s *string) bool { return s != nil && strings.TrimSpace(*s) == "" }
 
 // Heartbeat handles a heartbeat that has passed Check. One that is refused changes nothing.
 func (g *Group) Heartbeat(h Heartbeat, sessionTimeout time.Duration, now time.Time) (Answer, error) {
