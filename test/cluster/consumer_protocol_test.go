@@ -18,11 +18,10 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-// quickenGroup makes a group of the consumer protocol quick to rebalance.
-func quickenGroup(t *testing.T, client *kgo.Client, group string) {
+func setGroupSetting(t *testing.T, client *kgo.Client, group, name, value string) {
 	request := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group,
-		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "consumer.heartbeat.interval.ms", Value: new("200")}},
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Value: &value}},
 	}}}
 	response, err := request.RequestWith(rig.Patient(t), client)
 	require.NoError(t, err)
@@ -35,7 +34,7 @@ func TestAGroupOfTheConsumerProtocolOutlivesItsBrokerWithNoRebalance(t *testing.
 	admin := kadm.NewClient(cluster.Client())
 	_, err := admin.CreateTopics(rig.Patient(t), 3, 1, nil, "orders-eu", "orders-us", "other")
 	require.NoError(t, err)
-	quickenGroup(t, cluster.Client(), "g")
+	setGroupSetting(t, cluster.Client(), "g", "consumer.heartbeat.interval.ms", "200")
 
 	var consumed, revocations atomic.Int64
 	countRevocation := func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {

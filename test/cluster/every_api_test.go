@@ -108,7 +108,7 @@ func (f fieldValues) fill(v reflect.Value, name string, specific bool) {
 // needsElement reports whether the list of this name gets an element.
 func needsElement(name string, specific bool) bool {
 	switch {
-	case name == "Filters", name == "Groups":
+	case name == "Filters", name == "Groups", name == "GroupIDs":
 		// Without these, a request would ask for nothing.
 		return true
 	case strings.Contains(name, "Filter"):

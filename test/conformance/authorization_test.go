@@ -187,6 +187,24 @@ func (t topic) groupProbes() []probe {
 	}
 }
 
+// shareProbes are in an order: the fetch opens the session in which the acknowledgement is sent.
+func (t topic) shareProbes() []probe {
+	m := &sharer{member: &member{group: t.name + "share", id: "none", generation: 1}, topic: t}
+	fetch := m.fetchRequest(1)
+	fetch.MaxWaitMillis = 0
+	return []probe{
+		{"", 1, m.heartbeatRequest()},
+		{"", 1, &kmsg.ShareGroupDescribeRequest{GroupIDs: []string{m.group}}},
+		{"", 2, fetch},
+		{"", 2, m.acknowledgeRequest(0, 0, accept)},
+		{"", 1, m.offsetsRequest()},
+		{"", 0, &kmsg.AlterShareGroupOffsetsRequest{GroupID: m.group, Topics: []kmsg.AlterShareGroupOffsetsRequestTopic{{
+			Topic: t.name, Partitions: []kmsg.AlterShareGroupOffsetsRequestTopicPartition{{}},
+		}}}},
+		{"", 0, &kmsg.DeleteShareGroupOffsetsRequest{GroupID: m.group, Topics: []kmsg.DeleteShareGroupOffsetsRequestTopic{{Topic: t.name}}}},
+	}
+}
+
 func (t topic) transactionProbes() []probe {
 	// Versions up to 3 have the fields of one transaction, and later ones have a list of transactions.
 	addPartitions := func() *kmsg.AddPartitionsToTxnRequest {
@@ -309,7 +327,7 @@ var denial = regexp.MustCompile(`\w+_AUTHORIZATION_FAILED`)
 
 // tryEverything notes what the topic's session is denied, what it is shown, and last whether it can delete the topic.
 func (t topic) tryEverything(grant string, byID bool) {
-	probes := slices.Concat(t.recordProbes(), t.groupProbes(), t.transactionProbes(), t.adminProbes(), t.configProbes())
+	probes := slices.Concat(t.recordProbes(), t.groupProbes(), t.shareProbes(), t.transactionProbes(), t.adminProbes(), t.configProbes())
 	for _, p := range probes {
 		denials := denial.FindAllString(render(t.do(p.version, p.request)), -1)
 		what := fmt.Sprintf("[%s] %s v%d %s", grant, kmsg.NameForKey(p.request.Key()), p.version, p.what)

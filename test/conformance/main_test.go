@@ -55,7 +55,12 @@ func startYarder(dir string) error {
 // startKafka starts one node, which has both a plain and a secured listener.
 func startKafka(dir string) error {
 	securedKafkaAddress = fmt.Sprint("127.0.0.1:", servers.FreePort())
-	prompt := map[string]string{"transaction.abort.timed.out.transaction.cleanup.interval.ms": "500", "log.cleaner.backoff.ms": "200"}
+	prompt := map[string]string{
+		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "500",
+
+		"log.cleaner.backoff.ms":                  "200",
+		"group.share.min.record.lock.duration.ms": "1000",
+	}
 	kafka, err := servers.StartKafka(context.Background(), servers.KafkaConfig{
 		Dir:      dir,
 		Listener: "SASL_PLAINTEXT://" + securedKafkaAddress,

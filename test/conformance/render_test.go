@@ -42,7 +42,7 @@ func renderField(name string, v reflect.Value) string {
 		return "connection closed"
 	case slices.Contains(opaqueFields, name):
 		return fmt.Sprint(isSet(name, v))
-	case name == "ErrorCode" && v.Int() != 0:
+	case strings.HasSuffix(name, "ErrorCode") && v.Int() != 0:
 		return kerr.TypedErrorForCode(int16(v.Int())).Message
 	case name == "RecordBatches":
 		return renderBatches(v.Bytes())

@@ -135,6 +135,10 @@ func (c *call) alterShareOffsets(
 		}
 		results = append(results, result)
 	}
+	if len(starts) == 0 {
+		// A request that changes nothing creates no group.
+		return results, nil
+	}
 	if err := c.Groups.ResetShares(c.ctx, request.GroupID, starts); err != nil {
 		return nil, err
 	}
