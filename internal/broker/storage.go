@@ -186,7 +186,7 @@ func (s *storage) openRemoteWAL(ctx context.Context) wal.Log {
 		Bucket:  files,
 		Mover:   s.mover(),
 		FileAge: s.WALFileAge,
-		Allowed: s.catalog.PacksAllowed,
+		Allowed: s.catalog.IsUpgraded,
 		Log:     s.log,
 	})
 	s.onClose(s.inline.Close)

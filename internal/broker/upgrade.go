@@ -25,7 +25,7 @@ func (c *clustered) watchUpgrade(work context.Context) {
 		Help: "Brokers of an older release that the switch is waiting for.",
 	})
 	c.console.Registry.MustRegister(pending, oldBrokers)
-	if allowed, err := c.catalog.PacksAllowed(work); err == nil && allowed {
+	if allowed, err := c.catalog.IsUpgraded(work); err == nil && allowed {
 		return
 	}
 

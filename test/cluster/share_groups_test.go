@@ -68,11 +68,12 @@ func TestBrokersInSeveralZonesShareOnePartitionsRecordsAndAGroupOutlivesItsBroke
 	createTopic(t, rig.Dial(t, cluster.Brokers[0].Address), "jobs", 1)
 	setGroupSetting(t, cluster.Client(), "g", "share.auto.offset.reset", "earliest")
 	setGroupSetting(t, cluster.Client(), "g", "share.delivery.count.limit", "100")
+	setGroupSetting(t, cluster.Client(), "g", "share.record.lock.duration.ms", "5000")
 
 	log := &jobLog{deliveries: map[int64][]int32{}, byZone: map[string]int{}}
 	for _, zone := range zones {
 		member := cluster.Client(kgo.ShareGroup("g"), kgo.ConsumeTopics("jobs"), kgo.ClientID("yarder_rack="+zone),
-			kgo.MetadataMinAge(100*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond))
+			kgo.ShareMaxRecords(5), kgo.ShareMaxRecordsStrict(), kgo.MetadataMinAge(100*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond))
 		go log.work(t.Context(), member, zone)
 	}
 	producer := cluster.Client(kgo.DefaultProduceTopic("jobs"), kgo.MetadataMinAge(100*time.Millisecond))
@@ -86,7 +87,7 @@ func TestBrokersInSeveralZonesShareOnePartitionsRecordsAndAGroupOutlivesItsBroke
 		written += int64(len(records))
 	}
 
-	// The three brokers race for each batch, until each has won some.
+	// The three brokers race for the records, until each has won some.
 	rig.Eventually(t, func(c *assert.CollectT) {
 		write()
 		_, byZone := log.copy()

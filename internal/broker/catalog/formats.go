@@ -23,7 +23,7 @@ import (
 	"time"
 )
 
-// currentFormat has packs, the table changes, the journal and WAL files in the catalog.
+// currentFormat has packs, the table changes, the journal, WAL files in the catalog, altered settings, and the newer types of group.
 // Format 1 had segments, and partitions' ids in notifications.
 const currentFormat = 2
 
@@ -42,14 +42,14 @@ const (
 	lockNotAvailable = "55P03"
 )
 
-// PacksAllowed reports whether every broker that can serve the catalog reads packs. Once that is so, it stays so,
+// IsUpgraded reports whether every broker that can serve the catalog knows currentFormat. Once that is so, it stays so,
 // and the answer costs nothing. Until then it is CompleteUpgrade, called every so often, that changes it.
-func (c *Catalog) PacksAllowed(context.Context) (bool, error) { return c.isUpgraded(), nil }
+func (c *Catalog) IsUpgraded(context.Context) (bool, error) { return c.isUpgraded(), nil }
 
 func (c *Catalog) isUpgraded() bool { return !c.postgres || c.upgraded.Load() }
 
 // CompleteUpgrade switches the cluster to the current format, unless brokers of an older release may still be running.
-// It returns those. If there are none and it does not fail, PacksAllowed is true.
+// It returns those. If there are none and it does not fail, IsUpgraded is true.
 func (c *Catalog) CompleteUpgrade(ctx context.Context) (waitingFor []Broker, err error) {
 	if c.isUpgraded() {
 		return nil, nil

@@ -39,6 +39,8 @@ type ShareChange struct {
 	Records *inflight.Records
 	// Sequence is higher for the later of two states.
 	Sequence int64
+	// GivenUp is how many records the change has taken to their delivery limit.
+	GivenUp int64
 	// Err says that the stored state cannot be read.
 	Err error
 }
@@ -65,13 +67,8 @@ func (c *Catalog) serveShareChanges(ctx context.Context, requests []*pending[[]*
 		rows := t.lockShareRows(keys)
 		applyEach(requests, func(changes []*ShareChange) error {
 			for _, change := range changes {
-				row := rows[change.SharePartition]
-				change.Records = row.changed
 				change.Sequence = sequence
-				change.Err = row.err
-				if row.changed != nil {
-					change.Apply(row.changed, t.now)
-				}
+				change.applyTo(rows[change.SharePartition], t.now)
 			}
 			return nil
 		})
@@ -86,6 +83,17 @@ func (c *Catalog) serveShareChanges(ctx context.Context, requests []*pending[[]*
 		t.insertShareRows(changed, upsertShareRow)
 		return nil
 	})
+}
+
+func (change *ShareChange) applyTo(row shareRow, now int64) {
+	change.Records = row.changed
+	change.Err = row.err
+	change.GivenUp = 0
+	if row.changed != nil {
+		row.changed.GivenUp = 0
+		change.Apply(row.changed, now)
+		change.GivenUp = row.changed.GivenUp
+	}
 }
 
 // A shareRow is a locked row of share_partitions.

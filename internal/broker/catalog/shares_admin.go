@@ -11,7 +11,7 @@ import (
 )
 
 // ErrNoShareGroup refuses work on a group that does not exist, or is of another type.
-var ErrNoShareGroup = kafkaerr.New(kerr.GroupIDNotFound, "there is no share group with this id")
+var ErrNoShareGroup = kafkaerr.New(kerr.GroupIDNotFound, "the group does not exist, or its id belongs to a group that is no share group")
 
 // BeginShares sets a share group's start offset in those of the partitions that it has not begun yet.
 func (c *Catalog) BeginShares(ctx context.Context, group string, starts map[topic.Partition]int64) error {

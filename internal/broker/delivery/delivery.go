@@ -40,15 +40,16 @@ type Catalog interface {
 
 // Queues are the share partitions that this broker's members fetch. They are safe for concurrent use.
 type Queues struct {
-	catalog Catalog
+	catalog       Catalog
+	reportGivenUp func(catalog.SharePartition, int64)
 
 	mu     sync.Mutex // may be held while a queue's lock is taken
 	queues map[catalog.SharePartition]*queue
 }
 
-// New returns Queues that have no consumers yet.
-func New(c Catalog) *Queues {
-	return &Queues{catalog: c, queues: map[catalog.SharePartition]*queue{}}
+// New returns Queues that have no consumers yet. reportGivenUp is told how many records have reached their delivery limit.
+func New(c Catalog, reportGivenUp func(catalog.SharePartition, int64)) *Queues {
+	return &Queues{catalog: c, reportGivenUp: reportGivenUp, queues: map[catalog.SharePartition]*queue{}}
 }
 
 // A queue is what this broker knows of one share partition. It exists while any consumer has it.
@@ -113,6 +114,9 @@ func (qs *Queues) commit(ctx context.Context, changes []*catalog.ShareChange) er
 		return err
 	}
 	for _, change := range changes {
+		if change.GivenUp > 0 {
+			qs.reportGivenUp(change.SharePartition, change.GivenUp)
+		}
 		if q := qs.find(change.SharePartition); q != nil {
 			q.learn(change.Records, change.Sequence)
 		}

@@ -11,7 +11,7 @@ import (
 // Catalog is what a Coordinator needs from *catalog.Catalog, which documents the methods.
 type Catalog interface {
 	Now() time.Time
-	PacksAllowed(ctx context.Context) (bool, error)
+	IsUpgraded(ctx context.Context) (bool, error)
 	Topics(ctx context.Context) ([]*topic.Topic, error)
 
 	// Groups.

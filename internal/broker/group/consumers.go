@@ -84,7 +84,7 @@ func (g *group) admitHeartbeat(ctx context.Context, h consumer.Heartbeat) error 
 }
 
 var (
-	errNoConsumerGroup = kafkaerr.New(kerr.GroupIDNotFound, "there is no group of the consumer protocol with this id")
+	errNoConsumerGroup = kafkaerr.New(kerr.GroupIDNotFound, "the group does not exist, or does not use the consumer protocol")
 	errNoSuchMember    = kafkaerr.New(kerr.UnknownMemberID, "the group has no such member")
 )
 
@@ -101,7 +101,7 @@ func (g *group) admitConsumer(ctx context.Context, size int64) error {
 	}
 
 	// A broker of an earlier release would take the group for an empty one, and give its partitions out again.
-	isUpgraded, err := g.Catalog.PacksAllowed(ctx)
+	isUpgraded, err := g.Catalog.IsUpgraded(ctx)
 	if err == nil && !isUpgraded {
 		return kafkaerr.New(kerr.UnsupportedVersion, "this kind of group is served once every broker has been upgraded")
 	}

@@ -23,7 +23,7 @@ type Catalog interface {
 
 	// Putting records into packs.
 	compaction.Catalog
-	PacksAllowed(ctx context.Context) (bool, error)
+	IsUpgraded(ctx context.Context) (bool, error)
 	RangesToRoll(ctx context.Context, q catalog.RollQuery) (ranges []*catalog.Range, more bool, err error)
 	PacksToMerge(ctx context.Context, limit int) ([]catalog.StoredPack, error)
 	PacksToReclaim(ctx context.Context, minAge, maxAge time.Duration, limit int) ([]catalog.StoredPack, error)

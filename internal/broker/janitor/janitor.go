@@ -97,10 +97,10 @@ func Start(ctx context.Context, opts Options) *Janitor {
 	j.EveryIfCoordinator("expiry", min(10*time.Minute, j.ProducerExpiry, j.TransactionalIDExpiry), j.expireProducers)
 	j.EveryIfCoordinator("purge", 2*time.Second, j.Catalog.PurgeDeletedTopics)
 	j.Every(rollJob, time.Second, j.rollIfDue)
-	j.Every(mergeJob, 2*time.Second, j.ifPacksAllowed(j.mergeIfDue))
-	j.EveryIfCoordinator("segments", 2*time.Second, j.ifPacksAllowed(j.mergeSegments))
-	j.Every(compactJob, 2*time.Second, j.ifPacksAllowed(j.newCompactionLane(compactJob, false).compactIfDue))
-	j.Every(compactLargeJob, 10*time.Second, j.ifPacksAllowed(j.newCompactionLane(compactLargeJob, true).compactIfDue))
+	j.Every(mergeJob, 2*time.Second, j.onceUpgraded(j.mergeIfDue))
+	j.EveryIfCoordinator("segments", 2*time.Second, j.onceUpgraded(j.mergeSegments))
+	j.Every(compactJob, 2*time.Second, j.onceUpgraded(j.newCompactionLane(compactJob, false).compactIfDue))
+	j.Every(compactLargeJob, 10*time.Second, j.onceUpgraded(j.newCompactionLane(compactLargeJob, true).compactIfDue))
 	j.Every("reread", time.Second, j.retryUnreadable)
 	j.EveryIfCoordinator("garbage", 2*time.Second, j.collectGarbage)
 	if j.Catalog.Shared() {
@@ -131,10 +131,10 @@ func (j *Janitor) Close() {
 	j.packer.Close()
 }
 
-// ifPacksAllowed holds a job back for as long as a broker that cannot read packs may be running.
-func (j *Janitor) ifPacksAllowed(job func(context.Context) error) func(context.Context) error {
+// onceUpgraded holds a job back for as long as a broker that cannot read packs may be running.
+func (j *Janitor) onceUpgraded(job func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		allowed, err := j.Catalog.PacksAllowed(ctx)
+		allowed, err := j.Catalog.IsUpgraded(ctx)
 		if err != nil || !allowed {
 			return err
 		}

@@ -77,7 +77,7 @@ func (j *Janitor) rollIfDue(ctx context.Context) error {
 	}
 
 	j.recordBacklog(rollJob, r.backlog(due, visited))
-	if allowed, err := j.Catalog.PacksAllowed(ctx); err != nil || !allowed {
+	if allowed, err := j.Catalog.IsUpgraded(ctx); err != nil || !allowed {
 		// Until the upgrade is complete, the records of this broker's partitions stay in their WAL files.
 		return err
 	}

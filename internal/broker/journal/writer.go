@@ -38,7 +38,7 @@ const (
 // Catalog is what a Writer needs from *catalog.Catalog, which documents the methods.
 type Catalog interface {
 	Now() time.Time
-	PacksAllowed(ctx context.Context) (bool, error)
+	IsUpgraded(ctx context.Context) (bool, error)
 	BeginCapture(ctx context.Context) error
 	View(ctx context.Context, work func(*catalog.View) error) error
 	AddJournalFile(ctx context.Context, v *catalog.View, file catalog.JournalObject, snapshot *catalog.JournalObject) error
@@ -117,7 +117,7 @@ func (w *Writer) begin(ctx context.Context) (bool, error) {
 	if w.isCapturing.Load() {
 		return true, nil
 	}
-	allowed, err := w.Catalog.PacksAllowed(ctx)
+	allowed, err := w.Catalog.IsUpgraded(ctx)
 	if err != nil || !allowed {
 		return false, err
 	}

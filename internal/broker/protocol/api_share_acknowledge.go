@@ -5,6 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/delivery"
 	"github.com/yarder-project/yarder/internal/broker/delivery/inflight"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
@@ -123,4 +124,13 @@ func (c *call) enterSessionToAcknowledge(request *kmsg.ShareAcknowledgeRequest) 
 		return nil, kafkaerr.New(kerr.InvalidShareSessionEpoch, "only a ShareFetch opens a share session")
 	}
 	return c.enterShareSession(key, request.ShareSessionEpoch)
+}
+
+// reportGivenUp tells the operator of records that no member has accepted or rejected, and that will not be delivered again.
+func (s *Server) reportGivenUp(share catalog.SharePartition, records int64) {
+	s.metrics.shareGivenUp.Add(float64(records))
+	if t := s.topics.byPartition(share.Partition); t != nil && s.limitLog.Allow() {
+		s.Log.Warn("a share group passes over records that have reached share.delivery.count.limit",
+			"group", truncate(share.Group, maxLoggedName), "topic", t.Name, "partition", share.Partition.Index(), "records", records)
+	}
 }

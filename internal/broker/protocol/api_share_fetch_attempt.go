@@ -60,6 +60,7 @@ func (f *shareFetch) attempt(acknowledged *acknowledgements) attemptResult {
 	acknowledged.noteOutcomes(outcomes)
 	for _, p := range reading {
 		p.deliveries = outcomes[p.Partition].Deliveries
+		f.metrics.shareDeliveries.Add(float64(inflight.Offsets(p.deliveries)))
 		delivery.Trim(&p.Read, p.deliveries)
 		if p.err == nil {
 			p.err = err

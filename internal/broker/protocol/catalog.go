@@ -73,7 +73,7 @@ type AccessCatalog interface {
 
 // SettingsCatalog stores brokers' defaults, groups' settings and clients' quotas.
 type SettingsCatalog interface {
-	PacksAllowed(ctx context.Context) (bool, error)
+	IsUpgraded(ctx context.Context) (bool, error)
 	Settings(ctx context.Context) (catalog.Settings, error)
 	AlterSettings(ctx context.Context, kind catalog.SettingsKind, entity string, change func(map[string]string) error) error
 }

@@ -15,6 +15,8 @@ type metrics struct {
 	fetchedBytes       prometheus.Counter
 	fetchesUnloaded    prometheus.Counter
 	fetchesNotWaiting  prometheus.Counter
+	shareDeliveries    prometheus.Counter
+	shareGivenUp       prometheus.Counter
 }
 
 func newMetrics(s *Server) metrics {
@@ -42,6 +44,8 @@ func newMetrics(s *Server) metrics {
 			Name: "yarder_throttled_seconds_total",
 			Help: "Time that clients were told to wait, because they were over a quota.",
 		}, []string{"quota"}),
+		shareDeliveries: counter("yarder_share_deliveries_total", "Records delivered to members of share groups, repeats included."),
+		shareGivenUp:    counter("yarder_share_records_given_up_total", "Records that share groups passed over at their delivery limit."),
 		producedBytes:   counter("yarder_produced_bytes_total", "Bytes of record batches appended."),
 		producedRecords: counter("yarder_produced_records_total", "Records appended."),
 		fetchedBytes:    counter("yarder_fetched_bytes_total", "Bytes of record batches sent to consumers."),

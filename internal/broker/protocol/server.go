@@ -82,13 +82,13 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, e
 	s := &Server{
 		Options:           opts,
 		shares:            shareSessions{byKey: map[shareSessionKey]*shareSession{}, byOwner: map[*conn]map[*shareSession]bool{}},
-		queues:            delivery.New(opts.Catalog),
 		memory:            newBudgets(opts.BufferBytes),
 		timestampSearches: semaphore.NewWeighted(maxTimestampSearches),
 		denialLog:         rate.NewLimiter(rate.Every(time.Second), 50),
 		limitLog:          rate.NewLimiter(rate.Every(10*time.Second), 10),
 	}
 	s.topics = &topicCache{catalog: opts.Catalog, readOnly: s.checkWritable(), changes: &s.cacheChanges}
+	s.queues = delivery.New(opts.Catalog, s.reportGivenUp)
 	s.Groups.SetCluster(groupsView{s})
 
 	groupBytes := max(minGroupBytes, opts.BufferBytes)

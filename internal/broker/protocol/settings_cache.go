@@ -59,7 +59,7 @@ func (c *call) alterSettings(kind catalog.SettingsKind, entity string, validateO
 	}
 
 	// A broker of an earlier release would ignore them, and delete records by the retention of its flags.
-	isUpgraded, err := c.Catalog.PacksAllowed(c.ctx)
+	isUpgraded, err := c.Catalog.IsUpgraded(c.ctx)
 	if err != nil {
 		return err
 	}

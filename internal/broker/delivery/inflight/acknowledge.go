@@ -91,7 +91,7 @@ func (r *Records) settle(first, end int64, kind int8, rules Rules, now int64) {
 	for i := range ranges {
 		switch kind {
 		case Release:
-			ranges[i].release(rules)
+			r.release(&ranges[i], rules)
 		case Renew:
 			ranges[i].LockedUntil = now + rules.LockMillis
 		default:

@@ -62,6 +62,8 @@ type Records struct {
 	Start int64
 	// Ranges begin at Start, and have no gaps. Neighbours differ in Status, and the first is not Done.
 	Ranges []Range
+	// GivenUp counts the records that have reached the delivery limit in this copy. It is not part of the state.
+	GivenUp int64
 }
 
 // End returns the offset after the records that are in flight.
@@ -117,18 +119,19 @@ func (r *Records) ReleaseHeld(rules Rules, matches func(Holder) bool) {
 func (r *Records) releaseIf(rules Rules, matches func(Status) bool) {
 	for i := range r.Ranges {
 		if matches(r.Ranges[i].Status) {
-			r.Ranges[i].release(rules)
+			r.release(&r.Ranges[i], rules)
 		}
 	}
 	r.normalize()
 }
 
-func (s *Status) release(rules Rules) {
-	if s.Deliveries >= rules.DeliveryLimit {
-		*s = Status{State: Done}
+func (r *Records) release(held *Range, rules Rules) {
+	if held.Deliveries >= rules.DeliveryLimit {
+		held.Status = Status{State: Done}
+		r.GivenUp += held.End - held.First
 		return
 	}
-	*s = Status{State: Available, Deliveries: s.Deliveries}
+	held.Status = Status{State: Available, Deliveries: held.Deliveries}
 }
 
 // SkipTo makes the records before an offset done, as they are once retention has deleted them.
