@@ -16,6 +16,8 @@ const (
 	Stuck       = "stuck consumer"
 	Invented    = "never written"
 	Uncompacted = "not compacted"
+	Undelivered = "not delivered to the share group"
+	Redelivered = "delivered after its acknowledgement"
 )
 
 // Anomalies has examples of each kind of anomaly that was found.
@@ -61,6 +63,7 @@ func Check(h *History) Anomalies {
 	c.checkAcknowledgements()
 	c.checkAtomicity()
 	c.checkTable()
+	c.checkShareGroup()
 	for reader, reads := range h.Reads {
 		c.checkReader(reader, reads)
 	}
@@ -139,7 +142,7 @@ func (c *checker) checkValues() {
 		}
 	}
 
-	seen := c.Final
+	seen := slices.Concat(c.Final, c.certainDeliveries())
 	for _, reads := range c.Reads {
 		seen = slices.Concat(seen, reads)
 	}
@@ -156,7 +159,7 @@ func (c *checker) checkRead(record Record) {
 	switch {
 	case !written:
 		c.add(Invented, "%v", record)
-	case write.transactional() && c.Outcomes[write.Transaction] == Aborted:
+	case c.aborted(write):
 		c.add(AbortedRead, "%v", record)
 	case !kept:
 		c.add(Lost, "%v was read, and is gone", record)
@@ -182,6 +185,11 @@ func (c *checker) promised(write Write) bool {
 		return false
 	}
 	return write.acknowledged() || write.MayHaveMoved
+}
+
+// aborted reports whether a write is in a transaction whose producer never asked for a commit.
+func (c *checker) aborted(write Write) bool {
+	return write.transactional() && c.Outcomes[write.Transaction] == Aborted
 }
 
 // checkAtomicity checks that the final log has all of a transaction's writes or none.

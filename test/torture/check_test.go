@@ -45,10 +45,27 @@ func soundHistory() *History {
 }
 
 // setLog replaces the final log, and has both readers read all of it. The group reads its first two records twice.
+// The share group accepts each record of Sources at its first delivery.
 func (h *History) setLog(records []Record) {
 	h.Final = records
 	h.Reads[Tail] = slices.Clone(records)
 	h.Reads[Group] = slices.Concat(records[:2], records)
+
+	h.Deliveries = nil
+	h.Acknowledgements = nil
+	for _, record := range records {
+		if slices.Contains(Sources, record.Topic) {
+			h.deliver(record, second(1), second(2))
+			h.Acknowledgements = append(h.Acknowledgements, Acknowledgement{Record: record, ConfirmedAt: second(3)})
+		}
+	}
+}
+
+// second returns a time that is long before any test runs.
+func second(n int64) time.Time { return time.Unix(n, 0) }
+
+func (h *History) deliver(record Record, askedAt, receivedAt time.Time) {
+	h.Deliveries = append(h.Deliveries, Delivery{Record: record, AskedAt: askedAt, ReceivedAt: receivedAt})
 }
 
 func without(records []Record, values ...string) []Record {
@@ -113,4 +130,61 @@ func TestARestoreExcusesOnlyWhatItMayTakeBack(t *testing.T) {
 		moveLastTwo(h)
 		h.Reads[Tail] = slices.Delete(h.Reads[Tail], 1, 2)
 	}, Lost)
+}
+
+func TestTheCheckerCatchesEachAnomalyOfTheShareGroup(t *testing.T) {
+	// Each case is given the first record, which was delivered in second 2 and whose acceptance was confirmed in second 3.
+	check := func(name string, spoil func(h *History, first Record), want ...string) {
+		t.Helper()
+		h := soundHistory()
+		spoil(h, h.Final[0])
+		assert.Equal(t, want, slices.Sorted(maps.Keys(Check(h))), name)
+	}
+
+	check("a record is passed over", func(h *History, _ Record) {
+		h.Deliveries = h.Deliveries[1:]
+		h.Acknowledgements = h.Acknowledgements[1:]
+	}, Undelivered)
+	check("a released record does not come again", func(h *History, _ Record) { h.Acknowledgements = h.Acknowledgements[1:] }, Undelivered)
+
+	check("an accepted record comes again", func(h *History, first Record) { h.deliver(first, second(4), second(5)) }, Redelivered)
+	check("it is then accepted again", func(h *History, first Record) {
+		h.deliver(first, second(4), second(5))
+		h.Acknowledgements = append(h.Acknowledgements, Acknowledgement{Record: first, ConfirmedAt: second(6)})
+	}, Redelivered)
+	check("it comes late to a fetch that began earlier", func(h *History, first Record) { h.deliver(first, second(2), second(5)) })
+	check("it comes again after an accept that failed", func(h *History, first Record) {
+		h.Acknowledgements[0].ConfirmedAt = time.Time{}
+		h.deliver(first, second(4), second(5))
+	})
+
+	check("an aborted record is delivered", func(h *History, _ Record) { h.deliver(h.Writes[3].Record, second(1), second(2)) }, AbortedRead)
+	check("a value is another offset's", func(h *History, _ Record) { h.Deliveries[0].Value = "b" }, TwoValues, Duplicated)
+	check("a value was never written", func(h *History, _ Record) { h.Deliveries[0].Value = "z" }, TwoValues, Invented)
+}
+
+func TestARestoreExcusesTheShareGroupOnlyInItsWindow(t *testing.T) {
+	check := func(name string, journalEnd time.Time, spoil func(*History), want ...string) {
+		t.Helper()
+		h := soundHistory()
+		h.OpenWindow(journalEnd, false)
+		spoil(h)
+		assert.Equal(t, want, slices.Sorted(maps.Keys(Check(h))), name)
+	}
+	afterRestore := time.Now().Add(time.Hour)
+	deliverAgain := func(h *History) { h.deliver(h.Final[0], afterRestore.Add(time.Second), afterRestore.Add(2*time.Second)) }
+
+	check("an accept of the window is taken back", second(2), deliverAgain)
+	check("an earlier accept is taken back", second(4), deliverAgain, Redelivered)
+	check("a later accept is taken back", second(2), func(h *History) {
+		h.Acknowledgements[0].ConfirmedAt = afterRestore
+		deliverAgain(h)
+	}, Redelivered)
+
+	deliverAtOldOffset := func(h *History) { h.deliver(at("plain", 0, 7, "c"), second(5), second(6)) }
+	check("a record was delivered in the window, and has moved", second(4), deliverAtOldOffset)
+	check("it was delivered earlier, and has moved", second(7), deliverAtOldOffset, Duplicated)
+	check("an aborted record is delivered in the window", second(4), func(h *History) {
+		h.deliver(h.Writes[3].Record, second(5), second(6))
+	}, AbortedRead)
 }

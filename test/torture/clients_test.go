@@ -236,14 +236,17 @@ func (c clients) transaction(client *kgo.Client, random *rand.Rand, name string,
 func recordsOf(fetches kgo.Fetches) []Record {
 	var records []Record
 	for record := range fetches.RecordsAll() {
-		if record.Attrs.IsControl() {
-			continue
+		if !record.Attrs.IsControl() {
+			records = append(records, recordOf(record))
 		}
-		// The clone lets the padding be freed.
-		value := strings.Clone(strings.TrimRight(string(record.Value), " "))
-		records = append(records, Record{Place: Place{Partition: partitionOf(record), Offset: record.Offset}, Value: value})
 	}
 	return records
+}
+
+func recordOf(record *kgo.Record) Record {
+	// The clone lets the padding be freed.
+	value := strings.Clone(strings.TrimRight(string(record.Value), " "))
+	return Record{Place: Place{Partition: partitionOf(record), Offset: record.Offset}, Value: value}
 }
 
 func partitionOf(record *kgo.Record) Partition {

@@ -86,6 +86,12 @@ type History struct {
 	// These are Writes, Reads and Final for TableTopic.
 	Updates                []Update
 	TableReads, FinalTable []TableRecord
+
+	// Deliveries and Acknowledgements are those of the share group.
+	Deliveries       []Delivery
+	Acknowledgements []Acknowledgement
+	// windows has one entry for each restore.
+	windows []window
 }
 
 // The readers. A group may repeat records, and the others may not.

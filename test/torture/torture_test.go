@@ -76,7 +76,8 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 	require.NoError(t, err)
 	_, err = kadm.NewClient(n.Client()).CreateTopic(rig.Patient(t), partitions, 1, tableSettings, TableTopic)
 	require.NoError(t, err)
-	shortenSessions(t, n.Client(), "readers", "copiers")
+	configureGroups(t, n.Client(), shortSessions, "readers", "copiers")
+	configureGroups(t, n.Client(), shareSettings, shareGroup)
 	c := clients{T: t, History: n.history, brokers: n.Addresses(), mayLoseRecords: n.mixesWALs}
 
 	// Writers stop with the faults. Readers and copiers go on until they have caught up.
@@ -118,6 +119,10 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 	writers.Go(func() { c.produce(writing, forLoose, "loose", looseLoad) })
 	writers.Go(func() { c.rereadTable(writing) })
 	readers.Go(func() { c.read(reading, Tail, kgo.Rack("c")) })
+	for range shareMembers {
+		forMember := nextRandom()
+		readers.Go(func() { c.share(reading, forMember) })
+	}
 
 	disturb(writing)
 	stopWriting()
@@ -142,6 +147,16 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 	t.Logf("%d merges, and %d passes of compaction that left %d of %d updates", merges, compactions, len(c.FinalTable), len(c.Updates))
 	t.Logf("%d writes, %d records at the end, %d commits and %d of unknown outcome, %d replies to COMMIT lost, %d requests to the store",
 		len(c.Writes), len(c.Final), outcomes[Committed], outcomes[Unknown], n.database.lostReplies(), len(n.Store.Proxy.Seen()))
+
+	confirmed := 0
+	for _, ack := range c.Acknowledgements {
+		if ack.confirmed() {
+			confirmed++
+		}
+	}
+	assert.Positive(t, confirmed)
+	t.Logf("%d deliveries to the share group, and %d accepts and rejects of which %d were confirmed",
+		len(c.Deliveries), len(c.Acknowledgements), confirmed)
 }
 
 // awaitSoundHistory checks the history until it has no anomaly, because at first the readers and copiers may merely be behind.
@@ -170,18 +185,17 @@ func (c clients) awaitSoundHistory() Anomalies {
 	return anomalies
 }
 
-// shortenSessions gives the groups' members of the consumer protocol the timeouts that the classic ones choose for themselves.
-func shortenSessions(t *testing.T, client *kgo.Client, groups ...string) {
+// shortSessions gives members of the consumer protocol the timeouts that the classic ones choose for themselves.
+var shortSessions = map[string]string{"consumer.heartbeat.interval.ms": "500", "consumer.session.timeout.ms": "6000"}
+
+func configureGroups(t *testing.T, client *kgo.Client, settings map[string]string, groups ...string) {
 	request := &kmsg.IncrementalAlterConfigsRequest{}
 	for _, group := range groups {
-		request.Resources = append(request.Resources, kmsg.IncrementalAlterConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeGroupConfig,
-			ResourceName: group,
-			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
-				{Name: "consumer.heartbeat.interval.ms", Value: new("500")},
-				{Name: "consumer.session.timeout.ms", Value: new("6000")},
-			},
-		})
+		resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group}
+		for name, value := range settings {
+			resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: name, Value: &value})
+		}
+		request.Resources = append(request.Resources, resource)
 	}
 	response, err := request.RequestWith(rig.Patient(t), client)
 	require.NoError(t, err)
