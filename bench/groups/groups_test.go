@@ -62,11 +62,8 @@ func compareAndPrint(b *testing.B, targets map[string]figures.Target, measure fu
 }
 
 func startKafka(b *testing.B) *servers.Kafka {
-	// A single broker cannot create the topic of the share groups' state with its default of three replicas.
-	settings := map[string]string{
-		"share.coordinator.state.topic.replication.factor": "1",
-		"share.coordinator.state.topic.min.isr":            "1",
-	}
+	// This is Kafka's default, which the package servers lowers so that tests start sooner.
+	settings := map[string]string{"share.coordinator.state.topic.num.partitions": "50"}
 	broker, err := servers.StartKafka(b.Context(), servers.KafkaConfig{Dir: b.TempDir(), Tuned: true, Settings: settings})
 	require.NoError(b, err)
 	b.Cleanup(broker.Kill)
