@@ -172,7 +172,9 @@ func TestARestoreExcusesTheShareGroupOnlyInItsWindow(t *testing.T) {
 		assert.Equal(t, want, slices.Sorted(maps.Keys(Check(h))), name)
 	}
 	afterRestore := time.Now().Add(time.Hour)
-	deliverAgain := func(h *History) { h.deliver(h.Final[0], afterRestore.Add(time.Second), afterRestore.Add(2*time.Second)) }
+	deliverAgain := func(h *History) {
+		h.deliver(h.Final[0], afterRestore.Add(time.Second), afterRestore.Add(2*time.Second))
+	}
 
 	check("an accept of the window is taken back", second(2), deliverAgain)
 	check("an earlier accept is taken back", second(4), deliverAgain, Redelivered)
