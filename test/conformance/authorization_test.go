@@ -258,6 +258,7 @@ func (t topic) adminProbes() []probe {
 			ValidateOnly: true, TimeoutMillis: 30_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: 3}},
 		}},
 		{"", 4, &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}},
+		{"", 2, t.moveToDirRequest("/none")},
 		{"", 0, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 30_000}},
 		{"", 1, &kmsg.DescribeClientQuotasRequest{}},
 		{"", 1, alterQuotaRequest("unknown", 1, kmsg.AlterClientQuotasRequestEntryEntity{Type: "user", Name: new("none")})},

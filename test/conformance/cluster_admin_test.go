@@ -151,3 +151,20 @@ func TestATopicsCompressionTypeTakesEffect(t *testing.T) {
 		}
 	})
 }
+
+// moveToDirRequest moves partition 0.
+func (t topic) moveToDirRequest(dir string) *kmsg.AlterReplicaLogDirsRequest {
+	topics := []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: t.name, Partitions: []int32{0}}}
+	return &kmsg.AlterReplicaLogDirsRequest{Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{Dir: dir, Topics: topics}}}
+}
+
+func TestAReplicaCanBeMovedOnlyToALogDirectoryThatItsBrokerHas(t *testing.T) {
+	same(t, func(s *session) {
+		t := s.topic()
+		described := s.do(4, &kmsg.DescribeLogDirsRequest{}).(*kmsg.DescribeLogDirsResponse)
+		for _, v := range s.versions(kmsg.AlterReplicaLogDirs) {
+			s.ask("where it is", v, t.moveToDirRequest(described.Dirs[0].Dir))
+			s.ask("elsewhere", v, t.moveToDirRequest("/none"))
+		}
+	})
+}

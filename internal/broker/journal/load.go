@@ -84,7 +84,7 @@ func (s *Source) downloadToFile(ctx context.Context, key, dir string) (*os.File,
 	}
 	defer os.Remove(file.Name())
 
-	err = s.download(ctx, key, func(object io.Reader) error {
+	err = s.retrier.Read(ctx, s.bucket, key, s.log, func(object io.Reader) error {
 		// Each try writes from the start of the file, and leaves the file's own position there.
 		_, err := io.Copy(io.NewOffsetWriter(file, 0), object)
 		return err
@@ -214,7 +214,7 @@ func (s *Source) loadFiles(ctx context.Context, numbers []int64) []loadedFile {
 		file := &files[i]
 		file.number = number
 		downloads.Go(func() error {
-			file.err = s.download(ctx, FileKey(number), func(object io.Reader) (err error) {
+			file.err = s.retrier.Read(ctx, s.bucket, FileKey(number), s.log, func(object io.Reader) (err error) {
 				file.data, err = io.ReadAll(object)
 				return err
 			})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"time"
@@ -187,17 +186,4 @@ func problemOf(key string, err error) (p Problem, isDamage bool) {
 	default:
 		return Problem{}, false
 	}
-}
-
-// download passes an object's body to consume. After a failure it starts again, with another call of consume.
-func (s *Source) download(ctx context.Context, key string, consume func(io.Reader) error) error {
-	send := func(ctx context.Context) error {
-		object, err := s.bucket.Get(ctx, key, 0, store.ToEnd)
-		if err != nil {
-			return err
-		}
-		defer object.Close()
-		return consume(object)
-	}
-	return s.retrier.Do(ctx, retry.Request{What: "read " + key, Log: s.log, Send: send})
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
+// logDir is the name of the one log directory that a broker reports.
+const logDir = "bucket"
+
 // handleDescribeLogDirs gives partitions' sizes, which is what tools call it for, as if the bucket were one directory.
 // Each partition is reported only by its leader, so that a sum over all brokers counts it once.
 func (c *call) handleDescribeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
@@ -29,7 +32,7 @@ func (c *call) handleDescribeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg
 	}
 
 	partitions, err := c.Catalog.Partitions(c.ctx)
-	dir := kmsg.DescribeLogDirsResponseDir{ErrorCode: c.errorCode(err), Dir: "bucket", TotalBytes: -1, UsableBytes: -1}
+	dir := kmsg.DescribeLogDirsResponseDir{ErrorCode: c.errorCode(err), Dir: logDir, TotalBytes: -1, UsableBytes: -1}
 	for _, p := range partitions {
 		t := c.topics.byPartition(p.ID)
 		if t == nil || !c.Cluster.Leads(p.ID) || !isWanted(p.ID) {

@@ -224,7 +224,7 @@ func (r produceRequest) hasTransactionalBatch() bool {
 func (c *call) batchRules(t *topic.Topic, logAppendTime bool, now int64) batch.Rules {
 	rules := batch.Rules{
 		MaxSize:     t.Settings.Number(topic.MaxMessageBytes, c.defaults()),
-		KeyRequired: c.settingsOf(t).Compacted(),
+		KeyRequired: t.Settings.CompactedOver(c.settings.Load().alteredDefaults),
 	}
 	if !logAppendTime {
 		rules.Timestamps = &batch.TimestampRange{

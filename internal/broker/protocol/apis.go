@@ -270,6 +270,10 @@ func init() {
 			minVersion: 1, maxVersion: 4, retryCode: kerr.KafkaStorageError,
 			handle: handler((*call).handleDescribeLogDirs),
 		},
+		kmsg.AlterReplicaLogDirs: {
+			minVersion: 1, maxVersion: 2, retryCode: kerr.KafkaStorageError,
+			handle: handler((*call).handleAlterReplicaLogDirs),
+		},
 		kmsg.ElectLeaders: {
 			minVersion: 0, maxVersion: 2, retryCode: kerr.RequestTimedOut,
 			handle: handler((*call).handleElectLeaders),

@@ -133,7 +133,7 @@ func (r *restore) candidates(ctx context.Context, later *laterObjects, t *topic.
 	for _, key := range later.segments[folder] {
 		name := segment.Name{Key: key}
 		var manifest []byte
-		err := r.read(ctx, name.Manifest(), func(object io.Reader) (err error) {
+		err := r.retrier.Read(ctx, r.bucket, name.Manifest(), r.log, func(object io.Reader) (err error) {
 			manifest, err = io.ReadAll(io.LimitReader(object, segment.MaxManifestSize))
 			return err
 		})

@@ -3,7 +3,6 @@ package recovery
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"time"
 
@@ -147,17 +146,4 @@ func (r *restore) list(ctx context.Context) (err error) {
 	r.listing, err = r.retrier.List(ctx, r.log, r.bucket, "")
 	r.journal = journal.NewSource(r.bucket, r.retrier, r.listing, r.oldFile.Postgres, r.log)
 	return err
-}
-
-// read passes an object's body to consume. After a failure it starts again, with another call of consume.
-func (r *restore) read(ctx context.Context, key string, consume func(io.Reader) error) error {
-	send := func(ctx context.Context) error {
-		object, err := r.bucket.Get(ctx, key, 0, store.ToEnd)
-		if err != nil {
-			return err
-		}
-		defer object.Close()
-		return consume(object)
-	}
-	return r.retrier.Do(ctx, retry.Request{What: "read " + key, Log: r.log, Send: send})
 }

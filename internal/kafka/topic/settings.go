@@ -212,6 +212,14 @@ func (s Settings) Expires() bool { return s.hasCleanupPolicy("delete") }
 // Compacted reports whether cleanup.policy includes compact, so that every record needs a key.
 func (s Settings) Compacted() bool { return s.hasCleanupPolicy("compact") }
 
+// CompactedOver is Over(defaults).Compacted() without the copy.
+func (s Settings) CompactedOver(defaults Settings) bool {
+	if _, isSet := s[cleanupPolicy]; isSet {
+		return s.Compacted()
+	}
+	return defaults.Compacted()
+}
+
 func (s Settings) hasCleanupPolicy(policy string) bool {
 	return slices.Contains(Items(s.Get(cleanupPolicy, nil)), policy)
 }
