@@ -38,3 +38,19 @@ func TestAGroupThatCannotBeExpiredDoesNotHoldBackTheOthers(t *testing.T) {
 	require.Len(t, left, 1)
 	assert.Equal(t, "a", left[0].ID)
 }
+
+func TestAShareGroupWhoseMembersARestoreDroppedIsKeptAndListedAsEmpty(t *testing.T) {
+	c, err := catalog.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "catalog"))
+	require.NoError(t, err)
+	defer c.Close()
+	require.NoError(t, c.SaveGroup(t.Context(), catalog.Group{ID: "g", Type: catalog.ShareGroup}, catalog.Lease{}))
+
+	alone := cluster.Alone(catalog.Broker{})
+	groups := group.New(t.Context(), group.Options{Catalog: c, Coordinates: alone.Coordinates, Log: slog.New(slog.DiscardHandler)})
+	for range 2 {
+		require.NoError(t, groups.Expire(t.Context(), 0))
+	}
+	listed, err := groups.List(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []group.Description{{ID: "g", ProtocolType: "share", Type: catalog.ShareGroup, State: group.Empty}}, listed)
+}

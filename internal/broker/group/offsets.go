@@ -165,10 +165,6 @@ func (c *Coordinator) Expire(ctx context.Context, retention time.Duration) error
 	var failures int
 	var firstFailure error
 	for _, g := range groups {
-		if g.Type == catalog.ShareGroup {
-			// As in Kafka, a share group stays until it is deleted.
-			continue
-		}
 		err := c.expireGroup(ctx, g.ID, retention, topicNames)
 		switch {
 		case err == nil, errors.Is(err, kerr.NotCoordinator):
@@ -189,7 +185,10 @@ func (c *Coordinator) Expire(ctx context.Context, retention time.Duration) error
 
 // expireGroup is Expire for one group. topicNames has the name of each topic's number.
 func (c *Coordinator) expireGroup(ctx context.Context, id string, retention time.Duration, topicNames map[int64]string) error {
-	return c.withGroup(ctx, id, func(g *group) error {
+	return c.withAnyGroup(ctx, id, func(g *group) error {
+		if g.isShare() {
+			return g.noteIfEmpty()
+		}
 		var inUse func(topic.Partition) bool
 		if g.hasMembers() {
 			subscribed := g.subscribedTopics()

@@ -138,9 +138,22 @@ func (g *group) createShareGroup(ctx context.Context) error {
 	if err := g.admitConsumer(ctx, 0); err != nil {
 		return err
 	}
-	created := g.Group
-	created.Type = catalog.ShareGroup
-	created.ProtocolType = string(catalog.ShareGroup)
-	created.EmptySince = g.Catalog.Now().UnixMilli()
-	return g.store(created, nil)
+	return g.storeEmptyShareGroup()
+}
+
+// noteIfEmpty is all that expiry does to a share group, which as in Kafka stays until it is deleted.
+// A restore drops a group's members without recording that it is empty.
+func (g *group) noteIfEmpty() error {
+	if g.hasMembers() || g.EmptySince != 0 {
+		return nil
+	}
+	return g.storeEmptyShareGroup()
+}
+
+func (g *group) storeEmptyShareGroup() error {
+	empty := g.Group
+	empty.Type = catalog.ShareGroup
+	empty.ProtocolType = string(catalog.ShareGroup)
+	empty.EmptySince = g.Catalog.Now().UnixMilli()
+	return g.store(empty, nil)
 }
