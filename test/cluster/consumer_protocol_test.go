@@ -18,9 +18,10 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-func setGroupSetting(t *testing.T, client *kgo.Client, group, name, value string) {
+// setGroupSetting alters the group "g".
+func setGroupSetting(t *testing.T, client *kgo.Client, name, value string) {
 	request := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group,
+		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "g",
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Value: &value}},
 	}}}
 	response, err := request.RequestWith(rig.Patient(t), client)
@@ -34,7 +35,7 @@ func TestAGroupOfTheConsumerProtocolOutlivesItsBrokerWithNoRebalance(t *testing.
 	admin := kadm.NewClient(cluster.Client())
 	_, err := admin.CreateTopics(rig.Patient(t), 3, 1, nil, "orders-eu", "orders-us", "other")
 	require.NoError(t, err)
-	setGroupSetting(t, cluster.Client(), "g", "consumer.heartbeat.interval.ms", "200")
+	setGroupSetting(t, cluster.Client(), "consumer.heartbeat.interval.ms", "200")
 
 	var consumed, revocations atomic.Int64
 	countRevocation := func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {

@@ -66,9 +66,9 @@ func TestBrokersInSeveralZonesShareOnePartitionsRecordsAndAGroupOutlivesItsBroke
 	zones := []string{"a", "b", "c"}
 	cluster := newCluster(t).Grow(zones...)
 	createTopic(t, rig.Dial(t, cluster.Brokers[0].Address), "jobs", 1)
-	setGroupSetting(t, cluster.Client(), "g", "share.auto.offset.reset", "earliest")
-	setGroupSetting(t, cluster.Client(), "g", "share.delivery.count.limit", "100")
-	setGroupSetting(t, cluster.Client(), "g", "share.record.lock.duration.ms", "5000")
+	setGroupSetting(t, cluster.Client(), "share.auto.offset.reset", "earliest")
+	setGroupSetting(t, cluster.Client(), "share.delivery.count.limit", "100")
+	setGroupSetting(t, cluster.Client(), "share.record.lock.duration.ms", "5000")
 
 	log := &jobLog{deliveries: map[int64][]int32{}, byZone: map[string]int{}}
 	for _, zone := range zones {
