@@ -23,7 +23,7 @@ TEST_SUITES := $(GO_TEST) -p 2 -parallel 3
 # With RACE=1 the unit tests run under the race detector, which needs a C compiler.
 TEST_UNITS := $(if $(RACE),env CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS),$(GO_TEST))
 
-.PHONY: build build-race dist/yarder dist demo demo-cluster tools test test-all test-unit test-race test-large torture disasters
+.PHONY: build build-race dist/yarder dist demo demo-cluster tools test test-all test-unit test-race test-large test-apps torture disasters
 .PHONY: bench-scale bench-cluster bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
@@ -78,6 +78,11 @@ build-race:
 test-large: build tools
 	go test -count=1 -tags large -timeout 60m -v -run Large ./test/...
 
+# Kafka Connect and Kafka Streams run in `make test` too. The tag adds MirrorMaker, Flink and Debezium.
+test-apps: build
+	@scripts/tools.sh postgres
+	go test -count=1 -tags apps -timeout 30m -parallel 2 -v ./test/apps $(GO_TEST_FLAGS)
+
 torture: build tools
 	go test ./test/torture -count=1 -timeout 0 -v -run TestTorture $(TORTURE_FLAGS)
 
@@ -108,8 +113,8 @@ fuzz:
 
 lint: dist/yarder-kafka.jar
 	@scripts/tools.sh linter
-	go vet -tags large,freeze ./...
-	golangci-lint run --build-tags large,freeze ./...
+	go vet -tags large,freeze,apps ./...
+	golangci-lint run --build-tags large,freeze,apps ./...
 
 clean:
 	rm -rf dist plugin/target

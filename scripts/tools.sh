@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs whatever is missing of a set of programs.
 #   tools.sh servers    what `make test-all` needs beyond Go, a JDK and Maven
+#   tools.sh postgres   PostgreSQL alone, for `make test-apps`
 #   tools.sh linter     golangci-lint
 #   tools.sh basics     make, a JDK, Maven and the C compiler of the race detector, for CI
 # Debian's packages need root or sudo. Those of conda-forge go to .cache/tools, and need micromamba.
@@ -53,6 +54,9 @@ servers)
 		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git
 	from_conda_forge weed:seaweedfs=4.18
 	;;
+postgres)
+	from_debian initdb:postgresql
+	;;
 linter)
 	from_conda_forge golangci-lint:golangci-lint=2.12.2
 	;;
@@ -60,7 +64,7 @@ basics)
 	from_debian make:make javac:default-jdk-headless mvn:maven gcc:build-essential
 	;;
 *)
-	echo "usage: tools.sh servers|linter|basics" >&2
+	echo "usage: tools.sh servers|postgres|linter|basics" >&2
 	exit 2
 	;;
 esac
