@@ -3,6 +3,7 @@
 package apps_test
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"testing"
@@ -32,21 +33,20 @@ func TestMirrorMakerCopiesBothWaysExactlyOnce(t *testing.T) {
 	mirrorMaker := newApplication(t, jars, "org.apache.kafka.connect.mirror.MirrorMaker")
 	mirrorMaker.start(t, propertiesFile(t, mirrorMakerSettings(kafka.Address, broker.Address)))
 
-	awaitBothWays := func() {
+	for _, flow := range flows {
+		flow.checkGroupCanMove(t)
+	}
+
+	for range brokerKills {
+		crashBroker(t, broker)
 		for _, flow := range flows {
 			flow.mirror.awaitProgress(t, flow.input)
 		}
 	}
-	for range brokerKills {
-		awaitBothWays()
-		crashBroker(t, broker)
-	}
-	awaitBothWays()
 
 	for _, flow := range flows {
 		flow.checkGroupCanMove(t)
-	}
-	for _, flow := range flows {
+		flow.checkRetentionWasCopied(t)
 		count := flow.input.stop(t)
 		assert.Equal(t, numbers(count), flow.mirror.readAll(t, count), flow.mirror.topic)
 	}
@@ -80,10 +80,12 @@ func mirrorMakerSettings(kafka, yarder string) map[string]string {
 		"status.storage.replication.factor":     "1",
 
 		// These spare the test some waiting.
-		"emit.checkpoints.interval.seconds":   "1",
-		"sync.group.offsets.interval.seconds": "1",
-		"plugin.discovery":                    "service_load",
-		"scheduled.rebalance.max.delay.ms":    "0",
+		"emit.checkpoints.interval.seconds":       "1",
+		"sync.group.offsets.interval.seconds":     "1",
+		"kafka.plugin.discovery":                  "service_load",
+		"yarder.plugin.discovery":                 "service_load",
+		"kafka.scheduled.rebalance.max.delay.ms":  "0",
+		"yarder.scheduled.rebalance.max.delay.ms": "0",
 	}
 }
 
@@ -94,54 +96,74 @@ type flow struct {
 	source *kadm.Client
 	// group is a consumer group of the source cluster.
 	group string
+	// translated is the group's offset in the other cluster, as it was last seen.
+	translated int64
 }
+
+// ordersRetention is the retention.ms of the topics that are mirrored. It is not the default.
+const ordersRetention = "86400000"
 
 // startFlow creates the topic and the group in the cluster that MirrorMaker knows by this alias, and feeds the topic.
 func startFlow(t *testing.T, alias, source, target string) *flow {
 	t.Helper()
-	createTopics(t, source, 1, "orders")
+	admin := kadm.NewClient(connect(t, source))
+	_, err := admin.CreateTopic(rig.Patient(t), 1, -1, map[string]*string{"retention.ms": new(ordersRetention)}, "orders")
+	require.NoError(t, err)
+
 	f := &flow{
 		input:  feedTopic(t, source, "orders"),
 		mirror: watchOutput(t, target, alias+".orders", recordValue),
-		source: kadm.NewClient(connect(t, source)),
+		source: admin,
 		group:  "billing-" + alias,
 	}
 	// MirrorMaker looks for groups when it starts, and then only every ten minutes.
-	f.commit(t, 0)
+	rig.Eventually(t, func(c *assert.CollectT) {
+		assert.NoError(c, f.commit(t.Context(), 0))
+	})
 	return f
 }
 
 // commit sets the group's offset in the source cluster, where each number is at the offset of the same value.
-func (f *flow) commit(t *testing.T, number int) {
-	t.Helper()
+func (f *flow) commit(ctx context.Context, number int) error {
 	var offsets kadm.Offsets
 	offsets.AddOffset("orders", 0, int64(number), -1)
-	rig.Eventually(t, func(c *assert.CollectT) {
-		assert.NoError(c, f.source.CommitAllOffsets(t.Context(), f.group, offsets))
-	})
+	return f.source.CommitAllOffsets(ctx, f.group, offsets)
 }
 
-// checkGroupCanMove checks that the group's offset follows it to the other cluster, and that it would skip no record there.
-// MirrorMaker translates offsets by samples, so the group may have to read some records again.
+// checkGroupCanMove has the group keep up with the feed until its offset in the other cluster advances, and checks that it would
+// skip no record there. MirrorMaker translates offsets by samples, so the group may have to read some records again.
 func (f *flow) checkGroupCanMove(t *testing.T) {
 	t.Helper()
-	next := f.input.count()
-	f.commit(t, next)
-
-	var translated int64
+	var next int
 	rig.Eventually(t, func(c *assert.CollectT) {
+		next = f.input.count()
+		require.NoError(c, f.commit(t.Context(), next))
 		offsets, err := f.mirror.admin.FetchOffsets(t.Context(), f.group)
 		require.NoError(c, err)
 		offset, _ := offsets.Lookup(f.mirror.topic, 0)
-		// The offset that the group began with was 0, and its translation is not the one that is awaited.
-		require.Positive(c, offset.At, "the offset of %s in %s", f.group, f.mirror.topic)
-		translated = offset.At
+		require.Greater(c, offset.At, f.translated, "the offset of %s in %s", f.group, f.mirror.topic)
+		f.translated = offset.At
 	})
 
-	consumer := f.mirror.newConsumer(t, kgo.ConsumeStartOffset(kgo.NewOffset().At(translated)))
+	consumer := f.mirror.newConsumer(t, kgo.ConsumeStartOffset(kgo.NewOffset().At(f.translated)))
+	defer consumer.Close()
 	fetches := consumer.PollRecords(rig.Patient(t), 1)
 	require.NoError(t, fetches.Err())
+	require.NotEmpty(t, fetches.Records())
 	first, err := strconv.Atoi(recordValue(fetches.Records()[0]))
 	require.NoError(t, err)
 	assert.LessOrEqual(t, first, next, "the first number that %s would read from %s", f.group, f.mirror.topic)
+}
+
+// checkRetentionWasCopied checks that the copy of the topic has the setting that its source was created with.
+func (f *flow) checkRetentionWasCopied(t *testing.T) {
+	t.Helper()
+	described, err := f.mirror.admin.DescribeTopicConfigs(rig.Patient(t), f.mirror.topic)
+	require.NoError(t, err)
+	require.Len(t, described, 1)
+	settings := map[string]string{}
+	for _, setting := range described[0].Configs {
+		settings[setting.Key] = setting.MaybeValue()
+	}
+	assert.Equal(t, ordersRetention, settings["retention.ms"], f.mirror.topic)
 }
