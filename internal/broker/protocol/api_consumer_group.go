@@ -51,8 +51,13 @@ func (c *call) consumerHeartbeat(request *kmsg.ConsumerGroupHeartbeatRequest) (c
 		ConsumerGroupHeartbeatRequest: request,
 		ClientID:                      c.clientID,
 		Host:                          "/" + c.client.Host,
-		MayDescribe:                   func(name string) bool { return c.isAllowed(auth.Describe, auth.Topic(name)) },
+		MayDescribe:                   c.mayDescribe(c.client),
 	})
+}
+
+// mayDescribe returns a check of a client's rights to topics. A group may keep it, since it holds no request or connection in memory.
+func (s *Server) mayDescribe(client auth.Client) func(topic string) bool {
+	return func(topic string) bool { return s.allows(client, auth.Describe, auth.Topic(topic)) }
 }
 
 func (c *call) handleConsumerGroupDescribe(request *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {

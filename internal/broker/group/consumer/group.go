@@ -23,7 +23,8 @@ type Group struct {
 	static map[string]*Member
 	// holders has the member that each partition is assigned to, or that has yet to give it up.
 	holders map[Partition]*Member
-	// checkedAt is the version of the topics that TopicsDigest was last compared with, unless isDigestStale.
+	// checkedAt is the version of the topics that the patterns were last matched with.
+	// TopicsDigest was compared with it too, unless isDigestStale.
 	checkedAt     int64
 	isDigestStale bool
 
@@ -198,6 +199,10 @@ func (g *Group) updateTargets() {
 	if !g.isDigestStale && g.checkedAt == version && g.AssignmentEpoch == g.Epoch {
 		return
 	}
+	hasOtherMatches := false
+	if g.checkedAt != version {
+		hasOtherMatches = g.matchAllPatterns()
+	}
 	g.checkedAt = version
 	g.isDigestStale = false
 
@@ -209,7 +214,8 @@ func (g *Group) updateTargets() {
 			digest.Write(binary.BigEndian.AppendUint32(t.ID[:], uint32(t.Partitions)))
 		}
 	}
-	if digest.Sum64() != g.TopicsDigest && g.AssignmentEpoch == g.Epoch {
+	hasOtherTopics := hasOtherMatches || digest.Sum64() != g.TopicsDigest
+	if hasOtherTopics && g.AssignmentEpoch == g.Epoch {
 		g.Epoch++
 	}
 	g.TopicsDigest = digest.Sum64()

@@ -28,10 +28,16 @@ type cluster struct {
 
 func newCluster(partitions ...int32) *cluster {
 	c := &cluster{}
-	for i, count := range partitions {
-		c.topics = append(c.topics, &topic.Topic{ID: topic.ID{byte(i + 1)}, Name: fmt.Sprint("topic", i), Partitions: count})
+	for _, count := range partitions {
+		c.create(count)
 	}
 	return c
+}
+
+func (c *cluster) create(partitions int32) {
+	i := len(c.topics)
+	c.topics = append(c.topics, &topic.Topic{ID: topic.ID{byte(i + 1)}, Name: fmt.Sprint("topic", i), Partitions: partitions})
+	c.version++
 }
 
 func (c *cluster) Version() int64 { return c.version }
@@ -54,6 +60,8 @@ type client struct {
 	topics    []string
 	pattern   string
 	assignor  string
+	// hidden is a topic that it has no right to.
+	hidden string
 
 	epoch int32
 	// told is its last assignment, and owned is what it really consumes.
@@ -69,7 +77,7 @@ func (c *client) heartbeat() consumer.Heartbeat {
 	for _, t := range c.owned.ByTopic() {
 		request.Topics = append(request.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.Topic, Partitions: t.Indexes})
 	}
-	return consumer.Heartbeat{ConsumerGroupHeartbeatRequest: request, MayDescribe: func(string) bool { return true }}
+	return consumer.Heartbeat{ConsumerGroupHeartbeatRequest: request, MayDescribe: func(name string) bool { return name != c.hidden }}
 }
 
 // take begins to consume the new partitions of an assignment, and goes on with the others.
@@ -192,7 +200,7 @@ func (s *simulation) GiveUp(t *rapid.T) { s.drawClient(t).giveUp() }
 func (s *simulation) Resubscribe(t *rapid.T) {
 	if c := s.drawClient(t); !c.isClassic {
 		c.topics = drawTopics(t)
-		c.pattern = rapid.SampledFrom([]string{"", "topic[12]", "opic."}).Draw(t, "pattern")
+		c.pattern = rapid.SampledFrom([]string{"", "topic[1245]", "opic."}).Draw(t, "pattern")
 	}
 }
 
@@ -206,6 +214,13 @@ func (s *simulation) Leave(t *rapid.T) {
 func (s *simulation) AddPartitions(t *rapid.T) {
 	s.cluster.topics[rapid.IntRange(0, 2).Draw(t, "topic")].Partitions++
 	s.cluster.version++
+}
+
+func (s *simulation) CreateTopic(t *rapid.T) {
+	if len(s.cluster.topics) == 6 {
+		t.Skip()
+	}
+	s.cluster.create(3)
 }
 
 // Wait lets time pass. A client whose time has run out knows that by its own clock, and has stopped consuming.
@@ -332,6 +347,39 @@ func TestTheRangeAssignorGivesAMemberTheSamePartitionsOfEachTopic(t *testing.T) 
 		owned := s.clients[i].owned.ByTopic()
 		assert.Equal(t, []consumer.TopicPartitions{{Topic: topic.ID{1}, Indexes: want}, {Topic: topic.ID{2}, Indexes: want}}, owned)
 	}
+}
+
+func TestANewTopicIsSharedAtOnceByAllWhosePatternsMatchIt(t *testing.T) {
+	s := newSimulation()
+	for _, pattern := range []string{"topic.*", "topic.*", ".*"} {
+		s.add(&client{pattern: pattern, assignor: "uniform"})
+	}
+	s.settle(t)
+
+	s.cluster.create(6)
+	for _, c := range s.clients {
+		s.step(t, c, false)
+		assert.Len(t, c.owned, 2)
+	}
+	assert.Equal(t, "Stable", s.group.State())
+}
+
+func TestAPatternMatchesOnlyWhatItsOwnMemberMaySee(t *testing.T) {
+	s := newSimulation()
+	allowed := s.add(&client{pattern: ".*", assignor: "uniform"})
+	denied := s.add(&client{pattern: ".*", assignor: "uniform", hidden: "topic0"})
+	s.settle(t)
+
+	s.cluster.create(4)
+	s.settle(t)
+	assert.Len(t, allowed.owned, 4)
+	assert.Empty(t, denied.owned)
+
+	denied.hidden = ""
+	s.cluster.version++
+	s.settle(t)
+	assert.Len(t, allowed.owned, 2)
+	assert.Len(t, denied.owned, 2)
 }
 
 func FuzzDecodeMember(f *testing.F) {

@@ -23,6 +23,7 @@ type Heartbeat struct {
 	*kmsg.ConsumerGroupHeartbeatRequest
 	ClientID, Host string
 	// MayDescribe reports whether the client may see a topic. Only those match its regular expression.
+	// The group keeps it, and asks again whenever the topics or the rights to them change.
 	MayDescribe func(topic string) bool
 }
 
@@ -185,9 +186,10 @@ func (g *Group) update(m *Member, h Heartbeat) {
 	if h.SubscribedTopicRegex != nil {
 		m.Pattern = *h.SubscribedTopicRegex
 	}
-	if version := g.topics.Version(); m.Pattern != before.Pattern || m.isMatchStale || m.matchedAt != version {
-		m.Matched = m.match(g.topics, h.MayDescribe)
-		m.matchedAt = version
+	m.mayDescribe = h.MayDescribe
+	// A join may come from another client than the member's last heartbeat did, with other rights.
+	if h.IsJoin() || m.Pattern != before.Pattern || m.isMatchStale {
+		m.Matched = m.describable(g.namesMatching(m.Pattern))
 		m.isMatchStale = false
 	}
 

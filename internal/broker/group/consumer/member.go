@@ -1,13 +1,8 @@
 package consumer
 
 import (
-	"regexp"
 	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 )
 
 // These are the epochs with which a member joins and leaves. A static member that leaves with
@@ -40,8 +35,9 @@ type Member struct {
 
 	// The rest is not saved. A deadline that is zero does not apply.
 	sessionEnd, rebalanceEnd time.Time
-	// matchedAt is the version of the topics that Matched is of, unless isMatchStale.
-	matchedAt    int64
+	// mayDescribe has the rights of the client that sent its last heartbeat.
+	mayDescribe func(topic string) bool
+	// isMatchStale says that its Pattern is to be matched at its next heartbeat, and not before.
 	isMatchStale bool
 }
 
@@ -64,40 +60,4 @@ func (m *Member) isAwaitingPartitions() bool {
 
 func (m *Member) isOverdue(now time.Time) bool {
 	return now.After(m.sessionEnd) || (!m.rebalanceEnd.IsZero() && now.After(m.rebalanceEnd))
-}
-
-// compilePattern returns an expression that must match a whole name. Go's syntax is RE2, as Kafka's is.
-func compilePattern(pattern string) (*regexp.Regexp, error) {
-	const maxPattern = 64 << 10
-	if len(pattern) > maxPattern {
-		return nil, kafkaerr.New(kerr.InvalidRegularExpression, "the regular expression has more than %d bytes", maxPattern)
-	}
-	// It is compiled alone first, since the parentheses around it could make a wrong one right.
-	_, err := regexp.Compile(pattern)
-	var whole *regexp.Regexp
-	if err == nil {
-		whole, err = regexp.Compile("^(?:" + pattern + ")$")
-	}
-	if err != nil {
-		return nil, kafkaerr.New(kerr.InvalidRegularExpression, "%v", err)
-	}
-	return whole, nil
-}
-
-// match returns the topics that match the member's pattern, and that it may see.
-func (m *Member) match(topics Topics, mayDescribe func(name string) bool) (names []string) {
-	if m.Pattern == "" {
-		return nil
-	}
-	pattern, err := compilePattern(m.Pattern)
-	if err != nil {
-		// It was checked when the member sent it.
-		return nil
-	}
-	for _, t := range topics.All() {
-		if pattern.MatchString(t.Name) && mayDescribe(t.Name) {
-			names = append(names, t.Name)
-		}
-	}
-	return names
 }
