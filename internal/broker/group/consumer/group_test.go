@@ -185,9 +185,16 @@ func drawTopics(t *rapid.T) []string {
 	return rapid.SliceOfN(rapid.SampledFrom([]string{"topic0", "topic1", "topic2", "missing"}), 1, 3).Draw(t, "topics")
 }
 
+func drawPattern(t *rapid.T) string {
+	return rapid.SampledFrom([]string{"", "topic[1245]", "opic."}).Draw(t, "pattern")
+}
+
 func (s *simulation) Join(t *rapid.T) {
 	c := &client{isClassic: rapid.IntRange(0, 3).Draw(t, "protocol") == 0, topics: drawTopics(t)}
 	c.assignor = rapid.SampledFrom([]string{"uniform", "uniform", "range"}).Draw(t, "assignor")
+	if !c.isClassic {
+		c.pattern = drawPattern(t)
+	}
 	s.step(t, s.add(c), false)
 }
 
@@ -200,7 +207,7 @@ func (s *simulation) GiveUp(t *rapid.T) { s.drawClient(t).giveUp() }
 func (s *simulation) Resubscribe(t *rapid.T) {
 	if c := s.drawClient(t); !c.isClassic {
 		c.topics = drawTopics(t)
-		c.pattern = rapid.SampledFrom([]string{"", "topic[1245]", "opic."}).Draw(t, "pattern")
+		c.pattern = drawPattern(t)
 	}
 }
 
@@ -380,6 +387,23 @@ func TestAPatternMatchesOnlyWhatItsOwnMemberMaySee(t *testing.T) {
 	s.settle(t)
 	assert.Len(t, allowed.owned, 2)
 	assert.Len(t, denied.owned, 2)
+}
+
+func TestAJoinerWithANewPatternGetsItsNamedTopicsFirstAndIsToldToAskAgain(t *testing.T) {
+	s := newSimulation(2, 3)
+	c := s.add(&client{topics: []string{"topic0"}, pattern: "topic1", assignor: "uniform"})
+
+	first, err := s.group.Heartbeat(c.heartbeat(), sessionTimeout, s.now)
+	require.NoError(t, err)
+	assert.Len(t, first.Assignment, 2)
+	assert.True(t, first.IsWaiting)
+
+	c.epoch = first.Epoch
+	c.take(first.Assignment)
+	second, err := s.group.Heartbeat(c.heartbeat(), sessionTimeout, s.now)
+	require.NoError(t, err)
+	assert.Len(t, second.Assignment, 5)
+	assert.False(t, second.IsWaiting)
 }
 
 func FuzzDecodeMember(f *testing.F) {

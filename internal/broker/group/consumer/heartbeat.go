@@ -33,7 +33,7 @@ type Answer struct {
 	Epoch    int32
 	// Assignment is nil if it has not changed.
 	Assignment Set
-	// IsWaiting says that other members have yet to give up some of its partitions.
+	// IsWaiting says that other members have yet to give up some of its partitions, or that its pattern has yet to be matched.
 	IsWaiting bool
 }
 
@@ -114,7 +114,7 @@ func (g *Group) Heartbeat(h Heartbeat, sessionTimeout time.Duration, now time.Ti
 	g.reconcile(m, owned, now)
 	m.renewSession(sessionTimeout, now)
 
-	answer := Answer{MemberID: m.ID, Epoch: m.Epoch, IsWaiting: m.isAwaitingPartitions()}
+	answer := Answer{MemberID: m.ID, Epoch: m.Epoch, IsWaiting: m.isAwaitingPartitions() || m.isMatchStale}
 	if h.isFull() || !maps.Equal(before, m.Assigned) {
 		answer.Assignment = Set{}
 		maps.Copy(answer.Assignment, m.Assigned)
@@ -187,11 +187,7 @@ func (g *Group) update(m *Member, h Heartbeat) {
 		m.Pattern = *h.SubscribedTopicRegex
 	}
 	m.mayDescribe = h.MayDescribe
-	// A join may come from another client than the member's last heartbeat did, with other rights.
-	if h.IsJoin() || m.Pattern != before.Pattern || m.isMatchStale {
-		m.Matched = m.describable(g.namesMatching(m.Pattern))
-		m.isMatchStale = false
-	}
+	g.updateMatches(m, &before, h.IsJoin())
 
 	isSameClient := m.ClientID == before.ClientID && m.Host == before.Host && m.Rack == before.Rack && before.Classic == nil
 	if !isSameClient || m.RebalanceTimeout != before.RebalanceTimeout || m.Pattern != before.Pattern {

@@ -57,6 +57,33 @@ func (m *Member) describable(names []string) (allowed []string) {
 	return allowed
 }
 
+// updateMatches matches the pattern of a member that has sent a heartbeat, if that is due.
+func (g *Group) updateMatches(m, before *Member, isJoin bool) {
+	if isJoin && g.getsNamedTopicsFirst(m, before) {
+		m.isMatchStale = true
+		return
+	}
+	// A join may come from another client than the member's last heartbeat did, with other rights.
+	if isJoin || m.Pattern != before.Pattern || m.isMatchStale {
+		m.Matched = m.describable(g.namesMatching(m.Pattern))
+		m.isMatchStale = false
+	}
+}
+
+// getsNamedTopicsFirst reports whether a joiner's pattern waits for its second heartbeat. Kafka matches a pattern that is new to a group
+// in the background, so a member that also names topics sees two assignments, first of those and then of the rest.
+func (g *Group) getsNamedTopicsFirst(m, before *Member) bool {
+	if len(m.Topics) == 0 || m.Pattern == "" || before.Pattern != "" {
+		return false
+	}
+	for _, other := range g.members {
+		if other != m && other.Pattern == m.Pattern {
+			return false
+		}
+	}
+	return true
+}
+
 // matchAllPatterns follows a change of the topics, or of the rights to them. If each member found a new topic only at its own
 // heartbeat, the first would be given all of its partitions, and would have to give some up to each of the others in turn.
 func (g *Group) matchAllPatterns() (hasChanged bool) {
