@@ -49,6 +49,21 @@ func TestKafkasToolsAdministerTheBroker(t *testing.T) {
 	assert.ErrorIs(t, producer.ProduceSync(rig.Patient(t), kgo.SliceRecord(make([]byte, 2000))).FirstErr(), kerr.MessageTooLarge)
 }
 
+func TestARefusedSettingOfOneBrokerGetsAdviceThatWorks(t *testing.T) {
+	t.Parallel()
+	settings := admin(t, rig.Serve(t))
+	for name, advice := range map[string]string{
+		"message.max.bytes":  "use --entity-default",
+		"background.threads": "background.threads cannot be altered",
+	} {
+		results, err := settings.AlterBrokerConfigs(rig.Patient(t), []kadm.AlterConfig{{Name: name, Value: new("9")}}, 1)
+		require.NoError(t, err)
+		require.Len(t, results, 1)
+		assert.ErrorIs(t, results[0].Err, kerr.InvalidRequest)
+		assert.Contains(t, results[0].ErrMessage, advice)
+	}
+}
+
 func TestAlteredDefaultsApplyToTheTopicsThatDoNotSetTheirOwn(t *testing.T) {
 	t.Parallel()
 	broker := rig.Serve(t, eager...)

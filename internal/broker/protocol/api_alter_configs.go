@@ -86,15 +86,32 @@ func (e configEdit) applyToDefaults(defaults map[string]string) error {
 			change.Name = name
 			renamed = append(renamed, change)
 		case !hasNoEffect(change):
-			return kafkaerr.New(
-				kerr.InvalidRequest,
-				"%.200s cannot be altered; of a broker's settings, only the defaults for topics can",
-				change.Name,
-			)
+			return notAlterableError(change.Name)
 		}
 	}
 	e.changes = renamed
 	return e.applyToTopic(defaults)
+}
+
+func notAlterableError(name string) error {
+	return kafkaerr.New(kerr.InvalidRequest, "%.200s cannot be altered; of a broker's settings, only the defaults for topics can", name)
+}
+
+// checkForOneBroker fails if the edit would have any effect. It suggests altering all brokers only where that would work.
+func (e configEdit) checkForOneBroker() (err error) {
+	for _, change := range e.changes {
+		if hasNoEffect(change) {
+			continue
+		}
+		if _, isDefault := topic.BrokerDefaults[change.Name]; !isDefault {
+			return notAlterableError(change.Name)
+		}
+		err = kafkaerr.New(
+			kerr.InvalidRequest,
+			"every broker serves every partition, so settings can be altered only for all: use --entity-default",
+		)
+	}
+	return err
 }
 
 // hasNoEffect reports whether a change of a broker's settings can be passed over. Tools that reassign partitions
@@ -168,19 +185,13 @@ func (c *call) alterConfigs(resourceType kmsg.ConfigResourceType, name string, e
 	}
 
 	isBroker := resourceType == kmsg.ConfigResourceTypeBroker
-	hasEffect := slices.ContainsFunc(edit.changes, func(change configChange) bool { return !hasNoEffect(change) })
 	switch {
 	case resourceType == kmsg.ConfigResourceTypeGroupConfig && name != "":
 		return c.alterSettings(catalog.GroupSettings, name, edit.validateOnly, edit.applyToGroup)
 	case isBroker && name == "":
 		return c.alterSettings(catalog.TopicDefaults, "", edit.validateOnly, edit.applyToDefaults)
-	case isBroker && hasEffect:
-		return kafkaerr.New(
-			kerr.InvalidRequest,
-			"every broker serves every partition, so settings can be altered only for all: use --entity-default",
-		)
 	case isBroker:
-		return nil
+		return edit.checkForOneBroker()
 	default:
 		return kafkaerr.New(kerr.InvalidRequest, "only the settings of a topic, of a group and of all brokers can be altered")
 	}
