@@ -23,6 +23,7 @@ type Heartbeat struct {
 	*kmsg.ConsumerGroupHeartbeatRequest
 	ClientID, Host string
 	// MayDescribe reports whether the client may see a topic. Only those match its regular expression.
+	// The group keeps it, and asks again whenever the topics or the rights to them change.
 	MayDescribe func(topic string) bool
 }
 
@@ -32,7 +33,7 @@ type Answer struct {
 	Epoch    int32
 	// Assignment is nil if it has not changed.
 	Assignment Set
-	// IsWaiting says that other members have yet to give up some of its partitions.
+	// IsWaiting says that other members have yet to give up some of its partitions, or that its pattern has yet to be matched.
 	IsWaiting bool
 }
 
@@ -114,7 +115,7 @@ func (g *Group) Heartbeat(h Heartbeat, sessionTimeout time.Duration, now time.Ti
 	g.reconcile(m, owned, now)
 	m.renewSession(sessionTimeout, now)
 
-	answer := Answer{MemberID: m.ID, Epoch: m.Epoch, IsWaiting: m.isAwaitingPartitions()}
+	answer := Answer{MemberID: m.ID, Epoch: m.Epoch, IsWaiting: m.isAwaitingPartitions() || m.isMatchStale}
 	if h.isFull() || !maps.Equal(before, m.Assigned) {
 		answer.Assignment = Set{}
 		maps.Copy(answer.Assignment, m.Assigned)
@@ -186,11 +187,8 @@ func (g *Group) update(m *Member, h Heartbeat) {
 	if h.SubscribedTopicRegex != nil {
 		m.Pattern = *h.SubscribedTopicRegex
 	}
-	if version := g.topics.Version(); m.Pattern != before.Pattern || m.isMatchStale || m.matchedAt != version {
-		m.Matched = m.match(g.topics, h.MayDescribe)
-		m.matchedAt = version
-		m.isMatchStale = false
-	}
+	m.mayDescribe = h.MayDescribe
+	g.updateMatches(m, &before, h.IsJoin())
 
 	isSameClient := m.ClientID == before.ClientID && m.Host == before.Host && m.Rack == before.Rack && before.Classic == nil
 	if !isSameClient || m.RebalanceTimeout != before.RebalanceTimeout || m.Pattern != before.Pattern {
