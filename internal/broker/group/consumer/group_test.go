@@ -406,6 +406,16 @@ func TestAJoinerWithANewPatternGetsItsNamedTopicsFirstAndIsToldToAskAgain(t *tes
 	assert.False(t, second.IsWaiting)
 }
 
+func TestAJoinWithOnlyASubscriptionGetsAnErrorThatClientsRecoverFrom(t *testing.T) {
+	c := &client{id: "member", topics: []string{"topic0"}, assignor: "uniform"}
+	h := c.heartbeat()
+	h.RebalanceTimeoutMillis = -1
+	assert.ErrorIs(t, h.Check(), kerr.InvalidRequest)
+
+	h.Topics = nil
+	assert.ErrorIs(t, h.Check(), kerr.FencedMemberEpoch)
+}
+
 func FuzzDecodeMember(f *testing.F) {
 	f.Add([]byte(`{"version":2,"epoch":3,"topics":["a"],"assigned":{"AQAAAAAAAAAAAAAAAAAAAA":[0,1]},"protocols":[["cg==",null]]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {

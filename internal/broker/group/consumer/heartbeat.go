@@ -51,6 +51,13 @@ func (h Heartbeat) isFull() bool {
 	return h.hasRebalanceTimeout() && h.hasSubscription() && h.Topics != nil
 }
 
+// isJoinWithOnlySubscription reports whether the sender has left its group, but writes as if it were still a member. librdkafka 2.15 does
+// that if it has unsubscribed while giving up partitions, and then subscribes again. Kafka answers INVALID_REQUEST, which is fatal to the
+// consumer. Partitions move sooner here, which makes the case likelier, so the sender is fenced instead. It then joins in full.
+func (h Heartbeat) isJoinWithOnlySubscription() bool {
+	return h.IsJoin() && h.hasSubscription() && !h.hasRebalanceTimeout() && h.Topics == nil
+}
+
 func (h Heartbeat) owned() Set {
 	if h.Topics == nil {
 		return nil
@@ -64,6 +71,9 @@ func (h Heartbeat) owned() Set {
 
 // Check fails for a heartbeat that is wrong whatever the group's state.
 func (h Heartbeat) Check() error {
+	if h.isJoinWithOnlySubscription() {
+		return kafkaerr.New(kerr.FencedMemberEpoch, "the member must join again, with a rebalance timeout and an empty list of partitions")
+	}
 	if why := h.whyInvalid(); why != "" {
 		return kafkaerr.New(kerr.InvalidRequest, "%s", why)
 	}
