@@ -186,6 +186,9 @@ func TestARecordIsDeliveredAgainUntilTheLimit(t *testing.T) {
 		m.getsNothing("given up")
 
 		t.append(10)
+		noRoom := m.fetchRequest(500)
+		noRoom.MaxBytes = 0
+		m.note("no bytes", m.fetch(noRoom).AcquiredRecords)
 		m.acquire("no more than asked for", 3, 1)
 		m.acquire("the rest of the batch", 500, 1)
 	})

@@ -90,6 +90,12 @@ func (f *shareFetch) serve() error {
 		f.acknowledge(f.session, &f.acknowledgements, f.request.IsRenewAck)
 		return nil
 	}
+	if f.request.MaxBytes <= 0 {
+		// As in Kafka, and unlike a Fetch, this gets no first batch. The client would ask again at once.
+		f.acknowledge(f.session, &f.acknowledgements, false)
+		f.pauseAfterResponse = min(f.maxWait(), skippedPollBackoff)
+		return nil
+	}
 	f.resolvePartitions()
 	f.fetch()
 	return nil
@@ -151,9 +157,13 @@ func (f *shareFetch) resolvePartitions() {
 	s.consumer.SetPartitions(f.fetchable)
 }
 
+func (f *shareFetch) maxWait() time.Duration {
+	return min(time.Duration(f.request.MaxWaitMillis)*time.Millisecond, idleTimeout)
+}
+
 // fetch makes attempts until there is reason to respond. MinBytes is not waited for, since records that wait are locked.
 func (f *shareFetch) fetch() {
-	maxWait := min(time.Duration(f.request.MaxWaitMillis)*time.Millisecond, idleTimeout)
+	maxWait := f.maxWait()
 	timeout := time.NewTimer(maxWait)
 	defer timeout.Stop()
 	waiting := f.call.memory.waitingFetches.newReservation()
