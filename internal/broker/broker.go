@@ -57,6 +57,7 @@ type backend struct {
 // Serve runs a broker until ctx ends, and then drains it.
 func Serve(ctx context.Context, config Config, log *slog.Logger) error {
 	p := &process{Config: config, log: log, console: console.New(log)}
+	p.console.Store.Bill.SetPrices(config.Prices)
 	k := newKind(p)
 
 	// The parts run under work, which outlasts ctx by up to DrainTimeout so that they can drain.

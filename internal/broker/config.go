@@ -6,6 +6,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store/location"
 )
@@ -34,6 +35,7 @@ type Config struct {
 	WALLinger    time.Duration
 	UploadMaxAge time.Duration
 	CacheBytes   int64
+	Prices       monitor.Prices
 
 	Broker            protocol.Settings
 	Janitor           janitor.Policy

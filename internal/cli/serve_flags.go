@@ -49,6 +49,7 @@ type serveFlags struct {
 	wal            *string
 	retentionMs    int64
 	retentionBytes int64
+	metrics        metricsFlags
 }
 
 // define adds the flags in the order in which the help shows them.
@@ -59,6 +60,7 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	f.defineTopicsAndGroups(flags)
 	f.defineStorage(flags)
 	f.defineLimits(flags)
+	f.metrics.define(flags)
 }
 
 func (f *serveFlags) defineDeployment(cmd *cobra.Command) {
@@ -150,6 +152,9 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 	}
 
 	if err := f.checkStore(); err != nil {
+		return err
+	}
+	if err := f.metrics.check(&f.Config); err != nil {
 		return err
 	}
 	if err := f.checkCluster(flags); err != nil {

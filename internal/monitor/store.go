@@ -28,6 +28,9 @@ const (
 
 // A Store keeps count of a bucket's requests, and remembers whether they are failing.
 type Store struct {
+	// Bill is what the requests have cost.
+	Bill Bill
+
 	requests *prometheus.HistogramVec
 	failures *prometheus.CounterVec
 	bytes    *prometheus.CounterVec
@@ -61,6 +64,7 @@ func NewStore(registry prometheus.Registerer) *Store {
 		Name: "yarder_store_failing",
 		Help: "Whether the store's last answer to a read or a write was a failure.",
 	}, func() float64 { return Flag(s.LastError() != nil) })
+	registry.MustRegister(&s.Bill)
 	return s
 }
 
@@ -79,6 +83,7 @@ func Withdrawn(ctx context.Context, outcome store.Outcome) bool {
 
 // Observe records how one request ended. It is the function to give to store.Observed.
 func (s *Store) Observe(ctx context.Context, outcome store.Outcome) {
+	s.Bill.add(ctx, outcome)
 	if Withdrawn(ctx, outcome) {
 		return
 	}
