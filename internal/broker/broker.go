@@ -113,6 +113,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	if err != nil {
 		return nil, err
 	}
+	p.console.Registry.MustRegister(b.catalog.Metrics())
 
 	groups := group.New(work, group.Options{
 		Catalog:      b.catalog,

@@ -28,6 +28,7 @@ type Catalog struct {
 	suspension  atomic.Pointer[suspension]
 	closing     chan struct{}
 	gathered    gatherers
+	latency     latency
 
 	// Only for SQLite.
 	path string
@@ -61,6 +62,7 @@ type Catalog struct {
 // open finishes what OpenSQLite and OpenPostgres begin. It closes the catalog if it fails.
 func (c *Catalog) open(ctx context.Context) error {
 	c.observer = func(Change) {}
+	c.latency = newLatency()
 	c.closing = make(chan struct{})
 	c.process = 1 + rand.Int32N(math.MaxInt32)
 	if err := c.migrate(ctx); err != nil {

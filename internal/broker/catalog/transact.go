@@ -44,6 +44,7 @@ const beginRead = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 // read runs work on one consistent view of the catalog. The queries that work leaves queued are sent together with
 // COMMIT, so work that only calls scanLater takes one round trip. Their rows have been visited when read returns.
 func (c *Catalog) read(ctx context.Context, work func(*tx) error) error {
+	defer observeSince(c.latency.reads, time.Now())
 	begin := "BEGIN"
 	if c.postgres {
 		begin = beginRead

@@ -12,7 +12,10 @@ package catalog
 //  2. Everything that is not named here comes next.
 //  3. Offset commits and share groups' changes, of which any number can arrive, always leave room for the second kind.
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // write runs work in a transaction that is counted, unless work sets tx.unchanged.
 func (c *Catalog) write(ctx context.Context, work func(*tx) error) error {
@@ -21,6 +24,7 @@ func (c *Catalog) write(ctx context.Context, work func(*tx) error) error {
 
 // writeUncounted runs work whose effect a restore can do without.
 func (c *Catalog) writeUncounted(ctx context.Context, work func(*tx) error) error {
+	defer observeSince(c.latency.writes, time.Now())
 	if c.postgres {
 		return c.transact(ctx, c.writers, "BEGIN", work)
 	}
@@ -38,6 +42,7 @@ func (c *Catalog) writeForAppends(ctx context.Context, work func(*tx) error) err
 
 // writeUncountedForAppends is writeUncounted at the highest priority.
 func (c *Catalog) writeUncountedForAppends(ctx context.Context, work func(*tx) error) error {
+	defer observeSince(c.latency.appends, time.Now())
 	if c.postgres {
 		return c.transact(ctx, c.appenders, "BEGIN", work)
 	}

@@ -109,6 +109,7 @@ func (c *call) appendRecords(out []byte, read *partitionlog.Read, records *recor
 	if read.Size > 0 {
 		records.spans = append(records.spans, newSpan(len(out), read))
 		records.size += read.Size
+		c.topics.traffic.countFetched(read)
 	}
 	return out
 }

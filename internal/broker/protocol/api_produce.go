@@ -299,6 +299,7 @@ func (c *call) produceResponse(topics []produceTopic) (response *kmsg.ProduceRes
 			case !p.Duplicate:
 				size += p.Batch.Size()
 				records += p.Batch.Offsets()
+				c.topics.traffic.countProduced(p.Partition, p.Batch)
 			}
 		}
 	}

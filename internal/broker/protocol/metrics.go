@@ -22,6 +22,7 @@ type metrics struct {
 func newMetrics(s *Server) metrics {
 	factory := promauto.With(s.Metrics)
 	registerGauges(factory, s)
+	s.Metrics.MustRegister(s.topics.traffic)
 
 	counter := func(name, help string) prometheus.Counter {
 		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})

@@ -58,6 +58,8 @@ type Settings struct {
 	MaxPartitions int64
 	// MaxGroups bounds the consumer groups in the catalog. Zero means DefaultMaxGroups.
 	MaxGroups int64
+	// MetricsMaxTopics bounds the topics that have metrics of their own.
+	MetricsMaxTopics int
 }
 
 func (s *Server) maxTransactionMillis() int64 {

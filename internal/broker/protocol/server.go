@@ -88,6 +88,7 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, e
 		limitLog:          rate.NewLimiter(rate.Every(10*time.Second), 10),
 	}
 	s.topics = &topicCache{catalog: opts.Catalog, readOnly: s.checkWritable(), changes: &s.cacheChanges}
+	s.topics.traffic = newTopicTraffic(opts.MetricsMaxTopics)
 	s.queues = delivery.New(opts.Catalog, s.reportGivenUp)
 	s.Groups.SetCluster(groupsView{s})
 

@@ -27,6 +27,8 @@ type topicCache struct {
 	readOnly error
 	// changes is raised with each change of the cache.
 	changes *atomic.Int64
+	// traffic has counters for the topics that are in the cache.
+	traffic *topicTraffic
 
 	// changeMu and topicMu are held from a change of the catalog until the cache shows it, so that the cache takes
 	// changes in the catalog's order. A reload, a creation or a deletion holds changeMu alone. Alterations share it,
@@ -120,6 +122,7 @@ func (tc *topicCache) reload(ctx context.Context) error {
 
 	tc.mu.Lock()
 	defer tc.mu.Unlock()
+	before := tc.numbers
 	tc.names = map[string]*topic.Topic{}
 	tc.ids = map[topic.ID]*topic.Topic{}
 	tc.numbers = map[int64]*topic.Topic{}
@@ -127,6 +130,11 @@ func (tc *topicCache) reload(ctx context.Context) error {
 	tc.changes.Add(1)
 	for _, t := range topics {
 		tc.putLocked(t)
+	}
+	for number := range before {
+		if tc.numbers[number] == nil {
+			tc.traffic.forget(number)
+		}
 	}
 	return nil
 }
@@ -139,6 +147,7 @@ func (tc *topicCache) putLocked(t *topic.Topic) {
 	tc.names[t.Name] = t
 	tc.ids[t.ID] = t
 	tc.numbers[t.Number] = t
+	tc.traffic.track(t)
 	tc.changes.Add(1)
 }
 
@@ -149,6 +158,7 @@ func (tc *topicCache) removeLocked(t *topic.Topic) {
 	delete(tc.names, t.Name)
 	delete(tc.ids, t.ID)
 	delete(tc.numbers, t.Number)
+	tc.traffic.forget(t.Number)
 	tc.changes.Add(1)
 }
 
