@@ -6,7 +6,6 @@ import (
 	"io"
 	"log/slog"
 	"math"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,28 +15,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
-
-// fromEnvironment gives each flag that was not set the value of YARDER_ITS_NAME.
-func fromEnvironment(cmd *cobra.Command, _ []string) (err error) {
-	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		if f.Changed || f.Name == "help" {
-			return
-		}
-		name := "YARDER_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		value, ok := os.LookupEnv(name)
-		if !ok {
-			return
-		}
-		// An empty variable counts as unset, except that an empty YARDER_HTTP turns the HTTP listener off.
-		if value == "" && f.Name != "http" {
-			return
-		}
-		if setErr := cmd.Flags().Set(f.Name, value); setErr != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
-		}
-	})
-	return err
-}
 
 // A size is a flag for a number of bytes, such as 64MiB.
 type size struct {
@@ -170,6 +147,9 @@ func completeChoices(cmd *cobra.Command) {
 			_ = cmd.RegisterFlagCompletionFunc(f.Name, words)
 		}
 	})
+	for _, child := range cmd.Commands() {
+		completeChoices(child)
+	}
 }
 
 // An instant is a flag for a point in time: a date, a date and a time, Unix milliseconds, or how long ago it was.
@@ -209,14 +189,16 @@ func useStringMethod(_ []string, attr slog.Attr) slog.Attr {
 func logFlags(flags *pflag.FlagSet) func(io.Writer) *slog.Logger {
 	format := choiceFlag(flags, "log-format", "the form of log lines", "text", "json")
 	name := choiceFlag(flags, "log-level", "the least level that is logged", "info", "debug", "warn", "error")
-	return func(out io.Writer) *slog.Logger {
-		var level slog.Level
-		// This cannot fail, since the name is one of the choices.
-		_ = level.UnmarshalText([]byte(*name))
-		options := &slog.HandlerOptions{Level: level, ReplaceAttr: useStringMethod}
-		if *format == "json" {
-			return slog.New(slog.NewJSONHandler(out, options))
-		}
-		return slog.New(slog.NewTextHandler(out, options))
+	return func(out io.Writer) *slog.Logger { return newLogger(out, *format, *name) }
+}
+
+func newLogger(out io.Writer, format, levelName string) *slog.Logger {
+	var level slog.Level
+	// This fails only for a name that the flag has refused, and the level is then info.
+	_ = level.UnmarshalText([]byte(levelName))
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: useStringMethod}
+	if format == "json" {
+		return slog.New(slog.NewJSONHandler(out, options))
 	}
+	return slog.New(slog.NewTextHandler(out, options))
 }

@@ -61,7 +61,7 @@ func (b bucketCommand) bind(cmd *cobra.Command) {
 	cmd.RunE = action(func(cmd *cobra.Command) error { return b.execute(cmd, &from, asJSON) })
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		takesAnotherTopic := cmd.ValidateArgs(append(args, "topic")) == nil
-		if !takesAnotherTopic || fromEnvironment(cmd, nil) != nil || from.check() != nil {
+		if !takesAnotherTopic || fillFlags(cmd) != nil || from.check() != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		return topicNames(cmd.Context(), &from), cobra.ShellCompDirectiveNoFileComp

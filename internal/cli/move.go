@@ -12,7 +12,7 @@ import (
 )
 
 func moveCommand() *cobra.Command {
-	var data, store, url string
+	var data, store, url, passwordFile string
 	var where location.Location
 	var database *catalog.Database
 	var asJSON bool
@@ -29,9 +29,9 @@ If the command is interrupted, the directory still works and it can be run again
 		Args:    cobra.NoArgs,
 		GroupID: brokerGroup,
 		PreRunE: func(*cobra.Command, []string) (err error) {
-			database, err = catalog.ParseDatabase(url)
+			database, err = databaseOf(url, passwordFile)
 			if err != nil {
-				return fmt.Errorf("--catalog: %w", err)
+				return err
 			}
 			where, err = storeOf(store, data)
 			return err
@@ -42,6 +42,7 @@ If the command is interrupted, the directory still works and it can be run again
 	flags.StringVar(&data, "data", defaultData, "the broker's `directory`")
 	flags.StringVar(&store, "store", "", storeUsage)
 	flags.StringVar(&url, "catalog", "", catalogUsage)
+	catalogPasswordFlag(flags, &passwordFile)
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	newLog := logFlags(flags)
 	cmd.RunE = action(func(cmd *cobra.Command) error {

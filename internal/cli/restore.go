@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/recovery"
 )
 
 type restoreFlags struct {
 	recovery.RestoreOptions
 	store, catalog string
+	passwordFile   string
 	at             instant
 	asJSON         bool
 }
@@ -49,6 +49,7 @@ producers are fenced, and consumers that had read further are told to go back.`,
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` to make")
 	flags.StringVar(&f.catalog, "catalog", "",
 		catalogUsage+", which is empty or holds a backup of the cluster's catalog")
+	catalogPasswordFlag(flags, &f.passwordFile)
 	flags.StringVar(&f.Snapshot, "snapshot", "", "the `key` of a snapshot to go back to, with nothing that came after it")
 	flags.Var(&f.at, "at", "go back to a time within --garbage-grace: RFC 3339, Unix milliseconds, or a time ago such as 5m")
 	flags.BoolVar(&f.AsIs, "as-is", false, "go back to the backup in --catalog, with nothing that came after it")
@@ -111,9 +112,9 @@ func (f *restoreFlags) check() (err error) {
 		if f.store == "" {
 			return errors.New("--catalog needs the cluster's --store")
 		}
-		f.Database, err = catalog.ParseDatabase(f.catalog)
+		f.Database, err = databaseOf(f.catalog, f.passwordFile)
 		if err != nil {
-			return fmt.Errorf("--catalog: %w", err)
+			return err
 		}
 	}
 	f.Store, err = storeOf(f.store, f.Data)

@@ -42,14 +42,14 @@ func action(work func(cmd *cobra.Command) error) func(*cobra.Command, []string) 
 	}
 }
 
-func rootCommand() *cobra.Command {
+func rootCommand(args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "yarder",
 		Short:         "Apache Kafka logs in object storage",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 
-		PersistentPreRunE: fromEnvironment,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return configure(cmd, args) },
 	}
 	root.AddGroup(
 		&cobra.Group{ID: brokerGroup, Title: "The broker:"},
@@ -58,16 +58,15 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(serveCommand(), restoreCommand(), moveCommand())
 	root.AddCommand(tierCommand(), versionCommand())
 	root.AddCommand(doctorCommand(), lsCommand(), catCommand(), verifyCommand(), auditCommand(), gcCommand(), rewrapCommand())
-	for _, cmd := range root.Commands() {
-		completeChoices(cmd)
-	}
+	addConfigFlag(root)
+	completeChoices(root)
+	root.SetArgs(args)
 	return root
 }
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := rootCommand()
-	root.SetArgs(args)
+	root := rootCommand(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

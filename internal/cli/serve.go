@@ -21,7 +21,8 @@ func serveCommand() *cobra.Command {
 
 A record is acknowledged once it is synced to the write-ahead log (WAL) and its
 offset to the catalog. SIGTERM or Ctrl-C drains the broker; a second one ends it
-at once, which loses nothing. Every flag can also be set as YARDER_FLAG_NAME.
+at once, which loses nothing. Every flag can also be set as YARDER_FLAG_NAME,
+or as a key in the YAML file that --config names.
 
 Brokers that are given the same --catalog and --store are a cluster.
 
@@ -29,6 +30,7 @@ With --attach it serves a bucket that Kafka tiers to, read-only and at the origi
 offsets. Then --data holds only consumer groups' offsets. With --at as well, it
 serves a broker's prefix as that was at an earlier time, and disturbs no cluster.`,
 		Example: `  yarder serve
+  yarder serve --config /etc/yarder/yarder.yaml
   yarder serve --data /var/lib/yarder --store s3://my-bucket/kafka?region=eu-west-1
   yarder serve --wal bucket --catalog postgres://yarder@db/yarder --store s3://my-bucket/kafka --rack eu-west-1a
   yarder serve --listen :9093 --advertise broker.internal:9093 --tls-cert cert.pem --tls-key key.pem \

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/yarder-project/yarder/internal/broker"
-	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/datadir"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -45,6 +44,7 @@ type serveFlags struct {
 	at             instant
 	attachment     broker.Attachment
 	catalog        string
+	passwordFile   string
 	security       securityFlags
 	wal            *string
 	retentionMs    int64
@@ -73,6 +73,7 @@ func (f *serveFlags) defineDeployment(cmd *cobra.Command) {
 	f.source.define(cmd, storeUsage)
 	flags.StringVar(&f.catalog, "catalog", "",
 		catalogUsage+", for a cluster; --wal is then bucket unless it says catalog (default: SQLite in --data)")
+	catalogPasswordFlag(flags, &f.passwordFile)
 	flags.StringVar(&f.Rack, "rack", "", "this broker's `zone`; clients that name theirs are kept in it")
 	f.security.define(flags)
 	flags.BoolVar(&f.attach, "attach", false, "serve a tiered bucket, read-only")
@@ -218,6 +219,8 @@ func (f *serveFlags) checkCluster(flags *pflag.FlagSet) (err error) {
 		return errors.New("--rack has up to 255 letters, digits and the signs _ . : / -")
 	case f.WALLinger > maxWALLinger:
 		return errors.New("--wal-linger can be at most 5s, or producers would time out")
+	case f.catalog == "" && f.passwordFile != "":
+		return errors.New("--catalog-password-file goes with --catalog")
 	case f.catalog == "":
 		return nil
 	case f.attach:
@@ -231,11 +234,8 @@ func (f *serveFlags) checkCluster(flags *pflag.FlagSet) (err error) {
 	if f.WAL == broker.DiskWAL {
 		f.WAL = broker.BucketWAL
 	}
-	f.Database, err = catalog.ParseDatabase(f.catalog)
-	if err != nil {
-		return fmt.Errorf("--catalog: %w", err)
-	}
-	return nil
+	f.Database, err = databaseOf(f.catalog, f.passwordFile)
+	return err
 }
 
 // storeOf parses --store. If that is empty, the bucket is a directory inside the data directory.

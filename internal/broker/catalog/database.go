@@ -17,6 +17,9 @@ import (
 
 // A Database says how to reach PostgreSQL, and remembers which of its hosts is the primary.
 type Database struct {
+	// Password, if it is set, gives the password of each new connection in place of the URL's and the environment's.
+	Password func() (string, error)
+
 	// url may hold the password, and must not be logged.
 	url   string
 	name  string
@@ -82,7 +85,12 @@ func (d *Database) String() string {
 // It names one host, because pgx looks up only the first host's password.
 func (d *Database) configFor(h host) (*pgx.ConnConfig, error) {
 	name := strings.ReplaceAll(url.QueryEscape(h.name), "+", "%20")
-	return parseConfig(withOptions(d.url, fmt.Sprintf("host=%s&port=%d", name, h.port)))
+	config, err := parseConfig(withOptions(d.url, fmt.Sprintf("host=%s&port=%d", name, h.port)))
+	if err != nil || d.Password == nil {
+		return config, err
+	}
+	config.Password, err = d.Password()
+	return config, err
 }
 
 // withOptions adds options to a URL, where they override what comes before. net/url cannot parse a list of hosts.
