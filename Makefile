@@ -76,6 +76,7 @@ build-race:
 	CGO_ENABLED=1 go list $(RACE_FLAGS) -export -deps -test $(UNITS) >/dev/null
 
 test-large: build tools
+	@scripts/tools.sh kubernetes
 	go test -count=1 -tags large -timeout 60m -v -run Large ./test/...
 
 # Kafka Connect and Kafka Streams run in `make test` too. The tag adds MirrorMaker, Flink and Debezium.

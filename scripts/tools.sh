@@ -2,6 +2,7 @@
 # Installs whatever is missing of a set of programs.
 #   tools.sh servers    what `make test-all` needs beyond Go, a JDK and Maven
 #   tools.sh postgres   PostgreSQL alone, for `make test-apps`
+#   tools.sh kubernetes an API server, for `make test-large`
 #   tools.sh linter     golangci-lint
 #   tools.sh basics     make, a JDK, Maven and the C compiler of the race detector, for CI
 # Debian's packages need root or sudo. Those of conda-forge go to .cache/tools, and need micromamba.
@@ -52,7 +53,10 @@ case ${1:-} in
 servers)
 	from_debian radosgw:radosgw ceph-mon:ceph-mon ceph-osd:ceph-osd initdb:postgresql pgbouncer:pgbouncer \
 		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git
-	from_conda_forge weed:seaweedfs=4.18
+	from_conda_forge weed:seaweedfs=4.18 helm:kubernetes-helm=4.2.0
+	;;
+kubernetes)
+	from_conda_forge kube-apiserver:kubernetes-server=1.34.3 etcd:etcd
 	;;
 postgres)
 	from_debian initdb:postgresql
@@ -64,7 +68,7 @@ basics)
 	from_debian make:make javac:default-jdk-headless mvn:maven gcc:build-essential
 	;;
 *)
-	echo "usage: tools.sh servers|postgres|linter|basics" >&2
+	echo "usage: tools.sh servers|postgres|kubernetes|linter|basics" >&2
 	exit 2
 	;;
 esac

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
@@ -64,6 +65,12 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 		{"yarder_journal_age_seconds", "10+0x120", "YarderJournalBehind", "0+60x120"},
 		{"yarder_janitor_backlog_seconds", "600+0x120", "YarderJanitorBehind", "0+60x120"},
 		{"yarder_janitor_failures_total", "0+0x110 1+0x10", "YarderJanitorFailing", "0+1x120"},
+		{"yarder_catalog_failing", "0+0x119 1", "YarderCatalogFailing", "1+0x120"},
+		{"yarder_catalog_transaction_duration_seconds_count", "0+100x120", "", ""},
+		{"yarder_catalog_transaction_duration_seconds_sum", "0+1x115 216+100x4", "YarderCatalogSlow", "0+30x120"},
+		{"yarder_upgrade_pending", "0+0x90 1+0x30", "YarderUpgradeUnfinished", "1+0x120"},
+		{"yarder_throttled_seconds_total", "0+0x110 60+60x10", "YarderClientsThrottled", "0+60x120"},
+		{"yarder_share_records_given_up_total", "0+0x60 1+0x60", "YarderShareRecordsGivenUp", "0+0x110 1+0x10"},
 	}
 
 	// In each test one series is in trouble, and the others are healthy.
@@ -78,7 +85,7 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 				firing = []object{{"labels": fmt.Sprintf("{alertname=%q}", s.alert), "value": 1}}
 				covered = append(covered, s.alert)
 			}
-			input = append(input, object{"series": s.name + `{job="yarder",instance="a",outcome="failure"}`, "values": values})
+			input = append(input, object{"series": s.name + `{job="yarder",instance="a",outcome="failure",kind="append"}`, "values": values})
 		}
 		tests = append(tests, object{"interval": "1m", "input_series": input, "promql_expr_test": []object{
 			{"expr": `count by (alertname) (ALERTS{alertstate="firing"})`, "eval_time": "2h", "exp_samples": firing},
@@ -87,6 +94,28 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 
 	promtool(t, "test", object{"rule_files": []string{alertsPath}, "tests": tests})
 	assert.Equal(t, len(covered), strings.Count(read(t, alertsPath), "- alert:"), "only these have a case: %s", covered)
+}
+
+func TestEachAlertSaysWhatToDo(t *testing.T) {
+	var file struct {
+		Groups []struct {
+			Rules []struct {
+				Alert       string
+				Annotations struct{ Summary, Action string }
+			}
+		}
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(read(t, alertsPath)), &file))
+	require.NotEmpty(t, file.Groups)
+	for _, group := range file.Groups {
+		for _, rule := range group.Rules {
+			assert.NotEmpty(t, rule.Annotations.Summary, rule.Alert)
+			assert.NotEmpty(t, rule.Annotations.Action, rule.Alert)
+			for _, page := range regexp.MustCompile(`docs/\w+\.md`).FindAllString(rule.Annotations.Action, -1) {
+				assert.FileExists(t, filepath.Join(servers.Root(), page), rule.Alert)
+			}
+		}
+	}
 }
 
 func TestTheDashboardsQueriesParse(t *testing.T) {
@@ -114,7 +143,7 @@ func TestAlertsDashboardAndDocsNameOnlyMetricsThatExist(t *testing.T) {
 		return err
 	}))
 
-	metricName := regexp.MustCompile(`\b(yarder_[a-z_]+?)(_bucket|_count)?\b`)
+	metricName := regexp.MustCompile(`\b(yarder_[a-z_]+?)(_bucket|_count|_sum)?\b`)
 	docs, err := filepath.Glob(filepath.Join(servers.Root(), "docs", "*.md"))
 	require.NoError(t, err)
 	for _, path := range slices.Concat(docs, []string{alertsPath, dashboardPath}) {
