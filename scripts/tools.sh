@@ -56,7 +56,7 @@ servers)
 	from_conda_forge weed:seaweedfs=4.18 helm:kubernetes-helm=4.2.0
 	;;
 kubernetes)
-	from_conda_forge kube-apiserver:kubernetes-server=1.34.3 etcd:etcd
+	from_conda_forge kube-apiserver:kubernetes-server=1.34.3 kubectl:kubernetes-client=1.34.3 etcd:etcd
 	;;
 postgres)
 	from_debian initdb:postgresql

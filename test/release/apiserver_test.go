@@ -18,7 +18,7 @@ import (
 )
 
 const kubeconfigForm = `
-clusters: [{name: test, cluster: {server: "https://127.0.0.1:%d", certificate-authority: ca.pem, tls-server-name: apiserver}}]
+clusters: [{name: test, cluster: {server: "https://127.0.0.1:%d", certificate-authority: ca.pem}}]
 users: [{name: test, user: {token: test-token}}]
 contexts: [{name: test, context: {cluster: test, user: test, namespace: kafka}}]
 current-context: test
@@ -96,7 +96,7 @@ func TestLargeKubernetesAcceptsTheChartAsRestrictedAndGivesAPodItsZone(t *testin
 		install := []string{"upgrade", "--install", "yarder", chartPath, "--kubeconfig=" + s.kubeconfig}
 		rig.Output(t, 0, helm(t, slices.Concat(install, guideValues(t), args)...))
 		manifest, _ := rig.Output(t, 0, helm(t, "get", "manifest", "yarder", "--kubeconfig="+s.kubeconfig))
-		s.apply(manifest, "--server-side", "--dry-run=server")
+		s.apply(manifest, "--server-side", "--force-conflicts", "--dry-run=server")
 	}
 
 	// This does what the StatefulSet's controller and the scheduler would.

@@ -71,7 +71,7 @@ func (r *release) start(zones ...string) (last manifests) {
 }
 
 func (r *release) tlsConfig() *tls.Config {
-	return &tls.Config{RootCAs: r.authority.Pool(), ServerName: bootstrapHost}
+	return &tls.Config{RootCAs: r.authority.Pool(), ServerName: "127.0.0.1"}
 }
 
 func (r *release) awaitProbe(p *pod, check probe) {
