@@ -17,6 +17,7 @@ COPY --from=build /out/root/ /
 COPY --from=build /out/yarder /yarder
 COPY --from=build --chown=65532:65532 /out/data /data
 USER 65532:65532
+# These win over the file of --config. Change them by flags, or by variables of your own.
 ENV YARDER_DATA=/data YARDER_LISTEN=:9092 YARDER_HTTP=:9480
 VOLUME /data
 EXPOSE 9092 9480

@@ -52,7 +52,8 @@ from_conda_forge() {
 case ${1:-} in
 servers)
 	from_debian radosgw:radosgw ceph-mon:ceph-mon ceph-osd:ceph-osd initdb:postgresql pgbouncer:pgbouncer \
-		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git
+		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git \
+		openssl:openssl curl:curl
 	from_conda_forge weed:seaweedfs=4.18 helm:kubernetes-helm=4.2.0
 	;;
 kubernetes)

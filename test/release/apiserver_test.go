@@ -58,14 +58,7 @@ func startIn(t *testing.T, dir, program string, args ...string) {
 	cmd := exec.Command(rig.Program(t, program), args...)
 	cmd.Dir = dir
 	cmd.Env = servers.Environment()
-	process, err := servers.Start(cmd, filepath.Join(dir, program+".log"))
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		process.Kill()
-		if t.Failed() {
-			t.Log(process.Tail(10))
-		}
-	})
+	startProcess(t, cmd)
 }
 
 func (s *apiServer) command(args ...string) *exec.Cmd {

@@ -3,7 +3,6 @@ package release_test
 import (
 	"errors"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -25,13 +24,6 @@ func codeBlock(t *testing.T, page, name string) string {
 	require.True(t, found, "%s has no block for %s", page, name)
 	block, _, _ := strings.Cut(rest, "```")
 	return block
-}
-
-func writeFile(t *testing.T, path, content string) string {
-	t.Helper()
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
-	return path
 }
 
 // helm returns a command that knows of no cluster, and has none of the user's settings.

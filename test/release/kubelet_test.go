@@ -113,15 +113,7 @@ func startPod(t *testing.T, all manifests, known secrets, name, zone string) *po
 		cmd.Args = append(cmd.Args, onLoopback.Replace(paths.Replace(arg)))
 	}
 
-	var err error
-	p.Process, err = servers.Start(cmd, filepath.Join(root, "yarder.log"))
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		p.Kill()
-		if t.Failed() {
-			t.Log(p.Tail(20))
-		}
-	})
+	p.Process = startProcess(t, cmd)
 	return p
 }
 
