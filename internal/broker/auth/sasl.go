@@ -71,7 +71,16 @@ func (l *Login) checkPlain(message []byte, users Users) ([]byte, error) {
 	}
 	l.User = user
 
-	credentials := users[user]
+	if err := users.CheckPassword(user, password); err != nil {
+		return nil, err
+	}
+	l.Done = true
+	return nil, nil
+}
+
+// CheckPassword fails unless the user exists and has this password. The error does not say which is wrong.
+func (u Users) CheckPassword(user, password string) error {
+	credentials := u[user]
 	if len(credentials) == 0 {
 		// The password is hashed all the same, so that a quick refusal does not reveal that the user is unknown.
 		credentials = []Credential{keylessCredential(user, SHA256)}
@@ -79,9 +88,8 @@ func (l *Login) checkPlain(message []byte, users Users) ([]byte, error) {
 	for _, stored := range credentials {
 		given, err := stored.withPassword(password)
 		if err == nil && hmac.Equal(given.StoredKey, stored.StoredKey) {
-			l.Done = true
-			return nil, nil
+			return nil
 		}
 	}
-	return nil, errCredentials
+	return errCredentials
 }

@@ -63,7 +63,7 @@ func (c *call) authorizeHeartbeat(h consumer.Heartbeat) error {
 
 // mayDescribe returns a check of a client's rights to topics. A group may keep it, since it holds no request or connection in memory.
 func (s *Server) mayDescribe(client auth.Client) func(topic string) bool {
-	return func(topic string) bool { return s.allows(client, auth.Describe, auth.Topic(topic)) }
+	return func(topic string) bool { return s.Allows(client, auth.Describe, auth.Topic(topic)) }
 }
 
 func (c *call) handleConsumerGroupDescribe(request *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {

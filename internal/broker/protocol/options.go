@@ -76,5 +76,5 @@ type Security struct {
 	SuperUsers []string
 }
 
-// Authenticates reports whether clients must prove who they are.
+// Authenticates reports whether any listener asks its clients who they are, or has ACLs switched on.
 func (s Security) Authenticates() bool { return s.MutualTLS || len(s.Mechanisms) > 0 }
