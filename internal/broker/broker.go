@@ -100,7 +100,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	if err := p.lockDataDir(); err != nil {
 		return nil, err
 	}
-	listener, err := p.listen(ctx)
+	listeners, err := p.listen(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -121,9 +121,10 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	})
 	var server *protocol.Server
 	err = k.startStep(ctx, func(context.Context) (err error) {
-		server, err = protocol.Start(work, listener, protocol.Options{
+		server, err = protocol.Start(work, protocol.Options{
 			Settings:     p.Broker,
 			Security:     p.Security,
+			Listeners:    listeners,
 			Cluster:      b.member,
 			ClusterID:    b.clusterID,
 			Catalog:      b.catalog,
@@ -150,9 +151,10 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		Logs:        b.consoleLogs,
 		Connections: server.Connections,
 	})
+	p.logListeners(listeners)
 	p.log.Info("ready",
-		"listen", listener.Addr().String(), "advertise", p.advertised(), "broker", b.member.Self.ID,
-		"security", p.securityProtocol(), "store", b.storeName, "wal", b.walKind,
+		"listen", listeners[0].Socket.Addr().String(), "advertise", p.advertised(), "broker", b.member.Self.ID,
+		"security", listeners[0].SecurityProtocol(), "store", b.storeName, "wal", b.walKind,
 		"data", p.dir.Path, "cluster", b.clusterID, "version", version.String())
 	return server, nil
 }

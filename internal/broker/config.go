@@ -12,8 +12,8 @@ import (
 
 // Config holds the flags of `yarder serve`, after they have been checked.
 type Config struct {
-	Listen    string
-	Advertise string
+	// Listeners has at least one. A cluster knows the broker by the first one's advertised address.
+	Listeners []protocol.Listener
 	HTTP      string
 	// HTTPOptional lets the broker do without HTTP if its address is taken.
 	HTTPOptional bool
@@ -60,16 +60,4 @@ type Attachment struct {
 	Interval time.Duration
 	// At, if set, serves a broker's prefix as it was at that time.
 	At time.Time
-}
-
-// securityProtocol returns what clients must set security.protocol to.
-func (c *Config) securityProtocol() string {
-	transport := "PLAINTEXT"
-	if c.Security.TLS != nil {
-		transport = "SSL"
-	}
-	if len(c.Security.Mechanisms) > 0 {
-		return "SASL_" + transport
-	}
-	return transport
 }

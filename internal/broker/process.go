@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -68,30 +66,6 @@ func (p *process) lockDataDir() error {
 	p.dir = dir
 	p.onClose(dir.Close)
 	return nil
-}
-
-// listen opens the listener for Kafka clients, and works out the address that they are told to use.
-func (p *process) listen(ctx context.Context) (net.Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.Listen)
-	if err != nil {
-		return nil, fmt.Errorf("--listen: %w", err)
-	}
-	p.onClose(func() { _ = listener.Close() })
-
-	// The form of both addresses was checked with the flags.
-	host, _, _ := net.SplitHostPort(p.Listen)
-	port := listener.Addr().(*net.TCPAddr).Port
-	if p.Advertise != "" {
-		var portText string
-		host, portText, _ = net.SplitHostPort(p.Advertise)
-		port, _ = strconv.Atoi(portText)
-	}
-	p.self = catalog.Broker{Host: host, Port: int32(port), Rack: p.Rack}
-	return listener, nil
-}
-
-func (p *process) advertised() string {
-	return net.JoinHostPort(p.self.Host, strconv.Itoa(int(p.self.Port)))
 }
 
 func (p *process) serveConsole(ctx context.Context) error {

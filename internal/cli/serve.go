@@ -61,7 +61,7 @@ serves a broker's prefix as that was at an earlier time, and disturbs no cluster
 
 // loadFiles completes the Config from the files that the flags name.
 func (f *serveFlags) loadFiles(log *slog.Logger) (err error) {
-	f.Security, err = f.security.load(log)
+	err = f.security.load(&f.Config, log)
 	if err != nil {
 		return err
 	}

@@ -63,9 +63,7 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 
 func (f *serveFlags) defineDeployment(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.Listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
-	flags.StringVar(&f.Advertise, "advertise", "",
-		"the `host:port` that clients are told to use (default: --listen)")
+	f.security.listenerFlags.defineAddresses(flags)
 	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480",
 		"the `address` for the status page, /metrics, /healthz, /readyz and /status; \"\" for none")
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
@@ -155,13 +153,10 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 	if err := f.checkCluster(flags); err != nil {
 		return err
 	}
-	if err := f.checkAddresses(); err != nil {
-		return err
-	}
 	if err := f.checkRanges(); err != nil {
 		return err
 	}
-	return f.security.check(f.Listen)
+	return f.security.check()
 }
 
 func (f *serveFlags) checkStore() (err error) {
@@ -177,19 +172,6 @@ func (f *serveFlags) checkStore() (err error) {
 		return errors.New("--at goes with --attach")
 	case f.source.config != "", len(f.source.keyPairs) > 0:
 		return errors.New("--kafka-config and --key-pair go with --attach")
-	}
-	return nil
-}
-
-func (f *serveFlags) checkAddresses() error {
-	host, _, err := net.SplitHostPort(f.Listen)
-	switch {
-	case err != nil:
-		return fmt.Errorf("--listen must be host:port: %w", err)
-	case f.Advertise == "" && isWildcard(host):
-		return fmt.Errorf("--listen %s names no address that clients can use; add --advertise host:port", f.Listen)
-	case f.Advertise != "" && !isReachable(f.Advertise):
-		return fmt.Errorf("--advertise must be a host:port that clients can use, not %q", f.Advertise)
 	}
 	return nil
 }

@@ -20,6 +20,9 @@ type Client struct {
 	goHost      string
 }
 
+// Anonymous is the user of every client whose listener does not ask who it is.
+const Anonymous = "ANONYMOUS"
+
 // ClientAt returns a client at an IP address, which has no principal yet.
 func ClientAt(host string) Client {
 	client := Client{Host: javaAddress(host)}

@@ -3,6 +3,7 @@ package auth
 import (
 	"crypto/hmac"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -12,8 +13,12 @@ import (
 // Plain is the mechanism that sends the password itself. It is checked against a SCRAM credential.
 const Plain = "PLAIN"
 
-// Mechanisms are the names of the SASL mechanisms that a Login knows.
-var Mechanisms = []string{SHA256.String(), SHA512.String(), Plain}
+var (
+	// PasswordMechanisms are the names of the SASL mechanisms that check a user's password.
+	PasswordMechanisms = []string{SHA256.String(), SHA512.String(), Plain}
+	// Mechanisms are the names of all that a Login knows.
+	Mechanisms = []string{SHA256.String(), SHA512.String(), Plain, OAuthBearer}
+)
 
 var (
 	errCredentials = kafkaerr.New(kerr.SaslAuthenticationFailed, "the user or the password is wrong")
@@ -26,12 +31,14 @@ type Login struct {
 	User string
 	// Done says that the client has proved it.
 	Done bool
+	// Expires is when the client's token expires. It is zero for a password.
+	Expires time.Time
 
 	// next takes the client's next message. It is nil once the exchange has ended.
 	next func(message []byte, users Users) (reply []byte, err error)
 }
 
-// NewLogin begins an exchange by one of Mechanisms.
+// NewLogin begins an exchange by one of PasswordMechanisms.
 func NewLogin(mechanism string) *Login {
 	login := &Login{}
 	switch mechanism {

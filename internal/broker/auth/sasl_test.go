@@ -74,7 +74,7 @@ func FuzzLogin(f *testing.F) {
 	f.Add("\x00a\x00b", "")
 
 	f.Fuzz(func(t *testing.T, first, second string) {
-		for _, mechanism := range auth.Mechanisms {
+		for _, mechanism := range auth.PasswordMechanisms {
 			login := auth.NewLogin(mechanism)
 			reply, _ := login.Step([]byte(first), auth.NewUsers(credentials))
 

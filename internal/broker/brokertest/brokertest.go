@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/yarder-project/yarder/internal/broker"
+	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -33,7 +34,7 @@ const patience = time.Minute
 // It uploads its WAL when it stops, and otherwise keeps it for longer than a test runs.
 func Config(t *testing.T, bucket string) broker.Config {
 	return broker.Config{
-		Listen:       "127.0.0.1:0",
+		Listeners:    []protocol.Listener{{Name: catalog.DefaultListener, Address: "127.0.0.1:0"}},
 		HTTP:         "127.0.0.1:0",
 		Data:         t.TempDir(),
 		Store:        location.Location{Dir: bucket},

@@ -8,10 +8,13 @@ import (
 
 // A Broker is one of a cluster's brokers, as clients are told of it.
 type Broker struct {
-	ID   int32
+	ID int32
+	// Host and Port are those of the first listener. A broker is known by them, and earlier releases read no others.
 	Host string
 	Port int32
 	Rack string
+	// Listeners is what Endpoints returns, as text so that brokers can be compared. It is "" for an earlier release.
+	Listeners string
 }
 
 // A Membership is a cluster at one time.
@@ -34,7 +37,7 @@ type Registration struct {
 }
 
 func (r *Registration) fields() []any {
-	return []any{&r.ID, &r.Host, &r.Port, &r.Rack, (*int64)(&r.Silence), &r.Disconnected}
+	return []any{&r.ID, &r.Host, &r.Port, &r.Rack, &r.Listeners, (*int64)(&r.Silence), &r.Disconnected}
 }
 
 // brokerIDRetention is how long an address keeps its id after its broker has gone.
@@ -44,7 +47,7 @@ const brokerIDRetention = 7 * 24 * time.Hour
 const silenceNanos = "(" + databaseNow + " - seen_at) * 1000000"
 
 func (t *tx) membership() Membership {
-	const query = `SELECT id, host, port, rack, ` + silenceNanos + `,
+	const query = `SELECT id, host, port, rack, listeners, ` + silenceNanos + `,
 			NOT EXISTS (SELECT FROM pg_stat_get_activity(CAST(backend AS INT)))
 		FROM brokers WHERE has_left = 0 ORDER BY id`
 	var membership Membership
@@ -115,15 +118,15 @@ func (t *tx) lockRegistration(b Broker) (self Registration, hadLeft bool) {
 	return self, false
 }
 
-var upsertBroker = onConflictUpdate("id", "rack", "seen_at", "has_left", "backend", "format", "process")
+var upsertBroker = onConflictUpdate("id", "rack", "seen_at", "has_left", "backend", "format", "process", "listeners")
 
 func (t *tx) saveHeartbeat(b Broker, left bool, process int32) {
 	hasLeft := 0
 	if left {
 		hasLeft = 1
 	}
-	t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?, pg_backend_pid(), ?, ?)"+upsertBroker,
-		b.ID, b.Host, b.Port, b.Rack, hasLeft, currentFormat, process)
+	t.exec("INSERT INTO brokers VALUES (?, ?, ?, ?, "+databaseNow+", ?, pg_backend_pid(), ?, ?, ?)"+upsertBroker,
+		b.ID, b.Host, b.Port, b.Rack, hasLeft, currentFormat, process, b.Listeners)
 }
 
 // markSettingsChanged has every broker load the topics, ACLs and users again.

@@ -40,7 +40,7 @@
 //	              restore.go          making a copy fit to serve; leader_epochs.go lets consumers find out
 //	              repair.go           finding records again whose objects have been deleted since a backup
 //	              move.go             from SQLite to PostgreSQL
-//	The cluster   brokers.go          heartbeats and membership
+//	The cluster   brokers.go          heartbeats and membership; endpoints.go has each listener's address
 //	              changes.go*         the feed of what other brokers have appended
 //	              notify.go           LISTEN and NOTIFY between brokers
 //	              formats.go*         switching to a new format once every broker reads it
@@ -86,7 +86,7 @@
 //	offsets             committed offsets, and those that wait for a transaction
 //	offset_expirations  when offsets expire that were committed with a retention time of their own
 //	acls, credentials   who may do what, and SCRAM keys
-//	brokers             each broker's address and last heartbeat
+//	brokers             each broker's addresses and last heartbeat
 //	identity            one row: the cluster's id and incarnation
 //	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
 //	leader_epochs       where each epoch begins, in partitions that have been through a restore

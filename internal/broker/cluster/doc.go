@@ -12,6 +12,7 @@
 //
 // The brokers that are alive make up the Metadata. Leaders and coordinators are computed from it by rendezvous hashing,
 // so nothing is elected or stored, and brokers that see the same list give the same answers.
+// A client is told only of the brokers that have its listener. See listeners.go.
 //
 // # When this broker is the one that was gone
 //

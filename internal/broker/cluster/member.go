@@ -52,7 +52,9 @@ type Member struct {
 func Alone(self catalog.Broker) *Member {
 	self.ID = 1
 	m := &Member{Self: self, alone: true}
-	m.metadata.Store(newMetadata([]catalog.Broker{self}))
+	metadata := newMetadata([]catalog.Broker{self})
+	metadata.addListenerViews(self)
+	m.metadata.Store(metadata)
 	return m
 }
 
@@ -137,6 +139,7 @@ func (m *Member) updateMetadata(membership catalog.Membership, asOf time.Time) {
 	} else {
 		m.log.Info("the cluster has changed", "brokers", next.Brokers)
 	}
+	next.addListenerViews(m.Self)
 	m.metadata.Store(next)
 }
 

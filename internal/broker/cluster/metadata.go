@@ -19,6 +19,8 @@ type Metadata struct {
 	Settings int64
 
 	racks []string
+	// byListener has what ForListener returns.
+	byListener map[string]*Metadata
 }
 
 func newMetadata(brokers []catalog.Broker) *Metadata {

@@ -78,7 +78,7 @@ func (c *Console) status(b *Broker) status {
 	s.Connections = b.Connections()
 	s.Broker = b.Member.Self.ID
 	for _, alive := range b.Member.Metadata().Brokers {
-		s.Brokers = append(s.Brokers, brokerStatus(alive))
+		s.Brokers = append(s.Brokers, brokerStatus{ID: alive.ID, Host: alive.Host, Port: alive.Port, Rack: alive.Rack})
 	}
 	b.Logs.describe(&s)
 	return s

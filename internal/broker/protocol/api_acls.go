@@ -15,7 +15,7 @@ import (
 // authorizeACLRequest fails unless the broker enforces ACLs and the client may do op on the cluster.
 func (c *call) authorizeACLRequest(op kmsg.ACLOperation) error {
 	if !c.Authenticates() {
-		return kafkaerr.New(kerr.SecurityDisabled, "ACLs need a broker with --sasl or --tls-client-ca")
+		return kafkaerr.New(kerr.SecurityDisabled, "ACLs need a broker with --sasl, --tls-client-ca or --acls")
 	}
 	return c.authorize(op, auth.Cluster)
 }

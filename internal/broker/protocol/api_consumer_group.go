@@ -38,7 +38,7 @@ func (c *call) consumerHeartbeat(request *kmsg.ConsumerGroupHeartbeatRequest) (c
 		ConsumerGroupHeartbeatRequest: request,
 		ClientID:                      c.clientID,
 		Host:                          "/" + c.client.Host,
-		MayDescribe:                   c.mayDescribe(c.client),
+		MayDescribe:                   c.mayDescribe(),
 	}
 	if err := c.authorizeHeartbeat(heartbeat); err != nil {
 		return consumer.Answer{}, 0, err
@@ -61,9 +61,14 @@ func (c *call) authorizeHeartbeat(h consumer.Heartbeat) error {
 	return err
 }
 
-// mayDescribe returns a check of a client's rights to topics. A group may keep it, since it holds no request or connection in memory.
-func (s *Server) mayDescribe(client auth.Client) func(topic string) bool {
-	return func(topic string) bool { return s.Allows(client, auth.Describe, auth.Topic(topic)) }
+// mayDescribe returns a check of the client's rights to topics. A group may keep it, since it holds no request or connection in memory.
+func (c *conn) mayDescribe() func(topic string) bool {
+	if !c.ChecksACLs(*c.listener) {
+		return func(string) bool { return true }
+	}
+	server := c.Server
+	client := c.client
+	return func(topic string) bool { return server.Allows(client, auth.Describe, auth.Topic(topic)) }
 }
 
 func (c *call) handleConsumerGroupDescribe(request *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {

@@ -24,7 +24,7 @@ func (c *call) handleDescribeCluster(request *kmsg.DescribeClusterRequest) *kmsg
 		return response
 	}
 
-	metadata := c.Cluster.Metadata()
+	metadata := c.clusterView()
 	response.ClusterID = c.ClusterID
 	response.ControllerID = metadata.Coordinator("", c.clientRack()).ID
 	response.ClusterAuthorizedOperations = c.authorizedClusterOperations(request.IncludeClusterAuthorizedOperations)

@@ -19,7 +19,7 @@ func (c *call) handleDescribeQuorum(request *kmsg.DescribeQuorumRequest) *kmsg.D
 		return response
 	}
 
-	metadata := c.Cluster.Metadata()
+	metadata := c.clusterView()
 	controller := metadata.Coordinator("", c.clientRack())
 	isMetadataLog := len(request.Topics) == 1 && request.Topics[0].Topic == metadataTopic &&
 		len(request.Topics[0].Partitions) == 1 && request.Topics[0].Partitions[0].Partition == 0

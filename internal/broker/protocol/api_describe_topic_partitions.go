@@ -93,7 +93,7 @@ func (c *call) describeTopicPartitions(t *topic.Topic, first, end int32) kmsg.De
 		IsInternal:           t.Internal(),
 		AuthorizedOperations: c.authorizedOperations(true, auth.Topic(t.Name)),
 	}
-	metadata := c.Cluster.Metadata()
+	metadata := c.clusterView()
 	rack := c.clientRack()
 	minInSync := t.Settings.Number(topic.MinInSyncReplicas, c.defaults())
 	for index := first; index < end; index++ {

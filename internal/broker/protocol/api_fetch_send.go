@@ -56,7 +56,7 @@ type recordSender struct {
 func (rs *recordSender) send(framing []byte) error {
 	rs.framing = framing
 	patience := sendPatience
-	if rs.call.TLS == nil {
+	if rs.call.listener.TLS == nil {
 		done, err := rs.sendDirectly()
 		if done || err != nil {
 			return err

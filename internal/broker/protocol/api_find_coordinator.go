@@ -56,17 +56,33 @@ func (c *call) findCoordinator(keyType int8, key string) (catalog.Broker, error)
 		}
 		// Kafka creates __consumer_offsets at this point. Groups work without it here, so a failure does not matter.
 		_, _ = c.ensureTopic(topic.GroupOffsets)
-		// All members of a group must meet at one broker, whatever their racks.
-		return c.Cluster.Metadata().Coordinator(key, ""), nil
+		return c.groupCoordinator(key)
 
 	case transactionKeyType:
 		if err := c.authorize(auth.Describe, auth.TransactionalID(key)); err != nil {
 			return catalog.Broker{}, err
 		}
 		// A transaction's state is in the catalog, so any broker will do, and one in the client's rack is preferred.
-		return c.Cluster.Metadata().Coordinator(key, c.clientRack()), nil
+		return c.clusterView().Coordinator(key, c.clientRack()), nil
 
 	default:
 		return catalog.Broker{}, kafkaerr.New(kerr.InvalidRequest, "only groups and transactions have coordinators")
 	}
+}
+
+// groupCoordinator returns a group's coordinator, with its address on the client's listener.
+// All members of a group must meet at one broker, whatever their racks and listeners, so no other broker can stand in.
+func (c *call) groupCoordinator(group string) (catalog.Broker, error) {
+	metadata := c.Cluster.Metadata()
+	id := metadata.Coordinator(group, "").ID
+	if broker, ok := metadata.ForListener(c.listener.Name).Broker(id); ok {
+		return broker, nil
+	}
+
+	if c.limitLog.Allow() {
+		c.Log.Warn("a client cannot reach its group's coordinator, which lacks the client's listener",
+			"group", truncate(group, maxLoggedName), "coordinator", id, "listener", c.listener.Name)
+	}
+	return catalog.Broker{}, kafkaerr.New(kerr.CoordinatorNotAvailable,
+		"broker %d coordinates this group, and has no listener named %s", id, c.listener.Name)
 }

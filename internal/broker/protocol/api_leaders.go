@@ -63,7 +63,7 @@ func (c *call) checkReplicas(replicas []int32) error {
 		return kerr.NoReassignmentInProgress
 	}
 	live := 0
-	for _, broker := range c.Cluster.Metadata().Brokers {
+	for _, broker := range c.clusterView().Brokers {
 		if slices.Contains(replicas, broker.ID) {
 			live++
 		}

@@ -38,7 +38,7 @@ func (c *call) handleListConfigResources(request *kmsg.ListConfigResourcesReques
 	for _, t := range c.topics.all() {
 		add(kmsg.ConfigResourceTypeTopic, t.Name)
 	}
-	for _, broker := range c.Cluster.Metadata().Brokers {
+	for _, broker := range c.clusterView().Brokers {
 		add(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(broker.ID)))
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.settings.Load().all[catalog.GroupSettings])) {

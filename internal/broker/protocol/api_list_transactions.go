@@ -32,7 +32,7 @@ func (c *call) handleListTransactions(request *kmsg.ListTransactionsRequest) *km
 
 	for _, txn := range transactions {
 		// Clients ask every broker and join the lists, so each transaction is listed by one broker only.
-		if c.Cluster.Metadata().Coordinator(txn.ID, "").ID != c.Cluster.Self.ID {
+		if c.clusterView().Coordinator(txn.ID, "").ID != c.Cluster.Self.ID {
 			continue
 		}
 		if !c.isAllowed(auth.Describe, auth.TransactionalID(txn.ID)) || !c.passesTransactionFilters(txn, request, idPattern) {

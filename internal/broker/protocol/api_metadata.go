@@ -24,7 +24,7 @@ const (
 )
 
 func (c *call) handleMetadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-	metadata := c.Cluster.Metadata()
+	metadata := c.clusterView()
 	rack := c.clientRack()
 	response := &kmsg.MetadataResponse{
 		ClusterID:            &c.ClusterID,

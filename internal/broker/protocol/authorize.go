@@ -29,7 +29,7 @@ var denialCodes = map[kmsg.ACLResourceType]*kerr.Error{
 // isAllowed reports whether the client may do an operation. Unlike authorize it logs nothing,
 // so it suits things that are silently left out of a response.
 func (c *call) isAllowed(op kmsg.ACLOperation, resource auth.Resource) bool {
-	return c.Allows(c.client, op, resource)
+	return !c.ChecksACLs(*c.listener) || c.Allows(c.client, op, resource)
 }
 
 // authorize fails unless the client may do an operation.

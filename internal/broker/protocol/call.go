@@ -68,10 +68,8 @@ func (c *call) begin(data []byte) error {
 	if !known || c.version < api.minVersion || c.version > api.maxVersion {
 		return c.beginUnsupported()
 	}
-	isSASL := c.key == kmsg.SASLHandshake || c.key == kmsg.SASLAuthenticate
-	if !c.authenticated && !isSASL && c.key != kmsg.ApiVersions {
-		return authenticationErrorf(
-			"a %s request came before SASL; the client needs security.protocol SASL_SSL or SASL_PLAINTEXT", c.key.Name())
+	if err := c.checkSignedIn(); err != nil {
+		return err
 	}
 
 	request := c.key.Request()
@@ -94,11 +92,8 @@ func (c *call) begin(data []byte) error {
 		return err
 	}
 
-	if isSASL {
-		// This cannot wait for the responder, because how the next request is read depends on the outcome.
-		response := api.handle(c, request)
-		c.finishInTurn(func() (net.Buffers, error) { return response, nil })
-		return nil
+	if c.key == kmsg.SASLHandshake || c.key == kmsg.SASLAuthenticate {
+		return c.beginSASL(api, request)
 	}
 	c.finishInTurn(func() (net.Buffers, error) { return c.handle(api, request) })
 	return nil
@@ -109,6 +104,10 @@ func (c *call) begin(data []byte) error {
 func (c *call) beginUnsupported() error {
 	if c.key != kmsg.ApiVersions {
 		return protocolErrorf("version %d of API %d (%s) is not supported", c.version, c.key, c.key.Name())
+	}
+
+	if err := c.checkSignedIn(); err != nil {
+		return err
 	}
 
 	c.version = 0
@@ -141,6 +140,10 @@ func (c *call) handle(api api, request kmsg.Request) (net.Buffers, error) {
 		_ = c.ReloadIfChanged(c.ctx, c.Cluster.FreshMetadata(c.ctx))
 	}
 	if err := c.checkNotPaused(); err != nil {
+		return nil, err
+	}
+	// The request may have been queued behind a long poll, for longer than the session lasted.
+	if err := c.checkSession(); err != nil {
 		return nil, err
 	}
 	c.workBegan = time.Now()

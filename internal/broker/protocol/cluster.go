@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
@@ -18,6 +19,11 @@ const (
 )
 
 var rackInClientID = regexp.MustCompile(`\byarder_rack=([^,;\s]+)`)
+
+// clusterView returns the brokers that have the client's listener, each with its address there.
+func (c *conn) clusterView() *cluster.Metadata {
+	return c.Cluster.Metadata().ForListener(c.listener.Name)
+}
 
 // clientRack returns the rack that the client names in its client id, or "".
 // The client id is used because Fetch is the only request that has a field for the rack.
@@ -33,7 +39,7 @@ func (c *call) clientRack() string {
 // Any broker can serve any partition, so this only spreads the load. A client that connected before the cluster changed
 // would otherwise keep its old metadata for minutes. It is redirected for redirectPeriod, and served here after that.
 func (c *call) checkLeaderMoved(id topic.Partition, rack string) error {
-	metadata := c.Cluster.Metadata()
+	metadata := c.clusterView()
 	justChanged := metadata.Changed.After(c.opened) && time.Since(metadata.Changed) < redirectPeriod
 	if justChanged && metadata.Leader(id, rack).ID != c.Cluster.Self.ID {
 		return kerr.NotLeaderForPartition
@@ -43,7 +49,7 @@ func (c *call) checkLeaderMoved(id topic.Partition, rack string) error {
 
 // preferredReadReplica returns the broker from which a consumer in a rack should read a partition (KIP-392).
 func (c *call) preferredReadReplica(id topic.Partition, rack string) int32 {
-	metadata := c.Cluster.Metadata()
+	metadata := c.clusterView()
 	if rack != c.Cluster.Self.Rack && metadata.HasRack(rack) {
 		return metadata.Leader(id, rack).ID
 	}

@@ -32,6 +32,9 @@ type conn struct {
 	*Server
 	authState
 
+	// listener is the one that accepted the connection.
+	listener *Listener
+
 	socket net.Conn
 	input  *bufio.Reader
 	opened time.Time
@@ -65,7 +68,7 @@ type conn struct {
 }
 
 // serve runs a connection until it is closed. The calling goroutine becomes its responder.
-func (s *Server) serve(socket net.Conn) {
+func (s *Server) serve(socket net.Conn, listener *Listener) {
 	reading, stopReading := context.WithCancel(s.draining)
 	defer stopReading()
 	cancelClose := context.AfterFunc(s.ctx, func() { _ = socket.Close() })
@@ -74,6 +77,7 @@ func (s *Server) serve(socket net.Conn) {
 	loadCtx, stopLoads := context.WithCancel(s.ctx)
 	c := &conn{
 		Server:          s,
+		listener:        listener,
 		socket:          socket,
 		opened:          time.Now(),
 		closing:         reading.Done(),
@@ -92,8 +96,8 @@ func (s *Server) serve(socket net.Conn) {
 		stopReading()
 		_ = socket.Close()
 	})
-	if s.TLS != nil {
-		c.socket = tlsSocket{Conn: tls.Server(socket, s.TLS)}
+	if listener.TLS != nil {
+		c.socket = tlsSocket{Conn: tls.Server(socket, listener.TLS)}
 	}
 	c.input = bufio.NewReaderSize(c.socket, readBufferSize)
 

@@ -20,6 +20,8 @@ func protocolErrorf(format string, args ...any) error {
 // Anybody who can reach the port can cause one, so they are logged at a limited rate.
 type authenticationError struct{ error }
 
+func (e authenticationError) Unwrap() error { return e.error }
+
 func authenticationErrorf(format string, args ...any) error {
 	return authenticationError{error: fmt.Errorf(format, args...)}
 }
@@ -49,10 +51,15 @@ func (c *conn) reportClose(err error) {
 	switch {
 	case paused:
 		c.metrics.droppedConnections.WithLabelValues("stale").Inc()
+	case errors.Is(err, errSessionExpired):
+		c.metrics.droppedConnections.WithLabelValues("expired").Inc()
+		if c.limitLog.Allow() {
+			c.Log.Info("closing a connection", "client", c.socket.RemoteAddr(), "principal", c.client.Principal, "cause", err)
+		}
 	case isErrorOfType[authenticationError](err):
 		c.metrics.droppedConnections.WithLabelValues("authentication").Inc()
 		if c.denialLog.Allow() {
-			c.Log.Warn("closing a connection", "client", c.socket.RemoteAddr(), "cause", err)
+			c.Log.Warn("closing a connection", "client", c.socket.RemoteAddr(), "cause", err, "listener", c.listener.Name)
 		}
 	case isErrorOfType[*panics.PanicError](err):
 		c.metrics.droppedConnections.WithLabelValues("panic").Inc()

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
@@ -22,8 +23,13 @@ const (
 // authState is how far a connection has come in authenticating. Only the reader changes it.
 type authState struct {
 	client auth.Client
-	// authenticated is set once SASL has succeeded, or right after the handshake if the broker does not use SASL.
+	// authenticated is set once SASL has succeeded, or right after the handshake if the listener does not use SASL.
+	// It is cleared again for the time of a re-authentication.
 	authenticated bool
+	// mechanism is the SASL mechanism that the client has chosen.
+	mechanism string
+	// sessionEnd is nil unless the client has signed in for a limited time. See conn_session.go.
+	sessionEnd atomic.Pointer[time.Time]
 	// login is the SASL exchange. It is nil until the client has chosen a mechanism.
 	login *auth.Login
 	// rawSASL is set while SASL tokens come with no Kafka header, as they do after version 0 of SaslHandshake.
@@ -33,14 +39,14 @@ type authState struct {
 // handshake learns what it can of the client before its first request: its address, and under TLS its certificate.
 func (c *conn) handshake(ctx context.Context) error {
 	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
-	c.client = auth.ClientAt(host)
+	c.client = auth.ClientAt(host).WithUser(auth.Anonymous)
 
 	if socket, ok := c.socket.(tlsSocket); ok {
 		if err := c.handshakeTLS(ctx, socket); err != nil {
 			return err
 		}
 	}
-	c.authenticated = len(c.Mechanisms) == 0
+	c.authenticated = !c.listener.usesSASL()
 	return nil
 }
 
@@ -57,8 +63,13 @@ func (c *conn) handshakeTLS(ctx context.Context, socket tlsSocket) error {
 		return authenticationErrorf("the TLS handshake failed: %w", err)
 	}
 
-	if c.MutualTLS {
-		c.client = c.client.WithCertificate(socket.ConnectionState().PeerCertificates[0])
+	// Under SASL a certificate only admits the client, and the user that signs in is its principal.
+	if !c.listener.MutualTLS || c.listener.usesSASL() {
+		return nil
+	}
+	c.client, err = c.PrincipalRules.Identify(c.client, socket.ConnectionState().PeerCertificates[0])
+	if err != nil {
+		return authenticationError{error: err}
 	}
 	return nil
 }

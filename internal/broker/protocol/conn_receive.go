@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/internal/broker/auth"
 )
 
 const (
@@ -21,6 +23,8 @@ const (
 	// Until a client has authenticated, its requests must fit the read buffer, because no budget counts them.
 	minLoginRequestSize = 2
 	maxLoginRequestSize = readBufferSize - sizePrefix
+	// The one exception is the request with an OAuth token, which is large if it lists the user's groups or roles.
+	maxTokenRequestSize = 32 << 10
 
 	// A large request is received, and its memory reserved, a chunk at a time. Merely to announce a size reserves nothing.
 	chunkSize = 64 << 10
@@ -64,8 +68,12 @@ func (c *conn) readRequest(ctx context.Context, queued int) (data []byte, releas
 // checkRequestSize checks the size that a request announces.
 func (c *conn) checkRequestSize(size int64) error {
 	const hint = "(is the client speaking TLS or HTTP?)"
-	if !c.authenticated && (size < minLoginRequestSize || size > maxLoginRequestSize) {
-		return authenticationErrorf("a request before SASL claims %d bytes, and the limit is %d %s", size, maxLoginRequestSize, hint)
+	loginLimit := int64(maxLoginRequestSize)
+	if c.mechanism == auth.OAuthBearer {
+		loginLimit = maxTokenRequestSize
+	}
+	if !c.authenticated && (size < minLoginRequestSize || size > loginLimit) {
+		return authenticationErrorf("a request before SASL claims %d bytes, and the limit is %d %s", size, loginLimit, hint)
 	}
 
 	tooSmall := size < minRequestSize && !c.rawSASL
@@ -91,7 +99,8 @@ func (c *conn) readBody(ctx context.Context, key kmsg.Key, size int64, queued in
 	overflow := c.memory.overflow.newReservation()
 	defer overflow.release()
 
-	if size <= unbudgetedBytes {
+	// A client that has not authenticated must take no memory from those that have, even for a large token.
+	if size <= unbudgetedBytes || !c.authenticated {
 		data = make([]byte, size)
 		err = c.readFull(ctx, data)
 	} else {
@@ -199,9 +208,9 @@ func (c *conn) readFull(ctx context.Context, into []byte) error {
 }
 
 // setReadTimeout limits the wait for the client's next bytes.
-// A client that has not authenticated gets what is left of loginTimeout instead.
+// A client that has never authenticated gets what is left of loginTimeout instead.
 func (c *conn) setReadTimeout(ctx context.Context, timeout time.Duration) error {
-	if !c.authenticated {
+	if !c.authenticated && !c.isReauthenticating() {
 		timeout = loginTimeout - time.Since(c.opened)
 	}
 

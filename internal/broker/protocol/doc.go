@@ -8,6 +8,7 @@
 //
 //   - apis.go lists the APIs, and gives the steps for adding one. Each API or close family has a file api_*.go.
 //   - server.go accepts connections, conn*.go read from and write to them, and call.go dispatches one request.
+//   - listener.go describes a listener, and conn_session.go how long a client stays signed in.
 //   - errors.go turns errors into Kafka's error codes, and authorize.go checks ACLs.
 //   - memory.go lists the memory budgets, and budget.go implements them.
 //   - topic_cache.go and access_cache.go keep the catalog's topics, ACLs and users in memory.

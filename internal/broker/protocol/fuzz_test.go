@@ -51,7 +51,8 @@ func startServer(t testing.TB) (server *Server, address string) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	alone := cluster.Alone(catalog.Broker{})
-	server, err = Start(ctx, listener, Options{
+	server, err = Start(ctx, Options{
+		Listeners: []Listener{{Socket: listener}},
 		Settings: Settings{
 			AutoCreateTopics:  true,
 			DefaultPartitions: 2,

@@ -61,16 +61,19 @@ func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
 // A harness is a broker whose WAL is a bucket in memory. A test may change the first group of fields before start.
 type harness struct {
 	*testing.T
-	settings  protocol.Settings
-	tailBytes int64
-	clientTLS *tls.Config
-	serverTLS *tls.Config
+	settings   protocol.Settings
+	tailBytes  int64
+	clientTLS  *tls.Config
+	serverTLS  *tls.Config
+	security   protocol.Security
+	mechanisms []string
 	// catalog is a new one in SQLite, unless the test sets it.
 	catalog *catalog.Catalog
 
 	bucket   *storetest.Memory
 	listener *pipeListener
 	metrics  *prometheus.Registry
+	server   *protocol.Server
 	stop     func()
 }
 
@@ -111,9 +114,10 @@ func (h *harness) start() *harness {
 	alone := cluster.Alone(catalog.Broker{})
 	h.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	h.metrics = prometheus.NewRegistry()
-	server, err := protocol.Start(ctx, h.listener, protocol.Options{
+	server, err := protocol.Start(ctx, protocol.Options{
 		Settings:     h.settings,
-		Security:     protocol.Security{TLS: h.serverTLS},
+		Security:     h.security,
+		Listeners:    []protocol.Listener{{Socket: h.listener, TLS: h.serverTLS, Mechanisms: h.mechanisms}},
 		Cluster:      alone,
 		Catalog:      h.catalog,
 		Logs:         logs,
@@ -125,6 +129,7 @@ func (h *harness) start() *harness {
 	})
 	require.NoError(h, err)
 
+	h.server = server
 	h.stop = func() {
 		cancel()
 		server.Close(ctx)

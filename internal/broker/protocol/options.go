@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"cmp"
-	"crypto/tls"
 	"log/slog"
 	"time"
 
@@ -27,6 +26,8 @@ const (
 type Options struct {
 	Settings
 	Security
+	// Listeners have been opened, and are closed with the Server.
+	Listeners []Listener
 	Cluster   *cluster.Member
 	ClusterID string
 	Catalog   Catalog
@@ -64,17 +65,23 @@ func (s *Server) maxTransactionMillis() int64 {
 	return cmp.Or(s.MaxTransactionTimeout, DefaultMaxTransactionTimeout).Milliseconds()
 }
 
-// Security says how clients authenticate. ACLs are enforced if and only if they do.
+// Security is what all listeners have in common: who the users are, and to whom ACLs apply.
 type Security struct {
-	TLS       *tls.Config
-	MutualTLS bool
-	// Mechanisms are the SASL mechanisms that clients may use. If there are none, SASL is off.
-	Mechanisms []string
 	// Users are those of --sasl-users. They take the place of the catalog's users of the same names.
 	Users []auth.Credential
+	// Issuer checks tokens. It is set if a listener offers OAUTHBEARER, and the Server runs it.
+	Issuer *auth.Issuer
+	// MaxSession is how long a client of SASL may go without signing in again, or 0 for as long as its credential lasts.
+	MaxSession time.Duration
+	// PrincipalRules name the holders of certificates.
+	PrincipalRules auth.PrincipalRules
 	// SuperUsers are the principals to which no ACL applies.
 	SuperUsers []string
+	// AnonymousACLs applies ACLs also to the listeners that do not ask clients who they are.
+	AnonymousACLs bool
 }
 
-// Authenticates reports whether any listener asks its clients who they are, or has ACLs switched on.
-func (s Security) Authenticates() bool { return s.MutualTLS || len(s.Mechanisms) > 0 }
+// ChecksACLs reports whether ACLs apply to a listener's clients. If not, they may do anything.
+func (s Security) ChecksACLs(listener Listener) bool {
+	return s.AnonymousACLs || listener.Authenticates()
+}

@@ -75,8 +75,8 @@ type Server struct {
 	goroutines  sync.WaitGroup
 }
 
-// Start serves the clients of listener, until Close.
-func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, error) {
+// Start serves the clients of the listeners, until Close.
+func Start(ctx context.Context, opts Options) (*Server, error) {
 	opts.MaxPartitions = cmp.Or(opts.MaxPartitions, DefaultMaxPartitions)
 	opts.MaxGroups = cmp.Or(opts.MaxGroups, DefaultMaxGroups)
 	s := &Server{
@@ -103,13 +103,18 @@ func Start(ctx context.Context, listener net.Listener, opts Options) (*Server, e
 
 	s.ctx, s.abort = context.WithCancel(context.WithoutCancel(ctx))
 	s.draining, s.drain = context.WithCancel(s.ctx)
-	context.AfterFunc(s.draining, func() { _ = listener.Close() })
-	s.goroutines.Go(func() { s.accept(listener) })
+	if s.Issuer != nil {
+		s.goroutines.Go(func() { s.Issuer.Run(s.draining) })
+	}
+	for _, listener := range s.Listeners {
+		context.AfterFunc(s.draining, func() { _ = listener.Socket.Close() })
+		s.goroutines.Go(func() { s.accept(&listener) })
+	}
 	return s, nil
 }
 
 // accept serves each connection in a goroutine of its own, until the listener is closed.
-func (s *Server) accept(listener net.Listener) {
+func (s *Server) accept(listener *Listener) {
 	var lastWarning time.Time
 	warn := func(message string, args ...any) {
 		if time.Since(lastWarning) > acceptWarningEvery {
@@ -119,7 +124,7 @@ func (s *Server) accept(listener net.Listener) {
 	}
 
 	for {
-		socket, err := listener.Accept()
+		socket, err := listener.Socket.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
@@ -134,7 +139,7 @@ func (s *Server) accept(listener net.Listener) {
 			s.connections.Add(1)
 			s.goroutines.Go(func() {
 				defer s.connections.Add(-1)
-				s.serve(socket)
+				s.serve(socket, listener)
 			})
 		}
 	}

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"cmp"
 	"strings"
 	"time"
 
@@ -24,7 +23,7 @@ var refusableMutationVersions = map[kmsg.Key]int16{kmsg.CreateTopics: 6, kmsg.Cr
 
 func (c *call) quotaClient() quota.Client {
 	user := strings.TrimPrefix(c.client.Principal, "User:")
-	return quota.Client{User: cmp.Or(user, "ANONYMOUS"), ID: truncate(c.clientID, auth.MaxName)}
+	return quota.Client{User: user, ID: truncate(c.clientID, auth.MaxName)}
 }
 
 // charge counts an amount against one of the client's quotas, and returns for how long the client is now over it.
