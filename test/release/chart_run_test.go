@@ -64,8 +64,8 @@ func (r *release) start(zones ...string) (last manifests) {
 		r.pods = append(r.pods, startPod(r.t, last, r.secrets, fmt.Sprint("yarder-", i), zone))
 	}
 	for _, p := range r.pods {
-		r.awaitProbe(p, p.LivenessProbe)
-		r.awaitProbe(p, p.ReadinessProbe)
+		r.awaitStatus(p, p.LivenessProbe, http.StatusOK)
+		r.awaitStatus(p, p.ReadinessProbe, http.StatusOK)
 	}
 	return last
 }
@@ -74,7 +74,7 @@ func (r *release) tlsConfig() *tls.Config {
 	return &tls.Config{RootCAs: r.authority.Pool(), ServerName: "127.0.0.1"}
 }
 
-func (r *release) awaitProbe(p *pod, check probe) {
+func (r *release) awaitStatus(p *pod, check probe, want int) {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: r.tlsConfig(), DisableKeepAlives: true}}
 	get := check.HTTPGet
 	url := fmt.Sprintf("%s://127.0.0.1:%d%s", strings.ToLower(get.Scheme), p.port(get.Port), get.Path)
@@ -84,7 +84,7 @@ func (r *release) awaitProbe(p *pod, check probe) {
 		response, err := client.Do(request)
 		require.NoError(c, err)
 		defer response.Body.Close()
-		assert.Equal(c, http.StatusOK, response.StatusCode)
+		assert.Equal(c, want, response.StatusCode)
 	})
 }
 
@@ -151,6 +151,9 @@ func TestTheChartsPodsFormASecuredClusterForClientsInsideAndOutside(t *testing.T
 		assert.Equal(c, "from inside", string(records[0].Value))
 	})
 	require.ErrorIs(t, r.connect("external", "wrong").Ping(ctx), kerr.SaslAuthenticationFailed)
+	anonymousScrape := r.pods[0].ReadinessProbe
+	anonymousScrape.HTTPGet.Path = "/metrics"
+	r.awaitStatus(r.pods[0], anonymousScrape, http.StatusUnauthorized)
 
 	for _, p := range r.pods {
 		p.Stop(rig.Patience)

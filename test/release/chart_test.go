@@ -39,6 +39,7 @@ func TestTheChartRefusesBadValuesByNameAndRepeatsNoSecret(t *testing.T) {
 		"auth.existingSecret=":                              "auth.existingSecret must name a Secret",
 		"external.enabled=true":                             "external.domain is required",
 		"serviceAccount.create=false":                       "identity needs serviceAccount.create",
+		"monitoring.serviceMonitor=true":                    "monitoring.existingSecret must name a Secret",
 		"settings.listen=:9093":                             "settings.listen is set by the chart",
 
 		"external.enabled=true,external.domain=example.com,auth.enabled=false": "needs auth.enabled and tls.existingSecret",

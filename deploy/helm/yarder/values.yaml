@@ -37,6 +37,8 @@ auth:
   existingSecret: ""
   mechanisms: [SCRAM-SHA-512]
   superUsers: ["User:admin"]
+  # Whether the console and the metrics ask for the same users. They do so only with TLS.
+  http: true
 
 tls:
   # A Secret of the type kubernetes.io/tls. With it, every listener and the HTTP port use TLS.
@@ -72,6 +74,8 @@ disruptionBudget:
 monitoring:
   serviceMonitor: false
   interval: 30s
+  # A Secret with the keys username and password, which Prometheus signs in with.
+  existingSecret: ""
   # The content of deploy/monitoring/alerts.yml, for a PrometheusRule. Give it with --set-file.
   alerts: ""
   # The labels by which your Prometheus selects both.

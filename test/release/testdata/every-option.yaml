@@ -18,6 +18,7 @@ settings:
   auto-create-topics: false
 monitoring:
   serviceMonitor: true
+  existingSecret: yarder-prometheus
   labels: {release: prometheus}
 serviceAccount:
   annotations: {example.com/team: data}

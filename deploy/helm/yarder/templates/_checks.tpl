@@ -31,6 +31,10 @@
   {{- end }}
 {{- end }}
 
+{{- if and .Values.monitoring.serviceMonitor (include "yarder.httpAuth" .) (not .Values.monitoring.existingSecret) }}
+  {{- fail "monitoring.existingSecret must name a Secret with Prometheus's username and password, unless auth.http is false" }}
+{{- end }}
+
 {{- if ne (len (uniq (toStrings (values .Values.ports)))) 3 }}
   {{- fail "ports.kafka, ports.external and ports.http must differ" }}
 {{- end }}
@@ -44,7 +48,8 @@
   "listen" "ports" "advertise" "clusterDomain or external" "http" "ports.http" "data" "resources"
   "catalog" "catalog.url" "catalog-password-file" "catalog.existingSecret" "store" "store.url"
   "sasl" "auth.mechanisms" "sasl-users" "auth.existingSecret" "super-user" "auth.superUsers" "allow-unauthenticated" "auth.enabled"
-  "tls-cert" "tls.existingSecret" "tls-key" "tls.existingSecret" "http-tls-cert" "tls.existingSecret" "http-tls-key" "tls.existingSecret" }}
+  "tls-cert" "tls.existingSecret" "tls-key" "tls.existingSecret"
+  "http-auth" "auth.http" "http-tls-cert" "tls.existingSecret" "http-tls-key" "tls.existingSecret" }}
 {{- range $flag, $_ := .Values.settings }}
   {{- if hasKey $valueOf $flag }}
     {{- fail (printf "settings.%s is set by the chart: see the value %s" $flag (get $valueOf $flag)) }}

@@ -32,6 +32,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- end }}
 
+{{/* This is not empty if the HTTP port asks for a password. Without TLS it would cross the network in the clear. */}}
+{{- define "yarder.httpAuth" -}}
+{{- if and .Values.auth.enabled .Values.auth.http .Values.tls.existingSecret }}true{{ end -}}
+{{- end }}
+
 {{/* What clients set security.protocol to. */}}
 {{- define "yarder.protocol" -}}
 {{- if .Values.auth.enabled }}SASL_{{ end -}}

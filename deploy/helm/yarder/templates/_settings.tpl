@@ -18,6 +18,9 @@ tls-key: /etc/yarder/tls/tls.key
 http-tls-cert: /etc/yarder/tls/tls.crt
 http-tls-key: /etc/yarder/tls/tls.key
 {{- end }}
+{{- if include "yarder.httpAuth" . }}
+http-auth: true
+{{- end }}
 {{- range $flag, $value := .Values.settings }}
 {{ $flag }}: {{ toJson $value }}
 {{- end }}

@@ -26,6 +26,11 @@ spec:
           secret: {name: {{ quote . }}, key: {{ quote $.Values.monitoring.caKey }}}
         {{- end }}
       {{- end }}
+      {{- with .Values.monitoring.existingSecret }}
+      basicAuth:
+        username: {name: {{ quote . }}, key: username}
+        password: {name: {{ quote . }}, key: password}
+      {{- end }}
       relabelings:
         # The alerts expect a job whose name begins with yarder.
         - targetLabel: job
