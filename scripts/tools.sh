@@ -8,8 +8,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# installed looks where test/servers/programs.go does.
+# installed looks where test/servers/programs.go does. A library is known by its header.
 installed() {
+	[[ ! -f /usr/include/$1 ]] || return 0
 	PATH=$PATH:$PWD/.cache/tools/bin:/usr/sbin command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
 }
 
@@ -51,7 +52,8 @@ from_conda_forge() {
 case ${1:-} in
 servers)
 	from_debian radosgw:radosgw ceph-mon:ceph-mon ceph-osd:ceph-osd initdb:postgresql pgbouncer:pgbouncer \
-		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git
+		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git \
+		gcc:build-essential librdkafka/rdkafka.h:librdkafka-dev
 	from_conda_forge weed:seaweedfs=4.18
 	;;
 postgres)

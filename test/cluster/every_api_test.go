@@ -17,8 +17,8 @@ import (
 	"github.com/yarder-project/yarder/test/rig"
 )
 
-// The test in this file sends every API, in every version, as a user who has no rights. The requests are built by reflection,
-// so that an API which is added later is covered without a change here.
+// The test in this file sends every API, in every version, to every kind of listener, as a user who has no rights.
+// The requests are built by reflection, so that an API which is added later is covered without a change here.
 
 const (
 	// target is the name of the topic, the group and the transactional id. Whatever they hold has the word "secret" in it.
@@ -144,15 +144,6 @@ func (f fieldValues) everyRequest(t *testing.T, wire *rig.Wire) []kmsg.Request {
 	return requests
 }
 
-func signIn(t *testing.T, address, user string) *rig.Wire {
-	wire := rig.Dial(t, address)
-	handshake := &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
-	require.Zero(t, rig.Ask[*kmsg.SASLHandshakeResponse](t, wire, handshake).ErrorCode)
-	authenticate := &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00" + user + "\x00" + user + "-hunter2")}
-	require.Zero(t, rig.Ask[*kmsg.SASLAuthenticateResponse](t, wire, authenticate).ErrorCode)
-	return wire
-}
-
 // plantSecrets makes one of every kind of resource, and returns the topic's id and the id of the group's member.
 func plantSecrets(t *testing.T, wire *rig.Wire) (topicID [16]byte, member string) {
 	topicID = createTopic(t, wire, target, 1).TopicID
@@ -207,12 +198,13 @@ func dump(t *testing.T, database string) (rows []string) {
 
 	const tables = `
 		SELECT tablename FROM pg_tables
-		WHERE schemaname = 'public' AND tablename NOT IN ('brokers', 'ownership', 'outbox', 'journal', 'journal_objects')
+		WHERE schemaname = 'public' AND tablename NOT IN ('brokers', 'changes', 'ownership', 'outbox', 'journal', 'journal_objects')
 		ORDER BY 1`
 	for _, table := range texts(tables) {
 		rows = append(rows, texts(fmt.Sprintf("SELECT '%s' || (to_jsonb(x) - 'lease')::text FROM %[1]s x ORDER BY 1", table))...)
 	}
-	return rows
+	// This counter follows the table changes, whose rows are removed as they age.
+	return slices.DeleteFunc(rows, func(row string) bool { return strings.Contains(row, `"name": "trimmed"`) })
 }
 
 // rawAnswer sends a request and returns the bytes of its response.
@@ -246,20 +238,6 @@ func isDenial(response kmsg.Response) bool {
 	return slices.ContainsFunc(denials, func(e *kerr.Error) bool { return strings.Contains(text, fmt.Sprint("ErrorCode:", e.Code, " ")) })
 }
 
-// requireNeedsSASL requires that a request is not answered on a new connection, nor after a handshake alone.
-func requireNeedsSASL(t *testing.T, address string, request kmsg.Request) {
-	for _, handshake := range []bool{false, true} {
-		stranger := rig.Dial(t, address)
-		if handshake {
-			rig.Ask[kmsg.Response](t, stranger, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
-		}
-		require.NoError(t, stranger.Send(request))
-		_, err := stranger.Receive()
-		require.Error(t, err, "%T is answered before SASL", request)
-		require.NoError(t, stranger.Close())
-	}
-}
-
 // sortHarmlessFirst puts requests in the reverse order of their names, so that those which list come before those which delete.
 // CreateACLs comes last, because it gives rights to the user who had none.
 func sortHarmlessFirst(requests []kmsg.Request) {
@@ -272,29 +250,50 @@ func sortHarmlessFirst(requests []kmsg.Request) {
 	slices.SortStableFunc(requests, func(a, b kmsg.Request) int { return strings.Compare(rank(b), rank(a)) })
 }
 
+// assertRefusesAll checks what a listener does with the requests of a client that has no rights, and of strangers.
+func assertRefusesAll(t *testing.T, e entrance, requests []kmsg.Request, secrets []string) {
+	denied := map[int16]bool{}
+	for _, request := range requests {
+		// A TLS handshake is slow, so on those listeners strangers try only one version of each API.
+		if _, tried := denied[request.Key()]; !tried || !e.usesTLS() {
+			e.requireTurnsStrangersAway(t, request)
+		}
+		assertTellsNone(t, e.nobody, request, secrets)
+		response := rig.Ask[kmsg.Response](t, e.nobody, request)
+		denied[request.Key()] = denied[request.Key()] || isDenial(response)
+	}
+	// These APIs leave out what the client may not see. Every other refuses.
+	filtering := []kmsg.Key{kmsg.ListGroups, kmsg.ListTransactions, kmsg.DescribeCluster}
+	for key, refused := range denied {
+		assert.NotEqual(t, slices.Contains(filtering, kmsg.Key(key)), refused, "%s on %s", kmsg.NameForKey(key), e.name)
+	}
+}
+
 func TestNoAPITellsOrChangesAnythingForAClientWithoutTheRight(t *testing.T) {
 	t.Parallel()
 	database := rig.NewDatabase(t)
-	flags := append(saslFlags(t), "--group-initial-delay=0s")
-	address := rig.NewCluster(t, rig.Fake, database, flags...).Grow("").Brokers[0].Address
-	nobody := signIn(t, address, "nobody")
-	admin := signIn(t, address, "admin")
+	entrances, admin := serveEveryKindOfListener(t, database)
+	nobody := entrances[0].nobody
 	values := newFieldValues()
 
 	// A client that knows only names gets the same answers before and after the resources exist.
 	empty := dump(t, database)
 	byName := values.everyRequest(t, nobody)
-	var whileEmpty [][]byte
-	for _, request := range byName {
-		whileEmpty = append(whileEmpty, rawAnswer(t, nobody, request))
+	whileEmpty := map[string][][]byte{}
+	for _, e := range entrances {
+		for _, request := range byName {
+			whileEmpty[e.name] = append(whileEmpty[e.name], rawAnswer(t, e.nobody, request))
+		}
 	}
 	require.Equal(t, empty, dump(t, database))
 
 	topicID, member := plantSecrets(t, admin)
 	before := dump(t, database)
-	for i, request := range byName {
-		assert.Equal(t, whileEmpty[i], rawAnswer(t, nobody, request),
-			"version %d of %T answers as if nothing were there", request.GetVersion(), request)
+	for _, e := range entrances {
+		for i, request := range byName {
+			assert.Equal(t, whileEmpty[e.name][i], rawAnswer(t, e.nobody, request),
+				"on %s, version %d of %T answers as if nothing were there", e.name, request.GetVersion(), request)
+		}
 	}
 
 	// A client that has also come by the topic's id and the member's learns nothing more, and changes nothing.
@@ -302,17 +301,8 @@ func TestNoAPITellsOrChangesAnythingForAClientWithoutTheRight(t *testing.T) {
 	values["MemberID"] = member
 	byID := values.everyRequest(t, nobody)
 	secrets := []string{"secret", secretSetting, target, member, string(topicID[:])}
-	denied := map[int16]bool{}
-	for _, request := range byID {
-		assertTellsNone(t, nobody, request, secrets)
-		response := rig.Ask[kmsg.Response](t, nobody, request)
-		denied[request.Key()] = denied[request.Key()] || isDenial(response)
-		requireNeedsSASL(t, address, request)
-	}
-	// These APIs leave out what the client may not see. Every other refuses.
-	filtering := []kmsg.Key{kmsg.ListGroups, kmsg.ListTransactions, kmsg.DescribeCluster}
-	for key, refused := range denied {
-		assert.NotEqual(t, slices.Contains(filtering, kmsg.Key(key)), refused, kmsg.NameForKey(key))
+	for _, e := range entrances {
+		assertRefusesAll(t, e, byID, secrets)
 	}
 	require.Equal(t, before, dump(t, database))
 

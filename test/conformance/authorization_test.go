@@ -55,6 +55,8 @@ func kafkasSecurity() map[string]string {
 		"super.users":             "User:ANONYMOUS;User:admin",
 		"sasl.enabled.mechanisms": "PLAIN",
 
+		"connections.max.reauth.ms": "3600000",
+
 		"listener.name.sasl_plaintext.plain.sasl.jaas.config": login + ";",
 	}
 }
@@ -73,7 +75,7 @@ func startSecuredYarder(dir string) error {
 		return err
 	}
 
-	yarder := servers.NewYarder(dir, "--sasl=PLAIN", "--sasl-users", path, "--super-user=User:admin")
+	yarder := servers.NewYarder(dir, "--sasl=PLAIN", "--sasl-users", path, "--super-user=User:admin", "--sasl-max-session=1h")
 	if err := yarder.Start(context.Background()); err != nil {
 		return err
 	}

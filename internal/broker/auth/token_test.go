@@ -2,7 +2,13 @@ package auth_test
 
 import (
 	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
 	"crypto/hmac"
+	"crypto/rand"
+	"crypto/rsa"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
@@ -18,6 +24,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -110,6 +118,41 @@ func TestAGoodTokenNamesItsUserByTheChosenClaim(t *testing.T) {
 			assert.Equal(t, "a@example.com", bearer.User)
 			assert.Equal(t, claims["exp"], bearer.Expires.Unix())
 		}
+	})
+}
+
+func TestKeysOfEachKindAreAccepted(t *testing.T) {
+	rsaKey, err := rsa.GenerateKey(rand.Reader, 2048)
+	require.NoError(t, err)
+	ecdsaKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	_, ed25519Key, err := ed25519.GenerateKey(rand.Reader)
+	require.NoError(t, err)
+	keys := map[jose.SignatureAlgorithm]crypto.Signer{jose.PS256: rsaKey, jose.ES256: ecdsaKey, jose.EdDSA: ed25519Key}
+
+	var published jose.JSONWebKeySet
+	for algorithm, key := range keys {
+		published.Keys = append(published.Keys, jose.JSONWebKey{Key: key.Public(), Algorithm: string(algorithm)})
+	}
+	transport := handlerTransport(func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(published) })
+
+	synctest.Test(t, func(t *testing.T) {
+		server := issuer.New(unusedURL)
+		settings := settingsFor(server)
+		settings.KeysURL = unusedURL
+		verifier := follow(t, settings, transport)
+		verify := func(algorithm jose.SignatureAlgorithm, key crypto.Signer) error {
+			signer, err := jose.NewSigner(jose.SigningKey{Algorithm: algorithm, Key: key}, nil)
+			require.NoError(t, err)
+			token, err := jwt.Signed(signer).Claims(map[string]any(server.Claims("alice"))).Serialize()
+			require.NoError(t, err)
+			return errorOf(verifier.Verify(t.Context(), token))
+		}
+
+		for algorithm, key := range keys {
+			assert.NoError(t, verify(algorithm, key), algorithm)
+		}
+		assert.ErrorContains(t, verify(jose.RS256, rsaKey), "not signed by any", "the key is published for another algorithm")
 	})
 }
 

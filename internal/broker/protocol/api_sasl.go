@@ -108,6 +108,9 @@ func (c *call) stepSASL(token []byte) (reply []byte, lifetime time.Duration, err
 		return reply, 0, nil
 	}
 
+	if c.isReauthenticating() {
+		c.Log.Debug("a client has re-authenticated", "principal", c.client.Principal, "client", c.socket.RemoteAddr())
+	}
 	c.authenticated = true
 	c.rawSASL = false
 	return reply, c.beginSession(c.login.Expires), nil
