@@ -2,61 +2,39 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/kafka/properties"
+	"github.com/yarder-project/yarder/internal/tools/admin"
 	"github.com/yarder-project/yarder/internal/tools/audit"
 )
 
 // auditFlags say which cluster a bucket is compared with.
 type auditFlags struct {
-	brokers []string
-	config  string
+	admin.Connection
 	overdue time.Duration
 }
 
 func (f *auditFlags) define(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&f.brokers, "brokers", nil, "the `addresses` of some of the cluster's brokers")
-	cmd.Flags().StringVar(&f.config, "command-config", "", "a Kafka client's properties `file`, for TLS and SASL")
+	// There is no default for --brokers, since a bucket must not be held against some other cluster that happens to be near.
+	connectionFlags(cmd.Flags(), &f.Connection)
 	spanFlag(cmd.Flags(), &f.overdue, "stall-after", 10*time.Minute, time.Second,
 		"how long a copy or a delete may take before it counts as stuck")
 	_ = cmd.MarkFlagFilename("command-config") // It fails only for a flag that is not defined.
 }
 
-func (f *auditFlags) check() error {
-	if len(f.brokers) == 0 {
-		return errors.New("name the cluster with --brokers host:port")
-	}
-	return nil
-}
-
-// security returns the client's options for TLS and SASL.
-func (f *auditFlags) security() ([]kgo.Opt, error) {
-	if f.config == "" {
-		return nil, nil
-	}
-	file, err := properties.Load(f.config)
+func (f *auditFlags) audit(ctx context.Context, i *inspection) (*audit.Report, error) {
+	security, err := f.Security()
 	if err != nil {
 		return nil, err
 	}
-	return file.Client()
-}
-
-func (f *auditFlags) audit(ctx context.Context, i *inspection) (*audit.Report, error) {
-	security, err := f.security()
-	if err != nil {
-		return nil, fmt.Errorf("--command-config: %w", err)
-	}
-	cluster, err := audit.Connect(ctx, f.brokers, security...)
+	cluster, err := audit.Connect(ctx, f.Brokers, security...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %s; check --brokers, and --command-config for TLS and SASL: %w",
-			strings.Join(f.brokers, ","), err)
+			strings.Join(f.Brokers, ","), err)
 	}
 	defer cluster.Close()
 	return audit.Audit(ctx, i.Archive, cluster, f.overdue)
@@ -86,7 +64,7 @@ If the store is down, it says so, lists what Kafka's record alone shows, and exi
 		}
 		return i.report(report, report.Healthy(), func() { i.printAudit(report) })
 	}
-	bucketCommand{check: f.check, run: run}.bind(cmd)
+	bucketCommand{check: f.Check, run: run}.bind(cmd)
 	f.define(cmd)
 	return cmd
 }

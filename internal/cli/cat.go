@@ -16,6 +16,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/offline"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/storage/archive"
+	"github.com/yarder-project/yarder/internal/tools/records"
 )
 
 // recordTimeLayout is RFC 3339 with milliseconds, for times in UTC.
@@ -197,21 +198,6 @@ func eachRecord(ctx context.Context, log *offline.Log, from, to int64, committed
 	return nil
 }
 
-type jsonRecord struct {
-	Topic     string       `json:"topic"`
-	Partition int32        `json:"partition"`
-	Offset    int64        `json:"offset"`
-	Timestamp int64        `json:"timestamp"`
-	Key       []byte       `json:"key"`
-	Value     []byte       `json:"value"`
-	Headers   []jsonHeader `json:"headers"`
-}
-
-type jsonHeader struct {
-	Key   string `json:"key"`
-	Value []byte `json:"value"`
-}
-
 func (f *catFlags) print(i *inspection, p *archive.Partition, r batch.Record) (err error) {
 	if f.count == 0 {
 		return errEnough
@@ -229,18 +215,18 @@ func (f *catFlags) print(i *inspection, p *archive.Partition, r batch.Record) (e
 	return err
 }
 
-func newJSONRecord(p *archive.Partition, r batch.Record) jsonRecord {
-	record := jsonRecord{
+func newJSONRecord(p *archive.Partition, r batch.Record) records.JSON {
+	record := records.JSON{
 		Topic:     p.Topic.Name,
 		Partition: p.Index,
 		Offset:    r.Offset,
 		Timestamp: r.Timestamp,
 		Key:       r.Key,
 		Value:     r.Value,
-		Headers:   []jsonHeader{},
+		Headers:   []records.JSONHeader{},
 	}
 	for key, value := range r.Headers {
-		record.Headers = append(record.Headers, jsonHeader{Key: string(key), Value: value})
+		record.Headers = append(record.Headers, records.JSONHeader{Key: string(key), Value: value})
 	}
 	return record
 }

@@ -56,21 +56,23 @@ func fillFlags(cmd *cobra.Command) error {
 		return fmt.Errorf("--config: %w", err)
 	}
 
+	known := settingNames(cmd)
 	var mistakes []error
 	for _, setting := range settings {
-		if err := applySetting(cmd, setting); err != nil {
+		if err := applySetting(cmd, setting, known); err != nil {
 			mistakes = append(mistakes, fmt.Errorf("%s: line %d: %w", path, setting.Line, err))
 		}
 	}
 	return errors.Join(mistakes...)
 }
 
-func applySetting(cmd *cobra.Command, setting configfile.Setting) error {
-	known := settingNames(cmd)
+func applySetting(cmd *cobra.Command, setting configfile.Setting, known []string) error {
 	flag := cmd.Flags().Lookup(setting.Key)
 	switch {
 	case setting.Key == configFlag:
 		return errors.New("one file cannot name another with config")
+	case flag != nil && !isSetting(flag):
+		return fmt.Errorf("%s can be given only on the command line", setting.Key)
 	case !slices.Contains(known, setting.Key):
 		return fmt.Errorf("%s is not a setting of '%s'; the nearest is %s", setting.Key, cmd.CommandPath(), nearest(setting.Key, known))
 	case flag == nil:
@@ -89,19 +91,28 @@ func applySetting(cmd *cobra.Command, setting configfile.Setting) error {
 
 // settingNames returns the names that a file or a variable may have when cmd runs.
 //
-// Every command passes over the broker's settings, so that the broker's file serves restore and the others. The broker
-// itself knows only its own: "partitions" or "tls" in its file is a mistake, although some other command has such a flag.
+// Other commands pass over the settings of the broker and of a connection, so that one file serves many commands. The broker
+// itself knows only its own: "tls" in its file is a mistake, although a client has such a flag.
 func settingNames(cmd *cobra.Command) (names []string) {
 	add := func(flag *pflag.Flag) {
-		if flag.Name != "help" && flag.Name != configFlag {
+		if isSetting(flag) && flag.Name != configFlag {
 			names = append(names, flag.Name)
 		}
 	}
 	cmd.Flags().VisitAll(add)
 	if cmd.Name() != "serve" {
 		serveCommand().Flags().VisitAll(add)
+		client := pflag.NewFlagSet("", pflag.ContinueOnError)
+		new(clientFlags).define(client)
+		client.VisitAll(add)
 	}
 	return names
+}
+
+// isSetting reports whether a variable or a file may set a flag.
+func isSetting(flag *pflag.Flag) bool {
+	_, only := flag.Annotations[commandLineOnly]
+	return !only && flag.Name != "help"
 }
 
 // nearest returns the name that was most likely meant.

@@ -24,7 +24,7 @@ func fromEnvironment(cmd *cobra.Command) (err error) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		name := variableOf(f.Name)
 		value, ok := os.LookupEnv(name)
-		if !ok || f.Changed || f.Name == "help" || isSetByKubernetes(name) {
+		if !ok || f.Changed || !isSetting(f) || isSetByKubernetes(name) {
 			return
 		}
 		// An empty variable counts as unset, except that an empty YARDER_HTTP turns the HTTP listener off.

@@ -122,9 +122,14 @@ type choice struct {
 }
 
 func choiceFlag(flags *pflag.FlagSet, name, usage string, words ...string) *string {
-	c := choice{value: new(words[0]), words: words}
-	flags.Var(c, name, usage)
-	return c.value
+	value := new(string)
+	choiceVar(flags, value, name, usage, words...)
+	return value
+}
+
+func choiceVar(flags *pflag.FlagSet, into *string, name, usage string, words ...string) {
+	*into = words[0]
+	flags.Var(choice{value: into, words: words}, name, usage)
 }
 
 func (c choice) Type() string   { return strings.Join(c.words, "|") }

@@ -30,7 +30,7 @@ and leaves whatever is younger than --older-than or of unknown age.`,
   yarder gc --brokers localhost:9092 --store s3://my-bucket/tiered --older-than 7d --delete`,
 		Args: cobra.NoArgs,
 	}
-	bucketCommand{check: f.check, run: f.run}.bind(cmd)
+	bucketCommand{check: f.Check, run: f.run}.bind(cmd)
 	f.define(cmd)
 	spanFlag(cmd.Flags(), &f.olderThan, "older-than", day, 0, "the safety age")
 	cmd.Flags().BoolVar(&f.remove, "delete", false, "really remove it")

@@ -23,6 +23,7 @@ const (
 // Groups of commands in the help.
 const (
 	brokerGroup = "broker"
+	clientGroup = "client"
 	bucketGroup = "bucket"
 )
 
@@ -53,9 +54,11 @@ func rootCommand(args []string) *cobra.Command {
 	}
 	root.AddGroup(
 		&cobra.Group{ID: brokerGroup, Title: "The broker:"},
+		&cobra.Group{ID: clientGroup, Title: "A running cluster, whether Yarder or Kafka:"},
 		&cobra.Group{ID: bucketGroup, Title: "A tiered bucket, whether Yarder or Aiven's plugin wrote it:"},
 	)
 	root.AddCommand(serveCommand(), restoreCommand(), moveCommand())
+	root.AddCommand(topicCommand(), groupCommand(), produceCommand(), consumeCommand(), aclCommand(), userCommand())
 	root.AddCommand(tierCommand(), versionCommand())
 	root.AddCommand(doctorCommand(), lsCommand(), catCommand(), verifyCommand(), auditCommand(), gcCommand(), rewrapCommand())
 	addConfigFlag(root)

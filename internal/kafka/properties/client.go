@@ -2,13 +2,16 @@ package properties
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"regexp"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -60,14 +63,30 @@ func saslMechanism(settings map[string]string) (sasl.Mechanism, error) {
 		mechanism = scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
 	case "SCRAM-SHA-512":
 		mechanism = scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
+	case "OAUTHBEARER":
+		return tokenFromFile(strings.TrimSpace(settings["oauthbearer.token.endpoint.url"]))
 	default:
-		return nil, fmt.Errorf("sasl.mechanism is %.30s, and only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512 work here", name)
+		return nil, fmt.Errorf("sasl.mechanism is %.30s, and only PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER work here", name)
 	}
 
 	if user == "" || password == "" {
 		return nil, errors.New(`sasl.jaas.config must hold username="…" and password="…"`)
 	}
 	return mechanism, nil
+}
+
+// tokenFromFile signs in with the token that a file: URL names, and reads it again each time.
+func tokenFromFile(endpoint string) (sasl.Mechanism, error) {
+	location, err := url.Parse(endpoint)
+	if err != nil || location.Scheme != "file" {
+		return nil, errors.New("for OAUTHBEARER, sasl.oauthbearer.token.endpoint.url must name a file with a token, as file:///path")
+	}
+	read := func(context.Context) (oauth.Auth, error) {
+		token, err := readFile(cmp.Or(location.Path, location.Opaque))
+		return oauth.Auth{Token: strings.TrimSpace(string(token))}, err
+	}
+	_, err = read(context.Background())
+	return oauth.Oauth(read), err
 }
 
 var (
