@@ -68,7 +68,7 @@ func TestAMistakeInTheFileIsNamedWithItsLineAndWithoutItsValue(t *testing.T) {
 		"WAL_MAX_BYTES: hunter2":          "the nearest is wal-max-bytes",
 		"catalog-password: hunter2":       "catalog-password is not a setting",
 		"force: true":                     "force is not a setting of 'yarder serve'",
-		"help: true":                      "help can be given only on the command line",
+		"help: true":                      "help is not a setting",
 		"config: hunter2":                 "cannot name another",
 		"rack: [hunter2, b]":              "line 1: rack takes one value",
 		"max-groups: hunter2":             "max-groups: it must be a plain number",

@@ -57,6 +57,10 @@ var keyForm = regexp.MustCompile(`^[\pL\pN\p{Pd}_. ]{1,64}$`)
 
 // Parse is Load for a file's content.
 func Parse(data []byte) ([]Setting, error) {
+	// A copy or a template that failed leaves an empty file, and a broker must not start on its defaults for that.
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, errors.New("the file is empty; if it is meant to set nothing, put {} or a comment in it")
+	}
 	mapping, err := onlyDocument(data)
 	if err != nil || mapping == nil {
 		return nil, err
@@ -113,10 +117,12 @@ func syntaxError(err error) error {
 	case strings.Contains(text, "unknown anchor"):
 		// The library would quote the rest of the value.
 		return errors.New("a value begins with *, and is no alias of an anchor; put it in quotes")
+	case strings.Contains(text, "cannot start any token"):
+		return fmt.Errorf("%s, such as a tab, @, %% or `; indent with spaces, quote such a value, and remove any ``` around the file", text)
 	case strings.Contains(text, "UTF-"), strings.Contains(text, "Unicode"), strings.Contains(text, "control characters"):
 		return fmt.Errorf("%s; save the file as plain text in UTF-8", text)
 	}
-	return fmt.Errorf(`%s; write "name: value" with a space after the colon, indent with spaces, `+
+	return fmt.Errorf(`%s; write "name: value" with a space after the colon (not a no-break space), check the indentation, `+
 		`and put a value in single quotes if it begins with a sign or holds ": "`, text)
 }
 

@@ -37,7 +37,7 @@ func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 }
 
 func TestAFileWithNoSettingsIsNoMistake(t *testing.T) {
-	for _, text := range []string{"", "# rack: a\n", "---\n", "{}"} {
+	for _, text := range []string{"# rack: a\n", "---\n", "{}"} {
 		settings, err := Parse([]byte(text))
 		require.NoError(t, err)
 		assert.Empty(t, settings)
@@ -47,6 +47,8 @@ func TestAFileWithNoSettingsIsNoMistake(t *testing.T) {
 func TestAnErrorNamesItsCauseAndNoValue(t *testing.T) {
 	multiplied := "a: &a [" + strings.Repeat("hunter2,", maxValues/2+1) + "]\nb: *a"
 	for text, cause := range map[string]string{
+		"\n":                                 "the file is empty",
+		"```\na: hunter2\n```":               "remove any ```",
 		"rack=hunter2":                       `line 1: each line must be "name: value"`,
 		"a: b\nrack:hunter2\nc: d":           "with a space after the colon",
 		"a: hunter2\n\na: hunter2":           "line 3: a is already set on line 1",
@@ -92,7 +94,7 @@ func TestWhatIsWrittenComesBackWithItsLine(t *testing.T) {
 
 	rapid.Check(t, func(t *rapid.T) {
 		var want []Setting
-		var lines []string
+		lines := []string{"# A broker."}
 		for i := range rapid.IntRange(0, 6).Draw(t, "settings") {
 			lines = append(lines, rapid.SliceOfN(rapid.SampledFrom([]string{"", "# a: b"}), 0, 2).Draw(t, "filler")...)
 			setting := Setting{Key: fmt.Sprint("key-", i), Line: len(lines) + 1, IsList: rapid.Bool().Draw(t, "list")}
