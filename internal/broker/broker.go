@@ -143,13 +143,13 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	k.startJobs(work, server, groups)
 
 	p.console.SetServing(&console.Broker{
-		ClusterID:   b.clusterID,
-		Advertised:  p.advertised(),
-		Store:       b.storeName,
-		Catalog:     b.catalog,
-		Member:      b.member,
-		Logs:        b.consoleLogs,
-		Connections: server.Connections,
+		ClusterID:  b.clusterID,
+		Advertised: p.advertised(),
+		Store:      b.storeName,
+		Catalog:    b.catalog,
+		Member:     b.member,
+		Logs:       b.consoleLogs,
+		Server:     server,
 	})
 	p.log.Info("ready",
 		"listen", listener.Addr().String(), "advertise", p.advertised(), "broker", b.member.Self.ID,

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/monitor"
@@ -18,6 +19,7 @@ type Config struct {
 	HTTP      string
 	// HTTPOptional lets the broker do without HTTP if its address is taken.
 	HTTPOptional bool
+	Console      console.Options
 	Data         string
 	Store        location.Location
 	Rack         string

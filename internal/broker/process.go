@@ -98,7 +98,7 @@ func (p *process) serveConsole(ctx context.Context) error {
 	if p.HTTP == "" {
 		return nil
 	}
-	stop, err := p.console.Serve(ctx, p.HTTP)
+	stop, err := p.console.Serve(ctx, p.HTTP, p.Console)
 	switch {
 	case err == nil:
 		p.onClose(stop)

@@ -120,6 +120,7 @@ func (s *storage) startLogs(work context.Context) {
 		TailBytes: s.CacheBytes / 4,
 		Linger:    s.WALLinger,
 		Log:       s.log,
+		OnOffsets: s.console.NoteOffsets,
 	})
 	s.onClose(s.logs.Close)
 }

@@ -65,6 +65,10 @@ func (f *serveFlags) loadFiles(log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
+	f.Console, err = f.http.load(log)
+	if err != nil {
+		return err
+	}
 	if !f.attach {
 		return nil
 	}

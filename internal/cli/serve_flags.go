@@ -45,6 +45,7 @@ type serveFlags struct {
 	at             instant
 	attachment     broker.Attachment
 	catalog        string
+	http           httpFlags
 	security       securityFlags
 	wal            *string
 	retentionMs    int64
@@ -69,7 +70,8 @@ func (f *serveFlags) defineDeployment(cmd *cobra.Command) {
 	flags.StringVar(&f.Advertise, "advertise", "",
 		"the `host:port` that clients are told to use (default: --listen)")
 	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480",
-		"the `address` for the status page, /metrics, /healthz, /readyz and /status; \"\" for none")
+		"the `address` for the console, /metrics, /healthz, /readyz and /status; \"\" for none")
+	f.http.define(flags)
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
 	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket", "catalog")
 	f.source.define(cmd, storeUsage)
@@ -166,7 +168,10 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 	if err := f.checkRanges(); err != nil {
 		return err
 	}
-	return f.security.check(f.Listen)
+	if err := f.security.check(f.Listen); err != nil {
+		return err
+	}
+	return f.http.check(f.HTTP, &f.security)
 }
 
 func (f *serveFlags) checkStore() (err error) {

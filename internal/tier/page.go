@@ -2,7 +2,9 @@ package tier
 
 import (
 	"cmp"
+	"embed"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -10,51 +12,81 @@ import (
 	"github.com/yarder-project/yarder/internal/tier/stall"
 )
 
-// page returns the status page for a browser.
-func (d *daemon) page() monitor.Page {
+// maxPartitionRows bounds the page's table of partitions. /status has them all.
+const maxPartitionRows = 100
+
+//go:embed page.html
+var pageFile embed.FS
+
+var pageTemplate = monitor.MustParse(pageFile, "page.html")
+
+// pageContent is what page.html shows.
+type pageContent struct {
+	Broker  string
+	Store   string
+	Healthy bool
+	// Led, Stalled and Behind count partitions, and Waiting counts their segments that are not in the bucket yet.
+	Led, Stalled, Behind, Waiting int
+	Partitions                    []partitionRow
+	Activity                      monitor.Activity
+}
+
+type partitionRow struct {
+	stall.Status
+	Waited time.Duration
+	// Tone is the style of the partition's state.
+	Tone string
+}
+
+// servePage answers a browser.
+func (d *daemon) servePage(w http.ResponseWriter, _ *http.Request) {
 	s := d.status()
-	partitions, late := partitionTable(s.Partitions)
+	content := pageContent{
+		Broker:   fmt.Sprint(d.settings.BrokerID),
+		Store:    s.Store,
+		Activity: monitor.NewActivity(s.Uploads, d.recentFailures(s.RecentCalls), s.Caches),
+	}
+	content.addPartitions(s.Partitions)
 
 	var problems []string
 	if s.StoreError != "" {
 		problems = append(problems, s.StoreError)
 	}
-	if late > 0 {
+	if late := content.Stalled + content.Behind; late > 0 {
 		problems = append(problems, fmt.Sprint("partitions that are behind or stalled: ", late))
 	}
+	content.Healthy = len(problems) == 0
 
-	return monitor.Page{
-		Title:      fmt.Sprint("Yarder plugin on broker ", d.settings.BrokerID),
-		Facts:      [][2]string{{"store", s.Store}},
-		Problems:   problems,
-		Uploads:    s.Uploads,
-		Caches:     s.Caches,
-		Partitions: partitions,
-		Failures:   d.recentFailures(s.RecentCalls),
-	}
+	pageTemplate.Write(w, http.StatusOK, monitor.Page{
+		Title:    "Broker " + content.Broker,
+		Program:  "plugin",
+		Problems: problems,
+		Content:  content,
+	})
 }
 
-// partitionTable lists the partitions that have waited longest first, and counts those that are behind or stalled.
-func partitionTable(partitions []stall.Status) (table monitor.Table, late int) {
-	table = monitor.Table{
-		Title:   "Partitions by lag",
-		Empty:   "This broker leads no partition that is known to tier.",
-		Columns: []string{"Partition", "State", "Oldest untiered segment has waited", "Last error"},
-	}
+// addPartitions counts the partitions, and lists the stalled ones first and then those that have waited longest.
+func (c *pageContent) addPartitions(partitions []stall.Status) {
+	var stalled, others []partitionRow
 	slices.SortStableFunc(partitions, func(a, b stall.Status) int { return cmp.Compare(b.Seconds, a.Seconds) })
-
 	for _, p := range partitions {
-		isLate := p.State != stall.OK
-		if isLate {
-			late++
+		c.Led++
+		c.Waiting += p.Segments
+		row := partitionRow{Status: p, Waited: time.Duration(p.Seconds) * time.Second, Tone: "good"}
+		switch p.State {
+		case stall.Stalled:
+			c.Stalled++
+			row.Tone = "bad"
+			stalled = append(stalled, row)
+			continue
+		case stall.Behind:
+			c.Behind++
+			row.Tone = "warn"
 		}
-		waited := time.Duration(p.Seconds) * time.Second
-		table.Rows = append(table.Rows, monitor.Row{
-			Bad:   isLate,
-			Cells: []any{fmt.Sprint(p.Topic, "-", p.Partition), p.State, waited, p.LastError},
-		})
+		others = append(others, row)
 	}
-	return table, late
+	rows := slices.Concat(stalled, others)
+	c.Partitions = rows[:min(len(rows), maxPartitionRows)]
 }
 
 // recentFailures merges the failed calls with the failed requests to the store, the newest first.

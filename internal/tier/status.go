@@ -3,6 +3,7 @@ package tier
 import (
 	"context"
 	"fmt"
+	"net/http"
 
 	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/tier/settings"
@@ -44,12 +45,24 @@ func (d *daemon) status() status {
 	return s
 }
 
-// readiness answers /readyz. A daemon that answers is ready; a failing store is only mentioned.
-func (d *daemon) readiness() (ready bool, remarks []string) {
+// serveReadiness answers /readyz. A daemon that answers is ready; a failing store is only mentioned.
+func (d *daemon) serveReadiness(w http.ResponseWriter, _ *http.Request) {
+	var remarks []string
 	if storeError := d.status().StoreError; storeError != "" {
-		return true, []string{storeError}
+		remarks = append(remarks, storeError)
 	}
-	return true, []string{}
+	monitor.WriteReadiness(w, true, remarks)
+}
+
+func (d *daemon) routes() http.Handler {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /{$}", d.servePage)
+	routes.HandleFunc(monitor.AssetPattern, monitor.ServeAsset)
+	routes.Handle("GET /metrics", monitor.Metrics(d.metrics.registry))
+	routes.HandleFunc("GET /healthz", monitor.ServeHealth)
+	routes.HandleFunc("GET /readyz", d.serveReadiness)
+	routes.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { monitor.WriteJSON(w, d.status()) })
+	return routes
 }
 
 // serveHTTP starts the HTTP listener, if one is configured.
@@ -59,12 +72,8 @@ func (d *daemon) serveHTTP(ctx context.Context, replacement bool) (err error) {
 		return nil
 	}
 
-	d.stopHTTP, err = monitor.Serve(ctx, d.settings.HTTP, monitor.Pages{
-		Registry: d.metrics.registry,
-		Status:   func() any { return d.status() },
-		Page:     d.page,
-		Ready:    d.readiness,
-	}, d.log)
+	monitor.RegisterProcessMetrics(d.metrics.registry, func() bool { return true })
+	d.stopHTTP, err = monitor.Serve(ctx, d.settings.HTTP, nil, d.routes(), d.log)
 	if err == nil {
 		return nil
 	}

@@ -22,6 +22,7 @@
 //	              shares.go*          share groups' records in flight; shares_admin.go begins, resets and deletes them
 //	Admin         topics.go           topics; topics_create.go adds them, topics_delete.go* deletes them
 //	              access.go           ACLs and SCRAM credentials
+//	              overview.go         the console's sums; overview_groups.go reads groups without taking them
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
 //	              packs.go*           counting the bytes of a pack that are still in use

@@ -1,23 +1,55 @@
-// Package console shows an operator how a broker is doing: the status page, /readyz, /status and /metrics.
+// Package console is the broker's HTTP listener: the pages for a browser, /readyz, /status and /metrics.
 //
-// It only reads, and nothing that a broker does depends on it. It answers from before the broker's other parts exist,
-// so it is handed them all at once, by SetServing, and until then shows only why the broker is not ready.
+// Nothing that a broker does depends on it. It answers from before the broker's other parts exist, so it is handed
+// them all at once, by SetServing, and until then shows only why the broker is not ready.
+//
+// The invariant is that a visitor sees and does no more than the ACLs would allow a Kafka client of the same principal,
+// and that one who has not signed in to a broker with ACLs sees no record and changes nothing. routes.go lists every
+// route with what it needs, and visitor.go decides who the visitor is. Each page_NAME.go gathers what its template in
+// pages/ shows. Pages read the catalog that all brokers share, so each broker shows the whole cluster.
 package console
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
+	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
+	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/monitor"
 )
 
 // Starting is the reason that /readyz gives during the start, unless SetStarting has named another.
 const Starting = "starting"
+
+const (
+	maxPages    = 16
+	maxSearches = 2
+	maxSignIns  = 16
+)
+
+// Options say who may use the listener, and for what.
+type Options struct {
+	// TLS is nil for plain HTTP.
+	TLS *tls.Config
+	// Auth has visitors sign in as the broker's users.
+	Auth bool
+	// Exposed says that other machines reach the listener, and that the operator has not allowed them everything.
+	Exposed bool
+	// Hosts are the names that visitors who do not sign in may know the listener by, beside localhost and IP addresses.
+	Hosts []string
+	// Writes turns on the forms that change something, and Pprof turns on /debug/pprof/.
+	Writes bool
+	Pprof  bool
+}
 
 // A Console is safe for concurrent use.
 type Console struct {
@@ -33,6 +65,14 @@ type Console struct {
 	startingReason atomic.Pointer[string]
 	broker         atomic.Pointer[Broker] // nil until the broker serves
 	draining       atomic.Bool
+
+	options Options // set by Serve
+	history *history
+	surveys surveys
+	// These bound the pages that are being made, the searches of records among them, and the checks of passwords.
+	pageSlots, searchSlots, signInSlots *semaphore.Weighted
+	// denialLog keeps strangers from flooding the log.
+	denialLog *rate.Limiter
 }
 
 // A Broker is the parts of a serving broker that the console reads.
@@ -44,8 +84,7 @@ type Broker struct {
 	Catalog Catalog
 	Member  *cluster.Member
 	Logs    Logs
-	// Connections counts the Kafka clients' connections.
-	Connections func() int64
+	Server  *protocol.Server
 }
 
 // New returns the console of a broker that is starting.
@@ -57,22 +96,40 @@ func New(log *slog.Logger) *Console {
 		log:      log,
 		started:  time.Now(),
 		damage:   newDamage(log, registry),
+		history:  newHistory(),
+
+		pageSlots:   semaphore.NewWeighted(maxPages),
+		searchSlots: semaphore.NewWeighted(maxSearches),
+		signInSlots: semaphore.NewWeighted(maxSignIns),
+		denialLog:   rate.NewLimiter(rate.Every(time.Second), 50),
 	}
 	c.SetStarting(Starting)
 	return c
 }
 
 // Serve answers HTTP requests on address until stop is called.
-func (c *Console) Serve(ctx context.Context, address string) (stop func(), err error) {
+func (c *Console) Serve(ctx context.Context, address string, options Options) (stop func(), err error) {
+	c.options = options
 	c.Registry.MustRegister(collector{console: c})
-	pages := monitor.Pages{
-		Registry: c.Registry,
-		Ready:    c.readiness,
-		Status:   func() any { return c.status(c.broker.Load()) },
-		Page:     c.page,
+	monitor.RegisterProcessMetrics(c.Registry, func() bool { return c.unready(c.broker.Load()) == nil })
+
+	stopListening, err := monitor.Serve(ctx, address, options.TLS, c.router(), c.log)
+	if err != nil {
+		return nil, err
 	}
-	return monitor.Serve(ctx, address, pages, c.log)
+
+	sampling, stopSampling := context.WithCancel(ctx)
+	var sampler sync.WaitGroup
+	sampler.Go(func() { c.sampleUntilDone(sampling) })
+	return func() {
+		stopListening()
+		stopSampling()
+		sampler.Wait()
+	}, nil
 }
+
+// NoteOffsets takes in partitions' new offsets, from which the topics' rates follow.
+func (c *Console) NoteOffsets(partitions []catalog.Partition) { c.history.appends.note(partitions) }
 
 // SetStarting says what the start is doing or waiting for. It has no effect once the broker serves.
 func (c *Console) SetStarting(reason string) { c.startingReason.Store(&reason) }

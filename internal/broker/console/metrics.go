@@ -36,13 +36,13 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 
 // collectLag covers only the groups that this broker coordinates, so that the figures of a cluster's brokers add up.
 func (b *Broker) collectLag(out metricSink) error {
-	type groupTopic struct{ group, topic string }
+	type series struct{ group, topic string }
 
 	lags, err := b.lags()
-	totals := map[groupTopic]int64{}
+	totals := map[series]int64{}
 	for _, l := range lags {
 		if coordinates, _ := b.Member.Coordinates(l.Group); coordinates {
-			totals[groupTopic{group: labelValue(l.Group), topic: l.Topic}] += l.offsets
+			totals[series{group: labelValue(l.Group), topic: l.Topic}] += l.offsets
 		}
 	}
 	for key, offsets := range totals {

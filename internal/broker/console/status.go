@@ -75,7 +75,7 @@ func (c *Console) status(b *Broker) status {
 	s.Cluster = b.ClusterID
 	s.Advertised = b.Advertised
 	s.Store = b.Store
-	s.Connections = b.Connections()
+	s.Connections = b.Server.Connections()
 	s.Broker = b.Member.Self.ID
 	for _, alive := range b.Member.Metadata().Brokers {
 		s.Brokers = append(s.Brokers, brokerStatus(alive))
@@ -99,12 +99,6 @@ func (c *Console) unready(b *Broker) error {
 		return fmt.Errorf("%w: %w", catalog.ErrUnreachable, err)
 	}
 	return b.Logs.unready()
-}
-
-// readiness is the answer of /readyz.
-func (c *Console) readiness() (ready bool, problems []string) {
-	s := c.status(c.broker.Load())
-	return s.Ready, s.problems()
 }
 
 // problems returns a line for each thing that is amiss. A broker that is ready may have some too.

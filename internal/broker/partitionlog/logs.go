@@ -36,6 +36,8 @@ type Options struct {
 	// Linger is the least time between small flushes.
 	Linger time.Duration
 	Log    *slog.Logger
+	// OnOffsets, if set, is told of partitions' offsets as this broker or another moves them. It must not wait.
+	OnOffsets func([]catalog.Partition)
 }
 
 // Logs appends to the logs of all partitions, and reads from them. It is safe for concurrent use.
@@ -110,6 +112,7 @@ func (l *Logs) noteCompaction(id topic.Partition, compactedEnd int64) {
 // updateOffsets caches offsets that came from the catalog, and wakes the watchers of those that changed.
 // Updates may arrive out of order. Offsets only grow, so the greater value is the newer one.
 func (l *Logs) updateOffsets(partitions []catalog.Partition) {
+	l.reportOffsets(partitions)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, p := range partitions {
@@ -127,6 +130,12 @@ func (l *Logs) updateOffsets(partitions []catalog.Partition) {
 		if cached.offsets != old {
 			cached.wakeWatchers()
 		}
+	}
+}
+
+func (l *Logs) reportOffsets(partitions []catalog.Partition) {
+	if l.OnOffsets != nil && len(partitions) > 0 {
+		l.OnOffsets(partitions)
 	}
 }
 

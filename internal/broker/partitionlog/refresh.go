@@ -163,6 +163,7 @@ func (l *Logs) refresh(ctx context.Context, wanted [][]topic.Partition) error {
 
 // applyFeed takes in what the feed says of the partitions that are cached.
 func (l *Logs) applyFeed(change catalog.Change) {
+	l.reportOffsets(change.Partitions)
 	l.mu.Lock()
 	change.Partitions = slices.DeleteFunc(change.Partitions, func(p catalog.Partition) bool {
 		cached := l.partitions[p.ID]

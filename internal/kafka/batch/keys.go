@@ -94,7 +94,7 @@ type recordHead struct {
 
 // head begins the next record, and reads up to its key.
 func (r *recordReader) head() (head recordHead) {
-	r.beginRecord(false)
+	r.beginRecord(0)
 	if attributes := r.take(1); len(attributes) > 0 {
 		head.attributes = attributes[0]
 	}

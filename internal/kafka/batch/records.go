@@ -3,13 +3,16 @@ package batch
 import (
 	"errors"
 	"fmt"
+	"math"
 )
 
 // A Record is one record of a batch. Its bytes are valid only while it is visited.
 type Record struct {
 	Offset, Timestamp int64
 	Key, Value        []byte // nil if null
-	headers           []byte
+	// Omitted is the size of a record whose contents RecordsUpTo has left out, and otherwise 0.
+	Omitted int64
+	headers []byte
 }
 
 // Headers yields the key and the value of each header. A value is nil if it is null.
@@ -54,22 +57,32 @@ func (b Batch) FirstSince(offset, millis int64) (TimestampOffset, error) {
 
 // Records visits the batch's records in order, and fails unless they fill it exactly.
 // It holds one record in memory at a time.
-func (b Batch) Records(visit func(Record) error) error { return b.walk(true, visit) }
+func (b Batch) Records(visit func(Record) error) error { return b.walk(math.MaxInt64, visit) }
+
+// RecordsUpTo is Records in bounded memory. It leaves out the key, the value and the headers of a record of more than maxBytes.
+func (b Batch) RecordsUpTo(maxBytes int64, visit func(Record) error) error {
+	return b.walk(maxBytes, func(r Record) error {
+		if r.Omitted > 0 {
+			r = Record{Offset: r.Offset, Timestamp: r.Timestamp, Omitted: r.Omitted}
+		}
+		return visit(r)
+	})
+}
 
 // scanRecords is Records for callers that need no keys or values. Its memory does not depend on the records' sizes.
 func (b Batch) scanRecords(visit func(record TimestampOffset, hasKey bool) error) error {
-	return b.walk(false, func(r Record) error {
+	return b.walk(0, func(r Record) error {
 		return visit(TimestampOffset{Offset: r.Offset, Timestamp: r.Timestamp}, r.Key != nil)
 	})
 }
 
-func (b Batch) walk(withContents bool, visit func(Record) error) error {
+func (b Batch) walk(maxContents int64, visit func(Record) error) error {
 	baseTimestamp := int64(be.Uint64(b[baseTimestampAt:]))
 	// withRecords reads a large batch again from its beginning, and no record may be visited twice.
 	var visited int64
 	return b.withRecords(func(reader *recordReader) error {
 		for i := range b.Count() {
-			record := reader.record(withContents)
+			record := reader.record(maxContents)
 			if errors.Is(reader.err, errMalformed) {
 				return fmt.Errorf("record %d is %w", i, reader.err)
 			}

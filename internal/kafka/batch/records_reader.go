@@ -66,8 +66,8 @@ func (r *recordReader) fill(n int64) {
 	r.window = r.buffer[:filled]
 }
 
-// beginRecord reads a record's length. If withContents is set, it brings all of the record into the window.
-func (r *recordReader) beginRecord(withContents bool) {
+// beginRecord reads a record's length. If that is at most maxContents, it brings all of the record into the window.
+func (r *recordReader) beginRecord(maxContents int64) {
 	// Until the length is known, only the length itself may be read.
 	r.left = maxVarint
 	length := r.varint(maxVarint)
@@ -76,7 +76,7 @@ func (r *recordReader) beginRecord(withContents bool) {
 		r.fail(errMalformed)
 	case r.source != nil && length > int64(len(r.window))+r.allowance:
 		r.fail(ErrTooLarge)
-	case withContents:
+	case length <= maxContents:
 		r.left = length
 		r.fill(length)
 	default:
@@ -134,10 +134,13 @@ func (r *recordReader) nullable() []byte {
 }
 
 // record reads the next record, whose offset and timestamp are relative to the batch's.
-// Unless withContents is set, its key and its value only tell whether they are null,
+// If it has more than maxContents bytes, its key and its value only tell whether they are null,
 // and memory does not depend on its size.
-func (r *recordReader) record(withContents bool) (record Record) {
-	r.beginRecord(withContents)
+func (r *recordReader) record(maxContents int64) (record Record) {
+	r.beginRecord(maxContents)
+	if r.left > maxContents {
+		record.Omitted = r.left
+	}
 	r.take(1) // attributes
 	record.Timestamp = r.varint(maxVarlong)
 	record.Offset = r.varint(maxVarint)
