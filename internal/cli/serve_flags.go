@@ -45,6 +45,7 @@ type serveFlags struct {
 	attachment     broker.Attachment
 	catalog        string
 	passwordFile   string
+	http           httpFlags
 	security       securityFlags
 	wal            *string
 	retentionMs    int64
@@ -67,7 +68,8 @@ func (f *serveFlags) defineDeployment(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.security.listenerFlags.defineAddresses(flags)
 	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480",
-		"the `address` for the status page, /metrics, /healthz, /readyz and /status; \"\" for none")
+		"the `address` for the console, /metrics, /healthz, /readyz and /status; \"\" for none")
+	f.http.define(flags)
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
 	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket", "catalog")
 	f.source.define(cmd, storeUsage)
@@ -162,7 +164,10 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 	if err := f.checkRanges(); err != nil {
 		return err
 	}
-	return f.security.check()
+	if err := f.security.check(); err != nil {
+		return err
+	}
+	return f.http.check(f.HTTP, &f.security)
 }
 
 func (f *serveFlags) checkStore() (err error) {
@@ -251,3 +256,6 @@ func isReachable(address string) bool {
 	port, err := strconv.ParseUint(portText, 10, 16)
 	return err == nil && port > 0
 }
+
+// Authenticates reports whether any listener asks its clients who they are.
+func (f *securityFlags) Authenticates() bool { return f.anyListener((*listener).Authenticates) }
