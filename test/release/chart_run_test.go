@@ -122,6 +122,7 @@ func (r *release) awaitBrokers(client *kgo.Client, port, domain string) {
 }
 
 func TestTheChartsPodsFormASecuredClusterForClientsInsideAndOutside(t *testing.T) {
+	t.Parallel()
 	r := newRelease(t, everyOption...)
 	all := r.start("zone-a", "zone-b", "zone-c")
 	ctx := rig.Patient(t)
@@ -164,6 +165,7 @@ func TestTheChartsPodsFormASecuredClusterForClientsInsideAndOutside(t *testing.T
 }
 
 func TestTheChartsPodRunsWithNoZoneNoTLSAndNoUsers(t *testing.T) {
+	t.Parallel()
 	r := newRelease(t, "--set=auth.enabled=false,tls.existingSecret=,catalog.existingSecret=")
 	r.start("")
 

@@ -16,6 +16,7 @@ import (
 // These follow "Going back" in docs/upgrading.md.
 
 func TestAClusterGoesBackToTheLastReleaseOnlyOnCopiesFromBeforeTheUpgrade(t *testing.T) {
+	t.Parallel()
 	database := rig.NewDatabase(t)
 	postgres := rig.SharedPostgres(t)
 	bucket := t.TempDir()
@@ -33,6 +34,7 @@ func TestAClusterGoesBackToTheLastReleaseOnlyOnCopiesFromBeforeTheUpgrade(t *tes
 }
 
 func TestALoneBrokerGoesBackToTheLastReleaseOnlyOnCopiesFromBeforeTheUpgrade(t *testing.T) {
+	t.Parallel()
 	bucket := t.TempDir()
 	broker := startLastRelease(t, "--store", bucket)
 	appendAndStop(t, broker, "before")

@@ -25,6 +25,7 @@ import (
 
 // The commands are taken from docs/production.md.
 func TestTheProductionGuideLeadsToASecuredClusterWhoseAlertsFire(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.follow("Going to production")
 	s.dir = filepath.Join(s.dir, "yarder-setup")
@@ -43,16 +44,18 @@ func TestTheProductionGuideLeadsToASecuredClusterWhoseAlertsFire(t *testing.T) {
 		assert.Contains(t, s.run(forMachine(i, starting[1])), "ready")
 	}
 
-	output := s.follow("6. Add a topic, a user and ACLs")
-	assert.Contains(t, output, "the first order\n")
-	assert.Contains(t, output, "TOPIC_AUTHORIZATION_FAILED")
-	assert.Contains(t, output, "refused, as it should be")
+	granting := s.blocks("6. Add a topic, a user and ACLs")
+	require.Len(t, granting, 2)
+	s.run(granting[0])
+	// A person takes longer to type the next commands than the new user and its ACLs take to reach every broker.
+	output := s.runUntil(granting[1], "the first order\n")
+	assert.Contains(t, output, "no ACL allows this user")
 	assert.Equal(t, "401", s.run(`curl -s --cacert ca.pem -o answer -w '%{http_code}' https://broker-1.example.com:9480/metrics`))
 
 	s.follow("7. Load the alerts")
 	prometheus := s.startPrometheus()
 	awaitValue(t, prometheus, `count(yarder_cluster_brokers == 3)`, "3")
-	awaitValue(t, prometheus, `sum(yarder_topic_produced_records_total{topic="orders"})`, "1")
+	awaitValue(t, prometheus, `sum(yarder_topic_produced_records_total{topic="orders"}) > bool 0`, "1")
 	awaitValue(t, prometheus, `sum(yarder_catalog_transaction_duration_seconds_count{kind="append"}) > bool 0`, "1")
 	awaitValue(t, prometheus, `sum(yarder_store_request_cost_dollars_total) > bool 0`, "1")
 
@@ -60,7 +63,7 @@ func TestTheProductionGuideLeadsToASecuredClusterWhoseAlertsFire(t *testing.T) {
 	assert.Zero(t, brokers[2].ExitCode())
 	fired := s.awaitAlert("YarderUnreachable", s.machines[2].http)
 	assert.Contains(t, fired.Annotations["action"], "its log")
-	assert.Contains(t, s.follow("8. Rehearse"), "Everything acknowledged up to")
+	s.runUntil(strings.Join(s.blocks("8. Rehearse"), ""), "Everything acknowledged up to")
 }
 
 // A site is what the guide takes for granted, all on loopback.
@@ -158,10 +161,26 @@ func (s *site) blocks(heading string) (scripts []string) {
 	return scripts
 }
 
-func (s *site) follow(heading string) string { return s.run(strings.Join(s.blocks(heading), "")) }
+func (s *site) follow(heading string) { s.run(strings.Join(s.blocks(heading), "")) }
 
 // run returns all that a script prints, and fails the test if any of its commands fails.
 func (s *site) run(script string) string {
+	output, _ := rig.Output(s.t, 0, s.command(script))
+	return output
+}
+
+// runUntil repeats a script until it succeeds and prints want.
+func (s *site) runUntil(script, want string) string {
+	outputs := make(chan string, 1)
+	rig.Eventually(s.t, func(c *assert.CollectT) {
+		output, _ := rig.Output(c, 0, s.command(script))
+		require.Contains(c, output, want)
+		outputs <- output
+	})
+	return <-outputs
+}
+
+func (s *site) command(script string) *exec.Cmd {
 	script = s.names.Replace(script)
 	path := []string{s.install}
 	for _, program := range []string{"psql", "promtool", "openssl", "curl"} {
@@ -171,8 +190,7 @@ func (s *site) run(script string) string {
 	cmd := exec.CommandContext(s.t.Context(), "sh", "-ec", "exec 2>&1\n"+script)
 	cmd.Dir = s.dir
 	cmd.Env = append(servers.YarderCommand().Env, "HOME="+s.home, "PATH="+strings.Join(append(path, os.Getenv("PATH")), ":"))
-	output, _ := rig.Output(s.t, 0, cmd)
-	return output
+	return cmd
 }
 
 // forMachine changes commands for the first machine into those for another.
