@@ -92,7 +92,7 @@ func TestLargeKubernetesAcceptsTheChartAsRestrictedAndGivesAPodItsZone(t *testin
 	}
 
 	// This does what the StatefulSet's controller and the scheduler would.
-	s.apply(`{apiVersion: v1, kind: Node, metadata: {name: node-1, labels: {topology.kubernetes.io/zone: zone-a}}}`)
+	s.apply(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1", "labels": {"topology.kubernetes.io/zone": "zone-a"}}}`)
 	spec := s.kubectl("get", "statefulset/yarder", "--output=jsonpath={.spec.template.spec}")
 	s.apply(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "yarder-0"}, "spec": ` + spec + `}`)
 	binding := `{"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "yarder-0"}, "target": {"kind": "Node", "name": "node-1"}}`
