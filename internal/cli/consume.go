@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -55,6 +57,10 @@ With --group it goes on from the group's offsets, and commits what it has printe
 
 	run := func(ctx context.Context, s *session) error {
 		f.Topics = s.args
+		if f.Group != "" {
+			// A pipe that is closed, as by head, must not end the process before it has left the group.
+			signal.Ignore(syscall.SIGPIPE)
+		}
 		out := &recordPrinter{session: s, warnings: s.log(), verbose: f.verbose, onTerminal: isTerminal(cmd.OutOrStdout())}
 		return records.Consume(ctx, s.cluster, f.Consumption, out)
 	}

@@ -1,14 +1,12 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -55,10 +53,6 @@ func (r *aclResults) add(e entry, err error) {
 func (r *aclResults) sorted() ([]ACL, error) {
 	slices.SortFunc(r.acls, func(a, b ACL) int { return strings.Compare(a.String(), b.String()) })
 	return append([]ACL{}, slices.Compact(r.acls)...), errors.Join(r.failures...)
-}
-
-func answerError(code int16, message *string) error {
-	return refusal(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
 }
 
 // optional returns the protocol's null, which matches any, for an empty string.

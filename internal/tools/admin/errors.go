@@ -70,6 +70,11 @@ func refusal(err error, message string) error {
 	return fmt.Errorf("%s (%s)", strings.TrimSuffix(words, "."), code.Message)
 }
 
+// answerError is refusal for the fields of a response.
+func answerError(code int16, message *string) error {
+	return refusal(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
+}
+
 // explainConnection says what to check when a first request to a broker has failed.
 func explainConnection(err error, limit time.Duration) error {
 	_, unknownHost := errors.AsType[*net.DNSError](err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // scramIterations is twice the least that Kafka takes.
@@ -22,19 +23,29 @@ type User struct {
 
 // ListUsers returns the users by name.
 func (c *Client) ListUsers(ctx context.Context) ([]User, error) {
-	described, err := c.admin.DescribeUserSCRAMs(ctx)
-	if err := cmp.Or(err, described.Error()); err != nil {
+	// kadm asks for all users by a null list, and Kafka 4.2 never answers that if it has to refuse. An empty list means all too.
+	request := kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{}}
+	response, err := request.RequestWith(ctx, c.kafka)
+	if err == nil {
+		err = answerError(response.ErrorCode, response.ErrorMessage)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("list the users: %w", Explain(err))
 	}
+
 	users := []User{}
-	for _, d := range described.Sorted() {
-		user := User{Name: d.User}
-		for _, credential := range d.CredInfos {
-			user.Mechanisms = append(user.Mechanisms, credential.Mechanism.String())
+	for _, result := range response.Results {
+		if err := answerError(result.ErrorCode, result.ErrorMessage); err != nil {
+			return nil, fmt.Errorf("list user %s: %w", result.User, err)
+		}
+		user := User{Name: result.User}
+		for _, credential := range result.CredentialInfos {
+			user.Mechanisms = append(user.Mechanisms, kadm.ScramMechanism(credential.Mechanism).String())
 		}
 		slices.Sort(user.Mechanisms)
 		users = append(users, user)
 	}
+	slices.SortFunc(users, func(a, b User) int { return cmp.Compare(a.Name, b.Name) })
 	return users, nil
 }
 
