@@ -37,7 +37,13 @@ func configure(cmd *cobra.Command, args []string) error {
 	err := fillFlags(cmd)
 	log := warningLog(cmd)
 	warnOfUnknownVariables(cmd, log)
-	warnOfRepeatedFlags(cmd, args, log)
+	for _, flag := range overriddenFlags(cmd, args) {
+		if !isSetting(flag) {
+			return fmt.Errorf("--%s takes one value, and is given several", flag.Name)
+		}
+		// A setting is not refused, because scripts put a flag after their defaults to override one.
+		log.Warn("a flag that takes one value is given several, and only the last counts", "flag", "--"+flag.Name)
+	}
 	return err
 }
 
@@ -159,9 +165,8 @@ func setFlag(flags *pflag.FlagSet, flag *pflag.Flag, values ...string) error {
 	return nil
 }
 
-// warnOfRepeatedFlags names each flag that takes one value and was given different ones. That is not refused,
-// because scripts put a flag after their defaults to override one.
-func warnOfRepeatedFlags(cmd *cobra.Command, args []string, log *slog.Logger) {
+// overriddenFlags returns the flags that take one value and were given different ones.
+func overriddenFlags(cmd *cobra.Command, args []string) (overridden []*pflag.Flag) {
 	given := map[string][]string{}
 	note := func(flag *pflag.Flag, value string) error {
 		if !repeats(flag) && !slices.Contains(given[flag.Name], value) {
@@ -175,9 +180,10 @@ func warnOfRepeatedFlags(cmd *cobra.Command, args []string, log *slog.Logger) {
 
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if len(given[flag.Name]) > 1 {
-			log.Warn("a flag that takes one value is given several, and only the last counts", "flag", "--"+flag.Name)
+			overridden = append(overridden, flag)
 		}
 	})
+	return overridden
 }
 
 // warningLog returns a logger in the form that the command's own log has.

@@ -21,6 +21,7 @@ func TestWrongUsageOfAClientCommandIsRefusedBeforeItConnects(t *testing.T) {
 		"topic alter a":                               "say what to change",
 		"topic delete-records a":                      "either --before or --before-time",
 		"topic delete-records a --before 1h":          "start, end, an offset",
+		"group reset g --to end --to 0":               "--to takes one value",
 		"group reset g --to end --shift-by 1":         "one of --to",
 		"group reset g --to end -p 1":                 "goes with --topic",
 		"group reset g --to end --topic=":             "cannot be empty",

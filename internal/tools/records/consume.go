@@ -99,10 +99,12 @@ func (c *consumer) read(ctx context.Context) error {
 		}
 
 		switch {
-		case c.Follow, fetches.NumRecords() > 0, c.skipUnreadable(ctx):
+		case c.Follow, fetches.NumRecords() > 0:
 			lastProgress = time.Now()
 		case time.Since(lastProgress) > c.cluster.Timeout:
 			return fmt.Errorf("no record came within --timeout, and %d of the partitions have not been read to the end", len(c.unfinished))
+		case c.skipUnreadable(ctx):
+			lastProgress = time.Now()
 		}
 	}
 	return nil

@@ -19,14 +19,12 @@ func (c *consumer) skipUnreadable(ctx context.Context) (moved bool) {
 	defer cancel()
 	for key, at := range c.unfinished {
 		next, ok := c.probe(ctx, key, at.next)
-		if !ok {
-			// The client meets the same trouble, and reports it or gets over it.
+		if !ok || next == at.next {
+			// The client has a record on its way or meets the same trouble, and more probes would only hold it up.
 			break
 		}
-		if next > at.next {
-			c.moveTo(key, next)
-			moved = true
-		}
+		c.moveTo(key, next)
+		moved = true
 	}
 	return moved
 }
