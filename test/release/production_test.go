@@ -189,7 +189,8 @@ func (s *site) command(script string) *exec.Cmd {
 
 	cmd := exec.CommandContext(s.t.Context(), "sh", "-ec", "exec 2>&1\n"+script)
 	cmd.Dir = s.dir
-	cmd.Env = append(servers.YarderCommand().Env, "HOME="+s.home, "PATH="+strings.Join(append(path, os.Getenv("PATH")), ":"))
+	cmd.Env = servers.YarderCommand().Env
+	cmd.Env = append(cmd.Env, "HOME="+s.home, "PATH="+strings.Join(path, ":")+":"+os.Getenv("PATH"))
 	return cmd
 }
 
