@@ -40,7 +40,8 @@ func TestAFlagWinsOverTheEnvironmentAndThatOverTheFile(t *testing.T) {
 	flags, warnings, err := configured(t, "serve --rack flag")
 	require.NoError(t, err)
 	assert.Empty(t, warnings)
-	for name, want := range map[string]string{"rack": "flag", "data": "variable", "roll-age": "2d", "http": "", "auto-create-topics": "false"} {
+	values := map[string]string{"rack": "flag", "data": "variable", "roll-age": "2d", "http": "", "auto-create-topics": "false"}
+	for name, want := range values {
 		assert.Equal(t, want, valueOf(flags, name), name)
 		assert.True(t, flags.Changed(name), name)
 	}
@@ -108,8 +109,9 @@ func TestTheVariablesOfAKubernetesServiceArePassedOver(t *testing.T) {
 	_, warnings, _ := configured(t, "serve")
 	assert.Contains(t, warnings, "YARDER_PORT", "with no Service, a person has set it")
 
+	suffixes := []string{"PORT", "SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_KAFKA", "PORT_9092_TCP", "PORT_9092_TCP_ADDR"}
 	for _, service := range []string{"YARDER", "YARDER_HTTP"} {
-		for _, suffix := range []string{"PORT", "SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_KAFKA", "PORT_9092_TCP", "PORT_9092_TCP_ADDR"} {
+		for _, suffix := range suffixes {
 			t.Setenv(service+"_"+suffix, "tcp://127.0.0.1:1")
 		}
 	}

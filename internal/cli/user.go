@@ -29,7 +29,9 @@ func userListCommand() *cobra.Command {
 	}
 	run := func(ctx context.Context, s *session) error {
 		users, err := s.cluster.ListUsers(ctx)
-		return showTable(s, users, err, "USER,MECHANISMS", func(u admin.User) []any { return []any{u.Name, strings.Join(u.Mechanisms, ",")} })
+		return showTable(s, users, err, "USER,MECHANISMS", func(u admin.User) []any {
+			return []any{u.Name, strings.Join(u.Mechanisms, ",")}
+		})
 	}
 	return clientCommand{run: run}.bind(cmd)
 }

@@ -86,7 +86,8 @@ func TestACLsGiveAndTakeRights(t *testing.T) {
 	assert.Len(t, reported[[]admin.ACL](root, 0, "acl list --topic team-a --pattern match"), 2)
 	assert.Len(t, reported[[]admin.ACL](root, 0, "acl delete --principal User:alice --dry-run"), 4)
 	assert.Contains(t, root.fails("acl delete --principal User:bob"), "no ACL matches")
-	assert.Regexp(t, `^PRINCIPAL.*\nUser:alice +allow +write +topic +team- +prefixed +\*\n$`, root.run("acl delete --operation write,alter"))
+	deleted := root.run("acl delete --operation write,alter")
+	assert.Regexp(t, `^PRINCIPAL.*\nUser:alice +allow +write +topic +team- +prefixed +\*\n$`, deleted)
 	alice.feed(1, "again\n", "produce team-a")
 
 	root.run("acl create --principal User:* --permission deny --operation read --topic team-a --host 127.0.0.1")

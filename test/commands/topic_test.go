@@ -15,7 +15,8 @@ import (
 func TestATopicIsCreatedAlteredAndDeleted(t *testing.T) {
 	s := newShell(t)
 	assert.Equal(t, "[]\n", s.run("topic list --json"))
-	assert.Equal(t, "Created topic orders.\n", s.run("topic create orders -p 2 --set retention.ms=60000 --set cleanup.policy=compact,delete"))
+	created := s.run("topic create orders -p 2 --set retention.ms=60000 --set cleanup.policy=compact,delete")
+	assert.Equal(t, "Created topic orders.\n", created)
 	assert.Regexp(t, `orders +2 +1`, s.run("topic list"))
 	assert.Contains(t, s.fails("topic create orders"), "create topic orders: it exists already")
 	s.run("topic create orders --if-not-exists")

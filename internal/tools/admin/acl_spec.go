@@ -15,7 +15,8 @@ const clusterName = "kafka-cluster"
 
 // Operations are the names of what an ACL allows or denies.
 var Operations = []string{
-	"all", "read", "write", "create", "delete", "alter", "describe", "cluster-action", "describe-configs", "alter-configs", "idempotent-write",
+	"all", "read", "write", "create", "delete", "alter", "describe",
+	"cluster-action", "describe-configs", "alter-configs", "idempotent-write",
 }
 
 // An ACLSpec stands for an ACL for each combination of its fields. As a filter, a field that is empty matches any.

@@ -133,7 +133,8 @@ func (c *Client) DeleteACLs(ctx context.Context, filter *ACLSpec) ([]ACL, error)
 			results.failures = append(results.failures, fmt.Errorf("delete ACLs: %w", err))
 		}
 		for _, a := range result.MatchingACLs {
-			deleted := entry{resource{a.ResourceType, a.ResourceName}, a.ResourcePatternType, a.Principal, a.Host, a.Operation, a.PermissionType}
+			on := resource{a.ResourceType, a.ResourceName}
+			deleted := entry{on, a.ResourcePatternType, a.Principal, a.Host, a.Operation, a.PermissionType}
 			results.add(deleted, answerError(a.ErrorCode, a.ErrorMessage))
 		}
 	}

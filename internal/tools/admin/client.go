@@ -45,8 +45,8 @@ func Connect(ctx context.Context, connection *Connection, timeout time.Duration)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Timeout: timeout}
-	c.options = append(security, kgo.SeedBrokers(connection.Brokers...), kgo.ClientID("yarder"), kgo.MetadataMinAge(metadataMinAge))
+	c := &Client{Timeout: timeout, options: security}
+	c.options = append(c.options, kgo.SeedBrokers(connection.Brokers...), kgo.ClientID("yarder"), kgo.MetadataMinAge(metadataMinAge))
 	c.kafka, err = c.NewClient()
 	if err != nil {
 		return nil, err

@@ -78,7 +78,8 @@ func Parse(data []byte) ([]Setting, error) {
 			return nil, err
 		}
 		if first, seen := lines[setting.Key]; seen {
-			return nil, fmt.Errorf("line %d: %s is already set on line %d; a flag that repeats takes a list", setting.Line, setting.Key, first)
+			return nil, fmt.Errorf("line %d: %s is already set on line %d; a flag that repeats takes a list",
+				setting.Line, setting.Key, first)
 		}
 		values += len(setting.Values)
 		if values > maxValues {

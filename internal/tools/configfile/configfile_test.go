@@ -17,7 +17,8 @@ import (
 )
 
 func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
-	text := "# A broker.\nrack: &zone 010\nlisten: :9092 # All addresses.\nsuper-user:\n  - User:CN=é,O=b\n  - *zone\nhttp: ''\ndata: >\n  /a b\n"
+	text := "# A broker.\nrack: &zone 010\nlisten: :9092 # All addresses.\n" +
+		"super-user:\n  - User:CN=é,O=b\n  - *zone\nhttp: ''\ndata: >\n  /a b\n"
 	want := []Setting{
 		{Key: "rack", Line: 2, Values: []string{"010"}},
 		{Key: "listen", Line: 3, Values: []string{":9092"}},

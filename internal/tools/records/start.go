@@ -38,7 +38,8 @@ func (c *consumer) locate(ctx context.Context) (offsets, error) {
 			if committed := group.OffsetIn(topic, span.Partition); committed >= 0 {
 				start = span.Nearest(committed)
 			} else if c.From.Place == admin.AtOffset && start != span.Wanted {
-				c.out.Warn(fmt.Sprintf("partition %d of %s has no offset %d, and is read from %d", span.Partition, topic, span.Wanted, start))
+				c.out.Warn(fmt.Sprintf("partition %d of %s has no offset %d, and is read from %d",
+					span.Partition, topic, span.Wanted, start))
 			}
 			starts[topic][span.Partition] = kgo.NewOffset().At(start)
 			if start < span.End {

@@ -40,7 +40,9 @@ func (c *consumer) probe(ctx context.Context, key partitionKey, offset int64) (n
 	partition.FetchOffset = offset
 	partition.PartitionMaxBytes = probeBytes
 	request := kmsg.NewPtrFetchRequest()
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: key.topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	request.Topics = []kmsg.FetchRequestTopic{
+		{Topic: key.topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{partition}},
+	}
 	if c.Committed {
 		request.IsolationLevel = 1
 	}
