@@ -210,7 +210,8 @@ func assignMechanisms(listeners []*listener, values []string) error {
 		}
 	}
 	if len(shared) > 0 && !sharedAreUsed {
-		return fmt.Errorf("--sasl %s applies to no listener, since each has either no SASL or mechanisms of its own", strings.Join(shared, ","))
+		return fmt.Errorf("--sasl %s applies to no listener, since each has either no SASL or mechanisms of its own",
+			strings.Join(shared, ","))
 	}
 	return nil
 }

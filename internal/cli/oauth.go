@@ -18,9 +18,11 @@ type oauthFlags struct {
 }
 
 func (f *oauthFlags) define(flags *pflag.FlagSet) {
-	flags.StringVar(&f.Issuer, "oauth-issuer", "", "the `URL` of the issuer whose tokens OAUTHBEARER accepts, exactly as their claim iss has it")
+	flags.StringVar(&f.Issuer, "oauth-issuer", "",
+		"the `URL` of the issuer whose tokens OAUTHBEARER accepts, exactly as their claim iss has it")
 	flags.StringVar(&f.KeysURL, "oauth-jwks-url", "", "the `URL` of the issuer's keys (default: found by OpenID Connect Discovery)")
-	flags.StringSliceVar(&f.Audiences, "oauth-audience", nil, "a `name` that a token's claim aud must have; may be repeated, for any of several")
+	flags.StringSliceVar(&f.Audiences, "oauth-audience", nil,
+		"a `name` that a token's claim aud must have; may be repeated, for any of several")
 	flags.StringVar(&f.PrincipalClaim, "oauth-principal-claim", "sub", "the `claim` that has the user's name")
 	flags.StringVar(&f.caFile, "oauth-ca", "", "a PEM `file` of the authorities that vouch for the issuer's HTTPS (default: the system's)")
 }

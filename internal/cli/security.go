@@ -118,7 +118,8 @@ func (f *securityFlags) checkExposure() error {
 	}
 	for _, l := range f.listeners {
 		if l.isExposed() && !l.Authenticates() && !f.unauthenticated {
-			return fmt.Errorf("anyone who reaches %s could %s; add --sasl or --tls-client-ca, or else --allow-unauthenticated", l.Address, risk)
+			return fmt.Errorf("anyone who reaches %s could %s; add --sasl or --tls-client-ca, or else --allow-unauthenticated",
+				l.Address, risk)
 		}
 	}
 	return nil
@@ -168,7 +169,8 @@ func (f *securityFlags) warnOfRisks(clustered bool, log *slog.Logger) {
 		switch {
 		case !l.isExposed():
 		case l.Authenticates() && !l.usesTLS:
-			log.Warn("without TLS, records cross the network in the clear, and so do PLAIN's passwords and OAuth's tokens", "listener", l.Name)
+			log.Warn("without TLS, records cross the network in the clear, and so do PLAIN's passwords and OAuth's tokens",
+				"listener", l.Name)
 		case !f.ChecksACLs(l.Listener) && f.anyListener((*listener).Authenticates):
 			log.Warn("without --acls, the clients of this listener can do anything, such as change the others' ACLs", "listener", l.Name)
 		}

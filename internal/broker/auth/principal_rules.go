@@ -42,7 +42,8 @@ func ParsePrincipalRules(text string) (PrincipalRules, error) {
 		}
 		fields, ok := parseFields(firstRulePattern, []byte(text))
 		if !ok {
-			return nil, fmt.Errorf("rule %d is neither DEFAULT nor RULE:pattern/replacement/ with an optional L or U: %q", len(rules)+1, text)
+			return nil, fmt.Errorf("rule %d is neither DEFAULT nor RULE:pattern/replacement/ with an optional L or U: %q",
+				len(rules)+1, text)
 		}
 		rule, err := newPrincipalRule(fields)
 		if err != nil {

@@ -289,10 +289,11 @@ func TestAnIssuersHTTPSIsTrustedByItsAuthoritysFile(t *testing.T) {
 
 func TestOAuthBearerFindsTheTokenAmongExtensionsAndLetsNobodyActAsAnother(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
+		extensions := rapid.MapOf(rapid.StringMatching(`[b-z]{1,5}`), rapid.StringMatching(`(auth=Bearer )?[ -~]+`))
 		sent := oauth.Auth{
 			Token:      rapid.StringMatching(`[-_.a-zA-Z0-9]+=*`).Draw(t, "token"),
 			Zid:        rapid.SampledFrom([]string{"", "alice", "admin"}).Draw(t, "actAs"),
-			Extensions: rapid.MapOf(rapid.StringMatching(`[b-z]{1,5}`), rapid.StringMatching(`(auth=Bearer )?[ -~]+`)).Draw(t, "extensions"),
+			Extensions: extensions.Draw(t, "extensions"),
 		}
 		client, message, err := sent.AsMechanism().Authenticate(t.Context(), "")
 		require.NoError(t, err)

@@ -19,7 +19,10 @@ import (
 // failedLoginDelay slows down the guessing of passwords.
 const failedLoginDelay = 200 * time.Millisecond
 
-var errUserChanged = kafkaerr.New(kerr.SaslAuthenticationFailed, "a connection cannot change its user when it re-authenticates")
+var (
+	errNoExchange  = kafkaerr.New(kerr.IllegalSaslState, "no SASL exchange is under way")
+	errUserChanged = kafkaerr.New(kerr.SaslAuthenticationFailed, "a connection cannot change its user when it re-authenticates")
+)
 
 func (c *call) handleSASLHandshake(request *kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeResponse {
 	offered := c.listener.Mechanisms
@@ -51,7 +54,7 @@ func (c *conn) newLogin() *auth.Login {
 func (c *call) handleSASLAuthenticate(request *kmsg.SASLAuthenticateRequest) *kmsg.SASLAuthenticateResponse {
 	response := &kmsg.SASLAuthenticateResponse{}
 	if c.authenticated || c.login == nil {
-		response.ErrorCode, response.ErrorMessage = c.errorCodeAndMessage(kafkaerr.New(kerr.IllegalSaslState, "no SASL exchange is under way"))
+		response.ErrorCode, response.ErrorMessage = c.errorCodeAndMessage(errNoExchange)
 		return response
 	}
 
