@@ -77,6 +77,11 @@ func (f *securityFlags) anyListener(is func(*listener) bool) bool {
 	return slices.ContainsFunc(f.listeners, is)
 }
 
+// Authenticates reports whether any listener asks its clients who they are, or has ACLs switched on. It follows check.
+func (f *securityFlags) Authenticates() bool {
+	return f.anyListener(func(l *listener) bool { return f.ChecksACLs(l.Listener) })
+}
+
 // checkSignIn refuses flags that no listener would use.
 func (f *securityFlags) checkSignIn() error {
 	usesSASL := f.anyListener(func(l *listener) bool { return len(l.Mechanisms) > 0 })
@@ -95,14 +100,14 @@ func (f *securityFlags) checkSignIn() error {
 }
 
 func (f *securityFlags) checkSuperUsers() error {
-	authenticates := f.anyListener((*listener).Authenticates)
+	hasSignIn := f.anyListener((*listener).Authenticates)
 	// The first ACLs can also be added through a listener that checks none.
 	hasOpenListener := f.anyListener(func(l *listener) bool { return !f.ChecksACLs(l.Listener) })
 	isNoPrincipal := func(name string) bool { return !strings.HasPrefix(name, "User:") }
 	switch {
-	case len(f.SuperUsers) == 0 && authenticates && !hasOpenListener:
+	case len(f.SuperUsers) == 0 && hasSignIn && !hasOpenListener:
 		return errors.New("--sasl or --tls-client-ca turns ACLs on, and goes with a --super-user who can add the first ones")
-	case len(f.SuperUsers) > 0 && !authenticates && !f.AnonymousACLs:
+	case len(f.SuperUsers) > 0 && !f.Authenticates():
 		return errors.New("--super-user goes with --sasl, --tls-client-ca or --acls, which turn ACLs on")
 	case slices.ContainsFunc(f.SuperUsers, isNoPrincipal):
 		return errors.New("--super-user takes a principal, such as User:admin or User:CN=admin,O=Example")
