@@ -43,9 +43,9 @@ func requireStuck(t *testing.T, address, key string) {
 	})
 	document := browse(t, address)
 	const escapedError = `Last error: [^<]*503 SlowDown[^<]*&lt;img src=x id=planted&gt;&lt;script&gt;`
-	assert.Regexp(t, `(?s)<section id="uploads">.*`+key+`.*`+escapedError+`.*</section>`, document)
-	assert.Regexp(t, `(?s)<table id="failures">.*SlowDown.*<ul id="caches"><li>`, document)
-	assert.NotRegexp(t, "<img|<script|<title>run", document)
+	assert.Regexp(t, `(?s)<section class="card" id="uploads">.*`+key+`.*`+escapedError+`.*</section>`, document)
+	assert.Regexp(t, `(?s)<table id="failures">.*SlowDown.*id="caches">\s*<li>`, document)
+	assert.NotRegexp(t, `<img src="?x|<script>|<title>run`, document)
 }
 
 func storeRefusingSecondParts(t *testing.T) *rig.Store {

@@ -34,8 +34,8 @@ func (c *Catalog) PeekGroups(ctx context.Context, ids []string) (groups map[stri
 	return groups, err
 }
 
-// PeekLease returns a lease that holds until a coordinator next takes or saves the group, and whether the group has members.
-// With it, any broker can change the offsets of a group that has none, and fails if one has joined meanwhile.
+// PeekLease returns a lease that holds as long as that of the group's last coordinator, and whether the group has members.
+// With it, any broker can change the offsets of a group that has none.
 func (c *Catalog) PeekLease(ctx context.Context, id string) (lease Lease, hasMembers bool, err error) {
 	err = c.read(ctx, func(t *tx) error {
 		const query = "SELECT lease, members IS NOT NULL FROM consumer_groups WHERE id = ?"

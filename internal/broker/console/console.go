@@ -33,7 +33,6 @@ const Starting = "starting"
 const (
 	maxPages    = 16
 	maxSearches = 2
-	maxSignIns  = 16
 )
 
 // Options say who may use the listener, and for what.
@@ -69,8 +68,8 @@ type Console struct {
 	options Options // set by Serve
 	history *history
 	surveys surveys
-	// These bound the pages that are being made, the searches of records among them, and the checks of passwords.
-	pageSlots, searchSlots, signInSlots *semaphore.Weighted
+	// These bound the pages that are being made, and the searches of records among them.
+	pageSlots, searchSlots *semaphore.Weighted
 	// denialLog keeps strangers from flooding the log.
 	denialLog *rate.Limiter
 }
@@ -100,7 +99,6 @@ func New(log *slog.Logger) *Console {
 
 		pageSlots:   semaphore.NewWeighted(maxPages),
 		searchSlots: semaphore.NewWeighted(maxSearches),
-		signInSlots: semaphore.NewWeighted(maxSignIns),
 		denialLog:   rate.NewLimiter(rate.Every(time.Second), 50),
 	}
 	c.SetStarting(Starting)

@@ -60,7 +60,7 @@ func (h *history) addRates(now time.Time, elapsed time.Duration) bool {
 	h.records = h.records.with(sampleAt(now, total))
 	for number, s := range h.topics {
 		h.topics[number] = s.with(sampleAt(now, rates[number]))
-		if h.topics[number].peak() == 0 {
+		if h.topics[number].isZero() {
 			delete(h.topics, number)
 		}
 	}

@@ -86,6 +86,8 @@ func (v *visit) showGroup() error {
 	var members []group.InspectedMember
 	members, page.MemberPager = pageOf(v, "members", inspection.Members)
 	for _, m := range members {
+		// Kafka's protocol has a slash before a member's address.
+		m.Host = strings.TrimPrefix(m.Host, "/")
 		page.Members = append(page.Members, memberRow{InspectedMember: m, Assignment: v.describeAssignment(m)})
 	}
 	progress, page.Pager = pageOf(v, "page", progress)

@@ -19,6 +19,8 @@ type overviewPage struct {
 	Healthy  bool
 	Serving  bool
 	Attached bool
+	// Hanging counts transactions.
+	Hanging int
 
 	// These count the topics that the visitor may describe. Bytes is unknown unless HasBytes.
 	Topics, Partitions, Bytes int64
@@ -47,7 +49,7 @@ func (v *visit) showOverview() error {
 	if v.b != nil {
 		v.describeServing(&page)
 	}
-	page.Healthy = len(v.problems()) == 0 && len(v.gaps) == 0
+	page.Healthy = len(v.problems()) == 0 && len(v.gaps) == 0 && page.Hanging == 0
 	return v.show(overviewTemplate, page.Title, page)
 }
 
@@ -59,6 +61,11 @@ func (v *visit) describeServing(page *overviewPage) {
 
 	totals, err := v.topicTotals()
 	page.HasBytes = !v.noteGap("the topics' sizes", err) && !page.Attached
+	if err == nil {
+		_, page.Hanging, err = v.openTransactions()
+		v.noteGap("the transactions", err)
+	}
+
 	rates := v.history.latestRates()
 	for _, t := range v.visibleTopics() {
 		page.Topics++

@@ -37,25 +37,32 @@ func (r transactionRow) Overdue() bool { return r.Age > r.Timeout }
 func (r transactionRow) Hanging() bool { return r.Overdue() || r.Age > hangingAge }
 
 func (v *visit) showTransactions() error {
-	open, err := v.b.Catalog.OpenTransactions(v.ctx)
+	rows, hanging, err := v.openTransactions()
 	if err != nil {
 		return err
 	}
+	page := transactionsPage{Hanging: hanging}
+	page.Rows, page.Pager = pageOf(v, "page", rows)
+	return v.show(transactionsTemplate, "Transactions", page)
+}
 
-	var page transactionsPage
-	var rows []transactionRow
+// openTransactions returns those that the visitor may describe, and how many of them hang.
+func (v *visit) openTransactions() (rows []transactionRow, hanging int, err error) {
+	open, err := v.b.Catalog.OpenTransactions(v.ctx)
+	if err != nil {
+		return nil, 0, err
+	}
 	for _, txn := range open {
 		if !v.may(auth.Describe, auth.TransactionalID(txn.ID)) {
 			continue
 		}
 		row := v.describeTransaction(txn)
 		if row.Hanging() {
-			page.Hanging++
+			hanging++
 		}
 		rows = append(rows, row)
 	}
-	page.Rows, page.Pager = pageOf(v, "page", rows)
-	return v.show(transactionsTemplate, "Transactions", page)
+	return rows, hanging, nil
 }
 
 func (v *visit) describeTransaction(txn catalog.OpenTransaction) transactionRow {

@@ -69,7 +69,7 @@ func (s sample) clock() string { return s.time().UTC().Format(time.TimeOnly) }
 // sparkline returns the points of a small line for a table, or "" if there is nothing to see.
 func sparkline(s series) string {
 	s = s[max(0, len(s)-sparkSamples):]
-	if len(s) < 2 || s.peak() == 0 {
+	if len(s) < 2 || s.isZero() {
 		return ""
 	}
 	return s.points(s.peak())

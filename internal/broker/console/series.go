@@ -43,6 +43,10 @@ func (s series) peak() (peak float64) {
 	return peak
 }
 
+func (s series) isZero() bool {
+	return !slices.ContainsFunc(s, func(each sample) bool { return each.value != 0 })
+}
+
 // sum adds up series that were sampled at the same times.
 func sum(all []series) (total series) {
 	values := map[uint32]float32{}

@@ -51,10 +51,6 @@ func (v *visit) signIn(host string) (err error) {
 		return errNotSignedIn
 	}
 
-	if v.signInSlots.Acquire(v.ctx, 1) != nil {
-		return errBusy
-	}
-	defer v.signInSlots.Release(1)
 	if isBasic {
 		v.client, err = v.b.Server.AuthenticatePassword(user, password, host)
 	} else {

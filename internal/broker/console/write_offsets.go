@@ -14,8 +14,8 @@ import (
 )
 
 // OffsetCommit and AlterShareGroupOffsets are served only by a group's coordinator, and brokers do not talk to each
-// other. So a reset needs the same ACLs as they do, and then makes the same call of the catalog. The group's lease
-// makes that call fail if a member has joined meanwhile, through any broker.
+// other. So a reset needs the same ACLs as they do, and then makes the same call of the catalog. That fails if another
+// coordinator has saved the group meanwhile or, unless it is a share group, if its generation has changed.
 
 var errGroupHasMembers = refuse(http.StatusConflict, "The group has members, which would overwrite the offsets. Stop them first.")
 
@@ -24,11 +24,7 @@ func (v *visit) resetGroup() error {
 	if err != nil {
 		return err
 	}
-	lease, hasMembers, err := v.b.Catalog.PeekLease(v.ctx, stored.ID)
-	if err != nil {
-		return err
-	}
-	if hasMembers {
+	if stored.Members != nil {
 		return errGroupHasMembers
 	}
 
@@ -41,8 +37,8 @@ func (v *visit) resetGroup() error {
 		return err
 	}
 
-	err = v.storeOffsets(stored, lease, offsets)
-	if errors.Is(err, kerr.NotCoordinator) {
+	err = v.storeOffsets(stored, offsets)
+	if errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.IllegalGeneration) {
 		return errGroupHasMembers
 	}
 	if err != nil {
@@ -100,13 +96,22 @@ func (v *visit) offsetsToResetTo(ids []topic.Partition) (map[topic.Partition]int
 	return offsets, nil
 }
 
-func (v *visit) storeOffsets(group catalog.Group, lease catalog.Lease, offsets map[topic.Partition]int64) error {
+// storeOffsets looks for members again, since finding the offsets may have taken a while.
+func (v *visit) storeOffsets(group catalog.Group, offsets map[topic.Partition]int64) error {
+	lease, hasMembers, err := v.b.Catalog.PeekLease(v.ctx, group.ID)
+	if err != nil {
+		return err
+	}
+	if hasMembers {
+		return errGroupHasMembers
+	}
+
 	if group.Type == catalog.ShareGroup {
 		return v.b.Catalog.ResetShares(v.ctx, group.ID, lease, offsets)
 	}
 
-	const noMember, noEpoch = -1, -1
-	commit := catalog.OffsetCommit{Group: group.ID, Generation: noMember, Lease: lease}
+	const noEpoch = -1
+	commit := catalog.OffsetCommit{Group: group.ID, Generation: group.Generation, Lease: lease}
 	for id, offset := range offsets {
 		commit.Offsets = append(commit.Offsets, catalog.Offset{Partition: id, Next: offset, LeaderEpoch: noEpoch})
 	}

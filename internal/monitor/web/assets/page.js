@@ -40,17 +40,21 @@ function isInUse(element) {
   return isSelected || element.contains(document.activeElement);
 }
 
-async function refresh() {
-  const page = await load(location.pathname + location.search);
-  if (!page) {
-    return;
-  }
+/** @param {Document} page */
+function replaceLiveParts(page) {
   document.title = page.title;
   for (const old of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(old.id);
     if (fresh && !isInUse(old)) {
       old.replaceWith(fresh);
     }
+  }
+}
+
+async function refresh() {
+  const page = await load(location.pathname + location.search);
+  if (page) {
+    replaceLiveParts(page);
   }
 }
 
@@ -61,9 +65,10 @@ async function refresh() {
 async function extendTail(list) {
   const page = await load(list.dataset.tail ?? "");
   const fresh = page?.getElementById("records");
-  if (!fresh) {
+  if (!page || !fresh) {
     return;
   }
+  replaceLiveParts(page);
   list.dataset.tail = fresh.dataset.tail;
   list.prepend(...fresh.children);
   while (list.children.length > maxTailRows) {
@@ -91,12 +96,3 @@ if (records?.dataset.tail) {
 } else if (document.querySelector("[data-refresh]")) {
   repeat(refreshMillis, refresh);
 }
-
-document.addEventListener("keydown", (event) => {
-  const search = document.querySelector("input[type=search]");
-  const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");
-  if (event.key === "/" && !isTyping && search instanceof HTMLInputElement) {
-    event.preventDefault();
-    search.focus();
-  }
-});
