@@ -26,8 +26,9 @@ func TestHostileNamesAndRecordsAreShownAsText(t *testing.T) {
 	k := connect(t, broker)
 	longTopic := strings.Repeat("x", 249)
 	k.create(1, "orders", longTopic)
+	headers := []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}}
 	k.produce(
-		&kgo.Record{Topic: "orders", Key: []byte(markup), Value: []byte(markup), Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}}},
+		&kgo.Record{Topic: "orders", Key: []byte(markup), Value: []byte(markup), Headers: headers},
 		&kgo.Record{Topic: "orders", Value: fmt.Appendf(nil, `{"<img src=x id=planted>":["</span><script>",1e999,{}],"id":%d}`, 1<<62+1)},
 		&kgo.Record{Topic: "orders", Value: []byte("\x00\xff<img src=x id=planted>")},
 		&kgo.Record{Topic: "orders", Key: []byte("gone")},
