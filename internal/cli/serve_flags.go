@@ -256,6 +256,3 @@ func isReachable(address string) bool {
 	port, err := strconv.ParseUint(portText, 10, 16)
 	return err == nil && port > 0
 }
-
-// Authenticates reports whether any listener asks its clients who they are.
-func (f *securityFlags) Authenticates() bool { return f.anyListener((*listener).Authenticates) }
