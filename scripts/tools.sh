@@ -2,14 +2,16 @@
 # Installs whatever is missing of a set of programs.
 #   tools.sh servers    what `make test-all` needs beyond Go, a JDK and Maven
 #   tools.sh postgres   PostgreSQL alone, for `make test-apps`
+#   tools.sh kubernetes an API server, for `make test-large`
 #   tools.sh linter     golangci-lint
 #   tools.sh basics     make, a JDK, Maven and the C compiler of the race detector, for CI
 # Debian's packages need root or sudo. Those of conda-forge go to .cache/tools, and need micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# installed looks where test/servers/programs.go does.
+# installed looks where test/servers/programs.go does. A library is known by its header.
 installed() {
+	[[ ! -f /usr/include/$1 ]] || return 0
 	PATH=$PATH:$PWD/.cache/tools/bin:/usr/sbin command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
 }
 
@@ -51,8 +53,12 @@ from_conda_forge() {
 case ${1:-} in
 servers)
 	from_debian radosgw:radosgw ceph-mon:ceph-mon ceph-osd:ceph-osd initdb:postgresql pgbouncer:pgbouncer \
-		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git
-	from_conda_forge weed:seaweedfs=4.18
+		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git \
+		gcc:build-essential librdkafka/rdkafka.h:librdkafka-dev openssl:openssl curl:curl
+	from_conda_forge weed:seaweedfs=4.18 helm:kubernetes-helm=4.2.0
+	;;
+kubernetes)
+	from_conda_forge kube-apiserver:kubernetes-server=1.34.3 kubectl:kubernetes-client=1.34.3 etcd:etcd
 	;;
 postgres)
 	from_debian initdb:postgresql
@@ -64,7 +70,7 @@ basics)
 	from_debian make:make javac:default-jdk-headless mvn:maven gcc:build-essential
 	;;
 *)
-	echo "usage: tools.sh servers|postgres|linter|basics" >&2
+	echo "usage: tools.sh servers|postgres|kubernetes|linter|basics" >&2
 	exit 2
 	;;
 esac

@@ -57,6 +57,7 @@ type backend struct {
 // Serve runs a broker until ctx ends, and then drains it.
 func Serve(ctx context.Context, config Config, log *slog.Logger) error {
 	p := &process{Config: config, log: log, console: console.New(log)}
+	p.console.Store.Bill.SetPrices(config.Prices)
 	k := newKind(p)
 
 	// The parts run under work, which outlasts ctx by up to DrainTimeout so that they can drain.
@@ -100,7 +101,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	if err := p.lockDataDir(); err != nil {
 		return nil, err
 	}
-	listener, err := p.listen(ctx)
+	listeners, err := p.listen(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +113,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	if err != nil {
 		return nil, err
 	}
+	p.console.Registry.MustRegister(b.catalog.Metrics())
 
 	groups := group.New(work, group.Options{
 		Catalog:      b.catalog,
@@ -121,9 +123,10 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	})
 	var server *protocol.Server
 	err = k.startStep(ctx, func(context.Context) (err error) {
-		server, err = protocol.Start(work, listener, protocol.Options{
+		server, err = protocol.Start(work, protocol.Options{
 			Settings:     p.Broker,
 			Security:     p.Security,
+			Listeners:    listeners,
 			Cluster:      b.member,
 			ClusterID:    b.clusterID,
 			Catalog:      b.catalog,
@@ -142,17 +145,18 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	k.startJobs(work, server, groups)
 
 	p.console.SetServing(&console.Broker{
-		ClusterID:   b.clusterID,
-		Advertised:  p.advertised(),
-		Store:       b.storeName,
-		Catalog:     b.catalog,
-		Member:      b.member,
-		Logs:        b.consoleLogs,
-		Connections: server.Connections,
+		ClusterID:  b.clusterID,
+		Advertised: p.advertised(),
+		Store:      b.storeName,
+		Catalog:    b.catalog,
+		Member:     b.member,
+		Logs:       b.consoleLogs,
+		Server:     server,
 	})
+	p.logListeners(listeners)
 	p.log.Info("ready",
-		"listen", listener.Addr().String(), "advertise", p.advertised(), "broker", b.member.Self.ID,
-		"security", p.securityProtocol(), "store", b.storeName, "wal", b.walKind,
+		"listen", listeners[0].Socket.Addr().String(), "advertise", p.advertised(), "broker", b.member.Self.ID,
+		"security", listeners[0].SecurityProtocol(), "store", b.storeName, "wal", b.walKind,
 		"data", p.dir.Path, "cluster", b.clusterID, "version", version.String())
 	return server, nil
 }

@@ -4,19 +4,22 @@ import (
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store/location"
 )
 
 // Config holds the flags of `yarder serve`, after they have been checked.
 type Config struct {
-	Listen    string
-	Advertise string
+	// Listeners has at least one. A cluster knows the broker by the first one's advertised address.
+	Listeners []protocol.Listener
 	HTTP      string
 	// HTTPOptional lets the broker do without HTTP if its address is taken.
 	HTTPOptional bool
+	Console      console.Options
 	Data         string
 	Store        location.Location
 	Rack         string
@@ -34,6 +37,7 @@ type Config struct {
 	WALLinger    time.Duration
 	UploadMaxAge time.Duration
 	CacheBytes   int64
+	Prices       monitor.Prices
 
 	Broker            protocol.Settings
 	Janitor           janitor.Policy
@@ -60,16 +64,4 @@ type Attachment struct {
 	Interval time.Duration
 	// At, if set, serves a broker's prefix as it was at that time.
 	At time.Time
-}
-
-// securityProtocol returns what clients must set security.protocol to.
-func (c *Config) securityProtocol() string {
-	transport := "PLAINTEXT"
-	if c.Security.TLS != nil {
-		transport = "SSL"
-	}
-	if len(c.Security.Mechanisms) > 0 {
-		return "SASL_" + transport
-	}
-	return transport
 }

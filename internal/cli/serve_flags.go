@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/yarder-project/yarder/internal/broker"
-	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/datadir"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -45,10 +44,13 @@ type serveFlags struct {
 	at             instant
 	attachment     broker.Attachment
 	catalog        string
+	passwordFile   string
+	http           httpFlags
 	security       securityFlags
 	wal            *string
 	retentionMs    int64
 	retentionBytes int64
+	metrics        metricsFlags
 }
 
 // define adds the flags in the order in which the help shows them.
@@ -59,20 +61,21 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	f.defineTopicsAndGroups(flags)
 	f.defineStorage(flags)
 	f.defineLimits(flags)
+	f.metrics.define(flags)
 }
 
 func (f *serveFlags) defineDeployment(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.Listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
-	flags.StringVar(&f.Advertise, "advertise", "",
-		"the `host:port` that clients are told to use (default: --listen)")
+	f.security.listenerFlags.defineAddresses(flags)
 	flags.StringVar(&f.HTTP, "http", "127.0.0.1:9480",
-		"the `address` for the status page, /metrics, /healthz, /readyz and /status; \"\" for none")
+		"the `address` for the console, /metrics, /healthz, /readyz and /status; \"\" for none")
+	f.http.define(flags)
 	flags.StringVar(&f.Data, "data", defaultData, "the `directory` for the catalog and the WAL")
 	f.wal = choiceFlag(flags, "wal", "where a record is when it is acknowledged", "disk", "bucket", "catalog")
 	f.source.define(cmd, storeUsage)
 	flags.StringVar(&f.catalog, "catalog", "",
 		catalogUsage+", for a cluster; --wal is then bucket unless it says catalog (default: SQLite in --data)")
+	catalogPasswordFlag(flags, &f.passwordFile)
 	flags.StringVar(&f.Rack, "rack", "", "this broker's `zone`; clients that name theirs are kept in it")
 	f.security.define(flags)
 	flags.BoolVar(&f.attach, "attach", false, "serve a tiered bucket, read-only")
@@ -152,16 +155,19 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 	if err := f.checkStore(); err != nil {
 		return err
 	}
-	if err := f.checkCluster(flags); err != nil {
+	if err := f.metrics.check(&f.Config); err != nil {
 		return err
 	}
-	if err := f.checkAddresses(); err != nil {
+	if err := f.checkCluster(flags); err != nil {
 		return err
 	}
 	if err := f.checkRanges(); err != nil {
 		return err
 	}
-	return f.security.check(f.Listen)
+	if err := f.security.check(); err != nil {
+		return err
+	}
+	return f.http.check(f.HTTP, &f.security)
 }
 
 func (f *serveFlags) checkStore() (err error) {
@@ -177,19 +183,6 @@ func (f *serveFlags) checkStore() (err error) {
 		return errors.New("--at goes with --attach")
 	case f.source.config != "", len(f.source.keyPairs) > 0:
 		return errors.New("--kafka-config and --key-pair go with --attach")
-	}
-	return nil
-}
-
-func (f *serveFlags) checkAddresses() error {
-	host, _, err := net.SplitHostPort(f.Listen)
-	switch {
-	case err != nil:
-		return fmt.Errorf("--listen must be host:port: %w", err)
-	case f.Advertise == "" && isWildcard(host):
-		return fmt.Errorf("--listen %s names no address that clients can use; add --advertise host:port", f.Listen)
-	case f.Advertise != "" && !isReachable(f.Advertise):
-		return fmt.Errorf("--advertise must be a host:port that clients can use, not %q", f.Advertise)
 	}
 	return nil
 }
@@ -218,6 +211,8 @@ func (f *serveFlags) checkCluster(flags *pflag.FlagSet) (err error) {
 		return errors.New("--rack has up to 255 letters, digits and the signs _ . : / -")
 	case f.WALLinger > maxWALLinger:
 		return errors.New("--wal-linger can be at most 5s, or producers would time out")
+	case f.catalog == "" && f.passwordFile != "":
+		return errors.New("--catalog-password-file goes with --catalog")
 	case f.catalog == "":
 		return nil
 	case f.attach:
@@ -231,11 +226,8 @@ func (f *serveFlags) checkCluster(flags *pflag.FlagSet) (err error) {
 	if f.WAL == broker.DiskWAL {
 		f.WAL = broker.BucketWAL
 	}
-	f.Database, err = catalog.ParseDatabase(f.catalog)
-	if err != nil {
-		return fmt.Errorf("--catalog: %w", err)
-	}
-	return nil
+	f.Database, err = databaseOf(f.catalog, f.passwordFile)
+	return err
 }
 
 // storeOf parses --store. If that is empty, the bucket is a directory inside the data directory.

@@ -22,6 +22,7 @@
 //	              shares.go*          share groups' records in flight; shares_admin.go begins, resets and deletes them
 //	Admin         topics.go           topics; topics_create.go adds them, topics_delete.go* deletes them
 //	              access.go           ACLs and SCRAM credentials
+//	              overview.go         the console's sums; overview_groups.go reads groups without taking them
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
 //	              packs.go*           counting the bytes of a pack that are still in use
@@ -40,7 +41,7 @@
 //	              restore.go          making a copy fit to serve; leader_epochs.go lets consumers find out
 //	              repair.go           finding records again whose objects have been deleted since a backup
 //	              move.go             from SQLite to PostgreSQL
-//	The cluster   brokers.go          heartbeats and membership
+//	The cluster   brokers.go          heartbeats and membership; endpoints.go has each listener's address
 //	              changes.go*         the feed of what other brokers have appended
 //	              notify.go           LISTEN and NOTIFY between brokers
 //	              formats.go*         switching to a new format once every broker reads it
@@ -86,7 +87,7 @@
 //	offsets             committed offsets, and those that wait for a transaction
 //	offset_expirations  when offsets expire that were committed with a retention time of their own
 //	acls, credentials   who may do what, and SCRAM keys
-//	brokers             each broker's address and last heartbeat
+//	brokers             each broker's addresses and last heartbeat
 //	identity            one row: the cluster's id and incarnation
 //	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
 //	leader_epochs       where each epoch begins, in partitions that have been through a restore
