@@ -58,8 +58,8 @@ func outsideFlags(t *testing.T, address string) []string {
 func addressesTold(t require.TestingT, wire *rig.Wire) map[string][]string {
 	told := map[string][]string{}
 	note := func(api, host string, port int32) {
-		all := append(told[api], net.JoinHostPort(host, strconv.Itoa(int(port))))
-		told[api] = slices.Compact(sorted(all))
+		told[api] = append(told[api], net.JoinHostPort(host, strconv.Itoa(int(port))))
+		told[api] = slices.Compact(sorted(told[api]))
 	}
 
 	for _, b := range rig.Ask[*kmsg.MetadataResponse](t, wire, &kmsg.MetadataRequest{Version: 12}).Brokers {
