@@ -23,7 +23,7 @@ func checkListeners(args ...string) ([]string, error) {
 	if err := cmd.ParseFlags(args); err != nil {
 		return nil, err
 	}
-	if err := fromEnvironment(cmd, nil); err != nil {
+	if err := fromEnvironment(cmd); err != nil {
 		return nil, err
 	}
 	if err := f.check(); err != nil {
