@@ -54,6 +54,24 @@ func outsideFlags(t *testing.T, address string) []string {
 	}
 }
 
+// serveFromFile starts a broker whose settings file gives it the listeners of outsideFlags. more is further lines of the file.
+func serveFromFile(t *testing.T, outside, more string, flags ...string) *servers.Yarder {
+	const settings = `listen:
+  - %s
+  - OUTSIDE=SASL_PLAINTEXT://%s
+sasl: ["OUTSIDE=SCRAM-SHA-512,PLAIN"]
+sasl-users: %s
+super-user: [User:admin]
+%s
+`
+	broker := rig.NewYarder(t, flags...)
+	users := tempFile(t, []byte("admin=admin-hunter2\nnobody=nobody-hunter2"))
+	broker.Flags = append(broker.Flags, "--config", tempFile(t, fmt.Appendf(nil, settings, broker.Address, outside, users, more)))
+	broker.ListensByConfig = true
+	require.NoError(t, broker.Start(t.Context()))
+	return broker
+}
+
 // addressesTold returns the addresses that each API gives, by the API's name, sorted and without repeats.
 func addressesTold(t require.TestingT, wire *rig.Wire) map[string][]string {
 	told := map[string][]string{}
@@ -95,7 +113,7 @@ func inEveryAPI(addresses ...string) map[string][]string {
 func TestEachListenerOfABrokerHasItsOwnAddressAndItsOwnWayIn(t *testing.T) {
 	t.Parallel()
 	outside := freeAddress()
-	broker := rig.Serve(t, append(outsideFlags(t, outside), "--advertise=OUTSIDE=localhost:1")...)
+	broker := serveFromFile(t, outside, "advertise: [OUTSIDE=localhost:1]")
 
 	assert.Equal(t, inEveryAPI(broker.Address), addressesTold(t, rig.Dial(t, broker.Address)))
 	assert.Equal(t, inEveryAPI("localhost:1"), addressesTold(t, signIn(t, rig.Dial(t, outside), "admin")))
@@ -139,7 +157,7 @@ func TestAClusterTellsAClientOfTheBrokersOnItsListener(t *testing.T) {
 	var inside, outside []string
 	for i := range 3 {
 		outside = append(outside, freeAddress())
-		brokers = append(brokers, rig.Serve(t, slices.Concat(common, outsideFlags(t, outside[i]))...))
+		brokers = append(brokers, serveFromFile(t, outside[i], "", common...))
 		inside = append(inside, brokers[i].Address)
 	}
 	for i := range brokers {

@@ -67,6 +67,9 @@ func TestFranzGoSignsInByOAuthOnceTheIssuerIsUp(t *testing.T) {
 	assert.ErrorIs(t, produceAs(server.Token("bob")), kerr.TopicAuthorizationFailed)
 	assert.Contains(t, broker.Log(), "msg=denied principal=User:bob")
 
+	tokenFile := tempFile(t, []byte(server.Token("alice")+"\n"))
+	assert.Contains(t, yarder(t, 0, "topic", "list", "--brokers", broker.Address, "--sasl-token-file", tokenFile), "orders")
+
 	for flaw, token := range server.BadTokens("alice") {
 		err := connect(t, broker.Address, withToken(token)).Ping(rig.Patient(t))
 		assert.ErrorIs(t, err, kerr.SaslAuthenticationFailed, flaw)

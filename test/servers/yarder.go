@@ -28,6 +28,8 @@ type Yarder struct {
 	Wrapper []string
 	// Binary is the program to run in place of the one in dist/, if any.
 	Binary string
+	// ListensByConfig leaves --listen off the command line, so that a settings file can say it.
+	ListensByConfig bool
 }
 
 // NewYarder describes a broker, and starts nothing.
@@ -47,7 +49,10 @@ func (y *Yarder) DataDir() string { return filepath.Join(y.Dir, "data") }
 
 // Launch starts the process, and does not wait.
 func (y *Yarder) Launch() (err error) {
-	args := []string{"serve", "--listen", y.Address, "--http", y.HTTP, "--data", y.DataDir()}
+	args := []string{"serve", "--http", y.HTTP, "--data", y.DataDir()}
+	if !y.ListensByConfig {
+		args = append(args, "--listen", y.Address)
+	}
 	cmd := YarderCommand(append(args, y.Flags...)...)
 	if y.Binary != "" {
 		cmd.Path = y.Binary
