@@ -46,11 +46,12 @@ func (f *httpFlags) check(address string, security *securityFlags) error {
 
 	beyondLoopback := !isLoopback(address)
 	f.options.Exposed = beyondLoopback && !security.unauthenticated
+	usesSASL := security.anyListener(func(l *listener) bool { return len(l.Mechanisms) > 0 })
 	writesOpenly := f.options.Writes && !f.options.Auth
 	switch {
 	case hasTLS && (f.files.Certificate == "" || f.files.Key == ""):
 		return errors.New("TLS for --http needs both --http-tls-cert and --http-tls-key")
-	case f.options.Auth && !security.Authenticates():
+	case f.options.Auth && !usesSASL:
 		return errors.New("--http-auth asks for the broker's users, so it goes with --sasl")
 	case f.options.Auth && beyondLoopback && !hasTLS && !f.allowPlaintext:
 		return fmt.Errorf("passwords and tokens would reach %s in the clear; "+

@@ -19,6 +19,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/test/faultproxy"
+	"github.com/yarder-project/yarder/test/issuer"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
 )
@@ -134,6 +135,24 @@ func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
 	assert.ElementsMatch(t, console.Patterns(), served(walk(t, web.as("admin", password))))
 	assert.NotContains(t, broker.Log(), "wrong-secret")
 	assert.NotContains(t, broker.Log(), password)
+}
+
+func TestATokenSignsInAsItsUser(t *testing.T) {
+	t.Parallel()
+	tokens := issuer.Start(t)
+	broker := rig.Serve(t, securedFlags(t, append(tokens.Flags(), "--sasl", "OAUTHBEARER", "--http-auth", "--console-writes")...)...)
+	k := plant(t, broker, asAdmin())
+	bearer := func(token string) webClient { return webOf(broker).with("Authorization", "Bearer "+token) }
+
+	const records = "/topics/" + privateTopic + "/records"
+	bearer(tokens.Token("admin")).await(t, records, privateValue)
+	for name, token := range tokens.BadTokens("admin") {
+		assert.Equal(t, http.StatusUnauthorized, bearer(token).get(t, records).status, name)
+		assert.NotContains(t, broker.Log(), token, name)
+	}
+	replies := walk(t, bearer(tokens.Token("outsider")))
+	assert.ElementsMatch(t, slices.Concat(openRoutes, filteredRoutes, []string{"GET /new-topic"}), served(replies))
+	requireUnchanged(t, k)
 }
 
 func TestEachRightOpensOnlyItsOwnPages(t *testing.T) {
