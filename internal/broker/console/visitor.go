@@ -1,6 +1,7 @@
 package console
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -33,7 +34,7 @@ func (v *visit) identify() error {
 	if v.options.Auth {
 		return v.signIn(host)
 	}
-	v.client = auth.ClientAt(host).WithUser("ANONYMOUS")
+	v.client = auth.ClientAt(host).WithUser(auth.Anonymous)
 	v.unsigned = true
 	v.restriction = v.restrictionOfUnsigned()
 	return nil
@@ -55,6 +56,9 @@ func (v *visit) signIn(host string) (err error) {
 		v.client, err = v.b.Server.AuthenticatePassword(user, password, host)
 	} else {
 		v.client, err = v.b.Server.AuthenticateToken(v.ctx, strings.TrimSpace(token), host)
+	}
+	if errors.Is(err, auth.ErrIssuerUnavailable) {
+		return refuse(http.StatusServiceUnavailable, "Tokens cannot be checked for now, since their issuer does not answer.")
 	}
 	if err != nil {
 		if v.denialLog.Allow() {

@@ -42,7 +42,9 @@ func (s *Server) Request(ctx context.Context, client auth.Client, request kmsg.R
 	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID(inProcessClientID))
 	data := formatter.AppendRequest(nil, request, 0)[sizePrefix:]
 
-	connection := &conn{Server: s, opened: time.Now(), closing: ctx.Done()}
+	// The caller has signed its client in, so the request is held to the ACLs as one on a listener with SASL is.
+	listener := &Listener{Mechanisms: auth.PasswordMechanisms}
+	connection := &conn{Server: s, listener: listener, opened: time.Now(), closing: ctx.Done()}
 	connection.client = client
 	connection.authenticated = true
 	c := &call{conn: connection, requestSize: int64(len(data)), releaseRequest: func() {}, arrived: time.Now()}
