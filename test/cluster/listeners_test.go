@@ -175,6 +175,7 @@ func TestAClusterTellsAClientOfTheBrokersOnItsListener(t *testing.T) {
 	// The third broker comes back without the listener. The others take over its partitions there, but cannot take its groups.
 	brokers[2].Kill()
 	brokers[2].Flags = common
+	brokers[2].ListensByConfig = false
 	require.NoError(t, brokers[2].Start(t.Context()))
 	want := inEveryAPI(outside[:2]...)
 	want["errors of groups"] = []string{kerr.CoordinatorNotAvailable.Message}
