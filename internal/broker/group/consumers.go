@@ -42,7 +42,7 @@ func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, h consumer.Heartbea
 		return cmp.Or(g.saveConsumers(), refusal)
 	})
 
-	next = settings.duration(heartbeatIntervalSetting)
+	next = consumer.UntilNextHeartbeat(answer.MemberID, settings.duration(heartbeatIntervalSetting), time.Now())
 	if answer.IsWaiting {
 		next = min(next, waitingHeartbeatInterval)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -20,6 +21,8 @@ type balancedTopic struct {
 	subscribers []int
 	// holders has each partition's member, or nobody.
 	holders []int
+	// order has the partitions' indexes, in the order in which they are offered to other members.
+	order []int
 }
 
 const nobody = -1
@@ -77,7 +80,25 @@ func newBalancer(members []*Member, topics []*topic.Topic) *balancer {
 			}
 		}
 	}
+	for _, t := range b.topics {
+		t.orderByNextHeartbeat(members)
+	}
 	return b
+}
+
+// orderByNextHeartbeat puts first the partitions of the members that have been silent for longest. A member learns only from
+// its next heartbeat that it must give a partition up. So where several could give, the group settles sooner if those do.
+func (t *balancedTopic) orderByNextHeartbeat(members []*Member) {
+	sessionEnd := func(index int) time.Time {
+		if t.holders[index] == nobody {
+			return time.Time{}
+		}
+		return members[t.holders[index]].sessionEnd
+	}
+	for index := range slices.Backward(t.holders) {
+		t.order = append(t.order, index)
+	}
+	slices.SortStableFunc(t.order, func(x, y int) int { return sessionEnd(x).Compare(sessionEnd(y)) })
 }
 
 // moveFromThoseAbove gives the subscriber with the fewest partitions each partition that nobody holds,
@@ -85,7 +106,8 @@ func newBalancer(members []*Member, topics []*topic.Topic) *balancer {
 func (b *balancer) moveFromThoseAbove(limit int) (hasMoved bool) {
 	for _, t := range b.topics {
 		lightest := b.lightestOf(t)
-		for index, holder := range slices.Backward(t.holders) {
+		for _, index := range t.order {
+			holder := t.holders[index]
 			if holder != nobody {
 				if b.loads[holder] <= limit || b.loads[holder] <= b.loads[lightest]+1 {
 					continue

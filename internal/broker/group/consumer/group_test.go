@@ -344,6 +344,43 @@ func TestTheUniformAssignorIsEvenAndMovesOnlyWhatANewMemberNeeds(t *testing.T) {
 	})
 }
 
+func TestANewMemberGetsPartitionsFromThoseWhoseHeartbeatsAreDueFirst(t *testing.T) {
+	for first := range 10 {
+		s := newSimulation(20)
+		for range 10 {
+			s.add(&client{pattern: ".*", assignor: "uniform"})
+		}
+		s.settle(t)
+		inTurn := slices.Concat(s.clients[first:], s.clients[:first])
+		for _, c := range inTurn {
+			s.now = s.now.Add(time.Millisecond)
+			s.step(t, c, false)
+		}
+
+		s.step(t, s.add(&client{pattern: ".*", assignor: "uniform"}), false)
+		s.settle(t)
+		assert.Len(t, inTurn[0].owned, 1)
+	}
+}
+
+func TestMembersThatAreInStepAreSpreadOverTheIntervalAndThenKeepToIt(t *testing.T) {
+	const interval = 5 * time.Second
+	now := time.Unix(1_800_000_000, 0)
+	bySecond := map[time.Duration]int{}
+	for i := range 500 {
+		id := fmt.Sprint("member", i)
+		wait := consumer.UntilNextHeartbeat(id, interval, now)
+		require.LessOrEqual(t, wait, interval)
+		bySecond[wait.Truncate(time.Second)]++
+
+		wait += consumer.UntilNextHeartbeat(id, interval, now.Add(wait))
+		require.Equal(t, interval, consumer.UntilNextHeartbeat(id, interval, now.Add(wait)))
+	}
+	for second := range time.Duration(5) {
+		assert.InDelta(t, 100, bySecond[second*time.Second], 30)
+	}
+}
+
 func TestTheRangeAssignorGivesAMemberTheSamePartitionsOfEachTopic(t *testing.T) {
 	s := newSimulation(5, 5)
 	for range 2 {

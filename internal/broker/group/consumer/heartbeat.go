@@ -2,6 +2,8 @@ package consumer
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -232,4 +234,17 @@ func (g *Group) leave(h Heartbeat) (Answer, error) {
 		m.rebalanceEnd = time.Time{}
 	}
 	return Answer{MemberID: m.ID, Epoch: h.MemberEpoch}, nil
+}
+
+// UntilNextHeartbeat returns how long a member is to wait, which is never more than the interval.
+//
+// Each member has a moment of its own in the interval. A rebalance would otherwise leave them all in step, and the next one
+// would then wait a whole interval for any of them. Spread out, some are always about to ask (see orderByNextHeartbeat).
+func UntilNextHeartbeat(memberID string, interval time.Duration, now time.Time) time.Duration {
+	digest := sha256.Sum256([]byte(memberID))
+	moment := binary.BigEndian.Uint64(digest[:]) % uint64(interval)
+	sinceMoment := time.Duration((uint64(now.UnixNano()) + moment) % uint64(interval))
+	// A member that has come a little early is not made to ask again at once.
+	const leastShare = 10
+	return max(interval-sinceMoment, interval/leastShare)
 }
