@@ -366,18 +366,18 @@ func TestANewMemberGetsPartitionsFromThoseWhoseHeartbeatsAreDueFirst(t *testing.
 func TestMembersThatAreInStepAreSpreadOverTheIntervalAndThenKeepToIt(t *testing.T) {
 	const interval = 5 * time.Second
 	now := time.Unix(1_800_000_000, 0)
-	bySecond := map[time.Duration]int{}
+	bySecond := map[int]int{}
 	for i := range 500 {
 		id := fmt.Sprint("member", i)
 		wait := consumer.UntilNextHeartbeat(id, interval, now)
 		require.LessOrEqual(t, wait, interval)
-		bySecond[wait.Truncate(time.Second)]++
+		bySecond[int(wait.Seconds())]++
 
 		wait += consumer.UntilNextHeartbeat(id, interval, now.Add(wait))
 		require.Equal(t, interval, consumer.UntilNextHeartbeat(id, interval, now.Add(wait)))
 	}
-	for second := range time.Duration(5) {
-		assert.InDelta(t, 100, bySecond[second*time.Second], 30)
+	for second := range 5 {
+		assert.InDelta(t, 100, bySecond[second], 30)
 	}
 }
 
