@@ -62,7 +62,7 @@ func TestKafkasToolsSayWhatTheBrokerLacks(t *testing.T) {
 		"streams.StreamsGroupCommand --describe --group app":               "does not support STREAMS_GROUP_DESCRIBE",
 		"ClientMetricsCommand --alter --name all --interval 1000":          "only the settings of a topic, of a group and of all brokers",
 		"ClusterTool unregister --id 1":                                    "does not support the broker unregistration API",
-		"AclCommand --list":                                                "ACLs need a broker with --sasl or --tls-client-ca",
+		"AclCommand --list":                                                "ACLs need a broker with --sasl, --tls-client-ca or --acls",
 	}
 	for line, reason := range reasons {
 		// The tools differ in their exit status and in where they print. One that hangs is killed, and has then given no reason.
