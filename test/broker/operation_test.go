@@ -144,6 +144,9 @@ func requireNoPutsWhenIdle(t *testing.T, database string) {
 		assert.Empty(c, store.Objects(t, faultproxy.KeyHas("/wal/")))
 		assert.Len(c, store.Objects(t, faultproxy.KeyHas("/snapshots/")), 2)
 	})
+	if database != "" {
+		awaitTrimmedChanges(t, database)
+	}
 	// Deleting garbage is a change too, which the journal records.
 	isWrite := faultproxy.Is(faultproxy.Put, faultproxy.Create)
 	rig.Eventually(t, func(c *assert.CollectT) {
@@ -160,6 +163,15 @@ func requireNoPutsWhenIdle(t *testing.T, database string) {
 		time.Sleep(200 * time.Millisecond)
 	}
 	assert.Empty(t, store.Proxy.Seen(isWrite)[writes:])
+}
+
+// awaitTrimmedChanges waits for the last change that follows an append: up to 20 s later, it leaves the catalog's change feed.
+func awaitTrimmedChanges(t *testing.T, database string) {
+	rig.Eventually(t, func(c *assert.CollectT) {
+		var rows int
+		require.NoError(c, servers.SQL(t.Context(), database, "SELECT COUNT(*) FROM changes", &rows))
+		assert.Zero(c, rows)
+	})
 }
 
 func TestADirectoryAndABucketHaveOneOwnerEach(t *testing.T) {

@@ -182,6 +182,8 @@ func TestACatalogMovesToPostgreSQLAndTheOldOneIsRefused(t *testing.T) {
 	}
 	kcat("one\ntwo\n", "-P -t a -X transactional.id=x")
 	require.Equal(t, "one\ntwo\n", kcat("", "-G g -X auto.offset.reset=earliest -e a"))
+	// The journal would otherwise have the WAL uploaded at a time of its own choosing.
+	acceptWAL := store.Proxy.Add(faultproxy.When(faultproxy.KeyHas("/wal/"), faultproxy.Reset))
 	kcat("three\n", "-P -t a")
 
 	move := []string{"move-catalog", "--store", bucket, "--data", broker.DataDir(), "--catalog", database}
@@ -191,6 +193,7 @@ func TestACatalogMovesToPostgreSQLAndTheOldOneIsRefused(t *testing.T) {
 	// The catalog only moves once its broker has stopped cleanly.
 	assert.Contains(t, yarder(t, 1, move...), "is locked")
 	broker.Kill()
+	acceptWAL()
 	assert.Contains(t, yarder(t, 1, move...), "only on this disk")
 	assert.Contains(t, yarder(t, 1, serveOnPostgres...), "run 'yarder move-catalog'")
 	require.NoError(t, broker.Start(t.Context()))

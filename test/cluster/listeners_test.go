@@ -216,7 +216,10 @@ func dialTLS(t *testing.T, address string, authority *faultproxy.Authority, name
 		require.NoError(t, err)
 		config.Certificates = []tls.Certificate{pair}
 	}
-	return &rig.Wire{Conn: tls.Client(rig.Dial(t, address).Conn, config)}
+	conn := tls.Client(rig.Dial(t, address).Conn, config)
+	// A broker does not wait long for a handshake, so that cannot be left to the first request. A refusal shows at that request.
+	_ = conn.HandshakeContext(rig.Patient(t))
+	return &rig.Wire{Conn: conn}
 }
 
 // isAnswered reports whether a request gets a response, rather than ending its connection.
