@@ -99,11 +99,15 @@ func aclResourceOf(resourceType kmsg.ConfigResourceType, name string) auth.Resou
 func (c *call) topicConfigs(t *topic.Topic, withSynonyms bool) []configEntry {
 	var configs []configEntry
 	for _, name := range slices.Sorted(maps.Keys(topic.Definitions)) {
+		_, setOnTopic := t.Settings[name]
+		// A tool that copies every config to a Kafka topic would be refused one that Kafka does not know.
+		if topic.IsTableSetting(name) && !setOnTopic && !t.Settings.IsTable() {
+			continue
+		}
 		definition := topic.Definitions[name]
 		value := t.Settings.Get(name, c.defaults())
 		config := configEntry{Name: name, Value: &value, ConfigType: definition.Type}
 
-		_, setOnTopic := t.Settings[name]
 		_, setOnAllBrokers := c.settings.Load().alteredDefaults[name]
 		switch {
 		case setOnTopic:

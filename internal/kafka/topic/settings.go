@@ -47,7 +47,7 @@ type Definition struct {
 	expected string
 }
 
-// Definitions has every topic setting that Kafka 4.2 describes.
+// Definitions has every topic setting that Kafka 4.2 describes, and those of table.go.
 var Definitions = map[string]Definition{
 	cleanupPolicy:        list("delete", "compact|delete"),
 	MaxMessageBytes:      integer(1048588, 0, math.MaxInt32),
@@ -106,9 +106,7 @@ func integer(byDefault, least, most int64) Definition {
 }
 
 func long(byDefault, least int64) Definition {
-	d := integer(byDefault, least, math.MaxInt64)
-	d.Type = kmsg.ConfigTypeLong
-	return d
+	return asLong(integer(byDefault, least, math.MaxInt64))
 }
 
 // choice is a setting whose default is the first of its choices.
