@@ -87,6 +87,10 @@
 //	offsets             committed offsets, and those that wait for a transaction
 //	offset_expirations  when offsets expire that were committed with a retention time of their own
 //	acls, credentials   who may do what, and SCRAM keys
+//	schemas             the schema registry's schemas, by id
+//	subject_versions    which schema each version of a subject is, and whether it has been soft-deleted
+//	schema_references   the versions that each schema refers to
+//	subject_settings    the mode and the configuration of a subject, or of the whole registry
 //	brokers             each broker's addresses and last heartbeat
 //	identity            one row: the cluster's id and incarnation
 //	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
@@ -99,6 +103,7 @@
 //	schema_versions     the migrations that have run
 //	counters            single numbers, by name:
 //	                      topic, object, producer, broker   the last id given out
+//	                      schema                            the same; every change of the schema registry locks it
 //	                      changes, saved                    no longer counted; standby.go locks the second
 //	                      settings                          rises with each change of topics, ACLs or users
 //	                      forgotten                         no producer with a higher id has lost any state
