@@ -55,6 +55,8 @@ servers)
 	from_debian radosgw:radosgw ceph-mon:ceph-mon ceph-osd:ceph-osd initdb:postgresql pgbouncer:pgbouncer \
 		kcat:kcat npm:npm promtool:prometheus chromium:chromium prlimit:util-linux git:git \
 		gcc:build-essential librdkafka/rdkafka.h:librdkafka-dev openssl:openssl curl:curl
+	# Debian's python3 may be there without the module that makes virtual environments.
+	python3 -c 'import ensurepip' 2>/dev/null || from_debian ensurepip:python3-venv
 	from_conda_forge weed:seaweedfs=4.18 helm:kubernetes-helm=4.2.0
 	;;
 kubernetes)

@@ -55,6 +55,15 @@ func Program(t testing.TB, name string) string {
 	return path
 }
 
+// Python returns the interpreter of a virtual environment that the test Needs. Each requirement should pin its version.
+func Python(t testing.TB, name string, requirements ...string) string {
+	t.Helper()
+	Needs(t, "Python")
+	path, err := servers.Python(t.Context(), name, requirements...)
+	require.NoError(t, err)
+	return path
+}
+
 func noteAsked(t testing.TB) { asked.Store(t.Name(), nil) }
 
 // neverAsked returns those of the tests that did not get as far as they did in the first pass.
