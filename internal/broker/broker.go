@@ -114,6 +114,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		return nil, err
 	}
 	p.console.Registry.MustRegister(b.catalog.Metrics())
+	p.openSchemas(b)
 
 	groups := group.New(work, group.Options{
 		Catalog:      b.catalog,
@@ -152,6 +153,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		Member:     b.member,
 		Logs:       b.consoleLogs,
 		Server:     server,
+		Schemas:    p.schemas,
 	})
 	p.logListeners(listeners)
 	p.log.Info("ready",

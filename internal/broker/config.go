@@ -7,6 +7,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store/location"
@@ -24,6 +25,9 @@ type Config struct {
 	Store        location.Location
 	Rack         string
 	Security     protocol.Security
+
+	// RemoteSchemas, if set, is another registry, in which records' schemas are looked up instead of in the catalog.
+	RemoteSchemas schema.Source
 
 	// Database makes the broker one of a cluster, and Attach makes it serve a tiered bucket.
 	// At most one of them is set. With neither, it is a lone broker.

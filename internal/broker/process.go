@@ -11,6 +11,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/datadir"
+	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/storage/retry"
 )
 
@@ -26,6 +27,8 @@ type process struct {
 	log     *slog.Logger
 	console *console.Console
 	dir     *datadir.Dir
+	// schemas is set once the catalog is open.
+	schemas *schema.Cache
 	// self is the broker as clients are told of it. It has no id; cluster.Member has that.
 	self    catalog.Broker
 	closers []func()

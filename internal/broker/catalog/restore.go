@@ -11,6 +11,8 @@ import (
 const (
 	idGap    = 1 << 32
 	topicGap = 1 << 20
+	// schemaGap is ten times what the registry holds, and leaves room in 31 bits for a thousand restores.
+	schemaGap = 1 << 20
 	// journalGap is past the files that may still be on their way into a bucket that replication fills.
 	journalGap = 1 << 20
 )
@@ -47,6 +49,7 @@ func (c *Catalog) Restore(ctx context.Context, r Restoration) error {
 		restores := int64(r.LeaderEpoch - endedEpoch)
 		t.addToCounter("topic", restores*topicGap)
 		t.addToCounter("object", restores*idGap)
+		t.addToCounter("schema", restores*schemaGap)
 		lastProducer := t.addToCounter("producer", restores*idGap)
 		t.markProducersForgotten(lastProducer)
 

@@ -24,6 +24,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/monitor"
 )
 
@@ -84,6 +85,7 @@ type Broker struct {
 	Member  *cluster.Member
 	Logs    Logs
 	Server  *protocol.Server
+	Schemas *schema.Cache
 }
 
 // New returns the console of a broker that is starting.
