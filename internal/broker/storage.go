@@ -14,6 +14,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/journal"
 	"github.com/yarder-project/yarder/internal/broker/ownership"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
+	"github.com/yarder-project/yarder/internal/broker/tables/warehouse"
 	"github.com/yarder-project/yarder/internal/broker/wal"
 	"github.com/yarder-project/yarder/internal/storage/download"
 	"github.com/yarder-project/yarder/internal/storage/segment"
@@ -37,6 +38,7 @@ type storage struct {
 	guard     *ownership.Guard
 	stopGuard func()
 	engine    *upload.Engine
+	warehouse *warehouse.Warehouse
 
 	// inline is nil unless the WAL is in the catalog.
 	inline *wal.Inline
@@ -94,7 +96,7 @@ func (s *storage) openBucket(ctx context.Context, setClaimed func(context.Contex
 	s.onClose(func() { _ = unfinished.Close() })
 	s.engine = upload.New(s.bucket, upload.Options{MaxAge: s.UploadMaxAge, Journal: unfinished, Log: s.log})
 	s.onClose(s.engine.Close)
-	return nil
+	return s.openWarehouse()
 }
 
 // walBlockCacheBytes is for the few reads of a WAL file that has left the disk since they were planned.

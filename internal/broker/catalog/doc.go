@@ -24,6 +24,7 @@
 //	              access.go           ACLs and SCRAM credentials
 //	              overview.go         the console's sums; overview_groups.go reads groups without taking them
 //	Schemas       schemas.go*         the schema registry; schemas_change.go changes it
+//	Tables        iceberg.go          the built-in Iceberg catalog
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
 //	              packs.go*           counting the bytes of a pack that are still in use
@@ -92,6 +93,7 @@
 //	subject_versions    which schema each version of a subject is, and whether it has been soft-deleted
 //	schema_references   the versions that each schema refers to
 //	subject_settings    the mode and the configuration of a subject, or of the whole registry
+//	warehouse_tables    each Iceberg table's current metadata file
 //	brokers             each broker's addresses and last heartbeat
 //	identity            one row: the cluster's id and incarnation
 //	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
