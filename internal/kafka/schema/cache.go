@@ -153,7 +153,7 @@ func (c *Cache) read(ctx context.Context, key cacheKey, known *Schema) (id int, 
 	if known != nil && known.Text == d.Text && slices.Equal(known.References, d.References) {
 		return id, known, nil
 	}
-	s, err = Parse(ctx, d, c.source)
+	s, err = parse(ctx, d, c.source, true)
 	return id, s, err
 }
 

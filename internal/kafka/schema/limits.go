@@ -11,3 +11,46 @@ const (
 	// maxReferenceDepth bounds a chain of references.
 	maxReferenceDepth = 32
 )
+
+// The limits on what is in a schema. Each keeps a library's time or memory close to linear in the text.
+const (
+	// maxJSONDepth bounds the nesting of the JSON that Avro and JSON Schema are written in. An Avro record takes three or four levels.
+	maxJSONDepth = 200
+	// maxProtobufDepth bounds the nesting of brackets in a .proto file. The compiler, like protoc, allows 31 levels of messages.
+	maxProtobufDepth = 64
+	// maxNameBytes bounds a full name in Avro or Protobuf, of which libraries keep a copy for everything that is inside it.
+	maxNameBytes = 512
+	// maxNumberBytes and maxExponent bound a number in JSON, which libraries turn into an exact fraction.
+	maxNumberBytes = 400
+	maxExponent    = 400
+	// maxDefaultValues bounds the values in an Avro schema's defaults, once records in them have been filled from other defaults.
+	maxDefaultValues = 200_000
+
+	// maxSubschemas bounds the objects and booleans in a JSON Schema and all it refers to. The compiler's time is quadratic in them.
+	maxSubschemas = 20_000
+	// maxRefTargets bounds the different values of $ref, $id and their like there, for the same reason.
+	maxRefTargets = 2000
+	// maxPointerBytes bounds the path to a place in a JSON Schema, of which the compiler keeps several copies.
+	maxPointerBytes = 2048
+	// maxPatternSize bounds a JSON Schema's regular expressions together, in which a{100} counts as 100 characters.
+	maxPatternSize = 200_000
+)
+
+// The limits on a comparison. Past them, Incompatibilities says that the schemas are too complex to compare.
+const (
+	maxComparisonSteps = 2_000_000
+	maxComparisonDepth = 2000
+)
+
+// The limits of DecodeToJSON.
+const (
+	maxPayloadBytes = 16 << 20
+	maxPayloadDepth = 200
+	// The JSON may have baseDecodedBytes, and decodedBytesPerByte for each byte of the payload, up to maxDecodedBytes.
+	// A few bytes of Avro can stand for a billion nulls.
+	baseDecodedBytes    = 256 << 10
+	decodedBytesPerByte = 64
+	maxDecodedBytes     = 32 << 20
+	// maxProtobufValues bounds the values in a Protobuf payload, which are all in memory at once. A message counts as several.
+	maxProtobufValues = 1_000_000
+)

@@ -76,7 +76,8 @@ func catchInvalid(fn func() error) error {
 		// The message goes to a client, who has no use for the stack.
 		return invalidf("internal error (please report it): panic: %v", caught.Value)
 	}
-	return &InvalidError{Err: err}
+	// A library's message may quote any amount of its input.
+	return invalidf("%.1000s", err.Error())
 }
 
 // A Schema is a parsed Definition. It never changes. Exactly one of Avro, Protobuf and JSON is set.
@@ -86,13 +87,45 @@ type Schema struct {
 	Protobuf protoreflect.FileDescriptor
 	JSON     *jsonschema.Schema
 
-	textBytes int // with all that it refers to
+	canonical  string
+	normalized string
+	avroRoot   *avroType
+	textBytes  int // with all that it refers to
+}
+
+// Canonical returns the text that a registry stores and returns, in the layout of Confluent's.
+// Texts that differ only in spacing, in comments or in how a name is qualified have the same canonical text.
+// So have a .proto file and its descriptor, unless they number their messages differently (see protobuf.go).
+func (s *Schema) Canonical() string { return s.canonical }
+
+// Normalized returns the text for normalize=true, in which whatever has no order is sorted too.
+func (s *Schema) Normalized() string { return s.normalized }
+
+// Serialized returns the text for format=serialized: Protobuf's FileDescriptorProto in base64, or else the canonical text.
+func (s *Schema) Serialized() string {
+	if s.Protobuf == nil {
+		return s.canonical
+	}
+	return serializeProtobuf(s.Protobuf)
 }
 
 // Parse checks a definition, and resolves its references from a source, which may be nil if there are none.
 // Protobuf's text is a .proto file or a FileDescriptorProto in base64.
-// The error is an *InvalidError, unless the source failed or ctx ended.
+// The error is an *InvalidError, unless the source failed.
 func Parse(ctx context.Context, d Definition, references Source) (*Schema, error) {
+	s, err := parse(ctx, d, references, false)
+	if err != nil {
+		return nil, err
+	}
+	// A registry stores one of these in the text's place, and must be able to parse it again.
+	if size := max(len(s.canonical), len(s.normalized)); size > MaxTextBytes {
+		return nil, invalidf("the schema has %d bytes once it is formatted, and the limit is %d", size, MaxTextBytes)
+	}
+	return s, nil
+}
+
+// parse parses a definition. If it is registered already, the faults that older registries let through are forgiven.
+func parse(ctx context.Context, d Definition, references Source, registered bool) (*Schema, error) {
 	if d.Kind == "" {
 		d.Kind = Avro
 	}
@@ -104,18 +137,15 @@ func Parse(ctx context.Context, d Definition, references Source) (*Schema, error
 	err = catchInvalid(func() error {
 		switch d.Kind {
 		case Avro:
-			return s.parseAvro(dependencies)
+			return s.parseAvro(dependencies, registered)
 		case Protobuf:
-			return s.parseProtobuf(ctx, dependencies)
+			return s.parseProtobuf(dependencies)
 		case JSON:
 			return s.parseJSON(dependencies)
 		default:
 			return fmt.Errorf("the schema type %.40q is not AVRO, PROTOBUF or JSON", d.Kind)
 		}
 	})
-	if err != nil && ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
 	if err != nil {
 		return nil, err
 	}

@@ -39,6 +39,10 @@ func (s *Schema) SplitMessage(payload []byte) (protoreflect.MessageDescriptor, [
 	}
 	payload = payload[size:]
 	messages := s.Protobuf.Messages()
+	if imports := s.Protobuf.Imports(); messages.Len() == 0 && imports.Len() == 1 && imports.Get(0).IsPublic {
+		// A file that only passes on another stands for it, as in Confluent's serializers.
+		messages = imports.Get(0).Messages()
+	}
 	if messages.Len() == 0 {
 		return nil, nil, invalidf("the schema defines no message")
 	}
@@ -50,27 +54,11 @@ func (s *Schema) SplitMessage(payload []byte) (protoreflect.MessageDescriptor, [
 			return nil, nil, invalidf("the payload ends within its message indexes")
 		}
 		payload = payload[size:]
-		message = nthMessage(messages, index)
-		if message == nil {
+		if index < 0 || index >= int64(messages.Len()) || messages.Get(int(index)).IsMapEntry() {
 			return nil, nil, invalidf("the payload has the message index %d, and the schema has no such message", index)
 		}
+		message = messages.Get(int(index))
 		messages = message.Messages()
 	}
 	return message, payload, nil
-}
-
-// nthMessage returns the message with an index, or nil. The entries of maps are passed over, as Confluent's Java serializer does:
-// it counts the messages that are declared in the text.
-func nthMessage(messages protoreflect.MessageDescriptors, index int64) protoreflect.MessageDescriptor {
-	for i := range messages.Len() {
-		message := messages.Get(i)
-		if message.IsMapEntry() {
-			continue
-		}
-		if index == 0 {
-			return message
-		}
-		index--
-	}
-	return nil
 }
