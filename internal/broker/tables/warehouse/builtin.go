@@ -34,6 +34,12 @@ func NewBuiltIn(rows *catalog.Catalog, files *Files) Catalog {
 	return &builtIn{rows: rows, files: files}
 }
 
+// IsBuiltIn reports whether the catalog is the built-in one, whose metadata files are the broker's to delete.
+func (w *Warehouse) IsBuiltIn() bool {
+	_, is := w.Catalog.(*builtIn)
+	return is
+}
+
 func (b *builtIn) Load(ctx context.Context, name Name) (*Table, error) {
 	loaded, err := b.load(ctx, name, nil)
 	if err != nil {
