@@ -143,6 +143,10 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	if err != nil {
 		return nil, err
 	}
+	if err := p.serveRegistry(ctx, b, server); err != nil {
+		server.Close(ctx)
+		return nil, err
+	}
 	k.startJobs(work, server, groups)
 
 	p.console.SetServing(&console.Broker{

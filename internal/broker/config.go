@@ -26,6 +26,7 @@ type Config struct {
 	Rack         string
 	Security     protocol.Security
 
+	Registry RegistryListener
 	// RemoteSchemas, if set, is another registry, in which records' schemas are looked up instead of in the catalog.
 	RemoteSchemas schema.Source
 
@@ -48,6 +49,14 @@ type Config struct {
 	GroupInitialDelay time.Duration
 	OffsetRetention   time.Duration
 	DrainTimeout      time.Duration
+}
+
+// A RegistryListener says where the schema registry is served.
+type RegistryListener struct {
+	// Address is empty for nowhere.
+	Address string
+	// Exposed says that other machines reach it, and that the operator has not allowed them everything.
+	Exposed bool
 }
 
 // A WALKind says where a record is when it is acknowledged. The zero value stands for DiskWAL.

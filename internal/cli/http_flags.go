@@ -18,6 +18,8 @@ type httpFlags struct {
 	options        webconsole.Options
 	files          auth.TLSFiles
 	allowPlaintext bool
+	// securesRegistry says that there is a schema registry, to which TLS and sign-in apply too.
+	securesRegistry bool
 }
 
 func (f *httpFlags) define(flags *pflag.FlagSet) {
@@ -36,32 +38,44 @@ func (f *httpFlags) define(flags *pflag.FlagSet) {
 
 // check refuses flags that do not go together. The address is that of --http, and security must have been checked.
 func (f *httpFlags) check(address string, security *securityFlags) error {
-	hasTLS := f.files.Certificate != "" || f.files.Key != ""
 	if address == "" {
-		if hasTLS || f.options.Auth || f.options.Pprof || f.options.Writes {
+		securesNothing := (f.hasTLS() || f.options.Auth) && !f.securesRegistry
+		if securesNothing || f.options.Pprof || f.options.Writes {
 			return errors.New("--http-tls-cert, --http-auth, --http-pprof and --console-writes need an address in --http")
 		}
 		return nil
 	}
+	if err := f.checkSignIn(address, security); err != nil {
+		return err
+	}
 
-	beyondLoopback := !isLoopback(address)
-	f.options.Exposed = beyondLoopback && !security.unauthenticated
-	usesSASL := security.anyListener(func(l *listener) bool { return len(l.Mechanisms) > 0 })
+	f.options.Exposed = !isLoopback(address) && !security.unauthenticated
 	writesOpenly := f.options.Writes && !f.options.Auth
 	switch {
-	case hasTLS && (f.files.Certificate == "" || f.files.Key == ""):
-		return errors.New("TLS for --http needs both --http-tls-cert and --http-tls-key")
-	case f.options.Auth && !usesSASL:
-		return errors.New("--http-auth asks for the broker's users, so it goes with --sasl")
-	case f.options.Auth && beyondLoopback && !hasTLS && !f.allowPlaintext:
-		return fmt.Errorf("passwords and tokens would reach %s in the clear; "+
-			"add --http-tls-cert and --http-tls-key, or else --http-allow-plaintext", address)
 	case writesOpenly && security.Authenticates():
 		return errors.New("this broker has ACLs, so --console-writes needs --http-auth")
 	case writesOpenly && f.options.Exposed:
 		return fmt.Errorf("with --console-writes, anyone who reaches %s could write; add --http-auth, or else --allow-unauthenticated", address)
 	}
 	return f.checkHosts(address)
+}
+
+func (f *httpFlags) hasTLS() bool { return f.files.Certificate != "" || f.files.Key != "" }
+
+// checkSignIn checks the flags of TLS and sign-in for a listener that they apply to.
+func (f *httpFlags) checkSignIn(address string, security *securityFlags) error {
+	usesSASL := security.anyListener(func(l *listener) bool { return len(l.Mechanisms) > 0 })
+	switch {
+	case f.hasTLS() && (f.files.Certificate == "" || f.files.Key == ""):
+		return errors.New("TLS for --http needs both --http-tls-cert and --http-tls-key")
+	case f.options.Auth && !usesSASL:
+		return errors.New("--http-auth asks for the broker's users, so it goes with --sasl")
+	case f.options.Auth && !isLoopback(address) && !f.hasTLS() && !f.allowPlaintext:
+		return fmt.Errorf("passwords and tokens would reach %s in the clear; "+
+			"add --http-tls-cert and --http-tls-key, or else --http-allow-plaintext", address)
+	default:
+		return nil
+	}
 }
 
 // checkHosts also adds the name in --http, if that has one.

@@ -51,6 +51,8 @@ type serveFlags struct {
 	retentionMs    int64
 	retentionBytes int64
 	metrics        metricsFlags
+
+	schemaRegistryURL string
 }
 
 // define adds the flags in the order in which the help shows them.
@@ -59,6 +61,7 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	flags.SortFlags = false
 	f.defineDeployment(cmd)
 	f.defineTopicsAndGroups(flags)
+	f.defineSchemas(flags)
 	f.defineStorage(flags)
 	f.defineLimits(flags)
 	f.metrics.define(flags)
@@ -167,6 +170,10 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 	if err := f.security.check(); err != nil {
 		return err
 	}
+	if err := f.checkSchemas(); err != nil {
+		return err
+	}
+	f.http.securesRegistry = f.Registry.Address != ""
 	return f.http.check(f.HTTP, &f.security)
 }
 

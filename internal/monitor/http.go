@@ -27,11 +27,23 @@ const (
 const contentSecurityPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
-// Serve answers requests on address until stop is called. It speaks plain HTTP if tlsConfig is nil.
+// Serve is Listen for a process's own pages and metrics.
 func Serve(ctx context.Context, address string, tlsConfig *tls.Config, routes http.Handler, log *slog.Logger) (stop func(), err error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	bound, stop, err := Listen(ctx, address, tlsConfig, routes, log)
 	if err != nil {
 		return nil, err
+	}
+	log.Info("serving /, /metrics, /healthz, /readyz and /status", "http", bound.String(), "tls", tlsConfig != nil)
+	return stop, nil
+}
+
+// Listen answers requests on address until stop is called. It speaks plain HTTP if tlsConfig is nil.
+func Listen(
+	ctx context.Context, address string, tlsConfig *tls.Config, routes http.Handler, log *slog.Logger,
+) (bound net.Addr, stop func(), err error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, nil, err
 	}
 	if tlsConfig != nil {
 		listener = tls.NewListener(listener, tlsConfig)
@@ -44,8 +56,7 @@ func Serve(ctx context.Context, address string, tlsConfig *tls.Config, routes ht
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	go func() { _ = server.Serve(listener) }() // Serve returns an error once the server is closed.
-	log.Info("serving /, /metrics, /healthz, /readyz and /status", "http", listener.Addr().String(), "tls", tlsConfig != nil)
-	return func() { _ = server.Close() }, nil
+	return listener.Addr(), func() { _ = server.Close() }, nil
 }
 
 func withSecurityHeaders(next http.Handler) http.Handler {

@@ -39,9 +39,10 @@ type Schema struct {
 type SubjectVersion struct {
 	Subject string
 	Version int
-	// ID and Digest are its schema's.
-	ID     int
-	Digest string
+	// ID, Digest and HasReferences are its schema's.
+	ID            int
+	Digest        string
+	HasReferences bool
 	// Deleted says that it has been soft-deleted.
 	Deleted   bool
 	CreatedAt int64
@@ -67,16 +68,17 @@ func (s Subject) Live() []SubjectVersion {
 	return slices.DeleteFunc(slices.Clone(s.Versions), func(v SubjectVersion) bool { return v.Deleted })
 }
 
-const selectSubjectVersions = `SELECT v.subject, v.version, v.schema_id, s.digest, v.deleted, v.created_at
+const selectSubjectVersions = `SELECT v.subject, v.version, v.schema_id, s.digest, length(s.refs), v.deleted, v.created_at
 	FROM subject_versions v JOIN schemas s ON s.id = v.schema_id `
 
 // querySubjectVersions returns the versions that the end of a query chooses.
 func (t *tx) querySubjectVersions(condition string, args ...any) (versions []SubjectVersion) {
 	var v SubjectVersion
-	var deleted int
-	dest := []any{&v.Subject, &v.Version, &v.ID, &v.Digest, &deleted, &v.CreatedAt}
+	var deleted, referenceBytes int
+	dest := []any{&v.Subject, &v.Version, &v.ID, &v.Digest, &referenceBytes, &deleted, &v.CreatedAt}
 	t.scanEach(selectSubjectVersions+condition, args, dest, func() {
 		v.Deleted = deleted != 0
+		v.HasReferences = referenceBytes > len("[]")
 		if last := len(versions) - 1; last >= 0 && versions[last].Subject == v.Subject {
 			// A subject's versions share one copy of its name.
 			v.Subject = versions[last].Subject

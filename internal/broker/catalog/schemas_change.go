@@ -32,7 +32,7 @@ var (
 
 // changeSubject runs work under the registry's lock, if the subject is still as the caller saw it.
 func (c *Catalog) changeSubject(ctx context.Context, seen Subject, work func(*tx) error) error {
-	return c.write(ctx, func(t *tx) error {
+	return c.writeForOffsets(ctx, func(t *tx) error {
 		t.lockCounter("schema")
 		now := t.loadSubject(seen.Name)
 		if now.Own != seen.Own || now.Global != seen.Global || !slices.Equal(now.Versions, seen.Versions) {
@@ -56,8 +56,7 @@ type NewVersion struct {
 func (c *Catalog) AddVersion(ctx context.Context, seen Subject, n NewVersion) (added SubjectVersion, err error) {
 	err = c.changeSubject(ctx, seen, func(t *tx) error {
 		for _, referred := range n.Referred {
-			now := t.querySubjectVersions("WHERE v.subject = ? AND v.version = ?", []byte(referred.Subject), int64(referred.Version))
-			if len(now) == 0 || now[0] != referred {
+			if now, found := t.findSubjectVersion(referred.Subject, referred.Version); !found || now != referred {
 				return ErrSubjectChanged
 			}
 		}
@@ -69,7 +68,6 @@ func (c *Catalog) AddVersion(ctx context.Context, seen Subject, n NewVersion) (a
 			return err
 		}
 
-		added = SubjectVersion{Subject: seen.Name, Version: n.Version, ID: id, Digest: n.Schema.Digest, CreatedAt: t.now}
 		row := []any{[]byte(seen.Name), int64(n.Version), int64(id), int64(0), t.now}
 		t.insert("subject_versions", len(row), row, onConflictUpdate("subject, version", "deleted"))
 
@@ -77,9 +75,18 @@ func (c *Catalog) AddVersion(ctx context.Context, seen Subject, n NewVersion) (a
 		t.exec(`DELETE FROM subject_versions WHERE subject = ? AND schema_id = ? AND version < ? AND deleted = 1 AND NOT EXISTS
 			(SELECT 1 FROM schema_references r WHERE r.subject = subject_versions.subject AND r.version = subject_versions.version)`,
 			[]byte(seen.Name), int64(id), int64(n.Version))
+		added, _ = t.findSubjectVersion(seen.Name, n.Version)
 		return nil
 	})
 	return added, err
+}
+
+func (t *tx) findSubjectVersion(subject string, version int) (v SubjectVersion, found bool) {
+	versions := t.querySubjectVersions("WHERE v.subject = ? AND v.version = ?", []byte(subject), int64(version))
+	if len(versions) == 0 {
+		return v, false
+	}
+	return versions[0], true
 }
 
 func registryFull(limit int, what string) error {

@@ -10,7 +10,7 @@ package catalog
 //  1. Appends have connections to PostgreSQL that nothing else may take. At SQLite's one writer the other writes
 //     queue one at a time, so an append waits for at most one of them.
 //  2. Everything that is not named here comes next.
-//  3. Offset commits and share groups' changes, of which any number can arrive, always leave room for the second kind.
+//  3. Offset commits, and changes of share groups and of schemas, of which any number can arrive, always leave room for the second kind.
 
 import (
 	"context"

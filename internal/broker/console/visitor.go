@@ -5,10 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -30,32 +27,24 @@ var errNotSignedIn = refuse(http.StatusUnauthorized, "Sign in as one of the brok
 
 // identify sets v.visitor, and fails if the visitor has to sign in and has not.
 func (v *visit) identify() error {
-	host, _, _ := net.SplitHostPort(v.r.RemoteAddr)
 	if v.options.Auth {
-		return v.signIn(host)
+		return v.signIn()
 	}
+	host, _, _ := net.SplitHostPort(v.r.RemoteAddr)
 	v.client = auth.ClientAt(host).WithUser(auth.Anonymous)
 	v.unsigned = true
 	v.restriction = v.restrictionOfUnsigned()
 	return nil
 }
 
-func (v *visit) signIn(host string) (err error) {
-	scheme, token, _ := strings.Cut(v.r.Header.Get("Authorization"), " ")
-	isBearer := strings.EqualFold(scheme, "Bearer")
-	user, password, isBasic := v.r.BasicAuth()
-	switch {
-	case v.b == nil:
+func (v *visit) signIn() (err error) {
+	if v.b == nil {
 		// The users and the ACLs are in the catalog, which is not open yet.
 		return errStarting
-	case !isBasic && !isBearer:
-		return errNotSignedIn
 	}
-
-	if isBasic {
-		v.client, err = v.b.Server.AuthenticatePassword(user, password, host)
-	} else {
-		v.client, err = v.b.Server.AuthenticateToken(v.ctx, strings.TrimSpace(token), host)
+	v.client, err = auth.SignInHTTP(v.r, v.b.Server)
+	if errors.Is(err, auth.ErrNoCredentials) {
+		return errNotSignedIn
 	}
 	if errors.Is(err, auth.ErrIssuerUnavailable) {
 		return refuse(http.StatusServiceUnavailable, "Tokens cannot be checked for now, since their issuer does not answer.")
@@ -73,7 +62,7 @@ func (v *visit) signIn(host string) (err error) {
 // restrictionOfUnsigned returns why a visitor who has not signed in gets no records, or "" if there is no reason.
 func (v *visit) restrictionOfUnsigned() string {
 	const only = "The console shows no records or settings, and changes nothing, because "
-	host := (&url.URL{Host: v.r.Host}).Hostname()
+	host := auth.RequestedHost(v.r)
 	switch {
 	case v.b == nil:
 		return only + "the broker is starting."
@@ -88,14 +77,8 @@ func (v *visit) restrictionOfUnsigned() string {
 	}
 }
 
-// isOwnName guards against DNS rebinding, in which a hostile site points its own name at this listener, and so has a
-// browser take the console for a part of that site. A browser gives such a name no password, so --http-auth needs no guard.
 func (v *visit) isOwnName(host string) bool {
-	if _, err := netip.ParseAddr(host); err == nil {
-		return true
-	}
-	isHost := func(name string) bool { return strings.EqualFold(name, host) }
-	return isHost("localhost") || isHost(v.b.Member.Self.Host) || slices.ContainsFunc(v.options.Hosts, isHost)
+	return auth.IsOwnHost(host, v.b.Member.Self.Host) || auth.IsOwnHost(host, v.options.Hosts...)
 }
 
 // may reports whether the visitor may do an operation.
