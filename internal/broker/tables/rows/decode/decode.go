@@ -10,6 +10,8 @@ import (
 	"sync"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/reflect/protoreflect"
+
 	"github.com/yarder-project/yarder/internal/broker/tables/rows/tape"
 	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -111,6 +113,12 @@ type Decoder struct {
 	conversion topic.Conversion
 	plans      *Plans
 	out        tape.Tape
+	// hasNanos is set once a time of this payload has nanoseconds.
+	hasNanos bool
+	// raw is a JSON payload before a schema gives it types.
+	raw tape.Tape
+	// occurrences is the fields of the Protobuf messages that are being read, outermost first.
+	occurrences []occurrence
 }
 
 // NewDecoder returns a decoder that uses the plans.
@@ -121,6 +129,7 @@ func (p *Plans) NewDecoder(conversion topic.Conversion) *Decoder {
 // Decode reads a key or a value, which is nil if it is null. The result points into data, and is valid until the next call.
 func (d *Decoder) Decode(ctx context.Context, data []byte) (tape.Value, error) {
 	d.out.Reset(len(data))
+	d.hasNanos = false
 	var err error
 	switch format := d.conversion.Format; {
 	case format == topic.FormatRaw:
@@ -133,7 +142,124 @@ func (d *Decoder) Decode(ctx context.Context, data []byte) (tape.Value, error) {
 	case data == nil:
 		d.out.AddNull(nil, tape.Of(tape.Null))
 	default:
-		err = fmt.Errorf("the format %s is not supported yet", format)
+		err = panics.Catch(func() error { return d.readStructured(ctx, data) })
 	}
 	return d.out.Nodes, err
+}
+
+func (d *Decoder) readStructured(ctx context.Context, data []byte) error {
+	switch d.conversion.Format {
+	case topic.FormatSchemaID:
+		return d.readByID(ctx, data)
+	case topic.FormatLatestSchema:
+		return d.readByLatest(ctx, data)
+	default:
+		return d.readJSON(data)
+	}
+}
+
+func (d *Decoder) readByID(ctx context.Context, data []byte) error {
+	id, payload, err := schema.SplitID(data)
+	if err != nil {
+		return err
+	}
+	s, err := d.plans.schemas.ByID(ctx, id)
+	if _, isInvalid := errors.AsType[*schema.InvalidError](err); isInvalid || errors.Is(err, schema.ErrNotFound) {
+		return err
+	}
+	if err != nil {
+		return &RegistryError{Err: err}
+	}
+	var message protoreflect.MessageDescriptor
+	if s.Protobuf != nil {
+		if message, payload, err = s.SplitMessage(payload); err != nil {
+			return err
+		}
+	}
+	return d.read(id, s, message, payload)
+}
+
+// readByLatest reads a payload that has no header. If the subject or its message is missing, the record is not to blame, so that is a
+// passing fault: the table waits until someone registers the schema or corrects the setting.
+func (d *Decoder) readByLatest(ctx context.Context, payload []byte) error {
+	id, s, err := d.plans.schemas.Latest(ctx, d.conversion.Subject)
+	if err != nil {
+		return &RegistryError{Err: err}
+	}
+	var message protoreflect.MessageDescriptor
+	if s.Protobuf != nil {
+		message = findMessage(s.Protobuf.Messages(), d.conversion.Message)
+		if message == nil {
+			return &RegistryError{Err: fmt.Errorf("the latest schema of subject %q has no message %q", d.conversion.Subject, d.conversion.Message)}
+		}
+	}
+	return d.read(id, s, message, payload)
+}
+
+func (d *Decoder) read(id int, s *schema.Schema, message protoreflect.MessageDescriptor, payload []byte) error {
+	key := planKey{schema: s}
+	if message != nil {
+		key.text = string(message.FullName())
+	}
+	p, err := d.plans.get(key, func(b *budget) (plan, error) {
+		switch {
+		case s.Avro != nil:
+			return compileAvro(s.Avro, b)
+		case message != nil:
+			return compileProtobuf(message, b)
+		default:
+			return compileJSONSchema(s, b)
+		}
+	})
+	if err == nil {
+		err = p.read(d, payload)
+	}
+	if err != nil {
+		return fmt.Errorf("with schema %d: %w", id, err)
+	}
+	return nil
+}
+
+// endMember follows each member of a struct, which begins at start.
+func (d *Decoder) endMember(start int) {
+	if d.hasNanos && start < len(d.out.Nodes) {
+		d.out.AddNanos(start)
+	}
+}
+
+// collapseToJSON replaces the whole payload's value by its text.
+func (d *Decoder) collapseToJSON() error {
+	const maxText = 64 << 20
+	if d.out.Nodes.IsNull() {
+		d.out.Nodes[0].Type = tape.Of(tape.JSON)
+		return nil
+	}
+	text := tape.AppendJSON(nil, d.out.Nodes, maxText)
+	if len(text) > maxText {
+		return fmt.Errorf("its JSON is longer than %d bytes", maxText)
+	}
+	d.out.Cut(0)
+	d.out.AddBytes(nil, tape.Of(tape.JSON), text)
+	return nil
+}
+
+// A fieldError says in which field a payload is wrong.
+type fieldError struct {
+	path string
+	err  error
+}
+
+func (e *fieldError) Error() string { return fmt.Sprintf("field %q: %v", e.path, e.err) }
+func (e *fieldError) Unwrap() error { return e.err }
+
+func inField(name []byte, err error) error {
+	const maxPath = 200
+	inner, ok := errors.AsType[*fieldError](err)
+	if !ok {
+		return &fieldError{path: string(name), err: err}
+	}
+	if len(inner.path) < maxPath {
+		inner.path = string(name) + "." + inner.path
+	}
+	return inner
 }

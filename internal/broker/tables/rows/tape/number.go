@@ -1,6 +1,7 @@
 package tape
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"math/big"
@@ -132,4 +133,16 @@ func Decimal128(data []byte) (decimal128.Num, bool) {
 	// The least 128-bit number has no absolute value, which FitsInPrecision would need.
 	isLeast := n == decimal128.New(math.MinInt64, 0)
 	return n, full[0]&0x80 == sign&0x80 && !isLeast
+}
+
+// HasFractionalPart reports whether a JSON number is written as a fraction, and is not one like 10.0 or 1e3 that a long holds.
+func HasFractionalPart(text []byte) bool {
+	if IsInteger(text) {
+		return false
+	}
+	if !bytes.ContainsAny(text, "eE") && text[len(text)-1] != '0' {
+		return true
+	}
+	_, isLong := ParseLong(text)
+	return !isLong
 }

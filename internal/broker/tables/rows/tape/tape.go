@@ -90,6 +90,8 @@ const (
 	// Values can take no bytes at all, so a short payload gets a lower bound.
 	baseNodes    = 8192
 	nodesPerByte = 16
+	// scratchPerNode bounds the text that short values grow into, as a decimal with a large scale does.
+	scratchPerNode = 32
 	// A tape that one record has made larger than this is not kept for the next.
 	keptNodes = 1 << 14
 	keptBytes = 1 << 20
@@ -100,7 +102,8 @@ type Tape struct {
 	Nodes Value
 	limit int
 	// scratch holds the bytes of nodes that are not in the record as they are.
-	scratch []byte
+	scratch      []byte
+	scratchLimit int
 }
 
 // Reset empties the tape for a payload of the given size.
@@ -108,22 +111,31 @@ func (t *Tape) Reset(size int) {
 	if cap(t.Nodes) > keptNodes || cap(t.scratch) > keptBytes {
 		*t = Tape{}
 	}
-	// The nodes point into a buffer of records, which they must not keep alive.
-	clear(t.Nodes)
-	t.Nodes = t.Nodes[:0]
+	t.Cut(0)
 	t.scratch = t.scratch[:0]
 	t.limit = min(MaxNodes, baseNodes+nodesPerByte*size)
+	t.scratchLimit = size + scratchPerNode*t.limit
 }
 
-// CheckSize fails if the tape has more nodes than its payload may have.
+// Cut drops all but the first n nodes.
+func (t *Tape) Cut(n int) {
+	// The nodes point into a buffer of records, which they must not keep alive.
+	clear(t.Nodes[n:])
+	t.Nodes = t.Nodes[:n]
+}
+
+// CheckSize fails if the tape is larger than its payload allows.
 func (t *Tape) CheckSize() error {
-	if len(t.Nodes) > t.limit {
+	if len(t.Nodes) > t.limit || len(t.scratch) > t.scratchLimit {
 		return t.tooLarge()
 	}
 	return nil
 }
 
 func (t *Tape) tooLarge() error {
+	if len(t.scratch) > t.scratchLimit {
+		return fmt.Errorf("its values take more than %d bytes, which is the limit for its size", t.scratchLimit)
+	}
 	return fmt.Errorf("it holds more than %d values, which is the limit for its size", t.limit)
 }
 
@@ -183,6 +195,7 @@ func (t *Tape) AddNanos(start int) {
 	}
 	copied := len(t.Nodes)
 	t.AddValue(Keep(t, string(member[0].Name)+NanosSuffix), member)
+	t.Nodes[copied].Flags &^= IsSystem
 	toNanos(t.Nodes.At(copied), nanosType(member[0].Type))
 }
 
