@@ -25,6 +25,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/broker/tables/restcatalog"
 	"github.com/yarder-project/yarder/internal/version"
 )
 
@@ -52,6 +53,7 @@ type backend struct {
 	// ownLogs takes producers' records. It is nil for an attached bucket, which is read-only.
 	ownLogs     *partitionlog.Logs
 	consoleLogs console.Logs
+	iceberg     *restcatalog.Server
 }
 
 // Serve runs a broker until ctx ends, and then drains it.
@@ -156,6 +158,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		Catalog:    b.catalog,
 		Member:     b.member,
 		Logs:       b.consoleLogs,
+		Iceberg:    b.iceberg,
 		Server:     server,
 		Schemas:    p.schemas,
 	})

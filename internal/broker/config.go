@@ -7,6 +7,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/broker/tables/warehouse"
 	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/storage/segment"
@@ -34,6 +35,9 @@ type Config struct {
 	// At most one of them is set. With neither, it is a lone broker.
 	Database *catalog.Database
 	Attach   *Attachment
+
+	// IcebergCatalog is nil if tables are in the built-in catalog.
+	IcebergCatalog *warehouse.OutsideConfig
 
 	WAL          WALKind
 	WALFileBytes int64

@@ -44,6 +44,9 @@ func (p *past) open(ctx, work context.Context) (*backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := p.openWarehouse(); err != nil {
+		return nil, err
+	}
 	p.member = cluster.Alone(p.self)
 	p.startLogs(work)
 
@@ -55,6 +58,7 @@ func (p *past) open(ctx, work context.Context) (*backend, error) {
 		member:      p.member,
 		logs:        p.logs,
 		ownLogs:     p.logs,
+		iceberg:     p.restCatalog(),
 		consoleLogs: console.PastLogs{Logs: p.logs, Segments: p.segments},
 	}, nil
 }

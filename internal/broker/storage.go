@@ -229,6 +229,7 @@ func (s *storage) backend() *backend {
 		member:    s.member,
 		logs:      s.logs,
 		ownLogs:   s.logs,
+		iceberg:   s.restCatalog(),
 		consoleLogs: console.OwnLogs{
 			Logs:        s.logs,
 			Segments:    s.segments,

@@ -3,6 +3,7 @@ package broker
 import (
 	"fmt"
 
+	"github.com/yarder-project/yarder/internal/broker/tables/restcatalog"
 	"github.com/yarder-project/yarder/internal/broker/tables/warehouse"
 )
 
@@ -20,5 +21,18 @@ func (s *storage) openWarehouse() error {
 		Log:       s.log,
 	})
 	s.warehouse = &warehouse.Warehouse{Catalog: warehouse.NewBuiltIn(s.catalog, files), Files: files}
+	if s.IcebergCatalog != nil {
+		outside := warehouse.NewOutside(*s.IcebergCatalog, files, s.catalog.Suspended)
+		s.onClose(outside.Close)
+		s.warehouse.Catalog = outside
+	}
 	return nil
+}
+
+func (s *storage) restCatalog() *restcatalog.Server {
+	server := &restcatalog.Server{Catalog: s.catalog, Files: s.warehouse.Files, Past: s.Attach != nil}
+	if s.IcebergCatalog != nil {
+		server.Outside = s.IcebergCatalog.URL
+	}
+	return server
 }

@@ -47,6 +47,7 @@ type serveFlags struct {
 	passwordFile   string
 	http           httpFlags
 	security       securityFlags
+	iceberg        icebergFlags
 	wal            *string
 	retentionMs    int64
 	retentionBytes int64
@@ -62,6 +63,7 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	f.defineDeployment(cmd)
 	f.defineTopicsAndGroups(flags)
 	f.defineSchemas(flags)
+	f.iceberg.define(flags)
 	f.defineStorage(flags)
 	f.defineLimits(flags)
 	f.metrics.define(flags)
@@ -162,6 +164,9 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 		return err
 	}
 	if err := f.checkCluster(flags); err != nil {
+		return err
+	}
+	if err := f.iceberg.check(&f.Config); err != nil {
 		return err
 	}
 	if err := f.checkRanges(); err != nil {

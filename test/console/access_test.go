@@ -17,7 +17,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/issuer"
 	"github.com/yarder-project/yarder/test/rig"
@@ -63,7 +62,7 @@ func walk(t *testing.T, web webClient) map[string]reply {
 	// They are sent together, since the answer to each wrong password is delayed.
 	var requests sync.WaitGroup
 	defer requests.Wait()
-	for _, pattern := range console.Patterns() {
+	for _, pattern := range pagePatterns() {
 		method, path, _ := strings.Cut(fill.Replace(pattern), " ")
 		require.NotContains(t, path, "{", "give the walk a value for this wildcard")
 		requests.Go(func() {
@@ -132,7 +131,7 @@ func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
 	requireUnchanged(t, k)
 
 	// The same requests do succeed for a user who has the rights.
-	assert.ElementsMatch(t, console.Patterns(), served(walk(t, web.as("admin", password))))
+	assert.ElementsMatch(t, pagePatterns(), served(walk(t, web.as("admin", password))))
 	assert.NotContains(t, broker.Log(), "wrong-secret")
 	assert.NotContains(t, broker.Log(), password)
 }

@@ -59,15 +59,19 @@ func jars(ctx context.Context, name string, artifacts []string, exclude string) 
 	})
 }
 
-// pomFor returns a Maven project that depends on the artifacts, each of which is written as group:artifact:version.
+// pomFor returns a Maven project that depends on the artifacts, each of which is written as group:artifact:version[:classifier].
 func pomFor(artifacts []string) string {
-	const dependency = "<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>"
+	const dependency = "<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version>%s</dependency>"
 	var pom strings.Builder
 	pom.WriteString("<project><modelVersion>4.0.0</modelVersion>")
 	pom.WriteString("<groupId>io.yarder</groupId><artifactId>jars</artifactId><version>0</version><dependencies>")
 	for _, artifact := range artifacts {
 		id := strings.Split(artifact, ":")
-		fmt.Fprintf(&pom, dependency, id[0], id[1], id[2])
+		classifier := ""
+		if len(id) > 3 {
+			classifier = "<classifier>" + id[3] + "</classifier>"
+		}
+		fmt.Fprintf(&pom, dependency, id[0], id[1], id[2], classifier)
 	}
 	pom.WriteString("</dependencies></project>")
 	return pom.String()

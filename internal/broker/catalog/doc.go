@@ -24,7 +24,7 @@
 //	              access.go           ACLs and SCRAM credentials
 //	              overview.go         the console's sums; overview_groups.go reads groups without taking them
 //	Schemas       schemas.go*         the schema registry; schemas_change.go changes it
-//	Tables        iceberg.go          the built-in Iceberg catalog
+//	Tables        iceberg.go          the built-in Iceberg catalog; iceberg_drop.go drops and purges its tables
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
 //	              packs.go*           counting the bytes of a pack that are still in use

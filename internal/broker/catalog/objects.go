@@ -48,6 +48,8 @@ const (
 	Snapshot Kind = "snapshot"
 	// Journal is a file of the catalog's changes.
 	Journal Kind = "journal"
+	// TableDirectory is all the files of an Iceberg table that has been purged. It has a row only as garbage.
+	TableDirectory Kind = "table"
 )
 
 // A State is how far an object has come in its life.

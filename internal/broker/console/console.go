@@ -24,6 +24,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/broker/tables/restcatalog"
 	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/monitor"
 )
@@ -86,6 +87,8 @@ type Broker struct {
 	Logs    Logs
 	Server  *protocol.Server
 	Schemas *schema.Cache
+	// Iceberg is nil for an attached bucket.
+	Iceberg *restcatalog.Server
 }
 
 // New returns the console of a broker that is starting.

@@ -27,7 +27,7 @@ type route struct {
 }
 
 // routes is every route of the listener. The tests take it from Patterns, and try each as a stranger and as a user with no rights.
-var routes = []route{
+var routes = append([]route{
 	{"GET /healthz", anybody, plain(monitor.ServeHealth)},
 	{"GET /readyz", anybody, (*visit).showReadiness},
 	{monitor.AssetPattern, anybody, plain(monitor.ServeAsset)},
@@ -56,7 +56,7 @@ var routes = []route{
 	{"GET /topics/{topic}/produce", writers, bounded((*visit).showProduceForm)},
 	{"POST /topics/{topic}/produce", writers, bounded((*visit).produce)},
 	{"POST /group/reset", writers, bounded((*visit).resetGroup)},
-}
+}, icebergRoutes()...)
 
 // Patterns returns the pattern of every route, as http.ServeMux takes it.
 func Patterns() (patterns []string) {

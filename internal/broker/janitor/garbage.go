@@ -14,6 +14,7 @@ package janitor
 //   - A file or a snapshot of the journal that newer ones have replaced (journal/snapshot.go).
 //   - An object that was reserved and never put to use. Its writer discards it if the upload fails or loses
 //     to a hedge. If the writer has died, the janitor does so after maxReservationAge.
+//   - The directory of an Iceberg table that has been dropped with a purge. Only this is listed (garbage_tables.go).
 //   - After a restore, what the restored catalog does not refer to. It is kept for as long as the restore says.
 //
 // Three things guard the delete itself:
@@ -108,6 +109,10 @@ func (j *Janitor) deleteObjects(ctx context.Context, objects []catalog.Object, f
 	// A segment's manifest goes first, so that no reader finds half a segment.
 	var firstKeys, otherKeys []string
 	for _, object := range objects {
+		if object.Kind == catalog.TableDirectory {
+			d.emptyDirectory(ctx, object.Key)
+			continue
+		}
 		firstKeys = append(firstKeys, keysOf(object)[0])
 	}
 	d.deleteKeys(ctx, firstKeys)

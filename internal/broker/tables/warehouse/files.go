@@ -73,6 +73,15 @@ func (f *Files) Key(location string) (string, error) {
 	return keyPrefix + rest, nil
 }
 
+// TableKey is Key for a table's own location. It refuses a directory that may hold other tables, or lie inside one.
+func (f *Files) TableKey(location string) (string, error) {
+	key, err := f.Key(location)
+	if err == nil && strings.Count(key, "/") != 2 {
+		return "", fmt.Errorf("%.300s: %w, each of which is in %sNAMESPACE/TABLE", location, ErrElsewhere, f.locationOf(keyPrefix))
+	}
+	return key, err
+}
+
 func (f *Files) locationOf(key string) string { return f.options.Place.Root + "/" + key }
 
 // newTableLocation has a random part, so that a table shares no directory with a dropped one of the same name.
