@@ -91,6 +91,9 @@ func (c *Change) evolveSchema(r *request, wanted *iceberg.Schema) (*iceberg.Sche
 	if schema.Equals(current) {
 		return current, nil
 	}
+	if err := checkEvolution(current, schema); err != nil {
+		return nil, err
+	}
 	if err := checkPartitionNames(metadata, schema); err != nil {
 		return nil, err
 	}
@@ -109,6 +112,32 @@ func (c *Change) evolveSchema(r *request, wanted *iceberg.Schema) (*iceberg.Sche
 
 // lastAdded, as an id in an update, stands for the schema or the spec that the same request has added.
 const lastAdded = -1
+
+// checkEvolution refuses a schema under which the table's files could not be read. A catalog does not check that.
+func checkEvolution(current, next *iceberg.Schema) error {
+	fields, err := iceberg.IndexByID(current)
+	if err != nil {
+		return err
+	}
+	for id, field := range fields {
+		nextType, exists := next.FindTypeByID(id)
+		if !exists || !canEvolve(field.Type, nextType) {
+			return fmt.Errorf("the column %s, with the field id %d, is missing from the new schema or has another type there", field.Name, id)
+		}
+	}
+	return nil
+}
+
+func canEvolve(from, to iceberg.Type) bool {
+	if _, isNested := from.(iceberg.NestedType); isNested {
+		return from.Type() == to.Type()
+	}
+	if from.Equals(to) {
+		return true
+	}
+	_, err := iceberg.PromoteType(from, to)
+	return err == nil
+}
 
 // checkPartitionNames refuses a new column that has the name of a partition field. Iceberg's Java library could not load the table.
 func checkPartitionNames(metadata table.Metadata, schema *iceberg.Schema) error {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -138,15 +139,9 @@ func (d *draft) writeEntry(ctx context.Context, content iceberg.ManifestContent,
 // schemaFor returns the newest schema that has all of a spec's columns. Another engine may have dropped one from the current schema,
 // and the partition values would then be lost.
 func (d *draft) schemaFor(spec iceberg.PartitionSpec) *iceberg.Schema {
-	hasColumns := func(schema *iceberg.Schema) bool {
-		return !slices.ContainsFunc(specFields(spec), func(field iceberg.PartitionField) bool {
-			_, exists := schema.FindFieldByID(field.SourceID())
-			return !exists
-		})
-	}
-	if !hasColumns(d.schema) {
+	if !hasColumnsOf(d.schema, spec) {
 		for _, schema := range slices.Backward(d.base.Metadata.Schemas()) {
-			if hasColumns(schema) {
+			if hasColumnsOf(schema, spec) {
 				return schema
 			}
 		}
@@ -219,6 +214,7 @@ func (d *draft) finish(ctx context.Context, operation table.Operation, offsets O
 		SchemaID:     &d.schema.ID,
 	}
 	snapshot.Summary.Properties[offsetsKey] = offsetsText
+	snapshot.Summary.Properties[manifestCountKey] = strconv.Itoa(len(manifests))
 	if d.parent != nil {
 		snapshot.ParentSnapshotID = &d.parent.SnapshotID
 	}

@@ -35,11 +35,40 @@ func Expire(ctx context.Context, o Options, t *warehouse.Table, olderThan time.T
 		r.require(table.AssertRefSnapshotID(name, &ref.SnapshotID))
 	}
 	r.update(table.NewRemoveSnapshotsUpdate(expired, false))
+	// Not every other catalog knows this update.
+	if unused := unusedSchemas(t.Metadata, retained); len(unused) > 0 && o.Warehouse.IsBuiltIn() {
+		r.require(table.AssertCurrentSchemaID(t.Metadata.CurrentSchema().ID))
+		r.update(table.NewRemoveSchemasUpdate(unused))
+	}
 	next, err := o.Warehouse.Catalog.Commit(ctx, t, r.requirements, r.updates)
 	if err != nil {
 		return nil, fmt.Errorf("expire %d snapshots of the table %s: %w", len(expired), t.Name, err)
 	}
 	return next, nil
+}
+
+// unusedSchemas returns the ids of old schemas that no retained snapshot has. A table that gains its columns one by one
+// would otherwise have metadata that grows with the square of their number.
+func unusedSchemas(metadata table.Metadata, retained map[int64]bool) (ids []int) {
+	current := metadata.CurrentSchema()
+	for _, spec := range metadata.PartitionSpecs() {
+		if !hasColumnsOf(current, spec) {
+			// Only an old schema has the types of this spec's values.
+			return nil
+		}
+	}
+	used := map[int]bool{}
+	for _, snapshot := range metadata.Snapshots() {
+		if retained[snapshot.SnapshotID] && snapshot.SchemaID != nil {
+			used[*snapshot.SchemaID] = true
+		}
+	}
+	for _, schema := range metadata.Schemas() {
+		if schema.ID < current.ID && !used[schema.ID] {
+			ids = append(ids, schema.ID)
+		}
+	}
+	return ids
 }
 
 // mayCollectGarbage obeys Iceberg's property for a table whose files another table shares.

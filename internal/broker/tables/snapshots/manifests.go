@@ -68,6 +68,10 @@ func (o Options) read(ctx context.Context, location string) ([]byte, error) {
 	return data, nil
 }
 
+// manifestCountKey is in the summary of Yarder's snapshots. Iceberg does not record the length of a manifest list, and Avro that ends
+// between two blocks reads as a shorter list, whose missing files would pass for orphans.
+const manifestCountKey = "yarder.manifests"
+
 // readManifestList returns the manifests of a snapshot, which may be nil.
 func (o Options) readManifestList(ctx context.Context, snapshot *table.Snapshot) ([]iceberg.ManifestFile, error) {
 	if snapshot == nil {
@@ -78,6 +82,9 @@ func (o Options) readManifestList(ctx context.Context, snapshot *table.Snapshot)
 		return nil, fmt.Errorf("read the manifest list of snapshot %d: %w", snapshot.SnapshotID, err)
 	}
 	manifests, err := iceberg.ReadManifestList(bytes.NewReader(data))
+	if count, known := totalOf(snapshot, manifestCountKey); err == nil && known && int64(len(manifests)) != count {
+		err = fmt.Errorf("it has %d manifests, and its snapshot says %d", len(manifests), count)
+	}
 	if err != nil {
 		o.Cache.contents.Forget(snapshot.ManifestList)
 		return nil, fmt.Errorf("read the manifest list %s: %w", snapshot.ManifestList, err)

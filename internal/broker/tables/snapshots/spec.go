@@ -71,6 +71,9 @@ func specFor(metadata table.Metadata, schema *iceberg.Schema, partitionBy []topi
 		}
 		sources = append(sources, source)
 	}
+	if err := checkDecimals(sources); err != nil {
+		return iceberg.PartitionSpec{}, err
+	}
 
 	specID := 0
 	var earlier []iceberg.PartitionField
@@ -103,11 +106,37 @@ func specFor(metadata table.Metadata, schema *iceberg.Schema, partitionBy []topi
 	return spec, nil
 }
 
+// checkDecimals refuses what iceberg-go cannot write a manifest for: it gives every decimal the same name in Avro.
+func checkDecimals(sources []partitionSource) error {
+	var first *iceberg.NestedField
+	for _, source := range sources {
+		_, isDecimal := source.transform.ResultType(source.column.Type).(iceberg.DecimalType)
+		switch {
+		case !isDecimal:
+		case first == nil:
+			first = &source.column
+		default:
+			return fmt.Errorf("%s: the columns %s and %s are both decimals, and only one field may have a decimal value; use bucket for the other",
+				topic.TablePartitionBy, first.Name, source.column.Name)
+		}
+	}
+	return nil
+}
+
 func specFields(spec iceberg.PartitionSpec) (fields []iceberg.PartitionField) {
 	for _, field := range spec.Fields() {
 		fields = append(fields, field)
 	}
 	return fields
+}
+
+func hasColumnsOf(schema *iceberg.Schema, spec iceberg.PartitionSpec) bool {
+	for _, field := range spec.Fields() {
+		if _, exists := schema.FindFieldByID(field.SourceID()); !exists {
+			return false
+		}
+	}
+	return true
 }
 
 func lastPartitionFieldID(metadata table.Metadata) int {
