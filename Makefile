@@ -23,7 +23,7 @@ TEST_SUITES := $(GO_TEST) -p 2 -parallel 3
 # With RACE=1 the unit tests run under the race detector, which needs a C compiler.
 TEST_UNITS := $(if $(RACE),env CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS),$(GO_TEST))
 
-.PHONY: build build-race dist/yarder dist demo demo-cluster tools test test-all test-unit test-race test-large test-apps torture disasters
+.PHONY: build build-race dist/yarder dist demo demo-cluster demo-tables tools test test-all test-unit test-race test-large test-apps torture disasters
 .PHONY: bench-scale bench-cluster bench-groups bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
@@ -48,6 +48,11 @@ demo: build
 demo-cluster: dist/yarder
 	go build -o .cache/demo ./test/demo
 	@.cache/demo -cluster $(DEMO_FLAGS)
+
+# Needs Python 3.10 or later, with venv.
+demo-tables: dist/yarder
+	go build -o .cache/demo ./test/demo
+	@.cache/demo -tables $(DEMO_FLAGS)
 
 # Installs the servers and programs that `make test` does without.
 tools:

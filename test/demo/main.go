@@ -1,5 +1,5 @@
 // Command demo runs Yarder beside real servers, breaks things on the way, and checks
-// that every record comes back. `make demo` and `make demo-cluster` run it.
+// that every record comes back. `make demo`, `make demo-cluster` and `make demo-tables` run it.
 package main
 
 import (
@@ -17,7 +17,8 @@ import (
 
 var (
 	cluster = flag.Bool("cluster", false, "show three brokers on PostgreSQL, and not the plugin")
-	stay    = flag.Bool("stay", isatty.IsTerminal(os.Stdout.Fd()), "keep the cluster running until Ctrl-C")
+	tables  = flag.Bool("tables", false, "show a topic that is an Iceberg table")
+	stay    = flag.Bool("stay", isatty.IsTerminal(os.Stdout.Fd()), "keep the brokers running until Ctrl-C")
 )
 
 func main() {
@@ -48,6 +49,9 @@ func run(ctx context.Context) error {
 
 	if *cluster {
 		return showCluster(ctx, dir)
+	}
+	if *tables {
+		return showTables(ctx, dir)
 	}
 	return showPlugin(ctx, dir)
 }
