@@ -33,7 +33,8 @@ func (f *httpFlags) define(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.options.Hosts, "http-host", nil,
 		"a host `name` under which a console without --http-auth shows records, beside localhost and IP addresses; may be repeated")
 	flags.BoolVar(&f.options.Pprof, "http-pprof", false, "serve Go's profiles at /debug/pprof/")
-	flags.BoolVar(&f.options.Writes, "console-writes", false, "let the console create topics, produce records and reset groups")
+	flags.BoolVar(&f.options.Writes, "console-writes", false,
+		"let the console create topics, produce records and reset groups, and engines drop tables")
 }
 
 // check refuses flags that do not go together. The address is that of --http, and security must have been checked.

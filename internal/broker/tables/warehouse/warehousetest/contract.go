@@ -80,7 +80,7 @@ func Contract(t *testing.T, w *warehouse.Warehouse) {
 
 		loaded, err := w.Catalog.Load(t.Context(), base.Name)
 		require.NoError(t, err)
-		require.Len(t, loaded.Metadata.Snapshots(), 1)
+		require.Len(t, loaded.Metadata.Snapshots(), 1, outcomes)
 		for i, err := range outcomes {
 			won := loaded.Metadata.CurrentSnapshot().SnapshotID == int64(i+1)
 			assert.Equal(t, won, err == nil, err)
@@ -115,7 +115,7 @@ func commitFirstSnapshot(t *testing.T, w *warehouse.Warehouse, base *warehouse.T
 	}
 	updates := []table.Update{
 		table.NewAddSnapshotUpdate(snapshot),
-		table.NewSetSnapshotRefUpdate(table.MainBranch, id, table.BranchRef, -1, -1, -1),
+		table.NewSetSnapshotRefUpdate(table.MainBranch, id, table.BranchRef, 0, 0, 0),
 	}
 	return w.Catalog.Commit(t.Context(), base, []table.Requirement{table.AssertRefSnapshotID(table.MainBranch, nil)}, updates)
 }
