@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -29,7 +30,7 @@ func (f *serveFlags) checkSchemas() (err error) {
 	if address == "" {
 		return nil
 	}
-	if _, _, err := net.SplitHostPort(address); err != nil {
+	if _, _, err := net.SplitHostPort(address); err != nil || strings.ContainsAny(address, "/@") {
 		return errors.New("--schema-registry takes HOST:PORT; the URL of another registry goes in --schema-registry-url")
 	}
 
@@ -37,11 +38,9 @@ func (f *serveFlags) checkSchemas() (err error) {
 	switch {
 	case f.attach && f.at.IsZero():
 		return errors.New("a tiered bucket holds no schemas, so --attach takes --schema-registry only with --at; use --schema-registry-url")
-	case f.http.options.Auth:
-		return f.http.checkSignIn(address, &f.security)
-	case f.security.Authenticates():
+	case !f.http.options.Auth && f.security.Authenticates():
 		return errors.New("this broker has ACLs, so --schema-registry needs --http-auth")
-	case f.Registry.Exposed:
+	case !f.http.options.Auth && f.Registry.Exposed:
 		return fmt.Errorf("anyone who reaches %s could change the schemas; add --http-auth, or else --allow-unauthenticated", address)
 	default:
 		return f.http.checkSignIn(address, &f.security)

@@ -42,11 +42,23 @@ func TestTheChartRefusesBadValuesByNameAndRepeatsNoSecret(t *testing.T) {
 		"monitoring.serviceMonitor=true":                    "monitoring.existingSecret must name a Secret",
 		"settings.listen=:9093":                             "settings.listen is set by the chart",
 
+		"schemaRegistry.enabled=true,auth.http=false":                          "schemaRegistry.enabled needs tls.existingSecret and auth.http",
+		"settings.schema-registry-url=https://yarder:hunter2@registry":         "YARDER_SCHEMA_REGISTRY_URL",
 		"external.enabled=true,external.domain=example.com,auth.enabled=false": "needs auth.enabled and tls.existingSecret",
 	} {
 		_, stderr := rig.Output(t, 1, templateCommand(t, "--set", value))
 		assert.Contains(t, stderr, want, value)
 		assert.NotContains(t, stderr, "hunter2")
+	}
+}
+
+func TestTheSchemaRegistryIsServedOnlyIfItIsAskedFor(t *testing.T) {
+	off, _ := rig.Output(t, 0, templateCommand(t))
+	assert.NotContains(t, off, "schema-registry")
+
+	on, _ := rig.Output(t, 0, templateCommand(t, "--set", "schemaRegistry.enabled=true,tls.existingSecret=tls"))
+	for _, want := range []string{"--schema-registry=:8081", "containerPort: 8081", "targetPort: schema-registry", "http-auth: true"} {
+		assert.Contains(t, on, want)
 	}
 }
 

@@ -53,6 +53,11 @@ external:
   annotations: {}
   loadBalancerSourceRanges: []
 
+# A schema registry with Confluent's API, inside Kubernetes. With auth.enabled it needs tls.existingSecret and auth.http.
+schemaRegistry:
+  enabled: false
+  port: 8081
+
 ports:
   kafka: 9092
   external: 9094

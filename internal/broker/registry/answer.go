@@ -11,12 +11,11 @@ import (
 
 // A schemaAnswer is a version with its schema.
 type schemaAnswer struct {
-	Subject string `json:"subject"`
-	Version int    `json:"version"`
-	ID      int    `json:"id"`
-	GUID    string `json:"guid"`
-	// SchemaType is left out for Avro.
-	SchemaType schema.Kind     `json:"schemaType,omitempty"`
+	Subject    string          `json:"subject"`
+	Version    int             `json:"version"`
+	ID         int             `json:"id"`
+	GUID       string          `json:"guid"`
+	SchemaType schema.Kind     `json:"schemaType"`
 	References []reference     `json:"references,omitempty"`
 	Metadata   json.RawMessage `json:"metadata,omitempty"`
 	Schema     string          `json:"schema"`
@@ -27,9 +26,6 @@ type schemaAnswer struct {
 
 // describeVersion gives the schema in the format that the query asks for.
 func (c *call) describeVersion(v catalog.SubjectVersion) (*schemaAnswer, error) {
-	if err := c.refuseParameters("findTags"); err != nil {
-		return nil, err
-	}
 	stored, err := c.schemaOf(v)
 	if err != nil {
 		return nil, err
@@ -39,13 +35,11 @@ func (c *call) describeVersion(v catalog.SubjectVersion) (*schemaAnswer, error) 
 		Version:    v.Version,
 		ID:         v.ID,
 		GUID:       guidOf(v.Digest),
+		SchemaType: stored.Kind,
 		References: referencesOf(stored),
 		Metadata:   json.RawMessage(stored.Metadata),
 		Timestamp:  v.CreatedAt,
 		Deleted:    v.Deleted,
-	}
-	if stored.Kind != schema.Avro {
-		answer.SchemaType = stored.Kind
 	}
 	answer.Schema, err = c.formatted(stored)
 	return answer, err
@@ -60,6 +54,9 @@ func referencesOf(stored catalog.Schema) (references []reference) {
 
 // checkFormat refuses the formats that Confluent's registry has and this one lacks. Both ignore a format that a kind does not have.
 func (c *call) checkFormat(kind schema.Kind) error {
+	if err := c.refuseParameters("findTags"); err != nil {
+		return err
+	}
 	format := c.query.Get("format")
 	if format == "logical" || (format == "ignore_extensions" && kind == schema.Protobuf) {
 		return refuse(codeNotPermitted, "Yarder does not support format=%s.", format)
@@ -68,6 +65,9 @@ func (c *call) checkFormat(kind schema.Kind) error {
 }
 
 func (c *call) formatted(stored catalog.Schema) (string, error) {
+	if err := c.checkFormat(stored.Kind); err != nil {
+		return "", err
+	}
 	format := c.query.Get("format")
 	switch {
 	case format == "serialized" && stored.Kind == schema.Protobuf:
@@ -79,7 +79,7 @@ func (c *call) formatted(stored catalog.Schema) (string, error) {
 	case format == "resolved" && stored.Kind == schema.Avro && len(stored.References) > 0:
 		return c.resolvedAvro(stored)
 	default:
-		return stored.Text, c.checkFormat(stored.Kind)
+		return stored.Text, nil
 	}
 }
 

@@ -6,7 +6,8 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 )
 
-// deleteSubject answers with the versions that it has deleted. As in Confluent's registry, the subject's settings go with it.
+// deleteSubject answers with the versions that it has deleted. As in Confluent's registry, a permanent
+// deletion also takes the subject's settings.
 func (c *call) deleteSubject() (any, error) {
 	s, err := c.subject()
 	if err != nil {
@@ -30,7 +31,7 @@ func (c *call) deleteSubject() (any, error) {
 		versions = s.Versions
 	}
 
-	deletion := catalog.VersionDeletion{Permanent: permanent, Settings: true}
+	deletion := catalog.VersionDeletion{Permanent: permanent, Settings: permanent}
 	for _, v := range versions {
 		deletion.Versions = append(deletion.Versions, v.Version)
 	}

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -133,6 +134,9 @@ func (c *call) lookUp() (any, error) {
 		return nil, subjectNotFound(c.name)
 	}
 	p, err := c.readProposal(s)
+	if errors.Is(err, errEmptySchema) {
+		return nil, errSchemaNotFound
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ const (
 	codeNoSubjectConfig       = 40408
 	codeNoSubjectMode         = 40409
 
-	// codeIncompatible is the bare status, which Confluent's releases up to 8.0 send and clients compare with.
+	// codeIncompatible is the bare status, as Confluent's releases up to 8.1 send it. Later ones send 40901.
 	codeIncompatible = http.StatusConflict
 
 	codeInvalidSchema  = 42201

@@ -127,13 +127,15 @@ func (c *call) inherit(request *schemaRequest, s catalog.Subject) error {
 	return nil
 }
 
+var errEmptySchema = invalidSchema("Empty schema")
+
 func invalidSchema(format string, args ...any) error {
 	return &schema.InvalidError{Err: fmt.Errorf(format, args...)}
 }
 
 func (c *call) parseProposal(p *proposal, request schemaRequest) (err error) {
 	if strings.TrimSpace(request.Schema) == "" {
-		return invalidSchema("Empty schema")
+		return errEmptySchema
 	}
 	d := schema.Definition{Kind: cmp.Or(request.SchemaType, schema.Avro), Text: request.Schema}
 	for _, r := range request.References {

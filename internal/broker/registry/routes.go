@@ -5,6 +5,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/auth"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/version"
 )
 
 // A route is one kind of request. Its guard runs once the client is known. Its handler returns the answer,
@@ -21,6 +22,7 @@ var routes = []route{
 	{"POST /{$}", anyClient, always(struct{}{})},
 	{"GET /contexts", anyClient, (*call).listContexts},
 	{"GET /schemas/types", anyClient, always([]string{"JSON", "PROTOBUF", "AVRO"})},
+	{"GET /v1/metadata/version", anyClient, getBrokerVersion},
 	{"GET /v1/metadata/id", anyClient, (*call).getClusterID},
 
 	// These show only what belongs to the subjects that the client may read.
@@ -95,6 +97,11 @@ func always(answer any) func(*call) (any, error) {
 }
 
 func (c *call) listContexts() (any, error) { return page(c, []string{"."}) }
+
+// getBrokerVersion has no commit to name, since the binary does not record one.
+func getBrokerVersion(*call) (any, error) {
+	return map[string]string{"version": version.String(), "commitId": "unknown"}, nil
+}
 
 func (c *call) getClusterID() (any, error) {
 	clusters := map[string]string{"kafka-cluster": c.ClusterID, "schema-registry-cluster": "schema-registry"}

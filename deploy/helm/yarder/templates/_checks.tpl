@@ -39,6 +39,18 @@
   {{- fail "ports.kafka, ports.external and ports.http must differ" }}
 {{- end }}
 
+{{- if .Values.schemaRegistry.enabled }}
+  {{- if and .Values.auth.enabled (not (include "yarder.httpAuth" .)) }}
+    {{- fail "schemaRegistry.enabled needs tls.existingSecret and auth.http, since its clients send their passwords" }}
+  {{- end }}
+  {{- if has (toString .Values.schemaRegistry.port) (toStrings (values .Values.ports)) }}
+    {{- fail "schemaRegistry.port must differ from those in ports" }}
+  {{- end }}
+{{- end }}
+{{- if contains "@" (get .Values.settings "schema-registry-url") }}
+  {{- fail "settings go into a ConfigMap, so a schema-registry-url with a password goes in extraEnv, as YARDER_SCHEMA_REGISTRY_URL" }}
+{{- end }}
+
 {{- $identity := or .Values.identity.awsRoleArn .Values.identity.gcpServiceAccount .Values.identity.azureClientId }}
 {{- if and $identity (not .Values.serviceAccount.create) }}
   {{- fail "identity needs serviceAccount.create; on a service account of your own, set the cloud's annotation yourself" }}
@@ -48,7 +60,7 @@
   "listen" "ports" "advertise" "clusterDomain or external" "http" "ports.http" "data" "resources"
   "catalog" "catalog.url" "catalog-password-file" "catalog.existingSecret" "store" "store.url"
   "sasl" "auth.mechanisms" "sasl-users" "auth.existingSecret" "super-user" "auth.superUsers" "allow-unauthenticated" "auth.enabled"
-  "tls-cert" "tls.existingSecret" "tls-key" "tls.existingSecret"
+  "tls-cert" "tls.existingSecret" "tls-key" "tls.existingSecret" "schema-registry" "schemaRegistry"
   "http-auth" "auth.http" "http-tls-cert" "tls.existingSecret" "http-tls-key" "tls.existingSecret" }}
 {{- range $flag, $_ := .Values.settings }}
   {{- if hasKey $valueOf $flag }}

@@ -11,6 +11,9 @@ spec:
   ports:
     - {name: kafka, port: {{ .Values.ports.kafka }}, targetPort: kafka}
     - {name: http, port: {{ .Values.ports.http }}, targetPort: http}
+    {{- if .Values.schemaRegistry.enabled }}
+    - {name: schema-registry, port: {{ .Values.schemaRegistry.port }}, targetPort: schema-registry}
+    {{- end }}
 ---
 # This one gives each pod its DNS name.
 apiVersion: v1

@@ -88,6 +88,9 @@ spec:
             - --listen=EXTERNAL={{ $protocol }}://:{{ .Values.ports.external }}
             - --advertise=EXTERNAL=$(POD_NAME).{{ .Values.external.domain }}:{{ .Values.ports.external }}
             {{- end }}
+            {{- if .Values.schemaRegistry.enabled }}
+            - --schema-registry=:{{ .Values.schemaRegistry.port }}
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom:
@@ -117,6 +120,10 @@ spec:
             {{- end }}
             - name: http
               containerPort: {{ .Values.ports.http }}
+            {{- if .Values.schemaRegistry.enabled }}
+            - name: schema-registry
+              containerPort: {{ .Values.schemaRegistry.port }}
+            {{- end }}
           # /healthz answers while a broker waits for PostgreSQL or the store, so an outage of either restarts nothing.
           livenessProbe:
             httpGet:
