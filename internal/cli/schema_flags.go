@@ -4,26 +4,55 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/yarder-project/yarder/internal/kafka/schema"
+	"github.com/yarder-project/yarder/internal/tools/secretfile"
 )
+
+// remoteRegistryFlags name another schema registry.
+type remoteRegistryFlags struct {
+	url, passwordFile string
+}
+
+func (f remoteRegistryFlags) source() (schema.Source, error) {
+	address := f.url
+	if f.passwordFile != "" {
+		parsed, err := url.Parse(address)
+		if err != nil || parsed.User == nil {
+			return nil, errors.New("--schema-registry-password-file goes with a --schema-registry-url that names a user, as in https://user@host")
+		}
+		password, err := secretfile.Load(f.passwordFile)
+		if err != nil {
+			return nil, fmt.Errorf("--schema-registry-password-file: %w", err)
+		}
+		parsed.User = url.UserPassword(parsed.User.Username(), password)
+		address = parsed.String()
+	}
+	source, err := schema.NewRemote(address)
+	if err != nil {
+		return nil, fmt.Errorf("--schema-registry-url: %w", err)
+	}
+	return source, nil
+}
 
 func (f *serveFlags) defineSchemas(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Registry.Address, "schema-registry", "",
 		"the `address` for a schema registry with Confluent's API, such as 127.0.0.1:8081; --http-tls-* and --http-auth apply to it")
-	flags.StringVar(&f.schemaRegistryURL, "schema-registry-url", "",
-		"the `URL` of another schema registry, in which tables and the console look records' schemas up: http[s]://[user:password@]host")
+	flags.StringVar(&f.remoteRegistry.url, "schema-registry-url", "",
+		"the `URL` of another schema registry, in which tables and the console look records' schemas up: http[s]://[user@]host")
+	flags.StringVar(&f.remoteRegistry.passwordFile, "schema-registry-password-file", "", "a `file` with the password of that URL's user")
 }
 
 // checkSchemas makes sure that no registry is more open than the broker. The flags of security must have been checked.
 func (f *serveFlags) checkSchemas() (err error) {
-	if f.schemaRegistryURL != "" {
-		f.RemoteSchemas, err = schema.NewRemote(f.schemaRegistryURL)
+	if f.remoteRegistry != (remoteRegistryFlags{}) {
+		f.RemoteSchemas, err = f.remoteRegistry.source()
 		if err != nil {
-			return fmt.Errorf("--schema-registry-url: %w", err)
+			return err
 		}
 	}
 	address := f.Registry.Address

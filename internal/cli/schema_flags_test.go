@@ -1,6 +1,11 @@
 package cli
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -37,4 +42,23 @@ func TestASchemaRegistryThatIsAsClosedAsItsBrokerIsAccepted(t *testing.T) {
 		_, err := checkedServeFlags(t, line)
 		assert.NoError(t, err, line)
 	}
+}
+
+func TestAnotherRegistryIsAskedWithThePasswordInAFile(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		user, password, _ := r.BasicAuth()
+		fmt.Fprintf(w, `{"schema":%q}`, r.URL.Path+" as "+user+" with "+password)
+	}))
+	defer other.Close()
+	path := filepath.Join(t.TempDir(), "password")
+	require.NoError(t, os.WriteFile(path, []byte("a/b@c\n"), 0o600))
+
+	_, err := checkedServeFlags(t, "--schema-registry-password-file "+path+" --schema-registry-url "+other.URL)
+	require.ErrorContains(t, err, "names a user")
+
+	f, err := checkedServeFlags(t, "--schema-registry-password-file "+path+" --schema-registry-url http://yarder@"+other.Listener.Addr().String())
+	require.NoError(t, err)
+	found, err := f.RemoteSchemas.ByID(t.Context(), 7)
+	require.NoError(t, err)
+	assert.Equal(t, "/schemas/ids/7 as yarder with a/b@c", found.Text)
 }

@@ -53,7 +53,7 @@ type serveFlags struct {
 	retentionBytes int64
 	metrics        metricsFlags
 
-	schemaRegistryURL string
+	remoteRegistry remoteRegistryFlags
 }
 
 // define adds the flags in the order in which the help shows them.
