@@ -24,7 +24,7 @@ TEST_SUITES := $(GO_TEST) -p 2 -parallel 3
 TEST_UNITS := $(if $(RACE),env CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS),$(GO_TEST))
 
 .PHONY: build build-race dist/yarder dist demo demo-cluster demo-tables tools test test-all test-unit test-race test-large test-apps torture disasters
-.PHONY: bench-scale bench-cluster bench-groups bench-broker bench-tier bench-segments fuzz lint clean
+.PHONY: bench-scale bench-cluster bench-groups bench-tables bench-broker bench-tier bench-segments fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -107,6 +107,10 @@ bench-scale: dist/yarder
 # ROWS picks benchmarks: Share, Settle or Quota.
 bench-groups: dist/yarder
 	go test ./bench/groups -run '^$$' -bench '^Benchmark($(ROWS))' -benchtime 1x -timeout 1h $(BENCH_FLAGS)
+
+# ROWS picks benchmarks: Speed, Memory or Latency.
+bench-tables: dist/yarder
+	go test ./bench/tables -run '^$$' -bench '^Benchmark($(ROWS))' -benchtime 1x -timeout 1h $(BENCH_FLAGS)
 
 bench-broker: build
 	go run ./bench/broker $(BENCH_FLAGS)

@@ -148,3 +148,28 @@ groups:
         annotations:
           summary: "A share group on {{ $labels.instance }} passed over records that reached their delivery limit."
           action: The broker's log names the group and the partition. The records are still in the topic; find why its consumers fail them.
+      - alert: YarderTableBehind
+        expr: yarder_table_behind_seconds > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: "The table of {{ $labels.topic }} has not caught up for half an hour. Its retention and compaction are waiting."
+          action: The console's Tables page has the cause. Mend it within --table-max-wait, after which records may be deleted; see docs/tables.md.
+      - alert: YarderTableMissedRecords
+        expr: increase(yarder_table_missed_offsets_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Records of {{ $labels.topic }} were deleted before its table had them."
+          action: Someone called DeleteRecords, or the table was behind for --table-max-wait. Within --garbage-grace, --attach --at still reads them.
+      - alert: YarderTableDeadLetters
+        expr: increase(yarder_table_dead_letters_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some records of {{ $labels.topic }} could not become rows."
+          action: They are in the table TOPIC~dlq, each with its reason. Mend the producer that sends them.
+      - alert: YarderTableUpkeepFailing
+        expr: increase(yarder_table_upkeep_failures_total[15m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The files of the table of {{ $labels.topic }} cannot be merged or deleted, so its queries will slow down."
+          action: The log of {{ $labels.instance }} has the cause.

@@ -50,6 +50,8 @@ type storage struct {
 	logs     *partitionlog.Logs
 	janitor  *janitor.Janitor
 	journal  *journal.Writer
+
+	stopTables func()
 }
 
 // loadCatalog reads what stays the same for as long as a broker may serve the catalog.

@@ -128,6 +128,8 @@ func (f *serveFlags) defineStorage(flags *pflag.FlagSet) {
 		"the least time between snapshots of the catalog, and the most that its journal waits for a WAL file, up to 30s")
 	spanFlag(flags, &f.Janitor.Grace, "garbage-grace", 10*time.Minute, time.Second,
 		"how long an object that is no longer needed stays in the bucket, and so how far back --at reaches")
+	spanFlag(flags, &f.Janitor.TableWait, "table-max-wait", 72*time.Hour, time.Second,
+		"the longest that retention and compaction wait for a topic's table that is behind")
 	spanFlag(flags, &f.UploadMaxAge, "upload-max-age", upload.DefaultMaxAge, time.Millisecond,
 		"the age at which a multipart upload is begun again")
 }

@@ -89,7 +89,7 @@ func served(replies map[string]reply) (patterns []string) {
 
 var (
 	openRoutes     = []string{"GET /healthz", "GET /readyz", "GET /assets/{name}"}
-	filteredRoutes = []string{"GET /{$}", "GET /topics", "GET /groups", "GET /transactions"}
+	filteredRoutes = []string{"GET /{$}", "GET /topics", "GET /groups", "GET /transactions", "GET /tables"}
 	// describingRoutes are all that a visitor gets who may describe everything, and do nothing else.
 	describingRoutes = slices.Concat(openRoutes, filteredRoutes,
 		[]string{"GET /metrics", "GET /status", "GET /cost", "GET /topics/{topic}", "GET /group"})

@@ -71,6 +71,10 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 		{"yarder_upgrade_pending", "0+0x90 1+0x30", "YarderUpgradeUnfinished", "1+0x120"},
 		{"yarder_throttled_seconds_total", "0+0x110 60+60x10", "YarderClientsThrottled", "0+60x120"},
 		{"yarder_share_records_given_up_total", "0+0x60 1+0x60", "YarderShareRecordsGivenUp", "0+0x110 1+0x10"},
+		{"yarder_table_behind_seconds", "600+0x120", "YarderTableBehind", "0+60x120"},
+		{"yarder_table_missed_offsets_total", "0+0x60 1+0x60", "YarderTableMissedRecords", "0+0x110 1+0x10"},
+		{"yarder_table_dead_letters_total", "0+0x60 1+0x60", "YarderTableDeadLetters", "0+0x110 1+0x10"},
+		{"yarder_table_upkeep_failures_total", "0+0x110 1+0x10", "YarderTableUpkeepFailing", "0+1x120"},
 	}
 
 	// In each test one series is in trouble, and the others are healthy.

@@ -87,6 +87,9 @@ type History struct {
 	Updates                []Update
 	TableReads, FinalTable []TableRecord
 
+	// Rows has those of IcebergTopics, and UpdateRows those of TableTopic, after the faults have ended.
+	Rows, UpdateRows []Record
+
 	// Deliveries and Acknowledgements are those of the share group.
 	Deliveries       []Delivery
 	Acknowledgements []Acknowledgement

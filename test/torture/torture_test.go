@@ -2,6 +2,7 @@ package torture
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -76,6 +77,7 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 	require.NoError(t, err)
 	_, err = kadm.NewClient(n.Client()).CreateTopic(rig.Patient(t), partitions, 1, tableSettings, TableTopic)
 	require.NoError(t, err)
+	n.enableTables()
 	configureGroups(t, n.Client(), shortSessions, "readers", "copiers")
 	configureGroups(t, n.Client(), shareSettings, shareGroup)
 	c := clients{T: t, History: n.history, brokers: n.Addresses(), mayLoseRecords: n.mixesWALs}
@@ -132,6 +134,8 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 	readers.Wait()
 
 	assert.Empty(t, anomalies)
+	assert.Empty(t, c.awaitSoundRows(n.newTableReader()))
+	t.Logf("%d rows in the Iceberg tables", len(c.Rows)+len(c.UpdateRows))
 	var merges, compactions int
 	for _, broker := range n.Brokers {
 		merges += strings.Count(broker.Log(), "merged packs")
@@ -176,6 +180,27 @@ func (c clients) awaitSoundHistory() Anomalies {
 			// Every record that the read did not reach would count as lost, and hide the real finding.
 			anomalies = Anomalies{}
 			anomalies.add(Stuck, "the final read did not come to the end")
+		}
+		if len(anomalies) == 0 {
+			break
+		}
+		time.Sleep(time.Second)
+	}
+	return anomalies
+}
+
+// awaitSoundRows is awaitSoundHistory for the Iceberg tables. The clients have stopped, and the final log has been read.
+func (c clients) awaitSoundRows(reader tableReader) Anomalies {
+	var anomalies Anomalies
+	deadline := time.Now().Add(rig.Patience)
+	for time.Now().Before(deadline) {
+		var rowsErr, updatesErr error
+		c.Rows, rowsErr = reader.readRows(rig.Patient(c.T))
+		c.UpdateRows, updatesErr = reader.readUpdateRows(rig.Patient(c.T))
+		anomalies = CheckRows(c.History)
+		if err := errors.Join(rowsErr, updatesErr); err != nil {
+			anomalies = Anomalies{}
+			anomalies.add(Stuck, "the tables cannot be read: %v", err)
 		}
 		if len(anomalies) == 0 {
 			break

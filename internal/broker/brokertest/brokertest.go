@@ -54,6 +54,7 @@ func Config(t *testing.T, bucket string) broker.Config {
 			RollBytes:             1 << 30,
 			RollAge:               time.Hour,
 			Grace:                 time.Hour,
+			TableWait:             time.Hour,
 			SnapshotInterval:      time.Hour,
 			ProducerExpiry:        time.Hour,
 			TransactionalIDExpiry: time.Hour,
@@ -131,10 +132,16 @@ func (b *Broker) address() string {
 	return b.AwaitLog(`msg=ready listen=(\S+)`)[1]
 }
 
+// HTTP returns the address of the broker's console.
+func (b *Broker) HTTP() string {
+	b.t.Helper()
+	return b.AwaitLog(` http=(\S+)`)[1]
+}
+
 // Get asks the broker's console for a path.
 func (b *Broker) Get(path string) (status int, body string) {
 	b.t.Helper()
-	response, err := http.Get("http://" + b.AwaitLog(` http=(\S+)`)[1] + path)
+	response, err := http.Get("http://" + b.HTTP() + path)
 	require.NoError(b.t, err)
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
@@ -145,7 +152,7 @@ func (b *Broker) Get(path string) (status int, body string) {
 // Produce writes each value as a record, and waits for them to be acknowledged.
 func (b *Broker) Produce(topicName string, values ...string) {
 	b.t.Helper()
-	client := b.client(kgo.DefaultProduceTopic(topicName), kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0))
+	client := b.Client(kgo.DefaultProduceTopic(topicName), kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0))
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
 	defer cancel()
@@ -158,7 +165,7 @@ func (b *Broker) Produce(topicName string, values ...string) {
 // Consume returns the values of a topic's records from its start, once at least count of them have come.
 func (b *Broker) Consume(topicName string, count int) (values []string) {
 	b.t.Helper()
-	client := b.client(kgo.ConsumeTopics(topicName), kgo.FetchMaxWait(50*time.Millisecond))
+	client := b.Client(kgo.ConsumeTopics(topicName), kgo.FetchMaxWait(50*time.Millisecond))
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
 	defer cancel()
@@ -173,7 +180,8 @@ func (b *Broker) Consume(topicName string, count int) (values []string) {
 	return values
 }
 
-func (b *Broker) client(opts ...kgo.Opt) *kgo.Client {
+// Client returns a client, which the caller closes.
+func (b *Broker) Client(opts ...kgo.Opt) *kgo.Client {
 	b.t.Helper()
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(b.address()), kgo.MetadataMinAge(10*time.Millisecond))...)
 	require.NoError(b.t, err)

@@ -50,13 +50,15 @@ type BacklogQuery struct {
 	YoungAfter int64
 	// Expires says that retention may have deleted some of the CleanBytes.
 	Expires bool
+	// Limit is the offset from which records must be left alone, because the topic's table lacks them.
+	Limit int64
 }
 
 // A CompactionBacklog is a partition that has dirty records, or has reached its NextHorizon.
 type CompactionBacklog struct {
 	CompactionProgress
 	LogStartOffset int64
-	// StableEnd is the end of the last extent that lies wholly below the last stable offset.
+	// StableEnd is the end of the last extent that lies wholly below the last stable offset and the query's Limit.
 	StableEnd int64
 	// Size is the bytes of all extents, and YoungBytes is those of the dirty ones that were written after YoungAfter.
 	Size, YoungBytes int64
@@ -69,7 +71,8 @@ func (b CompactionBacklog) HasDirtyRecords() bool {
 
 // The subqueries in a CASE run only where they are needed, so most partitions cost a few look-ups by key.
 const selectBacklogs = `SELECT id, clean_end, dirty_since, next_horizon, start_offset, size,
-		COALESCE((SELECT MAX(end_offset) FROM extents WHERE partition_id = p.id AND end_offset <= p.stable_offset), 0),
+		COALESCE((SELECT MAX(end_offset) FROM extents
+			WHERE partition_id = p.id AND end_offset <= p.stable_offset AND end_offset <= p.up_to), 0),
 		CASE WHEN dirty_since > 0 THEN dirty_since ELSE COALESCE((SELECT written_at FROM extents
 			WHERE partition_id = p.id AND end_offset > clean_end ORDER BY end_offset LIMIT 1), 0) END,
 		CASE WHEN young_after = 0 THEN 0 ELSE (SELECT CAST(COALESCE(SUM(e.size), 0) AS BIGINT) FROM extents e
@@ -77,7 +80,7 @@ const selectBacklogs = `SELECT id, clean_end, dirty_since, next_horizon, start_o
 		clean_bytes,
 		CASE WHEN expires = 0 THEN clean_bytes ELSE p.size - (SELECT CAST(COALESCE(SUM(e.size), 0) AS BIGINT) FROM extents e
 			WHERE partition_id = p.id AND end_offset > clean_end AND base_offset >= clean_end) END
-	FROM (SELECT wanted.id, young_after, expires, start_offset, stable_offset, size,
+	FROM (SELECT wanted.id, young_after, expires, up_to, start_offset, stable_offset, size,
 			COALESCE(clean_end, 0) AS clean_end, COALESCE(clean_bytes, 0) AS clean_bytes,
 			COALESCE(dirty_since, 0) AS dirty_since, COALESCE(next_horizon, 9223372036854775807) AS next_horizon
 		FROM wanted CROSS JOIN partitions LEFT JOIN compactions ON partition_id = partitions.id
@@ -93,7 +96,7 @@ func (c *Catalog) CompactionBacklogs(ctx context.Context, queries []BacklogQuery
 		if q.Expires {
 			expires = 1
 		}
-		wanted = append(wanted, int64(q.Partition), q.YoungAfter, expires)
+		wanted = append(wanted, int64(q.Partition), q.YoungAfter, expires, q.Limit)
 	}
 
 	var newlyDirty []CompactionProgress
@@ -106,8 +109,8 @@ func (c *Catalog) CompactionBacklogs(ctx context.Context, queries []BacklogQuery
 			(*int64)(&b.Partition), &b.CleanEnd, &notedSince, &b.NextHorizon, &b.LogStartOffset, &b.Size,
 			&b.StableEnd, &b.DirtySince, &b.YoungBytes, &b.CleanBytes, &cleanBytesAtMost,
 		}
-		t.withRows(3, wanted, func(rows string, args []any) {
-			query := "WITH wanted (id, young_after, expires) AS (" + rows + ") " + selectBacklogs
+		t.withRows(4, wanted, func(rows string, args []any) {
+			query := "WITH wanted (id, young_after, expires, up_to) AS (" + rows + ") " + selectBacklogs
 			t.scanEach(query, slices.Concat(args, []any{t.now}), fields, func() {
 				b.CleanBytes = min(b.CleanBytes, cleanBytesAtMost, b.Size)
 				b.DirtySince = min(b.DirtySince, t.now)

@@ -32,12 +32,13 @@
 //	              roll.go, merge.go   what there is to roll and to merge
 //	              compaction.go*      how far each partition has been compacted
 //	              retention.go        what has expired; delete_records.go* deletes it
+//	              table_progress.go*  the offsets at which both wait for a table
 //	              sweep.go            deleting many rows in bounded steps
 //	Recovery      identity.go         the cluster's id
 //	              ownership.go        whether this catalog is its bucket's; suspension.go stops one that is not
 //	              outbox.go*          capturing every change; outbox_postgres.go and outbox_sqlite.go do so
 //	              view.go             reading the changes, or all rows, at one moment; tables.go describes the tables
-//	              journal.go*         the journal's files and snapshots
+//	              journal.go*         the journal's files and snapshots; journal_await.go waits for them
 //	              load.go             making a catalog from them
 //	              recommit.go         appending the batches that came after them
 //	              restore.go          making a copy fit to serve; leader_epochs.go lets consumers find out
@@ -85,6 +86,7 @@
 //	consumer_groups     a group's generation, members and lease
 //	group_members       the members of a group of KIP-848, or of a share group
 //	share_partitions    a share group's start offset in a partition, and its records in flight
+//	table_progress      how far a topic's Iceberg table has come, for retention, compaction and the console
 //	settings            brokers' defaults, groups' settings and clients' quotas
 //	offsets             committed offsets, and those that wait for a transaction
 //	offset_expirations  when offsets expire that were committed with a retention time of their own

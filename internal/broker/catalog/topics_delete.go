@@ -178,6 +178,7 @@ func (c *Catalog) purgeTopics(ctx context.Context, deleted []topic.Topic) error 
 	}
 	err := c.writeUncounted(ctx, func(t *tx) error {
 		isPurged, arg := inList(t, purged)
+		t.exec("DELETE FROM table_progress WHERE topic"+isPurged, arg)
 		t.exec("DELETE FROM deleted_topics WHERE number"+isPurged, arg)
 		return nil
 	})

@@ -25,6 +25,7 @@ type Catalog interface {
 	Now() time.Time
 	CompactedTopics(ctx context.Context, knownVersion int64) (topics []*topic.Topic, version int64, err error)
 	CompactionBacklogs(ctx context.Context, queries []catalog.BacklogQuery) ([]catalog.CompactionBacklog, error)
+	TableHolds(ctx context.Context, topics []*topic.Topic, maxWait time.Duration) (catalog.TableHolds, error)
 	Pieces(ctx context.Context, queries []catalog.PieceQuery) ([]catalog.Piece, error)
 	ProducersOfMany(ctx context.Context, ids []topic.Partition) (map[topic.Partition][]catalog.ActiveProducer, error)
 	FinishCompactions(ctx context.Context, results []catalog.CompactionProgress) error
@@ -38,6 +39,8 @@ type Options struct {
 	// RollAge is how long dirty records may wait before they count toward min.cleanable.dirty.ratio, as Kafka's
 	// do not while they are in the active segment. A topic's segment.ms and segment.bytes can shorten the wait.
 	RollAge time.Duration
+	// TableWait is the longest that compaction waits for a table that is behind.
+	TableWait time.Duration
 	// MaxKeys bounds the keys that one pass holds in memory. More keys take more passes.
 	MaxKeys int
 }

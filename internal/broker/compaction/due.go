@@ -3,6 +3,7 @@ package compaction
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
@@ -26,6 +27,8 @@ type Task struct {
 	takesDirty bool
 	// youngAfter is the time after which written records are left for a later pass.
 	youngAfter int64
+	// limit is the offset from which records are left for a later pass, because the topic's table lacks them.
+	limit int64
 }
 
 // DirtyBytes returns the size of the records that wait for the pass.
@@ -72,32 +75,41 @@ func (c *Compactor) Due(ctx context.Context, isWanted func(topic.Partition) bool
 	if err := c.refreshTopics(ctx); err != nil {
 		return nil, err
 	}
+	holds, err := c.Catalog.TableHolds(ctx, slices.Collect(maps.Values(c.topics)), c.TableWait)
+	if err != nil {
+		return nil, err
+	}
 	var queries []catalog.BacklogQuery
 	for _, t := range c.topics {
 		for index := range t.Partitions {
 			if id := t.Partition(index); isWanted(id) {
-				queries = append(queries, catalog.BacklogQuery{Partition: id, Expires: t.Settings.Expires()})
+				queries = append(queries, catalog.BacklogQuery{Partition: id, Expires: t.Settings.Expires(), Limit: holds.Limit(id)})
 			}
 		}
 	}
 
 	// Summing up the young records takes a look at every dirty extent. So it is done only for
 	// the partitions that would be due if they had none.
-	candidates, err := c.survey(ctx, queries)
+	candidates, err := c.survey(ctx, queries, holds)
 	if err != nil {
 		return nil, err
 	}
 	queries = nil
 	for _, t := range candidates {
-		queries = append(queries, catalog.BacklogQuery{Partition: t.Partition, YoungAfter: t.youngAfter, Expires: t.Topic.Settings.Expires()})
+		queries = append(queries, catalog.BacklogQuery{
+			Partition:  t.Partition,
+			YoungAfter: t.youngAfter,
+			Expires:    t.Topic.Settings.Expires(),
+			Limit:      t.limit,
+		})
 	}
-	due, err := c.survey(ctx, queries)
+	due, err := c.survey(ctx, queries, holds)
 	slices.SortFunc(due, func(a, b Task) int { return cmp.Compare(a.Partition, b.Partition) })
 	return due, err
 }
 
 // survey returns a task for each of the partitions that is due by the catalog's answer.
-func (c *Compactor) survey(ctx context.Context, queries []catalog.BacklogQuery) (tasks []Task, err error) {
+func (c *Compactor) survey(ctx context.Context, queries []catalog.BacklogQuery, holds catalog.TableHolds) (tasks []Task, err error) {
 	for some := range slices.Chunk(queries, maxPartitionsPerSurvey) {
 		backlogs, err := c.Catalog.CompactionBacklogs(ctx, some)
 		if err != nil {
@@ -108,6 +120,7 @@ func (c *Compactor) survey(ctx context.Context, queries []catalog.BacklogQuery) 
 			task := Task{CompactionBacklog: backlog, Topic: c.topics[backlog.Partition.Topic()]}
 			s := c.scheduleOf(task.Topic)
 			task.youngAfter = max(now-s.minLag, 1)
+			task.limit = holds.Limit(task.Partition)
 			task.takesDirty = s.wantsDirty(task, now)
 			if task.takesDirty || task.NextHorizon <= now {
 				tasks = append(tasks, task)

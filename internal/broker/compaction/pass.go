@@ -212,10 +212,11 @@ func (c *Compactor) mapKeys(ctx context.Context, cleaners []*cleaner) error {
 	}
 }
 
-// withoutYoung ends each partition's first phase before its first extent that is too young to be compacted.
+// withoutYoung ends each partition's first phase before its first extent that is too young to be compacted,
+// or that has records which the topic's table lacks.
 func withoutYoung(shares []share) (old []share) {
 	for _, s := range shares {
-		young := slices.IndexFunc(s.Extents, func(e catalog.Extent) bool { return e.WrittenAt > s.youngAfter })
+		young := slices.IndexFunc(s.Extents, func(e catalog.Extent) bool { return e.WrittenAt > s.youngAfter || e.End > s.limit })
 		if young >= 0 {
 			s.end = s.Extents[young].Base
 			s.Extents = s.Extents[:young]

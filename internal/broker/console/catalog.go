@@ -18,6 +18,7 @@ type Catalog interface {
 	TopicUsage(ctx context.Context, of *topic.Topic) ([]catalog.Usage, error)
 	SomePartitions(ctx context.Context, ids []topic.Partition) ([]catalog.Partition, error)
 	Usage(ctx context.Context) ([]catalog.Usage, error)
+	TableProgress(ctx context.Context, topics []*topic.Topic) ([]catalog.TableProgress, error)
 	OpenTransactions(ctx context.Context) ([]catalog.OpenTransaction, error)
 
 	Groups(ctx context.Context) ([]catalog.Group, error)

@@ -49,6 +49,7 @@ var routes = append([]route{
 	// A group's id is in the query, since it may be any bytes, and a browser would change a path such as "..".
 	{"GET /group", readers, bounded((*visit).showGroup)},
 	{"GET /transactions", readers, bounded((*visit).showTransactions)},
+	{"GET /tables", readers, bounded((*visit).showTables)},
 	{"GET /cost", readers, bounded((*visit).showCost)},
 
 	{"GET /new-topic", writers, bounded((*visit).showTopicForm)},

@@ -42,6 +42,7 @@ var sections = []struct{ text, url, word string }{
 	{"Topics", "/topics", "topic"},
 	{"Groups", "/groups", "group"},
 	{"Transactions", "/transactions", "transactions"},
+	{"Tables", "/tables", "/tables"},
 	{"Cost", "/cost", "cost"},
 }
 

@@ -29,11 +29,12 @@ type compactionLane struct {
 
 func (j *Janitor) newCompactionLane(job string, takesLarge bool) *compactionLane {
 	compactor := compaction.New(compaction.Options{
-		Catalog:  j.Catalog,
-		Packer:   j.packer,
-		Defaults: j.Defaults,
-		RollAge:  j.RollAge,
-		MaxKeys:  cmp.Or(j.CompactionKeys, compaction.DefaultMaxKeys),
+		Catalog:   j.Catalog,
+		Packer:    j.packer,
+		Defaults:  j.Defaults,
+		RollAge:   j.RollAge,
+		TableWait: j.TableWait,
+		MaxKeys:   cmp.Or(j.CompactionKeys, compaction.DefaultMaxKeys),
 	})
 	return &compactionLane{Janitor: j, job: job, takesLarge: takesLarge, compactor: compactor}
 }

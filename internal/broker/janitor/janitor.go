@@ -35,6 +35,8 @@ type Policy struct {
 	// Grace is how long garbage is kept for the reads that are under way, and so how far back the bucket can be read.
 	Grace            time.Duration
 	SnapshotInterval time.Duration
+	// TableWait is the longest that retention and compaction wait for a table that is behind.
+	TableWait time.Duration
 
 	ProducerExpiry, TransactionalIDExpiry time.Duration
 }

@@ -36,10 +36,10 @@ type quietPeriod struct {
 func (j *Janitor) applyRetention(ctx context.Context) error {
 	r := &j.retainer
 	started := time.Now()
-	topicNames := map[int64]string{}
+	topics := map[int64]*topic.Topic{}
 	quiet := map[int64]quietPeriod{}
 	expired, searchErr := j.Catalog.Expired(ctx, func(t *topic.Topic) catalog.Retention {
-		topicNames[t.Number] = t.Name
+		topics[t.Number] = t
 		retention := j.retentionOf(t)
 		period := r.quiet[t.Number]
 		if period.retentionMillis == retention.Millis && started.Before(period.until) {
@@ -54,6 +54,9 @@ func (j *Janitor) applyRetention(ctx context.Context) error {
 	})
 	rest := min(restFactor*time.Since(started), maxRetentionRest)
 
+	if err := j.waitForTables(ctx, expired, topics); err != nil {
+		return err
+	}
 	var deletions []*catalog.Deletion
 	for _, id := range slices.Sorted(maps.Keys(expired)) {
 		delete(quiet, id.Topic())
@@ -73,7 +76,7 @@ func (j *Janitor) applyRetention(ctx context.Context) error {
 	for _, d := range deletions {
 		if d.Err != nil && !errors.Is(d.Err, catalog.ErrNoTopic) {
 			r.backoff.fail(d.Partition)
-			name := topicNames[d.Partition.Topic()]
+			name := topics[d.Partition.Topic()].Name
 			failed.add(fmt.Errorf("delete the records of %s-%d before offset %d: %w", name, d.Partition.Index(), d.Offset, d.Err))
 		}
 	}
@@ -82,6 +85,24 @@ func (j *Janitor) applyRetention(ctx context.Context) error {
 		return err
 	}
 	return r.backoff.outcome(&failed)
+}
+
+// waitForTables lowers the expired offsets, so that no record goes that its topic's table lacks.
+func (j *Janitor) waitForTables(ctx context.Context, expired map[topic.Partition]int64, topics map[int64]*topic.Topic) error {
+	affected := map[int64]*topic.Topic{}
+	for id, offset := range expired {
+		if offset > 0 {
+			affected[id.Topic()] = topics[id.Topic()]
+		}
+	}
+	holds, err := j.Catalog.TableHolds(ctx, slices.Collect(maps.Values(affected)), j.TableWait)
+	if err != nil {
+		return err
+	}
+	for id, offset := range expired {
+		expired[id] = min(offset, holds.Limit(id))
+	}
+	return nil
 }
 
 func (j *Janitor) retentionOf(t *topic.Topic) catalog.Retention {

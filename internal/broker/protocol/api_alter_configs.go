@@ -177,7 +177,10 @@ func (c *call) alterConfigs(resourceType kmsg.ConfigResourceType, name string, e
 			if t.Settings == nil {
 				t.Settings = topic.Settings{}
 			}
-			return edit.applyToTopic(t.Settings)
+			if err := edit.applyToTopic(t.Settings); err != nil {
+				return err
+			}
+			return t.CheckTable()
 		})
 	}
 	if err := c.authorize(auth.AlterConfigs, aclResourceOf(resourceType, name)); err != nil {

@@ -82,6 +82,9 @@ func (c *call) validateNewTopic(wanted kmsg.CreateTopicsRequestTopic) (*topic.To
 			return nil, err
 		}
 	}
+	if err := t.CheckTable(); err != nil {
+		return nil, err
+	}
 
 	switch {
 	case len(wanted.ReplicaAssignment) > 0:

@@ -41,6 +41,7 @@ type topicCache struct {
 	names           map[string]*topic.Topic
 	ids             map[topic.ID]*topic.Topic
 	numbers         map[int64]*topic.Topic
+	tables          map[int64]*topic.Topic
 	totalPartitions int64
 }
 
@@ -95,6 +96,13 @@ func (tc *topicCache) partitionCount() int64 {
 	return tc.totalPartitions
 }
 
+// TableTopics returns the topics that are to be written to tables, in no order.
+func (s *Server) TableTopics() []*topic.Topic {
+	s.topics.mu.RLock()
+	defer s.topics.mu.RUnlock()
+	return slices.Collect(maps.Values(s.topics.tables))
+}
+
 // ReloadTopics takes in the changes that others have made to the catalog's topics.
 func (s *Server) ReloadTopics(ctx context.Context) error {
 	s.topics.changeMu.Lock()
@@ -126,6 +134,7 @@ func (tc *topicCache) reload(ctx context.Context) error {
 	tc.names = map[string]*topic.Topic{}
 	tc.ids = map[topic.ID]*topic.Topic{}
 	tc.numbers = map[int64]*topic.Topic{}
+	tc.tables = map[int64]*topic.Topic{}
 	tc.totalPartitions = 0
 	tc.changes.Add(1)
 	for _, t := range topics {
@@ -147,6 +156,10 @@ func (tc *topicCache) putLocked(t *topic.Topic) {
 	tc.names[t.Name] = t
 	tc.ids[t.ID] = t
 	tc.numbers[t.Number] = t
+	delete(tc.tables, t.Number)
+	if t.Settings.IsTable() {
+		tc.tables[t.Number] = t
+	}
 	tc.traffic.track(t)
 	tc.changes.Add(1)
 }
@@ -158,6 +171,7 @@ func (tc *topicCache) removeLocked(t *topic.Topic) {
 	delete(tc.names, t.Name)
 	delete(tc.ids, t.ID)
 	delete(tc.numbers, t.Number)
+	delete(tc.tables, t.Number)
 	tc.traffic.forget(t.Number)
 	tc.changes.Add(1)
 }
