@@ -13,8 +13,11 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/apache/iceberg-go"
+
 	"github.com/yarder-project/yarder/internal/broker/tables/rows"
 	"github.com/yarder-project/yarder/internal/broker/tables/snapshots"
+	"github.com/yarder-project/yarder/internal/broker/tables/warehouse"
 )
 
 // A deadLetterChange is what one round adds to the dead-letter table. Its streams share it.
@@ -52,6 +55,9 @@ func (d *deadLetterChange) begin(ctx context.Context) error {
 	if err := r.loadOrCreate(ctx, &r.deadLetters, rows.DeadLetterSchema()); err != nil {
 		return err
 	}
+	if err := checkDeadLetterColumns(r.deadLetters.latest); err != nil {
+		return err
+	}
 	covered, err := snapshots.Covered(r.deadLetters.latest)
 	if err != nil {
 		return err
@@ -66,6 +72,20 @@ func (d *deadLetterChange) begin(ctx context.Context) error {
 
 	d.builder = rows.NewDeadLetters(r.topic.ID)
 	d.change = snapshots.Begin(r.snapshotOptions(r.log), r.deadLetters.latest, nil)
+	return nil
+}
+
+// checkDeadLetterColumns fails unless the table numbers its columns as the rows do. Readers would otherwise mix them up.
+func checkDeadLetterColumns(t *warehouse.Table) error {
+	wanted, err := iceberg.IndexNameByID(rows.DeadLetterSchema())
+	if err != nil {
+		return err
+	}
+	for id, name := range wanted {
+		if found, _ := t.Metadata.CurrentSchema().FindColumnName(id); found != name {
+			return fmt.Errorf("field %d of %s is %q and not %q; drop that table, and it will be made anew", id, t.Name, found, name)
+		}
+	}
 	return nil
 }
 
