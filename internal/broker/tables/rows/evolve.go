@@ -174,6 +174,9 @@ func (e *evolution) needsJSON(f *field, of *tape.Type) bool {
 		return true
 	case of.Kind.IsNested() && f.depth() >= maxDepth:
 		return true
+	case of.Element != nil && f.parent.kind != tape.Struct && e.declared[f.parent] == of:
+		// A JSON Schema can make an array or a map its own element.
+		return true
 	case of.Kind == tape.Struct && !of.Inferred:
 		return slices.Contains(e.inside, of) || !slices.ContainsFunc(of.Fields, needsColumn)
 	default:

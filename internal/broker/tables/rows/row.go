@@ -64,6 +64,8 @@ func newRules(settings topic.Table) rules {
 		idFromKey: slices.Contains(settings.IDColumns, topic.IDFromDebeziumKey),
 		reserved:  []string{keyColumn, valueColumn, headerColumn, metadataColumn, keyBytesColumn},
 	}
+	// Engines offer these as metadata columns of every Iceberg table.
+	r.reserved = append(r.reserved, "_file", "_pos", "_deleted", "_spec_id", "_partition")
 	for _, column := range settings.IDColumns {
 		r.idColumns = append(r.idColumns, strings.Split(column, "."))
 	}
