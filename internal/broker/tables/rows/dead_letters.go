@@ -9,8 +9,8 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-// DeadLetterSchema returns the schema of every dead-letter table. Its fields are numbered as Iceberg's libraries number those of a new
-// table, so a catalog leaves them as they are.
+// DeadLetterSchema returns the schema of every dead-letter table. A catalog numbers a new table's fields afresh, depth first or breadth
+// first. The one nested column is last so that both ways give the ids here.
 func DeadLetterSchema() *iceberg.Schema {
 	types := iceberg.PrimitiveTypes
 	header := &iceberg.StructType{FieldList: []iceberg.NestedField{
@@ -24,8 +24,8 @@ func DeadLetterSchema() *iceberg.Schema {
 		iceberg.NestedField{ID: 4, Name: "timestamp", Type: types.Int64},
 		iceberg.NestedField{ID: 5, Name: "key", Type: types.Binary},
 		iceberg.NestedField{ID: 6, Name: "value", Type: types.Binary},
-		iceberg.NestedField{ID: 7, Name: "headers", Type: &iceberg.ListType{ElementID: 9, Element: header}},
-		iceberg.NestedField{ID: 8, Name: "reason", Type: types.String},
+		iceberg.NestedField{ID: 7, Name: "reason", Type: types.String},
+		iceberg.NestedField{ID: 8, Name: "headers", Type: &iceberg.ListType{ElementID: 9, Element: header}},
 	)
 }
 
@@ -65,17 +65,16 @@ func (d *DeadLetters) Add(record Record, reason error) {
 	columns[3].putNumber(record.Timestamp)
 	columns[4].putNullable(record.Key)
 	columns[5].putNullable(record.Value)
+	text := reason.Error()
+	columns[6].putText(text[:min(len(text), maxReason)])
 
-	headers := columns[6].columns[0]
+	headers := columns[7].columns[0]
 	for _, header := range record.Headers {
 		headers.next()
 		headers.columns[0].putText(header.Key)
 		headers.columns[1].putNullable(header.Value)
 	}
-	columns[6].putNumber(int64(headers.rows()))
-
-	text := reason.Error()
-	columns[7].putText(text[:min(len(text), maxReason)])
+	columns[7].putNumber(int64(headers.rows()))
 }
 
 func (c *column) putNullable(data []byte) {

@@ -14,6 +14,7 @@ import (
 func survive(t *testing.T, tb *table, good, value []byte) {
 	tb.t = t
 	tb.open(rows.BaseSchema(), 0)
+	tb.offset = 0
 	tb.add(good)
 	want := 3
 	if err := tb.try(rows.Record{Value: value}); err != nil {
@@ -25,6 +26,7 @@ func survive(t *testing.T, tb *table, good, value []byte) {
 		}
 		want--
 	}
+	tb.offset = 0
 	tb.add(good)
 
 	var lines []string

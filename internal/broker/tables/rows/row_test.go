@@ -76,7 +76,7 @@ func TestAKeyIsConvertedAsAValueIs(t *testing.T) {
 	tb.wantRows("-", "_kafka_key")
 	for range 2 {
 		tb.addRecord(rows.Record{Key: key, Value: []byte(`[1]`)})
-		tb.wantRows("_kafka_value=[1] _kafka_key__nanos=1 _kafka_key=1970-01-01T00:00:00.000001", "_kafka_key")
+		tb.wantRows("_kafka_key__nanos=1 _kafka_value=[1] _kafka_key=1970-01-01T00:00:00.000001", "_kafka_key")
 		tb.restart()
 	}
 	refuse[*rows.InvalidError](tb, rows.Record{Key: []byte("plain")}, "decode the key")
@@ -222,8 +222,8 @@ func TestADeadLetterHasAllOfItsRecord(t *testing.T) {
 	wantChanges(t, batches, "[topic_id partition offset] UU")
 	want := []string{
 		"topic_id='" + id.String() + "' partition=1 offset=2 timestamp=3 key=0x value=0xff " +
-			"headers=[{key='h' value=0x01} {key='h'} {key='\uFFFD' value=0x}] reason='bad \uFFFD'",
-		"topic_id='" + id.String() + "' partition=0 offset=4 timestamp=0 headers=[] reason='" + strings.Repeat("x", 2048) + "'",
+			"reason='bad \uFFFD' headers=[{key='h' value=0x01} {key='h'} {key='\uFFFD' value=0x}]",
+		"topic_id='" + id.String() + "' partition=0 offset=4 timestamp=0 reason='" + strings.Repeat("x", 2048) + "' headers=[]",
 	}
 	if got := rowsText(throughParquet(t, batches[0].Rows), nil); !slices.Equal(got, want) {
 		t.Errorf("the rows are\n%q\nwant\n%q", got, want)
