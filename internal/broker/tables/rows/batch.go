@@ -29,6 +29,15 @@ func newBatch(l *layout) *openBatch {
 	return b
 }
 
+func (b *openBatch) reserve(sizes []int) {
+	b.root.eachBuffer(func(buffer *[]byte) {
+		*buffer = slices.Grow(*buffer, sizes[0]+sizes[0]/8)
+		sizes = sizes[1:]
+	})
+}
+
+func (b *openBatch) bytes() int { return max(b.meter.held, b.meter.used) }
+
 // append adds a row, or leaves the batch as it was.
 func (b *openBatch) append(r *row) error {
 	rows := b.root.rows()
@@ -116,28 +125,37 @@ type batchList struct {
 	closedBytes int
 	// open may be nil.
 	open *openBatch
+	// sizes are the lengths of the last batch's buffers, and sized is its layout. A batch that begins with as much room seldom has to
+	// grow, which would be a third of the cost of a row.
+	sizes []int
+	sized *layout
 }
 
-// Bytes returns about how much memory the rows take.
+// Bytes returns about how much memory the rows take. The room that a batch begins with counts only as it is used, or a caller that
+// flushes at some size would then flush every row.
 func (l *batchList) Bytes() int64 {
 	if l.open == nil {
 		return int64(l.closedBytes)
 	}
-	return int64(l.closedBytes + l.open.meter.held)
+	return int64(l.closedBytes + l.open.bytes())
 }
 
 // Flush returns the rows in order, and forgets them. A new batch begins where the schema evolved. The caller releases each one's Rows.
 func (l *batchList) Flush() []Batch {
 	l.close()
 	batches := l.closed
-	*l = batchList{}
+	l.closed = nil
+	l.closedBytes = 0
 	return batches
 }
 
 func (l *batchList) close() {
 	if l.open != nil && l.open.root.rows() > 0 {
 		l.closed = append(l.closed, l.open.finish())
-		l.closedBytes += l.open.meter.held
+		l.closedBytes += l.open.bytes()
+		l.sized = l.open.layout
+		l.sizes = l.sizes[:0]
+		l.open.root.eachBuffer(func(buffer *[]byte) { l.sizes = append(l.sizes, len(*buffer)) })
 	}
 	l.open = nil
 }
@@ -149,6 +167,9 @@ func (l *batchList) batchFor(newest func() *layout) *openBatch {
 	}
 	if l.open == nil {
 		l.open = newBatch(newest())
+		if l.open.layout == l.sized {
+			l.open.reserve(l.sizes)
+		}
 	}
 	return l.open
 }

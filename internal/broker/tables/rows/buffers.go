@@ -12,7 +12,7 @@ import (
 
 // A meter counts the bytes of all the columns of a batch.
 type meter struct {
-	// held is the capacity of the buffers, and used is what has been written to them.
+	// held is what the buffers have grown by, and used is what has been written to them.
 	held int
 	used int
 	// limit is what used may reach with the row that is being appended.
@@ -69,6 +69,16 @@ func (c *column) hasOffsets() bool {
 }
 
 func (c *column) rows() int { return len(c.valid) }
+
+// eachBuffer visits the buffers of a column and of those inside it, always in the same order.
+func (c *column) eachBuffer(visit func(*[]byte)) {
+	visit(&c.valid)
+	visit(&c.values)
+	visit(&c.data)
+	for _, child := range c.columns {
+		child.eachBuffer(visit)
+	}
+}
 
 // extend lengthens a buffer by n bytes, and returns them. They may hold what a refused record left.
 func (m *meter) extend(buffer *[]byte, n int) []byte {

@@ -44,15 +44,21 @@ func TestARowHasTheRecordsKeyHeadersAndPlace(t *testing.T) {
 func TestBytesFollowsWhatABuilderHolds(t *testing.T) {
 	tb := newTable(t, settingsOf(topic.FormatRaw, topic.TransformNone))
 	const size = 1000 << 10
-	for range 1000 {
-		tb.add(make([]byte, 1<<10))
-	}
-	if held := tb.builder.Bytes(); held < size || held > 3*size {
-		t.Errorf("%d bytes of values count as %d", size, held)
-	}
-	tb.builder.Flush()
-	if held := tb.builder.Bytes(); held != 0 {
-		t.Errorf("%d bytes are held after a flush", held)
+	for range 2 {
+		tb.add(nil)
+		if held := tb.builder.Bytes(); held > size/10 {
+			t.Errorf("one row counts as %d bytes", held)
+		}
+		for range 1000 {
+			tb.add(make([]byte, 1<<10))
+		}
+		if held := tb.builder.Bytes(); held < size || held > 3*size {
+			t.Errorf("%d bytes of values count as %d", size, held)
+		}
+		validate(t, tb.builder.Flush()[0].Rows)
+		if held := tb.builder.Bytes(); held != 0 {
+			t.Errorf("%d bytes are held after a flush", held)
+		}
 	}
 }
 
