@@ -285,6 +285,7 @@ func plain[V any](value V) string { return fmt.Sprint(value) }
 func leafTypes() []randomType {
 	const decimal = `{"type":"bytes","logicalType":"decimal","precision":20,"scale":2}`
 	cents := rapid.Map(rapid.Int64(), func(n int64) *big.Rat { return big.NewRat(n, 100) })
+	const layout = "2006-01-02T15:04:05.999"
 	times := rapid.Map(rapid.Int64Range(-1<<45, 1<<45), time.UnixMilli)
 	return []randomType{
 		leafType(`"boolean"`, rapid.Bool(), plain),
@@ -295,7 +296,7 @@ func leafTypes() []randomType {
 		leafType(`"string"`, rapid.String(), func(s string) string { return "'" + s + "'" }),
 		leafType(`"bytes"`, rapid.SliceOf(rapid.Byte()), func(b []byte) string { return fmt.Sprintf("0x%x", b) }),
 		leafType(decimal, cents, func(r *big.Rat) string { return new(big.Rat).Mul(r, big.NewRat(100, 1)).Num().String() + "e-2" }),
-		leafType(logicalType("long", "timestamp-millis"), times, func(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.999") }),
+		leafType(logicalType("long", "timestamp-millis"), times, func(t time.Time) string { return t.UTC().Format(layout) }),
 	}
 }
 
@@ -385,4 +386,19 @@ func TestRowsHoldWhatAvrosEncoderWasGiven(t *testing.T) {
 			t.Fatalf("the rows are\n%q\nwant\n%q", got, want)
 		}
 	})
+}
+
+func TestJSONTextHasAFormForEveryType(t *testing.T) {
+	tb := flattened(t, topic.FormatSchemaID)
+	values := `{"type":"array","items":["null","boolean","float","bytes",` + logicalType("int", "date") + `,` +
+		logicalType("string", "uuid") + `,` + logicalType("long", "timestamp-nanos") + `]}`
+	w := tb.avro("next", `["null","Row"]`, "values", values, "price", decimalOf(4, 2),
+		"time", logicalType("int", "time-millis"), "local", logicalType("long", "local-timestamp-millis"))
+	const rest = `"price":"\u00ff","time":1,"local":1`
+	tb.add(w.fromJSON(`{"next":{"Row":{"next":null,"values":[null,{"boolean":true},{"float":0.1},{"bytes":"\n"},{"int":-1},
+		{"string":"` + someUUID + `"},{"long":1}],` + rest + `}},"values":[],` + rest + `}`))
+	tb.wantRows(`next='{"next":null,"values":[null,{"boolean":true},{"float":0.1},{"bytes":"Cg=="},{"int":"1969-12-31"},` +
+		`{"string":"` + someUUID + `"},{"long":"1970-01-01T00:00:00.000000001Z","long__nanos":1}],` +
+		`"price":-0.01,"time":"00:00:00.001","local":"1970-01-01T00:00:00.001"}' ` +
+		`values=[] price=-1e-2 time=00:00:00.001000 local=1970-01-01T00:00:00.001`)
 }

@@ -38,7 +38,8 @@ func followsCDC(s *topic.Table) { s.CDCField = "_cdc.op" }
 
 func TestDebeziumsEnvelopeIsUnderstoodInEveryFormat(t *testing.T) {
 	const connectRow = `"type":"struct","optional":true,"fields":[{"field":"id","type":"int32"},{"field":"name","type":"string"}]`
-	const connectEnvelope = `{"type":"struct","optional":false,"fields":[{"field":"before",` + connectRow + `},{"field":"after",` + connectRow + `},
+	const connectEnvelope = `{"type":"struct","optional":false,"fields":[{"field":"before",` + connectRow + `},
+		{"field":"after",` + connectRow + `},
 		{"field":"source","type":"struct","fields":[{"field":"db","type":"string"},{"field":"table","type":"string"}]},
 		{"field":"op","type":"string"},{"field":"ts_ms","type":"int64"}]}`
 	for name, c := range map[string]struct {
@@ -59,7 +60,8 @@ func TestDebeziumsEnvelopeIsUnderstoodInEveryFormat(t *testing.T) {
 		}},
 		"JSON Schema": {topic.FormatSchemaID, func(tb *table) func(string) []byte {
 			const image = `{"oneOf":[{"type":"null"},{"type":"object","properties":{"id":{"type":"integer"},"name":{"type":"string"}}}]}`
-			w := tb.register(schema.JSON, `{"properties":{"before":`+image+`,"after":`+image+`,"source":{},"op":{"type":"string"},"ts_ms":{}}}`)
+			w := tb.register(schema.JSON, `{"properties":{"before":`+image+`,"after":`+image+`,
+				"source":{},"op":{"type":"string"},"ts_ms":{}}}`)
 			return func(event string) []byte { return w.frame([]byte(event)) }
 		}},
 	} {
@@ -127,7 +129,8 @@ func TestEveryTypeOfConnectsJSONHasAColumn(t *testing.T) {
 		{`"type":"int32","name":"org.apache.kafka.connect.data.Time"`, `1`, "time", "v=00:00:00.001000"},
 		{`"type":"int64","name":"org.apache.kafka.connect.data.Timestamp"`, `1`, "timestamptz", "v=1970-01-01T00:00:00.001"},
 		{
-			`"type":"struct","name":"io.debezium.data.VariableScaleDecimal","fields":[{"field":"scale","type":"int32"},{"field":"value","type":"bytes"}]`,
+			`"type":"struct","name":"io.debezium.data.VariableScaleDecimal",
+				"fields":[{"field":"scale","type":"int32"},{"field":"value","type":"bytes"}]`,
 			`{"scale":1,"value":"Dw=="}`, "string", "v='1.5'",
 		},
 	} {
@@ -140,6 +143,7 @@ func TestEveryTypeOfConnectsJSONHasAColumn(t *testing.T) {
 
 func TestOnlyConnectsOwnWrapperIsTakenOff(t *testing.T) {
 	tb := flattened(t, topic.FormatJSON)
-	tb.addJSON(`{"schema":null,"payload":{"a":1}}`, `{"schema":null,"payload":null}`, `{"schema":{"type":"order","optional":true},"payload":2}`)
+	tb.addJSON(`{"schema":null,"payload":{"a":1}}`, `{"schema":null,"payload":null}`)
+	tb.addJSON(`{"schema":{"type":"order","optional":true},"payload":2}`)
 	tb.wantRows("a=1\n-\nschema={type='order' optional=true} payload=2")
 }

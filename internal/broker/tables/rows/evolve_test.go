@@ -38,7 +38,8 @@ func TestOldAndNewWritersShareOneBatchOnceTheSchemaHasEvolved(t *testing.T) {
 	listOf := func(fields ...string) string { return `{"type":"array","items":` + avroRecord("Item", fields...) + `}` }
 	older := tb.avro("n", "int", "f", "float", "d", decimalOf(4, 1), "dropped", "string", "items", listOf("a", "int")).
 		encode(map[string]any{"n": 1, "f": float32(0.5), "d": "1.5", "dropped": "x", "items": []any{map[string]any{"a": 1}}})
-	newer := tb.avro("added", `["null","boolean"]`, "items", listOf("b", "string", "a", "long"), "d", decimalOf(9, 1), "f", "double", "n", "long").
+	newer := tb.avro("added", `["null","boolean"]`, "items", listOf("b", "string", "a", "long"),
+		"d", decimalOf(9, 1), "f", "double", "n", "long").
 		encode(map[string]any{"added": nil, "n": 1 << 40, "f": 0.1, "d": "12345678.9", "items": []any{}})
 
 	tb.add(older)
@@ -92,7 +93,8 @@ func TestAColumnOfJSONTextTakesWhateverItsTypeBecomes(t *testing.T) {
 	tb := flattened(t, topic.FormatSchemaID)
 	tb.add(tb.protobuf("message M {} repeated M v = 1;").message(`{"v":[{}]}`))
 	tb.restart()
-	tb.add(tb.protobuf("message M { bytes b = 1; map<int32, double> m = 2; } repeated M v = 1;").message(`{"v":[{"b":"/w==","m":{"1":"NaN"}}]}`))
+	grown := tb.protobuf("message M { bytes b = 1; map<int32, double> m = 2; } repeated M v = 1;")
+	tb.add(grown.message(`{"v":[{"b":"/w==","m":{"1":"NaN"}}]}`))
 	tb.wantRows(`v=['{"b":"/w==","m":{"1":"NaN"}}']`)
 }
 

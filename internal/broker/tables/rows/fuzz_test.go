@@ -67,7 +67,8 @@ func FuzzProtobuf(f *testing.F) {
 func FuzzJSONSchema(f *testing.F) {
 	tb := flattened(f, topic.FormatSchemaID)
 	w := tb.register(schema.JSON, `{"properties":{"n":{"type":"integer"},"next":{"$ref":"#"},"free":{},
-		"times":{"type":"array","items":{"type":"string","format":"date-time"}},"m":{"type":"object","additionalProperties":{"type":"number"}}}}`)
+		"times":{"type":"array","items":{"type":"string","format":"date-time"}},
+		"m":{"type":"object","additionalProperties":{"type":"number"}}}}`)
 	fuzzPayloads(f, tb, w, w.frame([]byte(`{"n":1,"next":{"x":1},"free":[1],"times":["2024-01-02T03:04:05.000000001Z"],"m":{"k":1e3}}`)))
 }
 

@@ -79,7 +79,8 @@ func TestDeepJSONBecomesTextAndTheNumberOfColumnsIsLimited(t *testing.T) {
 func TestEveryJSONSchemaTypeHasAColumn(t *testing.T) {
 	const definitions = `"definitions": {
 		"day": {"type": "string", "format": "date"},
-		"node": {"type": "object", "properties": {"n": {"type": "integer"}, "next": {"oneOf": [{"type": "null"}, {"$ref": "#/definitions/node"}]}}},
+		"node": {"type": "object", "properties": {"n": {"type": "integer"},
+			"next": {"oneOf": [{"type": "null"}, {"$ref": "#/definitions/node"}]}}},
 		"a": {"type": "object", "properties": {"kind": {"const": "a"}, "x": {"type": "integer"}}},
 		"b": {"type": "object", "properties": {"kind": {"const": "b"}, "x": {"minimum": 0}, "y": {"type": "boolean"}}},
 		"lists": {"type": "array", "items": {"$ref": "#/definitions/lists"}}}`
@@ -143,7 +144,8 @@ func TestAJSONSchemaThatNamesNoPropertiesHasItsColumnsInferred(t *testing.T) {
 
 func TestAValueThatLacksItsJSONSchemasTypeIsInvalid(t *testing.T) {
 	tb := flattened(t, topic.FormatSchemaID)
-	w := tb.register(schema.JSON, `{"properties":{"n":{"type":"integer"},"o":{"properties":{"at":{"type":"string","format":"date-time"}}}}}`)
+	w := tb.register(schema.JSON, `{"properties":{"n":{"type":"integer"},
+		"o":{"properties":{"at":{"type":"string","format":"date-time"}}}}}`)
 	tb.wantInvalid(w.frame([]byte(`{"n":"1"}`)), `field "n": the schema has long, and the value is string`)
 	tb.wantInvalid(w.frame([]byte(`{"n":1.5}`)), "does not fit the type long")
 	tb.wantInvalid(w.frame([]byte(`{"o":{"at":"2024-01-02T03:04:05"}}`)), `field "o.at": the string is not a timestamptz`)
@@ -192,4 +194,11 @@ func TestAnyJSONComesBackFromAColumnOfJSONText(t *testing.T) {
 			t.Fatalf("%s came back as %s: %v", text, stored, err)
 		}
 	})
+}
+
+func TestAWholeValueOfSeveralTypesIsJSONText(t *testing.T) {
+	tb := newTable(t, settingsOf(topic.FormatSchemaID, topic.TransformNone))
+	w := tb.register(schema.JSON, `{"enum":[1, 0.5, true, [], {}, null]}`)
+	tb.add(w.frame([]byte(`null`)), w.frame([]byte(`1`)), w.frame([]byte(`[ ]`)))
+	tb.wantRows("-\n_kafka_value='1'\n_kafka_value='[]'")
 }

@@ -134,7 +134,8 @@ func TestMessageIndexesChooseTheMessage(t *testing.T) {
 
 func TestABadProtobufRecordIsInvalid(t *testing.T) {
 	tb := flattened(t, topic.FormatSchemaID)
-	w := tb.protobuf("string s = 1; Row next = 2; google.type.Date day = 3; repeated fixed32 packed = 4; google.protobuf.Timestamp at = 5;")
+	w := tb.protobuf("string s = 1; Row next = 2; google.type.Date day = 3;" +
+		"repeated fixed32 packed = 4; google.protobuf.Timestamp at = 5;")
 	var deep []byte
 	for range 300 {
 		deep = protowire.AppendBytes([]byte{0x12}, deep)

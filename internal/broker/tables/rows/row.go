@@ -40,7 +40,8 @@ var (
 func BaseSchema() *iceberg.Schema {
 	metadata := &iceberg.StructType{}
 	for i, f := range metadataType.Fields {
-		metadata.FieldList = append(metadata.FieldList, iceberg.NestedField{ID: 2 + i, Name: string(f.Name), Type: primitiveTypes[f.Type.Kind]})
+		nested := iceberg.NestedField{ID: 2 + i, Name: string(f.Name), Type: primitiveTypes[f.Type.Kind]}
+		metadata.FieldList = append(metadata.FieldList, nested)
 	}
 	return iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: metadataColumn, Type: metadata})
 }

@@ -218,7 +218,8 @@ func TestADeadLetterHasAllOfItsRecord(t *testing.T) {
 	id := topic.NewID()
 	letters := rows.NewDeadLetters(id)
 	headers := []rows.Header{{Key: "h", Value: []byte{1}}, {Key: "h"}, {Key: "\xff", Value: []byte{}}}
-	letters.Add(rows.Record{Partition: 1, Offset: 2, Timestamp: 3, Key: []byte{}, Value: []byte{0xff}, Headers: headers}, errors.New("bad \xff"))
+	record := rows.Record{Partition: 1, Offset: 2, Timestamp: 3, Key: []byte{}, Value: []byte{0xff}, Headers: headers}
+	letters.Add(record, errors.New("bad \xff"))
 	letters.Add(rows.Record{Offset: 4}, errors.New(strings.Repeat("x", 5000)))
 	if letters.Bytes() < 2048 {
 		t.Errorf("the letters count as %d bytes", letters.Bytes())

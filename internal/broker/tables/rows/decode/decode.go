@@ -190,7 +190,8 @@ func (d *Decoder) readByLatest(ctx context.Context, payload []byte) error {
 	if s.Protobuf != nil {
 		message = findMessage(s.Protobuf.Messages(), d.conversion.Message)
 		if message == nil {
-			return &RegistryError{Err: fmt.Errorf("the latest schema of subject %q has no message %q", d.conversion.Subject, d.conversion.Message)}
+			err := fmt.Errorf("the latest schema of subject %q has no message %q", d.conversion.Subject, d.conversion.Message)
+			return &RegistryError{Err: err}
 		}
 	}
 	return d.read(id, s, message, payload)

@@ -267,8 +267,9 @@ func (c *jsonSchemaCompiler) compile(schemas subschemas) (*jsonStep, error) {
 
 // resolve follows references that add nothing to a value's structure, so that a recursive type is known when it is met again.
 func (c *jsonSchemaCompiler) resolve(s *jsonschema.Schema) *jsonschema.Schema {
+	isOnlyNull := func(s *jsonschema.Schema) bool { return c.summarize(s).types == 0 }
 	for range maxNesting {
-		alternatives := slices.DeleteFunc(slices.Concat(s.AnyOf, s.OneOf), func(s *jsonschema.Schema) bool { return c.summarize(s).types == 0 })
+		alternatives := slices.DeleteFunc(slices.Concat(s.AnyOf, s.OneOf), isOnlyNull)
 		parts := append(conjuncts(s), alternatives...)
 		if len(parts) != 1 || ownTypes(s) != anyType || s.Then != nil || s.Else != nil || c.summarize(s) != c.summarize(parts[0]) {
 			break
