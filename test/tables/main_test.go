@@ -52,7 +52,7 @@ func newUser(t *testing.T, broker *servers.Yarder, opts ...kgo.Opt) *user {
 func jsonTable(more ...map[string]string) map[string]string {
 	return rig.Merge(map[string]string{
 		topic.TableEnable:         "true",
-		topic.TableCommitInterval: "100",
+		topic.TableCommitInterval: "1000",
 		topic.TableValueType:      "json",
 		topic.TableTransform:      "flatten",
 	}, rig.Merge(more...))

@@ -78,20 +78,8 @@ func TestTablesGoToAnotherCatalog(t *testing.T) {
 	startOutsideCatalog(t, port, store)
 	u.catalog = rig.Merge(readers.At(url), storeProperties(store))
 	assert.Contains(t, u.awaitTable("orders").Metadata.Location(), "s3://"+store.Name+"/kafka/tables/default/orders-")
-	checks := tableCheck{"orders": haveValues(want...)}
-	names := []string{"default.orders"}
-	for _, scenario := range []func(*user) tableCheck{withUpserts, withMerges, withDeadLetters} {
-		for name, check := range scenario(u) {
-			checks[name] = check
-			names = append(names, "default."+name)
-		}
-	}
-	readers.Each(t, func(t *testing.T, read readers.Reader) {
-		rows := read(t, u.catalog, names...)
-		for name, check := range checks {
-			t.Run(name, func(t *testing.T) { check(t, rows["default."+name]) })
-		}
-	})
+	withEarlierRecords := func(*user) tableCheck { return tableCheck{"orders": haveValues(want...)} }
+	play(u, withEarlierRecords, withUpserts, withMerges, withDeadLetters)
 
 	t.Run("contract", func(t *testing.T) {
 		where, err := location.Parse(store.StoreURL(store.URL, "contract"))

@@ -3,9 +3,11 @@ package tables_test
 import (
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/apache/iceberg-go/table"
@@ -37,16 +39,29 @@ func TestEnginesReadTableTopics(t *testing.T) {
 	u := newUser(t, broker, kgo.SASL(plain.Auth{User: "admin", Pass: "open-sesame"}.AsMechanism()))
 	u.catalog = u.catalog.As("admin", "open-sesame")
 
-	checks := tableCheck{}
-	var names []string
-	for _, scenario := range []func(*user) tableCheck{withHistory, withPartitions, withUpserts, withMerges, withDeadLetters} {
-		for name, check := range scenario(u) {
-			checks["default."+name] = check
-			names = append(names, "default."+name)
-		}
-	}
+	play(u, withHistory, withPartitions, withUpserts, withMerges, withDeadLetters)
+}
 
-	readers.Each(t, func(t *testing.T, read readers.Reader) {
+// play runs the scenarios at once, since they mostly wait for commits. Then each reader reads all their tables.
+func play(u *user, scenarios ...func(*user) tableCheck) {
+	checks := tableCheck{}
+	var mu sync.Mutex
+	var running sync.WaitGroup
+	for _, scenario := range scenarios {
+		running.Go(func() {
+			made := scenario(u)
+			mu.Lock()
+			defer mu.Unlock()
+			for name, check := range made {
+				checks["default."+name] = check
+			}
+		})
+	}
+	running.Wait()
+	require.False(u, u.Failed())
+
+	names := slices.Sorted(maps.Keys(checks))
+	readers.Each(u.T, func(t *testing.T, read readers.Reader) {
 		rows := read(t, u.catalog, names...)
 		for _, name := range names {
 			t.Run(name, func(t *testing.T) { checks[name](t, rows[name]) })
@@ -58,7 +73,7 @@ func withHistory(u *user) tableCheck {
 	const name = "eu.plain"
 	u.createTopic(name, nil)
 	records := []*kgo.Record{u.produce(name, "a", "before"), u.produce(name, "b", "also before")}
-	u.alterTopic(name, map[string]string{topic.TableEnable: "true", topic.TableCommitInterval: "100"})
+	u.alterTopic(name, map[string]string{topic.TableEnable: "true", topic.TableCommitInterval: "1000"})
 	records = append(records, u.produce(name, "a", "after"))
 	u.awaitTable(name)
 
