@@ -13,7 +13,7 @@ def main(uri: str, expected: int) -> None:
     print(QUERY)
     database.sql(QUERY).show()
 
-    counts = database.sql("SELECT count(*), count(DISTINCT id) FROM orders").fetchone()
+    counts = database.sql("SELECT count(*), count(DISTINCT id) FROM orders").fetchall()[0]
     if counts != (expected, expected):
         sys.exit(f"{expected} records were produced, and the counts of rows and of ids are {counts}")
 
