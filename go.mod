@@ -165,3 +165,6 @@ require (
 	modernc.org/mathutil v1.7.1 // indirect
 	modernc.org/memory v1.12.1 // indirect
 )
+
+// This saves every start of Yarder the parsing of definitions that it never uses. The package's comment has the details.
+replace github.com/substrait-io/substrait => ./internal/broker/tables/substrait

@@ -4,6 +4,7 @@
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
+COPY internal/broker/tables/substrait/go.mod internal/broker/tables/substrait/
 RUN go mod download
 COPY cmd cmd
 COPY internal internal

@@ -75,17 +75,15 @@ func TestAnAppendSendsTheSameRequestsHoweverLongTheHistory(t *testing.T) {
 func TestAnEngineSkipsFilesByTheirBounds(t *testing.T) {
 	f := newFixture(t)
 	f.commit(f.inserts(numbered(0, 10, strings.Repeat("a", 100))...))
-	f.commit(f.inserts(numbered(10, 20, strings.Repeat("b", 100))...))
+	f.commit(f.inserts(numbered(10, 30, strings.Repeat("b", 100))...))
 	f.commit(f.inserts(row{"id": 30}))
-	for _, filter := range []iceberg.BooleanExpression{
-		iceberg.EqualTo(iceberg.Reference("id"), int64(19)),
-		iceberg.EqualTo(iceberg.Reference("text"), strings.Repeat("a", 100)),
-		iceberg.IsNull(iceberg.Reference("text")),
+	for want, filter := range map[int64]iceberg.BooleanExpression{
+		10: iceberg.EqualTo(iceberg.Reference("text"), strings.Repeat("a", 100)),
+		20: iceberg.EqualTo(iceberg.Reference("id"), int64(29)),
+		1:  iceberg.IsNull(iceberg.Reference("text")),
 	} {
-		tasks, err := f.scan(table.WithRowFilter(filter)).PlanFiles(f.ctx)
-		require.NoError(t, err)
-		require.Len(t, tasks, 1, "%s", filter)
-		require.NotEmpty(t, f.read(table.WithRowFilter(filter)))
+		_, rows := f.plan(filter)
+		require.Equal(t, want, rows, "%s", filter)
 	}
 }
 
@@ -104,7 +102,8 @@ func TestACommitFailsIfTheSchemaWasChangedMeanwhile(t *testing.T) {
 func TestASchemaThatCannotReadTheTablesFilesIsRefused(t *testing.T) {
 	f := newFixture(t)
 	require.ErrorContains(t, f.tryCommit(iceberg.NewSchema(0, column(1, "id", types.Int64))), "the column text")
-	require.ErrorContains(t, f.tryCommit(iceberg.NewSchema(0, column(1, "id", types.Int32), column(2, "text", types.String))), "the column id")
+	narrower := iceberg.NewSchema(0, column(1, "id", types.Int32), column(2, "text", types.String))
+	require.ErrorContains(t, f.tryCommit(narrower), "the column id")
 }
 
 func TestATableOfAnotherFormatVersionIsRefused(t *testing.T) {

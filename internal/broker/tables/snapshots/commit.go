@@ -122,7 +122,7 @@ func checkEvolution(current, next *iceberg.Schema) error {
 	for id, field := range fields {
 		nextType, exists := next.FindTypeByID(id)
 		if !exists || !canEvolve(field.Type, nextType) {
-			return fmt.Errorf("the column %s, with the field id %d, is missing from the new schema or has another type there", field.Name, id)
+			return fmt.Errorf("the new schema lacks the column %s, with the field id %d, or gives it another type", field.Name, id)
 		}
 	}
 	return nil
@@ -145,7 +145,7 @@ func checkPartitionNames(metadata table.Metadata, schema *iceberg.Schema) error 
 		for _, field := range spec.Fields() {
 			column, exists := schema.FindFieldByName(field.Name)
 			if exists && column.ID > metadata.LastColumnID() {
-				return fmt.Errorf("the new column %s has the name of a partition field of the table, which Iceberg does not allow", field.Name)
+				return fmt.Errorf("the new column %s has the name of a partition field, which Iceberg does not allow", field.Name)
 			}
 		}
 	}
@@ -196,7 +196,8 @@ func (c *Change) addRows(ctx context.Context, d *draft, r *request) error {
 	if err != nil {
 		return err
 	}
-	return forEach(ctx, parallelFiles, slices.Collect(maps.Values(c.spill.partitions)), func(ctx context.Context, p *spilledPartition) error {
+	spilled := slices.Collect(maps.Values(c.spill.partitions))
+	return forEach(ctx, parallelFiles, spilled, func(ctx context.Context, p *spilledPartition) error {
 		return c.writeSpilled(ctx, &output{draft: d, layout: layout, partition: p.values}, spec, p.runs)
 	})
 }

@@ -242,6 +242,17 @@ func (f *fixture) read(options ...table.ScanOption) (found []string) {
 	return found
 }
 
+// plan returns the locations of the data files that an engine would read for a filter, and their number of rows.
+func (f *fixture) plan(filter iceberg.BooleanExpression) (locations []string, rows int64) {
+	tasks, err := f.scan(table.WithRowFilter(filter)).PlanFiles(f.ctx)
+	require.NoError(f.t, err)
+	for _, task := range tasks {
+		locations = append(locations, task.File.FilePath())
+		rows += task.File.Count()
+	}
+	return locations, rows
+}
+
 // asJSON returns rows as read would.
 func (f *fixture) asJSON(values ...row) []string {
 	var text bytes.Buffer

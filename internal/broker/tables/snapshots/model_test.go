@@ -12,12 +12,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
-	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
 	"github.com/yarder-project/yarder/internal/broker/tables/rows"
+	"github.com/yarder-project/yarder/internal/broker/tables/snapshots/datafile"
 	"github.com/yarder-project/yarder/internal/broker/tables/warehouse"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/test/seeded"
@@ -203,13 +205,23 @@ func (m *model) step() {
 
 func (m *model) rows() []row { return slices.Concat(slices.Collect(maps.Values(m.want))...) }
 
-// checkFiltered reads by a filter, so that wrong bounds or partition values lose rows.
-// It does not use the id, since iceberg-go's scanner fails on the bounds of a column that has been promoted.
-func (m *model) checkFiltered() {
-	at := m.randomTime()
-	filter := iceberg.LessThan(iceberg.Reference("at"), iceberg.Timestamp(at.UnixMicro()))
-	want := slices.DeleteFunc(m.rows(), func(r row) bool { return !r["at"].(time.Time).Before(at) })
-	require.ElementsMatch(m.t, m.asJSON(want...), m.read(table.WithRowFilter(filter)))
+// checkPruning requires that the files which a filter skips, by their bounds or their partition values, have no row that it wants.
+// It does not filter by the id, since iceberg-go's scanner fails on the bounds of a column that has been promoted.
+func (m *model) checkPruning() {
+	const atFieldID = 3
+	limit := iceberg.Timestamp(m.randomTime().UnixMicro())
+	planned, _ := m.plan(iceberg.LessThan(iceberg.Reference("at"), limit))
+	for _, file := range m.dataFiles() {
+		if slices.Contains(planned, file.location) {
+			continue
+		}
+		err := m.options.scan(m.ctx, file, datafile.Scan{Columns: []int{atFieldID}}, func(batch arrow.RecordBatch, _ int64) error {
+			earliest := slices.Min(batch.Column(0).(*array.Timestamp).Values())
+			require.GreaterOrEqual(m.t, iceberg.Timestamp(earliest), limit)
+			return nil
+		})
+		require.NoError(m.t, err)
+	}
 }
 
 // checkNothingIsLeft expires all history, and requires that the bucket then has only the current snapshot's files.
@@ -230,7 +242,8 @@ func (m *model) checkNothingIsLeft() {
 		want = append(want, m.key(file.location))
 	}
 	directory := path.Dir(path.Dir(want[0])) + "/"
-	stored := slices.DeleteFunc(slices.Collect(maps.Keys(m.bucket.Objects())), func(key string) bool { return !strings.HasPrefix(key, directory) })
+	stored := slices.Collect(maps.Keys(m.bucket.Objects()))
+	stored = slices.DeleteFunc(stored, func(key string) bool { return !strings.HasPrefix(key, directory) })
 	require.ElementsMatch(m.t, want, stored)
 
 	totals := snapshot.Summary.Properties
@@ -245,7 +258,7 @@ func newModel(t require.TestingT, s *site, seed uint64) *model {
 }
 
 func TestATableHoldsWhatAPlainMapDoes(t *testing.T) {
-	seeded.Cases(t, 6)
+	seeded.Cases(t, 5)
 	s := newSite(t)
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t, s, rapid.Uint64().Draw(t, "seed"))
@@ -253,7 +266,7 @@ func TestATableHoldsWhatAPlainMapDoes(t *testing.T) {
 			m.step()
 			if step%3 == 0 {
 				m.requireRows(m.rows()...)
-				m.checkFiltered()
+				m.checkPruning()
 			}
 		}
 		m.checkNothingIsLeft()

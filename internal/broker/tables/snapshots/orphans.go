@@ -126,7 +126,8 @@ func (o Options) referencedFiles(ctx context.Context, t *warehouse.Table) (*file
 		return nil, err
 	}
 
-	err = forEach(ctx, parallelFiles, slices.Collect(maps.Values(manifests)), func(ctx context.Context, manifest iceberg.ManifestFile) error {
+	distinct := slices.Collect(maps.Values(manifests))
+	err = forEach(ctx, parallelFiles, distinct, func(ctx context.Context, manifest iceberg.ManifestFile) error {
 		referenced.add(manifest.FilePath())
 		return o.readManifest(ctx, manifest, func(entry iceberg.ManifestEntry) error {
 			referenced.add(entry.DataFile().FilePath())

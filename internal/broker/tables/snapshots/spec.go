@@ -97,7 +97,8 @@ func specFor(metadata table.Metadata, schema *iceberg.Schema, partitionBy []topi
 			earlier = append(earlier, source.newField(lastID, schema, earlier))
 		}
 		field := earlier[index]
-		options = append(options, iceberg.AddPartitionFieldBySourceID(source.column.ID, field.Name, field.Transform, schema, &field.FieldID))
+		add := iceberg.AddPartitionFieldBySourceID(source.column.ID, field.Name, field.Transform, schema, &field.FieldID)
+		options = append(options, add)
 	}
 	spec, err := iceberg.NewPartitionSpecOpts(options...)
 	if err != nil {
@@ -116,7 +117,7 @@ func checkDecimals(sources []partitionSource) error {
 		case first == nil:
 			first = &source.column
 		default:
-			return fmt.Errorf("%s: the columns %s and %s are both decimals, and only one field may have a decimal value; use bucket for the other",
+			return fmt.Errorf("%s: the columns %s and %s are both decimals, and all but one decimal must be given to bucket",
 				topic.TablePartitionBy, first.Name, source.column.Name)
 		}
 	}

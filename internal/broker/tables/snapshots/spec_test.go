@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/apache/iceberg-go"
-	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 
 	"github.com/yarder-project/yarder/internal/broker/tables/rows"
@@ -143,7 +142,9 @@ func TestRowsFromBeforeAPartitionColumnAreInItsNullPartition(t *testing.T) {
 	wider := iceberg.NewSchema(0, append(plainSchema().Fields(), column(3, "region", types.String))...)
 	require.NoError(t, f.tryCommit(wider, f.inserts(row{"id": 1}), f.batchOf(wider, row{"id": 2, "region": "north"}, row{"id": 3})))
 	require.Len(t, f.dataFiles(), 2)
-	require.ElementsMatch(t, f.asJSON(row{"id": 1}, row{"id": 3}), f.read(table.WithRowFilter(iceberg.IsNull(iceberg.Reference("region")))))
+	_, rows := f.plan(iceberg.IsNull(iceberg.Reference("region")))
+	require.EqualValues(t, 2, rows)
+	f.requireRows(row{"id": 1}, row{"id": 2, "region": "north"}, row{"id": 3})
 }
 
 func TestAnImpossiblePartitioningNamesTheColumnAndTheSetting(t *testing.T) {

@@ -61,7 +61,7 @@ func newStream(c *Change) *stream {
 
 func (s *stream) write(ctx context.Context, b rows.Batch) error {
 	if len(s.change.partitionBy) == 0 && b.IDFields == nil && b.Operations == nil {
-		return s.writeToFile(ctx, "", nil, b.Schema, b.Rows)
+		return s.writeToFile(ctx, "", nil, b)
 	}
 	if len(s.batches) > 0 && !s.batches[0].Schema().Equal(b.Rows.Schema()) {
 		if err := s.flush(ctx); err != nil {
@@ -153,7 +153,7 @@ func (s *stream) flush(ctx context.Context) error {
 		deservesFile := isFull && buffered.count*streamedShare >= s.rows && len(s.open) < maxOpenFiles
 		// A row that has a key may yet be replaced, so it waits in the spill.
 		if buffered.ordinals == nil && (s.open[key] != nil || deservesFile) {
-			err = s.writeToFile(ctx, key, buffered.partition, s.schema, batch)
+			err = s.writeToFile(ctx, key, buffered.partition, rows.Batch{Schema: s.schema, Rows: batch})
 		} else {
 			err = s.change.spill.add(key, buffered.partition, batch, buffered.ordinals)
 		}
@@ -174,14 +174,14 @@ func (s *stream) clearBuffer() {
 	s.bytes = 0
 }
 
-func (s *stream) writeToFile(ctx context.Context, key string, partition partitionValues, schema *iceberg.Schema, b arrow.RecordBatch) error {
-	if file := s.open[key]; file != nil && !file.writer.Takes(b) {
+func (s *stream) writeToFile(ctx context.Context, key string, partition partitionValues, b rows.Batch) error {
+	if file := s.open[key]; file != nil && !file.writer.Takes(b.Rows) {
 		if err := s.finishFile(ctx, key); err != nil {
 			return err
 		}
 	}
 	if s.open[key] == nil {
-		writer, err := datafile.NewWriter(s.change.options.Scratch, schema, b.Schema())
+		writer, err := datafile.NewWriter(s.change.options.Scratch, b.Schema, b.Rows.Schema())
 		if err != nil {
 			return err
 		}
@@ -189,7 +189,7 @@ func (s *stream) writeToFile(ctx context.Context, key string, partition partitio
 	}
 
 	writer := s.open[key].writer
-	if err := writer.Write(b); err != nil {
+	if err := writer.Write(b.Rows); err != nil {
 		return err
 	}
 	if writer.Size() < targetFileSize {
