@@ -197,7 +197,7 @@ func (s *simulation) merge(t require.TestingT) {
 		if len(groups) == 0 {
 			return
 		}
-		require.Less(t, fileGroup(slices.Concat(groups...)).size(), int64(maxStepBytes+targetFileSize+smallFileSize))
+		require.Less(t, slices.Concat(groups...).size(), int64(maxStepBytes+targetFileSize+smallFileSize))
 		for _, group := range groups {
 			s.files = slices.DeleteFunc(s.files, func(file *liveFile) bool { return slices.Contains(group, file) })
 			s.add(group.size())
@@ -249,7 +249,7 @@ func TestAStepOfABacklogIsBounded(t *testing.T) {
 		for range 10_000 {
 			s.add(size)
 		}
-		step := fileGroup(slices.Concat(planner{lastSequence: s.sequence}.plan(s.files)...))
+		step := slices.Concat(planner{lastSequence: s.sequence}.plan(s.files)...)
 		require.NotEmpty(t, step)
 		require.LessOrEqual(t, len(step), maxStepFiles)
 		require.LessOrEqual(t, step.size(), maxStepBytes+size)
