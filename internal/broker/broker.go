@@ -161,6 +161,8 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		Iceberg:    b.iceberg,
 		Server:     server,
 		Schemas:    p.schemas,
+
+		RemoteSchemas: p.RemoteSchemas != nil,
 	})
 	p.logListeners(listeners)
 	p.log.Info("ready",

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/tools/admin"
 	"github.com/yarder-project/yarder/internal/tools/records"
 )
@@ -21,6 +22,9 @@ type consumeFlags struct {
 	from      positionFlags
 	isolation string
 	verbose   bool
+
+	registryURL string
+	decoder     *records.Decoder // nil without registryURL
 }
 
 func consumeCommand() *cobra.Command {
@@ -34,12 +38,17 @@ always with --verbose, a backslash and whatever cannot be printed are escaped as
 and null is \N. With --json each line is an object, whose keys, values and headers'
 values are base64.
 
+With --schema-registry-url, keys and values that name an Avro, Protobuf or JSON schema
+are printed as JSON. One that cannot be decoded is printed as above, with a warning that
+gives the reason. With --json they are added as decodedKey and decodedValue.
+
 With --group it goes on from the group's offsets, and commits what it has printed.
 --offset and --since then apply only to partitions in which the group has no offset.`,
 		Example: `  yarder consume orders
   yarder consume orders --offset -10 --follow --verbose
   yarder consume orders --partition 3 --since 2h --count 100 --json | jq -r '.value | @base64d'
-  yarder consume orders --group billing`,
+  yarder consume orders --group billing
+  yarder consume orders --schema-registry-url http://127.0.0.1:8081`,
 		Args:    someNames("topic"),
 		GroupID: clientGroup,
 	}
@@ -62,9 +71,16 @@ With --group it goes on from the group's offsets, and commits what it has printe
 			signal.Ignore(syscall.SIGPIPE)
 		}
 		out := &recordPrinter{session: s, warnings: s.log(), verbose: f.verbose, onTerminal: isTerminal(cmd.OutOrStdout())}
+		if f.decoder != nil {
+			return records.Consume(ctx, s.cluster, f.Consumption, newDecodingPrinter(ctx, out, f.decoder))
+		}
 		return records.Consume(ctx, s.cluster, f.Consumption, out)
 	}
-	return clientCommand{check: func() error { return f.check(flags) }, run: run, streams: true}.bind(cmd)
+	clientCommand{check: func() error { return f.check(flags) }, run: run, streams: true}.bind(cmd)
+	// This is defined after bind, so that a variable or a file can set it, and keep its password off the command line.
+	flags.StringVar(&f.registryURL, "schema-registry-url", "",
+		"decode keys and values by the schemas in the registry at this `URL`, which may hold USER:PASSWORD@")
+	return cmd
 }
 
 // check refuses flags that do not go together, and fills in the Consumption from the rest.
@@ -83,7 +99,14 @@ func (f *consumeFlags) check(flags *pflag.FlagSet) error {
 		return errors.New("--group cannot be empty")
 	case f.Group != "" && len(f.Partitions) > 0:
 		return errors.New("a group assigns the partitions, so --group takes no --partition")
+	case f.registryURL == "":
+		return nil
 	}
+	registry, err := schema.NewRemote(f.registryURL)
+	if err != nil {
+		return fmt.Errorf("--schema-registry-url: %w", err)
+	}
+	f.decoder = records.NewDecoder(registry)
 	return nil
 }
 

@@ -26,6 +26,11 @@ type Catalog interface {
 	Positions(ctx context.Context) ([]catalog.Position, error)
 	GroupProgress(ctx context.Context, q catalog.GroupProgressQuery) ([]catalog.GroupProgress, error)
 
+	SubjectSummaries(ctx context.Context) ([]catalog.SubjectSummary, error)
+	Subject(ctx context.Context, name string) (catalog.Subject, error)
+	SchemaOfVersion(ctx context.Context, subject string, version int) (catalog.Schema, error)
+	VersionsOfSchema(ctx context.Context, id int) ([]catalog.SubjectVersion, error)
+
 	// These are for resetting a group.
 	PeekLease(ctx context.Context, id string) (lease catalog.Lease, hasMembers bool, err error)
 	CommitOffsets(ctx context.Context, commit catalog.OffsetCommit) error

@@ -89,6 +89,8 @@ type Broker struct {
 	Schemas *schema.Cache
 	// Iceberg is nil for an attached bucket.
 	Iceberg *restcatalog.Server
+	// RemoteSchemas says that Schemas come from another registry, and not from the catalog.
+	RemoteSchemas bool
 }
 
 // New returns the console of a broker that is starting.

@@ -115,6 +115,7 @@ func (v *visit) runSearch(s *search) ([]record, error) {
 	defer v.searchSlots.Release(1)
 
 	records := s.run(v.ctx)
+	v.decodeRecords(records)
 	for _, each := range s.scans {
 		if len(v.gaps) < maxGaps {
 			v.noteGap(fmt.Sprint("partition ", each.id.Index()), each.err)

@@ -44,8 +44,8 @@ func newRecord(partition int32, r batch.Record, maxBytes int) record {
 		Partition: partition,
 		Offset:    r.Offset,
 		Time:      time.UnixMilli(r.Timestamp).UTC(),
-		Key:       newField(r.Key, maxBytes/4),
-		Value:     newField(r.Value, maxBytes),
+		Key:       newEncodedField(r.Key, maxBytes/4),
+		Value:     newEncodedField(r.Value, maxBytes),
 		Omitted:   r.Omitted,
 	}
 	room := maxBytes / 2
@@ -66,6 +66,16 @@ type field struct {
 	data []byte
 	Size int64
 	Null bool
+	// Schema is nil unless the field names one.
+	Schema *encoding
+}
+
+// Readable returns the field as its schema gives it, if it has been decoded, or else the field itself.
+func (f field) Readable() field {
+	if f.Schema != nil && f.Schema.Decoded != nil {
+		return *f.Schema.Decoded
+	}
+	return f
 }
 
 func newField(data []byte, maxBytes int) field {

@@ -50,6 +50,8 @@ var routes = append([]route{
 	{"GET /group", readers, bounded((*visit).showGroup)},
 	{"GET /transactions", readers, bounded((*visit).showTransactions)},
 	{"GET /tables", readers, bounded((*visit).showTables)},
+	{"GET /schemas", readers, bounded((*visit).showSchemas)},
+	{"GET /schema", readers, bounded((*visit).showSchema)},
 	{"GET /cost", readers, bounded((*visit).showCost)},
 
 	{"GET /new-topic", writers, bounded((*visit).showTopicForm)},

@@ -43,6 +43,7 @@ var sections = []struct{ text, url, word string }{
 	{"Groups", "/groups", "group"},
 	{"Transactions", "/transactions", "transactions"},
 	{"Tables", "/tables", "/tables"},
+	{"Schemas", "/schemas", "schema"},
 	{"Cost", "/cost", "cost"},
 }
 

@@ -2,7 +2,6 @@ package schema
 
 import (
 	"bytes"
-	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -11,24 +10,6 @@ import (
 	"strconv"
 	"strings"
 )
-
-// Decode returns a key or a value in Confluent's wire format as JSON, with the id of its schema. The id is 0 if the data has none.
-// Its errors are those of SplitID, ByID and DecodeToJSON.
-func (c *Cache) Decode(ctx context.Context, data []byte) (id int, decoded []byte, err error) {
-	id, payload, err := SplitID(data)
-	if err != nil {
-		return 0, nil, err
-	}
-	s, err := c.ByID(ctx, id)
-	if err != nil {
-		return id, nil, err
-	}
-	decoded, err = s.DecodeToJSON(payload)
-	if err != nil {
-		return id, nil, fmt.Errorf("schema %d: %w", id, err)
-	}
-	return id, decoded, nil
-}
 
 // DecodeToJSON returns a payload, which is what follows the schema's id, as JSON on one line. The error is an *InvalidError.
 //

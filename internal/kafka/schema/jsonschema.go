@@ -35,6 +35,8 @@ func (s *Schema) parseJSON(dependencies []dependency) error {
 
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft7)
+	// Without this, the newer drafts would leave out format, from which a table takes a column's type.
+	compiler.AssertFormat()
 	compiler.UseLoader(loader)
 	compiler.UseRegexpEngine(loader.compilePattern)
 	if err := compiler.AddResource(rootURL, root); err != nil {

@@ -21,6 +21,9 @@ type JSON struct {
 	Key       []byte       `json:"key"`
 	Value     []byte       `json:"value"`
 	Headers   []JSONHeader `json:"headers"`
+	// These are added by consume --schema-registry-url, and produce passes over them.
+	DecodedKey   *Decoded `json:"decodedKey,omitempty"`
+	DecodedValue *Decoded `json:"decodedValue,omitempty"`
 }
 
 // A JSONHeader is part of a JSON.
