@@ -16,7 +16,7 @@ const (
 	// cacheBytes bounds a Cache, by the estimate of cacheEntry.bytes.
 	cacheBytes = 128 << 20
 	// parsedBytesPerTextByte is about how much memory a parsed schema takes for each byte of its text.
-	parsedBytesPerTextByte = 24
+	parsedBytesPerTextByte = 48
 	entryOverheadBytes     = 512
 
 	// idLifetime is how long an id's schema is used before the source is asked again.

@@ -20,7 +20,7 @@ func (s *Schema) parseJSON(dependencies []dependency) error {
 	if err != nil {
 		return err
 	}
-	loader := &jsonLoader{targets: map[string]bool{}, patterns: map[string]jsonschema.Regexp{}}
+	loader := &jsonLoader{targets: map[jsonTarget]bool{}, patterns: map[string]jsonschema.Regexp{}}
 	for _, d := range dependencies {
 		referenced, err := readJSON(d.text)
 		if err != nil {
@@ -54,10 +54,18 @@ func (s *Schema) parseJSON(dependencies []dependency) error {
 type jsonLoader struct {
 	references []jsonReference
 
-	subschemas  int
-	targets     map[string]bool
-	patterns    map[string]jsonschema.Regexp
-	patternSize int
+	subschemas   int
+	pointerBytes int
+	targets      map[jsonTarget]bool
+	base         *object // the document, or the object with an $id, that is being prepared
+	patterns     map[string]jsonschema.Regexp
+	patternSize  int
+}
+
+// A jsonTarget is a value of $ref or its like. It means something else under each base.
+type jsonTarget struct {
+	base *object
+	text string
 }
 
 type jsonReference struct {
@@ -68,6 +76,11 @@ type jsonReference struct {
 // Load returns the reference that a URL stands for. A reference is named as the $ref is written, and the compiler has since resolved
 // that against some $id, so the longest name with which the URL ends is taken. A reference is also found by its own $id.
 func (l *jsonLoader) Load(address string) (any, error) {
+	// A relative $ref may find the reference that it is in, one directory deeper each time.
+	if len(address) > maxPointerBytes {
+		return nil, fmt.Errorf("a $ref leads to a URL of more than %d bytes", maxPointerBytes)
+	}
+	l.targets[jsonTarget{text: address}] = true
 	if unescaped, err := url.PathUnescape(address); err == nil {
 		address = unescaped
 	}
@@ -104,7 +117,7 @@ func (l *jsonLoader) prepare(value any, pointerBytes int) (any, error) {
 	case *object:
 		return l.prepareObject(value, pointerBytes)
 	case bool:
-		return value, l.countSubschema()
+		return value, l.countSubschema(pointerBytes)
 	case []any:
 		items := make([]any, len(value))
 		for i, item := range value {
@@ -120,19 +133,21 @@ func (l *jsonLoader) prepare(value any, pointerBytes int) (any, error) {
 }
 
 func (l *jsonLoader) prepareObject(o *object, pointerBytes int) (any, error) {
-	if err := l.countSubschema(); err != nil {
-		return nil, err
+	if pointerBytes == 0 || o.text("$id") != "" || o.text("id") != "" {
+		outer := l.base
+		l.base = o
+		defer func() { l.base = outer }()
 	}
 	for _, key := range []string{"$ref", "$dynamicRef", "$id", "id", "$anchor", "$dynamicAnchor"} {
 		if target := o.text(key); target != "" {
 			if len(target) > maxPointerBytes {
 				return nil, fmt.Errorf("a value of %s has more than %d bytes", key, maxPointerBytes)
 			}
-			l.targets[target] = true
+			l.targets[jsonTarget{l.base, target}] = true
 		}
 	}
-	if len(l.targets) > maxRefTargets {
-		return nil, fmt.Errorf("the schema has more than %d different values of $ref, $id and $anchor", maxRefTargets)
+	if err := l.countSubschema(pointerBytes); err != nil {
+		return nil, err
 	}
 
 	prepared := make(map[string]any, len(o.keys))
@@ -149,12 +164,20 @@ func (l *jsonLoader) prepareObject(o *object, pointerBytes int) (any, error) {
 	return prepared, nil
 }
 
-func (l *jsonLoader) countSubschema() error {
+func (l *jsonLoader) countSubschema(pointerBytes int) error {
 	l.subschemas++
-	if l.subschemas > maxSubschemas {
+	l.pointerBytes += pointerBytes
+	switch {
+	case l.subschemas > maxSubschemas:
 		return fmt.Errorf("the schema and those that it refers to have more than %d objects and booleans", maxSubschemas)
+	case l.pointerBytes > maxTotalPointerBytes:
+		return fmt.Errorf("the paths to the schema's parts have more than %d bytes together", maxTotalPointerBytes)
+	case l.subschemas*len(l.targets) > maxTargetsTimesSubschemas:
+		return fmt.Errorf("the schema's objects and booleans, times its different values of $ref and $id, are more than %d",
+			maxTargetsTimesSubschemas)
+	default:
+		return nil
 	}
-	return nil
 }
 
 func isKnownDraft(dialect string) bool {
@@ -168,8 +191,11 @@ func (l *jsonLoader) compilePattern(pattern string) (jsonschema.Regexp, error) {
 	if known := l.patterns[pattern]; known != nil {
 		return known, nil
 	}
+	if len(pattern) > maxPatternBytes {
+		return nil, fmt.Errorf("a pattern has more than %d bytes", maxPatternBytes)
+	}
 	tooLarge := fmt.Errorf("the patterns expand to more than %d characters", maxPatternSize)
-	if len(pattern) > maxPointerBytes*8 || l.patternSize > maxPatternSize {
+	if l.patternSize > maxPatternSize {
 		return nil, tooLarge
 	}
 	parsed, err := syntax.Parse(pattern, syntax.Perl)

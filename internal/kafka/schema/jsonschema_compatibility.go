@@ -133,7 +133,10 @@ func (c *jsonComparison) rules(reader, writer *facet) problems {
 	case reader.kind == anything, writer.kind == nothing:
 		return nil
 	case reader.isCombined() && writer.isCombined():
-		return c.combinations(reader, writer)
+		if len(c.combinations(reader, writer)) == 0 {
+			return nil
+		}
+		return c.combinations(c.withoutRepeats(reader), c.withoutRepeats(writer))
 	case reader.isCombined(), writer.isCombined():
 		return c.combinationAndPlain(reader, writer)
 	case reader.kind == "integer" && writer.kind == "number":
@@ -207,10 +210,6 @@ func (c *jsonComparison) combinationAndPlain(reader, writer *facet) problems {
 
 // combinations compares two of allOf, anyOf and oneOf. Each part of the shorter needs a counterpart of its own in the other.
 func (c *jsonComparison) combinations(reader, writer *facet) problems {
-	if len(reader.parts) != len(writer.parts) {
-		reader = c.withoutRepeats(reader)
-		writer = c.withoutRepeats(writer)
-	}
 	readerParts := len(reader.parts)
 	writerParts := len(writer.parts)
 	switch {

@@ -9,6 +9,7 @@ package schema
 // entries that a text does not spell out come last there. The canonical text spells out an entry only if a message follows it.
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -30,8 +31,8 @@ import (
 // rootFileName is what Confluent's registry calls the schema's own file.
 const rootFileName = "default"
 
-func (s *Schema) parseProtobuf(dependencies []dependency) error {
-	c := protobufCompiler{texts: map[string]string{}, files: new(protoregistry.Files), linked: map[string]linker.File{}}
+func (s *Schema) parseProtobuf(ctx context.Context, dependencies []dependency) error {
+	c := protobufCompiler{ctx: ctx, texts: map[string]string{}, files: new(protoregistry.Files), linked: map[string]linker.File{}}
 	for _, d := range dependencies {
 		c.texts[d.name] = d.text
 	}
@@ -55,10 +56,12 @@ func serializeProtobuf(file protoreflect.FileDescriptor) string {
 
 // A protobufCompiler compiles a file and those that it imports.
 type protobufCompiler struct {
-	texts     map[string]string // of the references, by name
-	files     *protoregistry.Files
-	linked    map[string]linker.File // the same files, as the linker wants them
-	importing []string
+	ctx         context.Context
+	texts       map[string]string // of the references, by name
+	files       *protoregistry.Files
+	linked      map[string]linker.File // the same files, as the linker wants them
+	importing   []string
+	linkedBytes int
 }
 
 func (c *protobufCompiler) compile(name, text string) (protoreflect.FileDescriptor, error) {
@@ -129,7 +132,7 @@ func (c *protobufCompiler) link(parsed parser.Result, handler *reporter.Handler)
 	if err != nil {
 		return err
 	}
-	// Each file is checked against its imports alone, because this package's own descriptor of it is what later files import.
+	// Each file has a table of symbols of its own. In a shared one, it would clash with the descriptor of it that later files import.
 	var symbols linker.Symbols
 	linked, err := linker.Link(parsed, imports, &symbols, handler)
 	if err != nil {
@@ -153,14 +156,37 @@ func (c *protobufCompiler) importAll(descriptor *descriptorpb.FileDescriptorProt
 	defer func() { c.importing = c.importing[:len(c.importing)-1] }()
 
 	var imports linker.Files
+	reachable := 0
 	for _, path := range descriptor.Dependency {
 		file, err := c.importFile(path)
 		if err != nil {
 			return nil, fmt.Errorf("import %.200q: %w", path, err)
 		}
 		imports = append(imports, file)
+		reachable += countPublic(file)
+		if reachable > maxImports {
+			return nil, fmt.Errorf("a file has more than %d imports, with those that they make public", maxImports)
+		}
 	}
-	return imports, nil
+	seen := map[string]bool{}
+	for _, file := range imports {
+		c.countLinked(file, seen)
+	}
+	if c.linkedBytes > maxLinkedBytes {
+		return nil, fmt.Errorf("the imports have more than %d bytes, if each is counted for every file that depends on it", maxLinkedBytes)
+	}
+	return imports, c.ctx.Err()
+}
+
+func (c *protobufCompiler) countLinked(file protoreflect.FileDescriptor, seen map[string]bool) {
+	if seen[file.Path()] {
+		return
+	}
+	seen[file.Path()] = true
+	c.linkedBytes += len(c.texts[file.Path()])
+	for _, imported := range all(file.Imports()) {
+		c.countLinked(imported.FileDescriptor, seen)
+	}
 }
 
 func (c *protobufCompiler) importFile(path string) (linker.File, error) {

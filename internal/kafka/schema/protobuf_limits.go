@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
@@ -62,6 +63,17 @@ func quotedLength(text string) int {
 		}
 	}
 	return len(text)
+}
+
+// countPublic counts a file, and each way in which its public imports lead to another.
+func countPublic(file protoreflect.FileDescriptor) int {
+	count := 1
+	for _, imported := range all(file.Imports()) {
+		if imported.IsPublic {
+			count += countPublic(imported.FileDescriptor)
+		}
+	}
+	return count
 }
 
 // checkNames measures the full names of what holds other things, each of which gets a copy of that name.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/twmb/avro"
@@ -76,8 +77,13 @@ func catchInvalid(fn func() error) error {
 		// The message goes to a client, who has no use for the stack.
 		return invalidf("internal error (please report it): panic: %v", caught.Value)
 	}
-	// A library's message may quote any amount of its input.
-	return invalidf("%.1000s", err.Error())
+	// A library's message may quote any amount of its input, and has the cause at one end or the other.
+	const kept = 500
+	text := err.Error()
+	if len(text) > 2*kept {
+		text = strings.ToValidUTF8(text[:kept]+"..."+text[len(text)-kept:], "")
+	}
+	return invalidf("%s", text)
 }
 
 // A Schema is a parsed Definition. It never changes. Exactly one of Avro, Protobuf and JSON is set.
@@ -111,7 +117,7 @@ func (s *Schema) Serialized() string {
 
 // Parse checks a definition, and resolves its references from a source, which may be nil if there are none.
 // Protobuf's text is a .proto file or a FileDescriptorProto in base64.
-// The error is an *InvalidError, unless the source failed.
+// The error is an *InvalidError, unless the source failed or ctx ended.
 func Parse(ctx context.Context, d Definition, references Source) (*Schema, error) {
 	s, err := parse(ctx, d, references, false)
 	if err != nil {
@@ -139,13 +145,16 @@ func parse(ctx context.Context, d Definition, references Source, registered bool
 		case Avro:
 			return s.parseAvro(dependencies, registered)
 		case Protobuf:
-			return s.parseProtobuf(dependencies)
+			return s.parseProtobuf(ctx, dependencies)
 		case JSON:
 			return s.parseJSON(dependencies)
 		default:
 			return fmt.Errorf("the schema type %.40q is not AVRO, PROTOBUF or JSON", d.Kind)
 		}
 	})
+	if err != nil && ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
 	if err != nil {
 		return nil, err
 	}
