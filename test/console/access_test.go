@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/issuer"
@@ -66,9 +67,9 @@ func walk(t *testing.T, web webClient) map[string]reply {
 		method, path, _ := strings.Cut(fill.Replace(pattern), " ")
 		require.NotContains(t, path, "{", "give the walk a value for this wildcard")
 		requests.Go(func() {
-			r := web.send(t, method, path+"?seconds=1&id="+privateGroup, form)
+			r := web.send(t, method, path+"?seconds=1&id="+privateGroup+"&subject="+privateSubject, form)
 			// A page's links repeat the query that it was asked with.
-			r.body = strings.ReplaceAll(r.body, "id="+privateGroup, "")
+			r.body = strings.NewReplacer("id="+privateGroup, "", "subject="+privateSubject, "").Replace(r.body)
 			mu.Lock()
 			defer mu.Unlock()
 			replies[pattern] = r
@@ -89,7 +90,7 @@ func served(replies map[string]reply) (patterns []string) {
 
 var (
 	openRoutes     = []string{"GET /healthz", "GET /readyz", "GET /assets/{name}"}
-	filteredRoutes = []string{"GET /{$}", "GET /topics", "GET /groups", "GET /transactions", "GET /tables"}
+	filteredRoutes = []string{"GET /{$}", "GET /topics", "GET /groups", "GET /transactions", "GET /tables", "GET /schemas"}
 	// describingRoutes are all that a visitor gets who may describe everything, and do nothing else.
 	describingRoutes = slices.Concat(openRoutes, filteredRoutes,
 		[]string{"GET /metrics", "GET /status", "GET /cost", "GET /topics/{topic}", "GET /group"})
@@ -97,7 +98,8 @@ var (
 
 func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
 	t.Parallel()
-	broker := rig.Serve(t, securedFlags(t, "--http-auth", "--http-pprof", "--console-writes")...)
+	broker, schemas := serveWithRegistry(t, securedFlags(t, "--http-auth", "--http-pprof", "--console-writes")...)
+	schemas.add(privateSubject, sr.TypeJSON, `{"title":"private"}`)
 	k := plant(t, broker, asAdmin())
 	web := webOf(broker)
 
@@ -156,7 +158,8 @@ func TestATokenSignsInAsItsUser(t *testing.T) {
 
 func TestEachRightOpensOnlyItsOwnPages(t *testing.T) {
 	t.Parallel()
-	broker := rig.Serve(t, securedFlags(t, "--http-auth", "--console-writes")...)
+	broker, schemas := serveWithRegistry(t, securedFlags(t, "--http-auth", "--console-writes")...)
+	schemas.add(privateSubject, sr.TypeJSON, `{"title":"private"}`)
 	k := plant(t, broker, asAdmin())
 	reader := webOf(broker).as("reader", password)
 	allow := func(acl *kadm.ACLBuilder, operation kadm.ACLOperation) map[string]reply {
@@ -180,7 +183,7 @@ func TestEachRightOpensOnlyItsOwnPages(t *testing.T) {
 		assert.NotContains(t, r.body, privateTopic, pattern)
 	}
 
-	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribe), "GET /topics/{topic}")
+	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribe), "GET /topics/{topic}", "GET /schema")
 	expect(allow(kadm.NewACLs().Groups(privateGroup), kadm.OpRead))
 	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribeConfigs), "GET /topics/{topic}/settings")
 	expect(allow(kadm.NewACLs().Clusters(), kadm.OpDescribe), "GET /metrics", "GET /status", "GET /cost")
@@ -200,6 +203,7 @@ func requireOnlyDescribes(t *testing.T, web webClient, reason string) {
 		assert.NotContains(t, r.body, privateValue, pattern)
 	}
 	assert.Contains(t, replies["GET /topics/{topic}/records"].text(), reason)
+	assert.Contains(t, replies["GET /schema"].text(), reason)
 }
 
 func TestABrokerWithACLsShowsNoRecordOnAnOpenListener(t *testing.T) {
