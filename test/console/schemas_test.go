@@ -137,7 +137,7 @@ func TestSubjectsAreSearchedAndPagedAndShowTheirVersions(t *testing.T) {
 	assert.Len(t, first.all(names), 50)
 	assert.Equal(t, []string{"s51"}, web.page(t, first.next()).all(names))
 	assert.Equal(t, "s07", web.page(t, "/schemas?sort=Versions").all(names)[0])
-	assert.Regexp(t, `UTC s07 AVRO 2 2 [-\d]+ [:\d]+$`, web.page(t, "/schemas?q=S07").text())
+	assert.Regexp(t, `UTC s07 AVRO 2 2 [-\d]+ [:\d]+ Version`, web.page(t, "/schemas?q=S07").text())
 
 	assert.Regexp(t, `Version 2 Schema 2 .* "long" Versions .* Version 3 deleted 3 .* Version 2 shown 2 .* Version 1 1`,
 		web.page(t, "/schema?subject=s07").text())

@@ -127,7 +127,7 @@ func TestAHostilePayloadIsRefused(t *testing.T) {
 		{schema.Protobuf, tree, huge, "ends within"},
 		{schema.Protobuf, tree, []byte{2, 2}, "no such message"},
 		{schema.Protobuf, proto3(``), []byte{0}, "defines no message"},
-		{schema.Protobuf, tree, []byte{0, 10, 100}, "not a M"},
+		{schema.Protobuf, tree, []byte{0, 10, 100}, "does not fit the message M"},
 		{schema.Protobuf, tree, []byte{0, 26, 1, 255}, "UTF-8"},
 		{schema.Protobuf, tree, slices.Concat([]byte{0}, deep), "nested more than 200"},
 		{schema.Protobuf, tree, slices.Concat([]byte{0}, bytes.Repeat([]byte{10, 0}, 1<<20)), "more than 1000000 values"},

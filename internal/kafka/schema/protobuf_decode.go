@@ -28,7 +28,7 @@ func (s *Schema) decodeProtobuf(out *jsonOutput, payload []byte) error {
 	message := dynamicpb.NewMessage(descriptor)
 	decoder := proto.UnmarshalOptions{AllowPartial: true, DiscardUnknown: true, Resolver: new(protoregistry.Types)}
 	if err := decoder.Unmarshal(payload, message); err != nil {
-		return fmt.Errorf("the payload is not a %s: %w", descriptor.FullName(), err)
+		return fmt.Errorf("the payload does not fit the message %s: %w", descriptor.FullName(), err)
 	}
 	return writeMessage(out, message)
 }
@@ -42,7 +42,7 @@ func countValues(message protoreflect.MessageDescriptor, payload []byte, depth i
 	for len(payload) > 0 && *remaining >= 0 {
 		number, wireType, size := protowire.ConsumeField(payload)
 		if size < 0 {
-			return fmt.Errorf("the payload is not a %s: %w", message.FullName(), protowire.ParseError(size))
+			return fmt.Errorf("the payload does not fit the message %s: %w", message.FullName(), protowire.ParseError(size))
 		}
 		_, _, tagSize := protowire.ConsumeTag(payload)
 		contents := payload[tagSize:size]

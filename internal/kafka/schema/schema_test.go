@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/yarder-project/yarder/internal/kafka/schema"
 	_ "github.com/yarder-project/yarder/test/seeded"
@@ -251,18 +253,36 @@ func assertStable(t require.TestingT, r *registry, s *schema.Schema) {
 	again(s.Normalized())
 }
 
+func assertRefusedOrStable(t require.TestingT, kind schema.Kind, text string) {
+	s, err := schema.Parse(context.Background(), define(kind, text), nil)
+	if err != nil {
+		require.ErrorAs(t, err, new(*schema.InvalidError))
+		return
+	}
+	assertStable(t, newRegistry(), s)
+}
+
+func TestASchemaWithAWordChangedIsRefusedOrStable(t *testing.T) {
+	words := regexp.MustCompile(`[\w.]+`)
+	originals := []schema.Definition{
+		define(schema.Avro, wholeAvro), define(schema.JSON, wholeJSON), define(schema.Protobuf, wholeProto2), define(schema.Protobuf, wholeProto3),
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		for _, d := range originals {
+			word := rapid.SampledFrom(words.FindAllString(d.Text, -1))
+			times := rapid.SampledFrom([]int{1, -1}).Draw(t, "times")
+			assertRefusedOrStable(t, d.Kind, strings.Replace(d.Text, word.Draw(t, "old"), word.Draw(t, "new"), times))
+		}
+	})
+}
+
 func FuzzParse(f *testing.F) {
 	for _, text := range []string{wholeAvro, wholeProto2, wholeProto3, wholeJSON, parse(f, schema.Protobuf, wholeProto3).Serialized()} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, kind := range []schema.Kind{schema.Avro, schema.Protobuf, schema.JSON} {
-			s, err := schema.Parse(t.Context(), define(kind, text), nil)
-			if err != nil {
-				require.ErrorAs(t, err, new(*schema.InvalidError))
-				continue
-			}
-			assertStable(t, newRegistry(), s)
+			assertRefusedOrStable(t, kind, text)
 		}
 	})
 }
