@@ -97,6 +97,7 @@ func (c *protobufCompiler) compile(name, text string) (protoreflect.FileDescript
 		return nil, err
 	}
 	arrangeMessages(parsed, descriptor.MessageType, spelledOut)
+	nameMapEntries(descriptor.MessageType, protoreflect.FullName(descriptor.GetPackage()))
 
 	// The linker's own descriptors keep the syntax tree alive, and are slower to decode with.
 	return protodesc.NewFile(descriptor, c.files)
@@ -117,6 +118,7 @@ func (c *protobufCompiler) decompile(name string, encoded []byte) (string, error
 	}
 	descriptor.Name = &name
 	descriptor.SourceCodeInfo = nil
+	nameMapEntries(descriptor.MessageType, protoreflect.FullName(descriptor.GetPackage()))
 	if _, err := c.importAll(descriptor); err != nil {
 		return "", err
 	}
@@ -283,4 +285,27 @@ func arrangeMessages(parsed parser.Result, messages []*descriptorpb.DescriptorPr
 		declared = append(declared, message)
 	}
 	copy(messages, append(declared, implied...))
+}
+
+// nameMapEntries gives the entry of each map the name that protoc would, on which the library insists.
+// Confluent's Java client calls the entry of a field m mEntry, where protoc calls it MEntry.
+func nameMapEntries(messages []*descriptorpb.DescriptorProto, scope protoreflect.FullName) {
+	for _, message := range messages {
+		name := scope.Append(protoreflect.Name(message.GetName()))
+		nameMapEntries(message.NestedType, name)
+
+		prefix := "." + string(name) + "."
+		entries := map[string]*descriptorpb.DescriptorProto{}
+		for _, nested := range message.NestedType {
+			if nested.GetOptions().GetMapEntry() {
+				entries[prefix+nested.GetName()] = nested
+			}
+		}
+		for _, field := range message.Field {
+			if entry := entries[field.GetTypeName()]; entry != nil {
+				entry.Name = new(defaultJSONName(protoreflect.Name("_"+field.GetName())) + "Entry")
+				field.TypeName = new(prefix + entry.GetName())
+			}
+		}
+	}
 }

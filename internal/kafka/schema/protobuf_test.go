@@ -183,6 +183,8 @@ func TestMessageIndexesCountAMapsEntryOnlyWhereItIsSpelledOut(t *testing.T) {
 	assert.Equal(t,
 		parse(t, schema.Protobuf, proto3(`message M { map<string, string> tags = 1; }`)).Canonical(),
 		parse(t, schema.Protobuf, proto3(`message M { `+entry+` }`)).Canonical())
+	asJavaNamesIt := strings.ReplaceAll(spelled.Text, "TagsEntry", "tagsEntry")
+	assert.Equal(t, spelled.Canonical(), parse(t, schema.Protobuf, asJavaNamesIt).Canonical())
 }
 
 func TestProtobufImportsItsReferencesInEitherForm(t *testing.T) {
