@@ -126,14 +126,20 @@ func TestEveryAvroTypeHasAColumn(t *testing.T) {
 		{connectType("long", "io.debezium.time.Timestamp"), `1`, "timestamp", "v=1970-01-01T00:00:00.001"},
 		{connectType("long", "io.debezium.time.MicroTimestamp"), `1`, "timestamp", "v=1970-01-01T00:00:00.000001"},
 		{connectType("long", "io.debezium.time.NanoTimestamp"), `1000`, "timestamp", "v=1970-01-01T00:00:00.000001"},
-		{connectType("string", "io.debezium.time.ZonedTimestamp"), `"2024-01-02T03:04:05.5+01:00"`, "timestamptz", "v=2024-01-02T02:04:05.5"},
+		{
+			connectType("string", "io.debezium.time.ZonedTimestamp"), `"2024-01-02T03:04:05.5+01:00"`,
+			"timestamptz", "v=2024-01-02T02:04:05.5",
+		},
 		{connectType("string", "io.debezium.time.ZonedTimestamp"), `"infinity"`, "timestamptz", "v=294247-01-10T04:00:25.2"},
 		{connectType("string", "io.debezium.time.ZonedTime"), `"03:04:05Z"`, "time", "v=03:04:05.000000"},
 		{connectType("string", "io.debezium.time.IsoDate"), `"1969-01-02Z"`, "date", "v=1969-01-02"},
 		{connectType("string", "io.debezium.time.IsoTime"), `"03:04:05.25Z"`, "time", "v=03:04:05.250000"},
 		{connectType("string", "io.debezium.time.IsoTimestamp"), `"2024-01-02T03:04:05Z"`, "timestamp", "v=2024-01-02T03:04:05"},
 		{connectType("string", "io.debezium.data.Uuid"), `"` + someUUID + `"`, "uuid", "v=" + someUUID},
-		{avroRecord("io.debezium.data.VariableScaleDecimal", "scale", "int", "value", "bytes"), `{"scale":3,"value":"\u00ff"}`, "string", "v='-0.001'"},
+		{
+			avroRecord("io.debezium.data.VariableScaleDecimal", "scale", "int", "value", "bytes"), `{"scale":3,"value":"\u00ff"}`,
+			"string", "v='-0.001'",
+		},
 	}, func(tb *table, c typeCase) {
 		tb.add(tb.avro("v", c.declared).fromJSON(`{"v":` + c.value + `}`))
 	})
@@ -259,7 +265,8 @@ func TestAShortAvroRecordCannotTakeMuchMemory(t *testing.T) {
 func TestARowThatIsRefusedHalfWayIsCutOff(t *testing.T) {
 	tb := flattened(t, topic.FormatJSON)
 	tb.addJSON(`{"s":"a","l":[{"b":true}],"n":1}`)
-	tb.wantMismatch([]byte(`{"s":"bad","l":[{"b":false},{"b":false},{"b":"x"}],"new":1}`), `"l.element.b" is boolean, and the record has string`)
+	tb.wantMismatch([]byte(`{"s":"bad","l":[{"b":false},{"b":false},{"b":"x"}],"new":1}`),
+		`"l.element.b" is boolean, and the record has string`)
 	tb.wantInvalid([]byte(`{"s":"bad","l":[null],"n":2,"n":3}`), `two values for column "n"`)
 	tb.addJSON(`{"s":"c","l":[{"b":true},null]}`)
 	if batches := tb.wantRows("s='a' l=[{b=true}] n=1\ns='c' l=[{b=true} null]"); len(batches) != 1 {

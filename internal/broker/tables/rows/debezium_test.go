@@ -135,7 +135,8 @@ func TestEveryTypeOfConnectsJSONHasAColumn(t *testing.T) {
 		},
 	} {
 		tb := flattened(t, topic.FormatJSON)
-		tb.addJSON(`{"schema":{"type":"struct","optional":false,"fields":[{"field":"v",` + c.declared + `}]},"payload":{"v":` + c.value + `}}`)
+		tb.addJSON(`{"schema":{"type":"struct","optional":false,"fields":[{"field":"v",` + c.declared + `}]},
+			"payload":{"v":` + c.value + `}}`)
 		tb.wantColumns("v " + c.column)
 		tb.wantRows(c.row)
 	}

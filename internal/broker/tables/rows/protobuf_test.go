@@ -92,7 +92,10 @@ func TestEveryProtobufTypeHasAColumn(t *testing.T) {
 		{"repeated sint64 v = 1;", `null`, "[long]", "v=[]"},
 		{"repeated double v = 1 [packed = false];", `[1, 2]`, "[double]", "v=[1 2]"},
 		{"message M {int32 a = 1;} M v = 1;", `null`, "{a int}", "-"},
-		{"message M {int32 a = 1;} map<uint64, M> v = 1;", `{"0":{},"2":{"a":3}}`, "<decimal(20, 0): {a int}>", "v=<0e-0:{a=0} 2e-0:{a=3}>"},
+		{
+			"message M {int32 a = 1;} map<uint64, M> v = 1;", `{"0":{},"2":{"a":3}}`,
+			"<decimal(20, 0): {a int}>", "v=<0e-0:{a=0} 2e-0:{a=3}>",
+		},
 		{"map<bool, string> v = 1;", `{"true":"x"}`, "<boolean: string>", "v=<true:'x'>"},
 		{"repeated Row v = 1;", `[{"v":[{}]}]`, "[string]", `v=['{"v":[{"v":[]}]}']`},
 		{"google.protobuf.Timestamp v = 1;", `"1969-12-31T23:59:59.5Z"`, "timestamptz", "v=1969-12-31T23:59:59.5"},
@@ -109,7 +112,10 @@ func TestEveryProtobufTypeHasAColumn(t *testing.T) {
 		{"google.type.Date v = 1;", `{"year":1900,"month":2,"day":28}`, "date", "v=1900-02-28"},
 		{"google.type.TimeOfDay v = 1;", `{"hours":1,"seconds":2,"nanos":3000}`, "time", "v=01:00:02.000003"},
 		{"google.type.Decimal v = 1;", `{"value":"1.50"}`, "string", "v='1.50'"},
-		{"google.type.Money v = 1;", `{"units":2}`, "{currency_code string, units long, nanos int}", "v={currency_code='' units=2 nanos=0}"},
+		{
+			"google.type.Money v = 1;", `{"units":2}`,
+			"{currency_code string, units long, nanos int}", "v={currency_code='' units=2 nanos=0}",
+		},
 		{"confluent.type.Decimal v = 1;", `{"value":"/w==","scale":-2}`, "string", "v='-100'"},
 		{declaredDecimal, `{"value":"/w==","scale":2}`, "decimal(6, 3)", "v=-10e-3"},
 	}, func(tb *table, c typeCase) {
