@@ -2,6 +2,8 @@ package tables_test
 
 import (
 	"encoding/binary"
+	"net"
+	"strconv"
 	"testing"
 	"time"
 
