@@ -98,13 +98,19 @@ type jsonSchemaCompiler struct {
 	// document is the schema's own text, which has the keywords that the library leaves out. base is its URL.
 	document  tape.Value
 	base      string
+	members   map[*tape.Node]map[string]tape.Value
 	summaries map[*jsonschema.Schema]summary
 	// steps is by the locations of the subschemas that describe a value.
 	steps map[string]*jsonStep
 }
 
 func compileJSONSchema(s *schema.Schema, b *budget) (plan, error) {
-	c := jsonSchemaCompiler{budget: b, summaries: map[*jsonschema.Schema]summary{}, steps: map[string]*jsonStep{}}
+	c := jsonSchemaCompiler{
+		budget:    b,
+		members:   map[*tape.Node]map[string]tape.Value{},
+		summaries: map[*jsonschema.Schema]summary{},
+		steps:     map[string]*jsonStep{},
+	}
 	c.base, _, _ = strings.Cut(s.JSON.Location, "#")
 	var document tape.Tape
 	document.Reset(len(s.Text))
@@ -132,18 +138,29 @@ func (c *jsonSchemaCompiler) written(s *jsonschema.Schema) tape.Value {
 	}
 	v := c.document
 	for _, token := range strings.Split(pointer, "/")[1:] {
-		index, err := strconv.Atoi(token)
-		if !v.Is(tape.List) || err != nil {
-			v = v.Member(strings.ReplaceAll(strings.ReplaceAll(token, "~1", "/"), "~0", "~"))
-			continue
-		}
-		members := slices.Collect(v.Members())
-		if index < 0 || index >= len(members) {
+		if v.IsNull() {
 			return nil
 		}
-		v = members[index]
+		v = c.membersOf(v)[strings.ReplaceAll(strings.ReplaceAll(token, "~1", "/"), "~0", "~")]
 	}
 	return v
+}
+
+// membersOf returns an object's or an array's members by the tokens of a JSON pointer.
+func (c *jsonSchemaCompiler) membersOf(v tape.Value) map[string]tape.Value {
+	if known := c.members[&v[0]]; known != nil {
+		return known
+	}
+	members := map[string]tape.Value{}
+	for member := range v.Members() {
+		token := string(member[0].Name)
+		if v.Is(tape.List) {
+			token = strconv.Itoa(len(members))
+		}
+		members[token] = member
+	}
+	c.members[&v[0]] = members
+	return members
 }
 
 // conjuncts returns the subschemas that a value must also match.
