@@ -42,9 +42,18 @@ func bindSource(field topic.PartitionField, schema *iceberg.Schema) (source part
 	case !source.transform.CanTransform(source.column.Type):
 		return source, true, fmt.Errorf("%s: %s cannot take the column %s, which has the type %s",
 			topic.TablePartitionBy, field.Transform, field.Column, source.column.Type.Type())
+	case isFixed(source.transform.ResultType(source.column.Type)):
+		// Iceberg's Java library, as of 1.12.0, misreads a manifest that has such a partition value.
+		return source, true, fmt.Errorf("%s: the column %s has the type %s, which must be given to bucket",
+			topic.TablePartitionBy, field.Column, source.column.Type)
 	default:
 		return source, true, nil
 	}
+}
+
+func isFixed(t iceberg.Type) bool {
+	_, is := t.(iceberg.FixedType)
+	return is
 }
 
 func hasOneValuePerRow(fields []iceberg.NestedField, id int) bool {

@@ -63,7 +63,6 @@ var everyPartitionField = map[topic.PartitionField]string{
 	by("identity", "instant", 0):  "-1000000",
 	by("identity", "2nd-text", 0): "iceberg",
 	by("identity", "bytes", 0):    "[0 1 2 3]",
-	by("identity", "fixed", 0):    "[0 1 2]",
 	by("identity", "uuid", 0):     "f79c3e09-677c-4bbd-a479-3f349cb785e7",
 	by("year", "date", 0):         "47",
 	by("month", "local", 0):       "574",
@@ -71,6 +70,7 @@ var everyPartitionField = map[topic.PartitionField]string{
 	by("bucket", "small", 100):    "79",
 	by("bucket", "price", 100):    "59",
 	by("bucket", "2nd-text", 100): "89",
+	by("bucket", "bytes", 100):    "41",
 	by("bucket", "uuid", 100):     "40",
 	by("truncate", "small", 10):   "30",
 	by("truncate", "price", 50):   "14.00",
@@ -153,6 +153,7 @@ func TestAnImpossiblePartitioningNamesTheColumnAndTheSetting(t *testing.T) {
 		by("identity", "absent", 0):           "the table has no column absent",
 		by("hour", "date", 0):                 "hour cannot take the column date, which has the type date",
 		by("bucket", "double", 2):             "bucket cannot take the column double",
+		by("identity", "fixed", 0):            "the column fixed has the type fixed[3], which must be given to bucket",
 		by("identity", "points", 0):           "identity cannot take the column points, which has the type list",
 		by("identity", "points.element.x", 0): "the column points.element.x is inside a list or a map",
 	} {
