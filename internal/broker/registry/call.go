@@ -64,8 +64,6 @@ func (c *call) readBody() (release func(), err error) {
 	}
 	release = func() { c.buffered.Release(size) }
 
-	deadline, _ := c.ctx.Deadline()
-	_ = http.NewResponseController(c.w).SetReadDeadline(deadline) // This fails only on a connection that is closed.
 	c.body, err = io.ReadAll(io.LimitReader(c.r.Body, maxBodyBytes+1))
 	switch {
 	case err != nil:

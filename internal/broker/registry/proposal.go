@@ -53,7 +53,7 @@ func (r *schemaRequest) check() error {
 	case len(r.SchemaTagsToAdd) > 0, len(r.SchemaTagsToRemove) > 0, r.PropagateSchemaTags:
 		return refuse(codeNotPermitted, "Yarder does not edit the tags in a schema. Write them in the schema itself.")
 	case len(r.Schema) > schema.MaxTextBytes:
-		return refuse(codeTooLarge, "The schema is too large: it has %d bytes, and the limit is %d.", len(r.Schema), schema.MaxTextBytes)
+		return schemaTooLarge(len(r.Schema))
 	case len(r.References) > maxReferences:
 		return refuse(codeTooLarge, "The schema has more than %d references.", maxReferences)
 	case r.Version < schema.Latest:
@@ -61,6 +61,10 @@ func (r *schemaRequest) check() error {
 	default:
 		return nil
 	}
+}
+
+func schemaTooLarge(size int) error {
+	return refuse(codeTooLarge, "The schema is too large: it takes %d bytes, and the limit is %d.", size, schema.MaxTextBytes)
 }
 
 // A proposal is the schema of a request, parsed, and in the form in which it would be stored under a subject.
@@ -158,7 +162,7 @@ func (c *call) parseProposal(p *proposal, request schemaRequest) (err error) {
 		d.Text = p.parsed.Canonical()
 	}
 	if len(d.Text) > schema.MaxTextBytes {
-		return refuse(codeTooLarge, "The schema is too large: it would be stored in %d bytes, and the limit is %d.", len(d.Text), schema.MaxTextBytes)
+		return schemaTooLarge(len(d.Text))
 	}
 	p.definition = d
 	p.definitionHash = hashDefinition(d)

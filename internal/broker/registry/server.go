@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -24,6 +25,9 @@ const (
 	// maxBodyBytes has room for the longest schema with JSON's escapes, and maxBufferedBytes bounds all bodies together.
 	maxBodyBytes     = 4 << 20
 	maxBufferedBytes = 64 << 20
+	// maxUnsentBytes bounds the answers that wait for slow clients, other than small ones.
+	maxUnsentBytes   = 128 << 20
+	smallAnswerBytes = 64 << 10
 	// maxRunning bounds the GET requests that are worked on at once, and separately the others.
 	maxRunning = 4
 )
@@ -53,7 +57,7 @@ type server struct {
 	requests *prometheus.CounterVec
 	// Requests that may compare schemas have slots of their own, so that consumers' requests for ids never wait for them.
 	getSlots, otherSlots *semaphore.Weighted
-	buffered             *semaphore.Weighted
+	buffered, unsent     *semaphore.Weighted
 	// logLimit keeps strangers, and a catalog that is down, from flooding the log.
 	logLimit *rate.Limiter
 }
@@ -69,6 +73,7 @@ func NewHandler(options Options) http.Handler {
 		getSlots:   semaphore.NewWeighted(maxRunning),
 		otherSlots: semaphore.NewWeighted(maxRunning),
 		buffered:   semaphore.NewWeighted(maxBufferedBytes),
+		unsent:     semaphore.NewWeighted(maxUnsentBytes),
 		logLimit:   rate.NewLimiter(rate.Every(time.Second), 50),
 	}
 	options.Metrics.MustRegister(s.requests)
@@ -104,6 +109,8 @@ func (s *server) handler(route route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
+		// This also bounds the server's own reading of a body that is refused. It fails only on a connection that is closed.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(requestTimeout))
 		c := &call{server: s, ctx: ctx, w: w, r: r.WithContext(ctx), query: r.URL.Query()}
 
 		var answer any
@@ -111,14 +118,8 @@ func (s *server) handler(route route) http.Handler {
 			answer, err = c.serve(route)
 			return err
 		})
-		status := http.StatusOK
-		if err != nil {
-			failure := c.explain(err)
-			answer = failure
-			status = failure.status()
-		}
+		status := c.respond(answer, err)
 		s.requests.WithLabelValues(route.pattern, strconv.Itoa(status)).Inc()
-		c.send(status, answer)
 	})
 }
 
@@ -177,20 +178,38 @@ func (c *call) warn(message string, attributes ...any) {
 // A bareSchema is an answer that is sent as it is, and not as a JSON string.
 type bareSchema string
 
+// respond sends the answer, or the error if there is one, and returns the status.
+func (c *call) respond(answer any, err error) (status int) {
+	status = http.StatusOK
+	if err != nil {
+		failure := c.explain(err)
+		answer = failure
+		status = failure.status()
+	}
+	body, isBare := answer.(bareSchema)
+	if !isBare {
+		body = bareSchema(toJSON(answer))
+	}
+
+	if size := int64(len(body)); size > smallAnswerBytes {
+		if !c.unsent.TryAcquire(size) {
+			return c.respond(nil, refuse(http.StatusServiceUnavailable, "Too many large answers are still being sent. Try again."))
+		}
+		defer c.unsent.Release(size)
+	}
+	c.send(status, string(body))
+	return status
+}
+
 // send ignores errors, since they only say that the client has gone.
-func (c *call) send(status int, answer any) {
+func (c *call) send(status int, body string) {
 	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(requestTimeout))
 	c.w.Header().Set("Content-Type", c.acceptedType())
 	if status == http.StatusUnauthorized {
 		c.w.Header().Set("WWW-Authenticate", `Basic realm="Yarder", charset="UTF-8"`)
 	}
 	c.w.WriteHeader(status)
-
-	body, isBare := answer.(bareSchema)
-	if !isBare {
-		body = bareSchema(toJSON(answer))
-	}
-	_, _ = c.w.Write([]byte(body))
+	_, _ = io.WriteString(c.w, body)
 }
 
 // toJSON takes only this package's own types, which always encode.
