@@ -53,10 +53,11 @@ func TestAnotherRegistryIsAskedWithThePasswordInAFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "password")
 	require.NoError(t, os.WriteFile(path, []byte("a/b@c\n"), 0o600))
 
-	_, err := checkedServeFlags(t, "--schema-registry-password-file "+path+" --schema-registry-url "+other.URL)
+	flags := "--schema-registry-password-file " + path + " --schema-registry-url "
+	_, err := checkedServeFlags(t, flags+other.URL)
 	require.ErrorContains(t, err, "names a user")
 
-	f, err := checkedServeFlags(t, "--schema-registry-password-file "+path+" --schema-registry-url http://yarder@"+other.Listener.Addr().String())
+	f, err := checkedServeFlags(t, flags+"http://yarder@"+other.Listener.Addr().String())
 	require.NoError(t, err)
 	found, err := f.RemoteSchemas.ByID(t.Context(), 7)
 	require.NoError(t, err)

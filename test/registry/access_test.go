@@ -107,7 +107,8 @@ func admitted(replies map[string]reply) []string {
 
 func (s secured) allow(acl *kadm.ACLBuilder, operation kadm.ACLOperation) {
 	admin := kadm.NewClient(s.kafka(s.t, kgo.SASL(plain.Auth{User: "admin", Pass: password}.AsMechanism())))
-	results, err := admin.CreateACLs(rig.Patient(s.t), acl.Allow("User:user").Operations(operation).ResourcePatternType(kadm.ACLPatternLiteral))
+	acl.Allow("User:user").Operations(operation).ResourcePatternType(kadm.ACLPatternLiteral)
+	results, err := admin.CreateACLs(rig.Patient(s.t), acl)
 	require.NoError(s.t, err)
 	require.NoError(s.t, results[0].Err)
 }

@@ -1,4 +1,4 @@
-// Package registry_test uses the schema registry of real brokers: with clients' own serializers, with ACLs, in a cluster, and across restores.
+// Package registry_test uses the schema registry of real brokers: with clients' serializers, with ACLs, in a cluster, and across restores.
 package registry_test
 
 import (
