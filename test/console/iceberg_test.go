@@ -30,7 +30,8 @@ const (
 var (
 	openIcebergRoutes = []string{"GET /iceberg/v1/config", "GET /iceberg/v1/namespaces"}
 	tableReaderRoutes = append([]string{
-		"GET /iceberg/v1/namespaces/{namespace}", "HEAD /iceberg/v1/namespaces/{namespace}", "GET /iceberg/v1/namespaces/{namespace}/tables",
+		"GET /iceberg/v1/namespaces/{namespace}", "HEAD /iceberg/v1/namespaces/{namespace}",
+		"GET /iceberg/v1/namespaces/{namespace}/tables",
 		"GET " + tableRoute, "HEAD " + tableRoute, "POST " + tableRoute + "/metrics",
 	}, openIcebergRoutes...)
 )

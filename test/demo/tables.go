@@ -51,7 +51,8 @@ func showTables(ctx context.Context, dir string) error {
 
 	catalog := "http://" + broker.HTTP + "/iceberg"
 	step("Reading default.orders from the catalog at %s with PyIceberg, and querying it with DuckDB", catalog)
-	query := exec.CommandContext(ctx, python, filepath.Join(servers.Root(), "test", "demo", "query.py"), catalog, strconv.Itoa(tableRecords))
+	script := filepath.Join(servers.Root(), "test", "demo", "query.py")
+	query := exec.CommandContext(ctx, python, script, catalog, strconv.Itoa(tableRecords))
 	query.Stdout = os.Stdout
 	query.Stderr = os.Stderr
 	if err := query.Run(); err != nil || !*stay {

@@ -37,7 +37,8 @@ func TestAPurgedTableIsDeletableOnlyOnceTheJournalHasItsDrop(t *testing.T) {
 		drop := func(namespace, location string) error {
 			name := catalog.IcebergName{Namespace: namespace, Table: "events"}
 			must(h.CreateIcebergTable(h.Context(), name, "current"))(h)
-			return h.DropIcebergTable(h.Context(), catalog.IcebergDrop{Name: name, MetadataLocation: location, Topic: "events", Purge: namespace})
+			request := catalog.IcebergDrop{Name: name, MetadataLocation: location, Topic: "events", Purge: namespace}
+			return h.DropIcebergTable(h.Context(), request)
 		}
 		require.ErrorIs(h, drop("new", "current"), catalog.ErrTableInUse)
 		require.ErrorIs(h, drop("old", "earlier"), catalog.ErrTableChanged)

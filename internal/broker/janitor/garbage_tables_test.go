@@ -20,7 +20,8 @@ func TestAPurgeWaitsForOwnershipAndOutlastsAFailedDelete(t *testing.T) {
 		name := catalog.IcebergName{Namespace: "default", Table: "orders"}
 		_, err := h.catalog.CreateIcebergTable(h.Context(), name, "current")
 		require.NoError(h, err)
-		require.NoError(h, h.catalog.DropIcebergTable(h.Context(), catalog.IcebergDrop{Name: name, MetadataLocation: "current", Purge: directory}))
+		drop := catalog.IcebergDrop{Name: name, MetadataLocation: "current", Purge: directory}
+		require.NoError(h, h.catalog.DropIcebergTable(h.Context(), drop))
 
 		h.setNotOwned(errors.New("the cluster has been restored"))
 		h.start()

@@ -98,7 +98,7 @@ func (route Route) Serve(ctx context.Context, s *Server, visitor Visitor, w http
 	case s == nil:
 		return refuse(http.StatusNotFound, "NotFoundException", "A broker that serves a tiered bucket has no tables.")
 	case s.Outside != "":
-		return refuse(http.StatusNotFound, "NotFoundException", "This broker's tables are in the catalog at %s. Connect to that.", s.Outside)
+		return refuse(http.StatusNotFound, "NotFoundException", "This broker's tables are in the catalog at %s.", s.Outside)
 	}
 	return route.handle(&call{Server: s, ctx: ctx, w: w, r: r, visitor: visitor})
 }

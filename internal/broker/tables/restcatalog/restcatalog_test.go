@@ -48,7 +48,8 @@ func newHarness(t *testing.T, tables ...string) harness {
 	files := warehousetest.NewFiles(t, location.Location{Dir: t.TempDir()})
 	for _, each := range tables {
 		namespace, table, _ := strings.Cut(each, "/")
-		_, err := warehouse.NewBuiltIn(rows, files).Create(t.Context(), warehouse.Name{Namespace: namespace, Table: table}, warehousetest.Schema(), nil)
+		name := warehouse.Name{Namespace: namespace, Table: table}
+		_, err := warehouse.NewBuiltIn(rows, files).Create(t.Context(), name, warehousetest.Schema(), nil)
 		require.NoError(t, err)
 	}
 	return harness{T: t, rows: rows, server: &restcatalog.Server{Catalog: rows, Files: files}}

@@ -79,8 +79,9 @@ func parseTable(name Name, location string, data []byte) (*Table, error) {
 	return parsed, nil
 }
 
-func (b *builtIn) Create(ctx context.Context, name Name, schema *iceberg.Schema, properties iceberg.Properties) (created *Table, err error) {
-	err = panics.Catch(func() (err error) {
+func (b *builtIn) Create(ctx context.Context, name Name, schema *iceberg.Schema, properties iceberg.Properties) (*Table, error) {
+	var created *Table
+	err := panics.Catch(func() (err error) {
 		created, err = b.create(ctx, name, schema, properties)
 		return err
 	})

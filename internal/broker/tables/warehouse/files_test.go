@@ -157,5 +157,7 @@ func TestEachStoreHasALocationThatEnginesKnow(t *testing.T) {
 	}
 
 	t.Setenv("AZURE_STORAGE_CONNECTION_STRING", "AccountName=a;AccountKey=c2VjcmV0;EndpointSuffix=core.chinacloudapi.cn")
-	assert.Equal(t, warehouse.Place{Root: "abfss://c@a.dfs.core.chinacloudapi.cn", ClientConfig: map[string]string{}}, placeOf("azblob://c"))
+	place := placeOf("azblob://c")
+	assert.Equal(t, "abfss://c@a.dfs.core.chinacloudapi.cn", place.Root)
+	assert.Empty(t, place.ClientConfig)
 }

@@ -72,7 +72,9 @@ func TestOnlyADefiniteRefusalIsAConflict(t *testing.T) {
 }
 
 func TestACatalogThatChoosesAnotherLocationIsRefused(t *testing.T) {
-	outside := mockCatalog(t, warehouse.OutsideConfig{}, func(w http.ResponseWriter, _ *http.Request) { writeTable(t, w, "s3://lake/orders") })
+	outside := mockCatalog(t, warehouse.OutsideConfig{}, func(w http.ResponseWriter, _ *http.Request) {
+		writeTable(t, w, "s3://lake/orders")
+	})
 	_, err := outside.Create(t.Context(), orders, warehousetest.Schema(), nil)
 	require.ErrorIs(t, err, warehouse.ErrElsewhere)
 	assert.ErrorContains(t, err, "s3://lake/orders")

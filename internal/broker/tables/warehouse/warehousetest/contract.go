@@ -29,8 +29,9 @@ func SetProperty(name, value string) []table.Update {
 
 // Contract tests what every Catalog must do. It uses the namespace "contract".
 func Contract(t *testing.T, w *warehouse.Warehouse) {
-	create := func(t *testing.T, name string) *warehouse.Table {
-		created, err := w.Catalog.Create(t.Context(), warehouse.Name{Namespace: "contract", Table: name}, Schema(), iceberg.Properties{"a": "b"})
+	create := func(t *testing.T, tableName string) *warehouse.Table {
+		name := warehouse.Name{Namespace: "contract", Table: tableName}
+		created, err := w.Catalog.Create(t.Context(), name, Schema(), iceberg.Properties{"a": "b"})
 		require.NoError(t, err)
 		return created
 	}
