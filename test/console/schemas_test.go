@@ -34,7 +34,8 @@ type registry struct {
 func serveWithRegistry(t *testing.T, flags ...string) (*servers.Yarder, registry) {
 	address := fmt.Sprint("127.0.0.1:", servers.FreePort())
 	broker := rig.Serve(t, append(flags, "--schema-registry", address)...)
-	client, err := sr.NewClient(sr.URLs("http://"+address), sr.BasicAuth("admin", password), sr.HTTPClient(&http.Client{Timeout: rig.Patience}))
+	client, err := sr.NewClient(sr.URLs("http://"+address), sr.BasicAuth("admin", password),
+		sr.HTTPClient(&http.Client{Timeout: rig.Patience}))
 	require.NoError(t, err)
 	return broker, registry{Client: client, t: t, url: "http://" + address}
 }
@@ -69,9 +70,11 @@ func TestRecordsAreDecodedByTheirSchemas(t *testing.T) {
 
 	web := webOf(broker)
 	list := web.page(t, "/topics/orders/records")
-	assert.Contains(t, list.text(), `0 : 0 {"number":7} {"item":"tea"} Key 8 B, decoded by schema 1 { "number" : 7 } Value 9 B, decoded by schema 2`)
+	assert.Contains(t, list.text(),
+		`0 : 0 {"number":7} {"item":"tea"} Key 8 B, decoded by schema 1 { "number" : 7 } Value 9 B, decoded by schema 2`)
 	assert.Contains(t, list.all(`href="(/schema\?[^"]*)"`), "/schema?subject=orders-value&version=1")
-	assert.Contains(t, list.text(), "Value binary, 7 B Not decoded by schema 2 : the payload ends before its last value does. 00000000 00 00")
+	assert.Contains(t, list.text(),
+		"Value binary, 7 B Not decoded by schema 2 : the payload ends before its last value does. 00000000 00 00")
 	assert.Contains(t, list.text(), "Not decoded by schema 99: the registry has no such schema")
 	assert.NotContains(t, list.text(), "schema 0")
 	assert.Regexp(t, `decoded by schema 2 to 2.9 KiB, of which the first 2.0 KiB are shown \{ "item" : "m+ `, list.text())

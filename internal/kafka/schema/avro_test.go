@@ -57,5 +57,6 @@ func TestAvroUsesTheTypesOfItsReferences(t *testing.T) {
 	r.refuses(t, "geo.Point is defined twice", schema.Avro, `"geo.Line"`, "geo.Line", "other")
 	before := r.parse(t, schema.Avro, `"geo.Point"`, "geo.Point")
 	after := r.parse(t, schema.Avro, `"geo.Point"`, "other")
-	assert.Equal(t, []string{"#/x: the reader's string cannot read the writer's int (TYPE_MISMATCH)"}, schema.Incompatibilities(after, before))
+	assert.Equal(t, []string{"#/x: the reader's string cannot read the writer's int (TYPE_MISMATCH)"},
+		schema.Incompatibilities(after, before))
 }

@@ -51,7 +51,8 @@ func TestAvroFollowsTheRulesOfResolution(t *testing.T) {
 		{`"int"`, `["null","long"]`, "", "#/ TYPE_MISMATCH, #/ TYPE_MISMATCH"},
 		{`["int","string"]`, `["string","null","int"]`, "", "#/ MISSING_UNION_BRANCH"},
 		{`{"type":"map","values":"int"}`, `{"type":"map","values":"long"}`, "", "#/values TYPE_MISMATCH"},
-		{`{"type":"fixed","name":"F","size":1}`, `{"type":"fixed","name":"F","size":2}`, "#/ FIXED_SIZE_MISMATCH", "#/ FIXED_SIZE_MISMATCH"},
+		{`{"type":"fixed","name":"F","size":1}`, `{"type":"fixed","name":"F","size":2}`,
+			"#/ FIXED_SIZE_MISMATCH", "#/ FIXED_SIZE_MISMATCH"},
 		{enum(`["A"]`), enum(`["B","A"]`), "", "#/ MISSING_ENUM_SYMBOLS"},
 		{enum(`["A"],"default":"A"`), enum(`["B","A"]`), "", ""},
 		{r(``), r(`{"name":"a","type":"int"}`), "#/a READER_FIELD_MISSING_DEFAULT_VALUE", ""},
@@ -131,7 +132,8 @@ func TestProtobufFollowsConfluentsRules(t *testing.T) {
 		{m(`oneof o { int32 a = 1; }`), m(`oneof o { int32 a = 1; int32 b = 2; }`), "", "#/M/o/b ONEOF_FIELD_REMOVED"},
 		{m(`int32 a = 1; int32 b = 2;`), m(`oneof o { int32 a = 1; int32 b = 2; }`), "#/M/o MULTIPLE_FIELDS_MOVED_TO_ONEOF", ""},
 		{m(`int32 a = 1; oneof o { int32 b = 2; }`), m(`oneof o { int32 a = 1; int32 b = 2; }`), "#/M/o FIELD_MOVED_TO_EXISTING_ONEOF", ""},
-		{proto2(`message M {}`), proto2(`message M { required int32 a = 1; }`), "#/M/a REQUIRED_FIELD_ADDED", "#/M/a REQUIRED_FIELD_REMOVED"},
+		{proto2(`message M {}`), proto2(`message M { required int32 a = 1; }`),
+			"#/M/a REQUIRED_FIELD_ADDED", "#/M/a REQUIRED_FIELD_REMOVED"},
 	})
 }
 
@@ -153,7 +155,8 @@ func TestJSONSchemaFollowsConfluentsRules(t *testing.T) {
 		{`{"type":"integer"}`, `{"type":"number","title":"x"}`, "", "#/ TYPE_NARROWED"},
 		{`{"maxLength":3,"minLength":2}`, `{"maxLength":4}`, "", "#/maxLength MAX_LENGTH_DECREASED, #/minLength MIN_LENGTH_ADDED"},
 		{`{"pattern":"a"}`, `{"pattern":"b"}`, "#/pattern PATTERN_CHANGED", "#/pattern PATTERN_CHANGED"},
-		{`{"minimum":0.5,"exclusiveMaximum":9}`, `{"minimum":0}`, "", "#/minimum MINIMUM_INCREASED, #/exclusiveMaximum EXCLUSIVE_MAXIMUM_ADDED"},
+		{`{"minimum":0.5,"exclusiveMaximum":9}`, `{"minimum":0}`, "",
+			"#/minimum MINIMUM_INCREASED, #/exclusiveMaximum EXCLUSIVE_MAXIMUM_ADDED"},
 		{`{"multipleOf":0.3}`, `{"multipleOf":0.1}`, "", "#/multipleOf MULTIPLE_OF_EXPANDED"},
 		{`{"enum":[1.0]}`, `{"enum":["1",1]}`, "", "#/enum ENUM_ARRAY_NARROWED"},
 		{`{"const":1}`, `{"const":2}`, "#/const ENUM_ARRAY_CHANGED", "#/const ENUM_ARRAY_CHANGED"},
@@ -181,7 +184,8 @@ func TestJSONSchemaFollowsConfluentsRules(t *testing.T) {
 		{tree("integer"), tree("number"), "", "#/properties/v TYPE_NARROWED"},
 
 		{array(`"items":{"type":"integer"}`), array(modern + `"items":{"type":"number"}`), "", "#/items TYPE_NARROWED"},
-		{array(`"uniqueItems":true,"maxItems":1`), array(`"maxItems":2`), "", "#/maxItems MAX_ITEMS_DECREASED, #/uniqueItems UNIQUE_ITEMS_ADDED"},
+		{array(`"uniqueItems":true,"maxItems":1`), array(`"maxItems":2`), "",
+			"#/maxItems MAX_ITEMS_DECREASED, #/uniqueItems UNIQUE_ITEMS_ADDED"},
 		{array(`"items":[{}]`), array(`"items":[{},{"type":"null"}]`), "#/items/1 ITEM_ADDED_TO_OPEN_CONTENT_MODEL", ""},
 		{
 			array(`"items":[{}],"additionalItems":false`), array(modern + `"prefixItems":[{},{"type":"null"}],"items":false`),
@@ -212,7 +216,8 @@ func TestAnAssumptionThatProvesWrongIsNotReliedOn(t *testing.T) {
 	reader := parse(t, schema.JSON, text("integer", `{"type":"null"},{}`))
 	writer := parse(t, schema.JSON, text("number", `{"type":"null"}`))
 	assert.Equal(t,
-		[]string{"#/properties/second/properties/a/properties/v: the reader takes only integers, and the writer any number (TYPE_NARROWED)"},
+		[]string{"#/properties/second/properties/a/properties/v: " +
+			"the reader takes only integers, and the writer any number (TYPE_NARROWED)"},
 		schema.Incompatibilities(reader, writer))
 }
 

@@ -101,7 +101,8 @@ func TestJSONIsPutOnOneLine(t *testing.T) {
 
 func TestAHostilePayloadIsRefused(t *testing.T) {
 	huge := binary.AppendVarint(nil, math.MaxInt64)
-	doubling := `[` + record("R0", "") + "," + repeat(60, record("R{next}", `{"name":"a","type":"R{i}"},{"name":"b","type":"R{i}"}`), ",") + `]`
+	doubling := `[` + record("R0", "") + "," +
+		repeat(60, record("R{next}", `{"name":"a","type":"R{i}"},{"name":"b","type":"R{i}"}`), ",") + `]`
 	tree := proto3(`message M { repeated M m = 1; repeated int32 n = 2; string s = 3; }`)
 	var deep []byte
 	for range 1000 {
@@ -144,7 +145,8 @@ func TestAHostilePayloadIsRefused(t *testing.T) {
 // payloadChecker returns a check that any bytes give either JSON or an error that is no panic.
 func payloadChecker(t require.TestingT) func(t require.TestingT, payload []byte) {
 	schemas := []*schema.Schema{
-		parse(t, schema.Avro, wholeAvro), parse(t, schema.Protobuf, wholeProto2), parse(t, schema.Protobuf, wholeProto3), parse(t, schema.JSON, `{}`),
+		parse(t, schema.Avro, wholeAvro), parse(t, schema.Protobuf, wholeProto2),
+		parse(t, schema.Protobuf, wholeProto3), parse(t, schema.JSON, `{}`),
 	}
 	return func(t require.TestingT, payload []byte) {
 		for _, s := range schemas {

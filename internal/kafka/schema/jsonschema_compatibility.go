@@ -216,7 +216,8 @@ func (c *jsonComparison) combinations(reader, writer *facet) problems {
 	case !combinationWidens(reader, writer):
 		return problemf("COMBINED_TYPE_CHANGED", "the reader has %s where the writer has %s", reader.kind, writer.kind)
 	case readerParts > writerParts && !reader.isSum():
-		return problemf("PRODUCT_TYPE_EXTENDED", "the reader has %d conditions that must all hold, and the writer %d", readerParts, writerParts)
+		return problemf("PRODUCT_TYPE_EXTENDED",
+			"the reader has %d conditions that must all hold, and the writer %d", readerParts, writerParts)
 	case readerParts < writerParts && writer.isSum():
 		return problemf("SUM_TYPE_NARROWED", "the reader has %d alternatives, and the writer %d", readerParts, writerParts)
 	}

@@ -50,7 +50,8 @@ func compareNumbers(reader, writer *jsonschema.Schema) problems {
 		if new(big.Rat).Quo(reader.MultipleOf, writer.MultipleOf).IsInt() {
 			code = "MULTIPLE_OF_EXPANDED"
 		}
-		found.add(problemf(code, "the writer's %s is no multiple of the reader's %s", formatRat(writer.MultipleOf), formatRat(reader.MultipleOf)),
+		found.add(problemf(code, "the writer's %s is no multiple of the reader's %s",
+			formatRat(writer.MultipleOf), formatRat(reader.MultipleOf)),
 			"multipleOf")
 	}
 	return found
@@ -258,7 +259,8 @@ func (c *jsonComparison) dependencies(reader, writer *jsonschema.Schema) problem
 		} else if len(missingFrom(readerNames[name], writerNames[name])) == 0 {
 			code = "DEPENDENCY_ARRAY_EXTENDED"
 		}
-		found.add(problemf(code, "with this property the reader requires %.200s, and the writer does not", strings.Join(missing, ", ")), name)
+		found.add(problemf(code, "with this property the reader requires %.200s, and the writer does not",
+			strings.Join(missing, ", ")), name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(readerSchemas)) {
 		if written := writerSchemas[name]; written != nil {

@@ -105,7 +105,8 @@ func lostAlternatives(reader protoreflect.MessageDescriptor, oneof protoreflect.
 	}
 	var found problems
 	for _, written := range lost {
-		found.add(problemf("ONEOF_FIELD_REMOVED", "the reader lacks field %d of the writer's oneof", written.Number()), string(written.Name()))
+		found.add(problemf("ONEOF_FIELD_REMOVED", "the reader lacks field %d of the writer's oneof", written.Number()),
+			string(written.Name()))
 	}
 	return found
 }

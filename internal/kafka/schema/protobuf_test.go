@@ -195,7 +195,8 @@ func TestProtobufImportsItsReferencesInEitherForm(t *testing.T) {
 	text := proto3(`import "all.proto"; message M { geo.Point p = 1; }`)
 	before := r.parse(t, schema.Protobuf, text, "all.proto")
 	assert.Equal(t, `{"p":{"x":3}}`, decode(t, before, []byte{0, 10, 2, 8, 3}))
-	assert.Equal(t, `{"x":3}`, decode(t, r.parse(t, schema.Protobuf, proto3(`import public "point.proto";`), "point.proto"), []byte{0, 8, 3}))
+	assert.Equal(t, `{"x":3}`,
+		decode(t, r.parse(t, schema.Protobuf, proto3(`import public "point.proto";`), "point.proto"), []byte{0, 8, 3}))
 	assertStable(t, r, before)
 
 	r.add("point.proto", schema.Protobuf, proto3(`package geo; message Point { string x = 1; }`))

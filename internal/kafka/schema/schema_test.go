@@ -265,7 +265,8 @@ func assertRefusedOrStable(t require.TestingT, kind schema.Kind, text string) {
 func TestASchemaWithAWordChangedIsRefusedOrStable(t *testing.T) {
 	words := regexp.MustCompile(`[\w.]+`)
 	originals := []schema.Definition{
-		define(schema.Avro, wholeAvro), define(schema.JSON, wholeJSON), define(schema.Protobuf, wholeProto2), define(schema.Protobuf, wholeProto3),
+		define(schema.Avro, wholeAvro), define(schema.JSON, wholeJSON),
+		define(schema.Protobuf, wholeProto2), define(schema.Protobuf, wholeProto3),
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		for _, d := range originals {
