@@ -12,10 +12,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yarder-project/yarder/internal/broker/tables/warehouse/warehousetest"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
-	"github.com/yarder-project/yarder/test/tables/readers"
+	"github.com/yarder-project/yarder/test/tablescan"
 )
 
 var disabled = map[string]string{topic.TableEnable: "false"}
@@ -45,7 +47,7 @@ func TestATableOutlivesItsBroker(t *testing.T) {
 	first := rig.Serve(t, "--store", bucket, promptJournal)
 	u := newUser(t, first)
 	u.createTopic("orders", jsonTable())
-	want := u.produceNumbers("orders", 0, 5)
+	u.produceNumbers("orders", 0, 3)
 	before := u.awaitTable("orders")
 	first.Stop(rig.Patience)
 	stopped := time.Now()
@@ -59,10 +61,15 @@ func TestATableOutlivesItsBroker(t *testing.T) {
 	past := newUser(t, rig.Serve(t, "--store", bucket, "--attach", "--at", stopped.Format(time.RFC3339Nano)))
 	assert.Equal(t, before.Metadata.CurrentSnapshot().SnapshotID, past.loadTable(t, "orders").Metadata.CurrentSnapshot().SnapshotID)
 
-	u = newUser(t, restoreAndServe(t, bucket))
-	want = append(want, u.produceNumbers("orders", 5, 10)...)
+	restored := restoreAndServe(t, bucket)
+	u = newUser(t, restored)
+	u.produceNumbers("orders", 3, 6)
 	assert.Equal(t, before.Metadata.TableUUID(), u.awaitTable("orders").Metadata.TableUUID())
-	assert.ElementsMatch(t, want, valuesOf(readers.Java(t, u.catalog, "default.orders")["default.orders"]))
+
+	type row struct{ N int }
+	rows, err := tablescan.Rows[row](t.Context(), restored.HTTP, "orders", warehousetest.NewFiles(t, location.Location{Dir: bucket}))
+	require.NoError(t, err)
+	assert.ElementsMatch(t, []row{{0}, {1}, {2}, {3}, {4}, {5}}, rows)
 }
 
 func TestACopyOfTheBucketLeavesTheOriginalsTablesAlone(t *testing.T) {
