@@ -25,6 +25,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/group"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/broker/tables/restcatalog"
 	"github.com/yarder-project/yarder/internal/version"
 )
 
@@ -52,6 +53,7 @@ type backend struct {
 	// ownLogs takes producers' records. It is nil for an attached bucket, which is read-only.
 	ownLogs     *partitionlog.Logs
 	consoleLogs console.Logs
+	iceberg     *restcatalog.Server
 }
 
 // Serve runs a broker until ctx ends, and then drains it.
@@ -114,6 +116,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		return nil, err
 	}
 	p.console.Registry.MustRegister(b.catalog.Metrics())
+	p.openSchemas(b)
 
 	groups := group.New(work, group.Options{
 		Catalog:      b.catalog,
@@ -142,6 +145,10 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 	if err != nil {
 		return nil, err
 	}
+	if err := p.serveRegistry(ctx, b, server); err != nil {
+		server.Close(ctx)
+		return nil, err
+	}
 	k.startJobs(work, server, groups)
 
 	p.console.SetServing(&console.Broker{
@@ -151,7 +158,11 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		Catalog:    b.catalog,
 		Member:     b.member,
 		Logs:       b.consoleLogs,
+		Iceberg:    b.iceberg,
 		Server:     server,
+		Schemas:    p.schemas,
+
+		RemoteSchemas: p.RemoteSchemas != nil,
 	})
 	p.logListeners(listeners)
 	p.log.Info("ready",

@@ -7,6 +7,8 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/janitor"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/broker/tables/warehouse"
+	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/monitor"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 	"github.com/yarder-project/yarder/internal/storage/store/location"
@@ -25,10 +27,17 @@ type Config struct {
 	Rack         string
 	Security     protocol.Security
 
+	Registry RegistryListener
+	// RemoteSchemas, if set, is another registry, in which records' schemas are looked up instead of in the catalog.
+	RemoteSchemas schema.Source
+
 	// Database makes the broker one of a cluster, and Attach makes it serve a tiered bucket.
 	// At most one of them is set. With neither, it is a lone broker.
 	Database *catalog.Database
 	Attach   *Attachment
+
+	// IcebergCatalog is nil if tables are in the built-in catalog.
+	IcebergCatalog *warehouse.OutsideConfig
 
 	WAL          WALKind
 	WALFileBytes int64
@@ -44,6 +53,14 @@ type Config struct {
 	GroupInitialDelay time.Duration
 	OffsetRetention   time.Duration
 	DrainTimeout      time.Duration
+}
+
+// A RegistryListener says where the schema registry is served.
+type RegistryListener struct {
+	// Address is empty for nowhere.
+	Address string
+	// Exposed says that other machines reach it, and that the operator has not allowed them everything.
+	Exposed bool
 }
 
 // A WALKind says where a record is when it is acknowledged. The zero value stands for DiskWAL.

@@ -47,10 +47,13 @@ type serveFlags struct {
 	passwordFile   string
 	http           httpFlags
 	security       securityFlags
+	iceberg        icebergFlags
 	wal            *string
 	retentionMs    int64
 	retentionBytes int64
 	metrics        metricsFlags
+
+	remoteRegistry remoteRegistryFlags
 }
 
 // define adds the flags in the order in which the help shows them.
@@ -59,6 +62,8 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 	flags.SortFlags = false
 	f.defineDeployment(cmd)
 	f.defineTopicsAndGroups(flags)
+	f.defineSchemas(flags)
+	f.iceberg.define(flags)
 	f.defineStorage(flags)
 	f.defineLimits(flags)
 	f.metrics.define(flags)
@@ -123,6 +128,8 @@ func (f *serveFlags) defineStorage(flags *pflag.FlagSet) {
 		"the least time between snapshots of the catalog, and the most that its journal waits for a WAL file, up to 30s")
 	spanFlag(flags, &f.Janitor.Grace, "garbage-grace", 10*time.Minute, time.Second,
 		"how long an object that is no longer needed stays in the bucket, and so how far back --at reaches")
+	spanFlag(flags, &f.Janitor.TableWait, "table-max-wait", 72*time.Hour, time.Second,
+		"the longest that retention and compaction wait for a topic's table that is behind")
 	spanFlag(flags, &f.UploadMaxAge, "upload-max-age", upload.DefaultMaxAge, time.Millisecond,
 		"the age at which a multipart upload is begun again")
 }
@@ -161,12 +168,19 @@ func (f *serveFlags) check(flags *pflag.FlagSet) error {
 	if err := f.checkCluster(flags); err != nil {
 		return err
 	}
+	if err := f.iceberg.check(&f.Config); err != nil {
+		return err
+	}
 	if err := f.checkRanges(); err != nil {
 		return err
 	}
 	if err := f.security.check(); err != nil {
 		return err
 	}
+	if err := f.checkSchemas(); err != nil {
+		return err
+	}
+	f.http.securesRegistry = f.Registry.Address != ""
 	return f.http.check(f.HTTP, &f.security)
 }
 

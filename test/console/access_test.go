@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sr"
 
-	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/test/faultproxy"
 	"github.com/yarder-project/yarder/test/issuer"
 	"github.com/yarder-project/yarder/test/rig"
@@ -63,13 +63,13 @@ func walk(t *testing.T, web webClient) map[string]reply {
 	// They are sent together, since the answer to each wrong password is delayed.
 	var requests sync.WaitGroup
 	defer requests.Wait()
-	for _, pattern := range console.Patterns() {
+	for _, pattern := range pagePatterns() {
 		method, path, _ := strings.Cut(fill.Replace(pattern), " ")
 		require.NotContains(t, path, "{", "give the walk a value for this wildcard")
 		requests.Go(func() {
-			r := web.send(t, method, path+"?seconds=1&id="+privateGroup, form)
+			r := web.send(t, method, path+"?seconds=1&id="+privateGroup+"&subject="+privateSubject, form)
 			// A page's links repeat the query that it was asked with.
-			r.body = strings.ReplaceAll(r.body, "id="+privateGroup, "")
+			r.body = strings.NewReplacer("id="+privateGroup, "", "subject="+privateSubject, "").Replace(r.body)
 			mu.Lock()
 			defer mu.Unlock()
 			replies[pattern] = r
@@ -90,7 +90,7 @@ func served(replies map[string]reply) (patterns []string) {
 
 var (
 	openRoutes     = []string{"GET /healthz", "GET /readyz", "GET /assets/{name}"}
-	filteredRoutes = []string{"GET /{$}", "GET /topics", "GET /groups", "GET /transactions"}
+	filteredRoutes = []string{"GET /{$}", "GET /topics", "GET /groups", "GET /transactions", "GET /tables", "GET /schemas"}
 	// describingRoutes are all that a visitor gets who may describe everything, and do nothing else.
 	describingRoutes = slices.Concat(openRoutes, filteredRoutes,
 		[]string{"GET /metrics", "GET /status", "GET /cost", "GET /topics/{topic}", "GET /group"})
@@ -98,7 +98,8 @@ var (
 
 func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
 	t.Parallel()
-	broker := rig.Serve(t, securedFlags(t, "--http-auth", "--http-pprof", "--console-writes")...)
+	broker, schemas := serveWithRegistry(t, securedFlags(t, "--http-auth", "--http-pprof", "--console-writes")...)
+	schemas.add(privateSubject, sr.TypeJSON, `{"title":"private"}`)
 	k := plant(t, broker, asAdmin())
 	web := webOf(broker)
 
@@ -132,7 +133,7 @@ func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
 	requireUnchanged(t, k)
 
 	// The same requests do succeed for a user who has the rights.
-	assert.ElementsMatch(t, console.Patterns(), served(walk(t, web.as("admin", password))))
+	assert.ElementsMatch(t, pagePatterns(), served(walk(t, web.as("admin", password))))
 	assert.NotContains(t, broker.Log(), "wrong-secret")
 	assert.NotContains(t, broker.Log(), password)
 }
@@ -157,7 +158,8 @@ func TestATokenSignsInAsItsUser(t *testing.T) {
 
 func TestEachRightOpensOnlyItsOwnPages(t *testing.T) {
 	t.Parallel()
-	broker := rig.Serve(t, securedFlags(t, "--http-auth", "--console-writes")...)
+	broker, schemas := serveWithRegistry(t, securedFlags(t, "--http-auth", "--console-writes")...)
+	schemas.add(privateSubject, sr.TypeJSON, `{"title":"private"}`)
 	k := plant(t, broker, asAdmin())
 	reader := webOf(broker).as("reader", password)
 	allow := func(acl *kadm.ACLBuilder, operation kadm.ACLOperation) map[string]reply {
@@ -181,7 +183,7 @@ func TestEachRightOpensOnlyItsOwnPages(t *testing.T) {
 		assert.NotContains(t, r.body, privateTopic, pattern)
 	}
 
-	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribe), "GET /topics/{topic}")
+	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribe), "GET /topics/{topic}", "GET /schema")
 	expect(allow(kadm.NewACLs().Groups(privateGroup), kadm.OpRead))
 	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribeConfigs), "GET /topics/{topic}/settings")
 	expect(allow(kadm.NewACLs().Clusters(), kadm.OpDescribe), "GET /metrics", "GET /status", "GET /cost")
@@ -201,6 +203,7 @@ func requireOnlyDescribes(t *testing.T, web webClient, reason string) {
 		assert.NotContains(t, r.body, privateValue, pattern)
 	}
 	assert.Contains(t, replies["GET /topics/{topic}/records"].text(), reason)
+	assert.Contains(t, replies["GET /schema"].text(), reason)
 }
 
 func TestABrokerWithACLsShowsNoRecordOnAnOpenListener(t *testing.T) {

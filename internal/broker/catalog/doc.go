@@ -23,6 +23,8 @@
 //	Admin         topics.go           topics; topics_create.go adds them, topics_delete.go* deletes them
 //	              access.go           ACLs and SCRAM credentials
 //	              overview.go         the console's sums; overview_groups.go reads groups without taking them
+//	Schemas       schemas.go*         the schema registry; schemas_change.go changes it
+//	Tables        iceberg.go          the built-in Iceberg catalog; iceberg_drop.go drops and purges its tables
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
 //	              packs.go*           counting the bytes of a pack that are still in use
@@ -30,12 +32,13 @@
 //	              roll.go, merge.go   what there is to roll and to merge
 //	              compaction.go*      how far each partition has been compacted
 //	              retention.go        what has expired; delete_records.go* deletes it
+//	              table_progress.go*  the offsets at which both wait for a table
 //	              sweep.go            deleting many rows in bounded steps
 //	Recovery      identity.go         the cluster's id
 //	              ownership.go        whether this catalog is its bucket's; suspension.go stops one that is not
 //	              outbox.go*          capturing every change; outbox_postgres.go and outbox_sqlite.go do so
 //	              view.go             reading the changes, or all rows, at one moment; tables.go describes the tables
-//	              journal.go*         the journal's files and snapshots
+//	              journal.go*         the journal's files and snapshots; journal_await.go waits for them
 //	              load.go             making a catalog from them
 //	              recommit.go         appending the batches that came after them
 //	              restore.go          making a copy fit to serve; leader_epochs.go lets consumers find out
@@ -83,10 +86,16 @@
 //	consumer_groups     a group's generation, members and lease
 //	group_members       the members of a group of KIP-848, or of a share group
 //	share_partitions    a share group's start offset in a partition, and its records in flight
+//	table_progress      how far a topic's Iceberg table has come, for retention, compaction and the console
 //	settings            brokers' defaults, groups' settings and clients' quotas
 //	offsets             committed offsets, and those that wait for a transaction
 //	offset_expirations  when offsets expire that were committed with a retention time of their own
 //	acls, credentials   who may do what, and SCRAM keys
+//	schemas             the schema registry's schemas, by id
+//	subject_versions    which schema each version of a subject is, and whether it has been soft-deleted
+//	schema_references   the versions that each schema refers to
+//	subject_settings    the mode and the configuration of a subject, or of the whole registry
+//	warehouse_tables    each Iceberg table's current metadata file
 //	brokers             each broker's addresses and last heartbeat
 //	identity            one row: the cluster's id and incarnation
 //	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
@@ -99,6 +108,7 @@
 //	schema_versions     the migrations that have run
 //	counters            single numbers, by name:
 //	                      topic, object, producer, broker   the last id given out
+//	                      schema                            the same; every change of the schema registry locks it
 //	                      changes, saved                    no longer counted; standby.go locks the second
 //	                      settings                          rises with each change of topics, ACLs or users
 //	                      forgotten                         no producer with a higher id has lost any state

@@ -24,6 +24,8 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
+	"github.com/yarder-project/yarder/internal/broker/tables/restcatalog"
+	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/monitor"
 )
 
@@ -84,6 +86,11 @@ type Broker struct {
 	Member  *cluster.Member
 	Logs    Logs
 	Server  *protocol.Server
+	Schemas *schema.Cache
+	// Iceberg is nil for an attached bucket.
+	Iceberg *restcatalog.Server
+	// RemoteSchemas says that Schemas come from another registry, and not from the catalog.
+	RemoteSchemas bool
 }
 
 // New returns the console of a broker that is starting.

@@ -27,7 +27,7 @@ type route struct {
 }
 
 // routes is every route of the listener. The tests take it from Patterns, and try each as a stranger and as a user with no rights.
-var routes = []route{
+var routes = append([]route{
 	{"GET /healthz", anybody, plain(monitor.ServeHealth)},
 	{"GET /readyz", anybody, (*visit).showReadiness},
 	{monitor.AssetPattern, anybody, plain(monitor.ServeAsset)},
@@ -49,6 +49,9 @@ var routes = []route{
 	// A group's id is in the query, since it may be any bytes, and a browser would change a path such as "..".
 	{"GET /group", readers, bounded((*visit).showGroup)},
 	{"GET /transactions", readers, bounded((*visit).showTransactions)},
+	{"GET /tables", readers, bounded((*visit).showTables)},
+	{"GET /schemas", readers, bounded((*visit).showSchemas)},
+	{"GET /schema", readers, bounded((*visit).showSchema)},
 	{"GET /cost", readers, bounded((*visit).showCost)},
 
 	{"GET /new-topic", writers, bounded((*visit).showTopicForm)},
@@ -56,7 +59,7 @@ var routes = []route{
 	{"GET /topics/{topic}/produce", writers, bounded((*visit).showProduceForm)},
 	{"POST /topics/{topic}/produce", writers, bounded((*visit).produce)},
 	{"POST /group/reset", writers, bounded((*visit).resetGroup)},
-}
+}, icebergRoutes()...)
 
 // Patterns returns the pattern of every route, as http.ServeMux takes it.
 func Patterns() (patterns []string) {

@@ -42,6 +42,8 @@ var sections = []struct{ text, url, word string }{
 	{"Topics", "/topics", "topic"},
 	{"Groups", "/groups", "group"},
 	{"Transactions", "/transactions", "transactions"},
+	{"Tables", "/tables", "/tables"},
+	{"Schemas", "/schemas", "schema"},
 	{"Cost", "/cost", "cost"},
 }
 
