@@ -34,9 +34,9 @@ func BenchmarkLatency(b *testing.B) {
 			broker.enableTable(map[string]string{topic.TableCommitInterval: "5000"})
 			broker.produceSteadily(*measured)
 
-			rowsBefore := broker.metric("yarder_table_rows_total")
+			rowsBefore := broker.metric(rowsTotal)
 			with := broker.produceSteadily(*measured)
-			require.Greater(b, broker.metric("yarder_table_rows_total")-rowsBefore, float64(len(with))/3, "the table was not written meanwhile")
+			require.Greater(b, broker.metric(rowsTotal)-rowsBefore, float64(len(with))/3, "the table was not written meanwhile")
 
 			table.Add(yarder, p50, figures.Quantile(with, 0.5))
 			table.Add(yarder, p99, figures.Quantile(with, 0.99))

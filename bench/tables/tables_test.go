@@ -31,6 +31,7 @@ const (
 	mebibyte  = 1 << 20
 	topicName = "orders"
 	yarder    = "Yarder"
+	rowsTotal = `yarder_table_rows_total\{.*`
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -87,7 +88,7 @@ func (b *broker) fill(records int) (bytes int64) {
 	}
 	require.NoError(b, b.client.Flush(rig.Patient(b.B)))
 	b.Stop(rig.Patience)
-	require.NoError(b, b.Yarder.Start(b.Context()))
+	require.NoError(b, b.Start(b.Context()))
 	return bytes
 }
 
@@ -98,8 +99,8 @@ func (b *broker) metric(name string) float64 {
 }
 
 func (b *broker) awaitRows(records int) {
-	hasAll := func() bool { return int(b.metric("yarder_table_rows_total")) == records }
-	require.Eventually(b, hasAll, 10*time.Minute, 200*time.Millisecond)
+	hasAll := func() bool { return int(b.metric(rowsTotal)) == records }
+	require.Eventually(b, hasAll, 3*time.Minute, 200*time.Millisecond)
 }
 
 // peakResident returns the most memory that the broker has had since its start, in MiB. It needs Linux.

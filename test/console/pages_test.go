@@ -141,6 +141,32 @@ func TestEverythingCanBeDoneByKeyboard(t *testing.T) {
 	b.await("#records .value", `^later \{"total":12\}$`)
 }
 
+func TestATablesLagAndErrorAreShownAsText(t *testing.T) {
+	t.Parallel()
+	rig.Needs(t, "chromium")
+	broker := rig.Serve(t, "--wal=bucket")
+	k := connect(t, broker)
+	settings := map[string]*string{
+		"automq.table.topic.enable":               new("true"),
+		"automq.table.topic.commit.interval.ms":   new("1000"),
+		"automq.table.topic.convert.value.type":   new("json"),
+		"automq.table.topic.transform.value.type": new("flatten"),
+	}
+	_, err := kadm.NewClient(k.Client).CreateTopics(rig.Patient(t), 1, 1, settings, "orders", "payments")
+	require.NoError(t, err)
+	k.fill("payments", 3)
+	k.produce(
+		&kgo.Record{Topic: "orders", Value: []byte(`not JSON`)},
+		&kgo.Record{Topic: "orders", Value: []byte(`{"<img src=x id=planted>": 1}`)},
+		&kgo.Record{Topic: "orders", Value: []byte(`{"<img src=x id=planted>": {"does": "not fit"}}`)},
+	)
+
+	b := newBrowser(t, "http://"+broker.HTTP)
+	b.open("/tables")
+	b.await("#tables tbody", `default.orders behind for .*offset 2 .*<img src=x id=planted>.* json 1 .* ago 1 default.payments json 0 .* ago 0`)
+	b.inspect("hostile-tables")
+}
+
 func TestAnEmptyBrokersPagesFillByThemselves(t *testing.T) {
 	t.Parallel()
 	rig.Needs(t, "chromium")
@@ -151,6 +177,7 @@ func TestAnEmptyBrokersPagesFillByThemselves(t *testing.T) {
 		"topics":       "There are no topics",
 		"groups":       "There are no groups",
 		"transactions": "There are no open transactions",
+		"tables":       "There are no tables",
 		"cost":         "This store has no prices",
 	} {
 		b.open("/" + path)

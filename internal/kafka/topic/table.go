@@ -76,7 +76,7 @@ const (
 	TolerateAll         Tolerance = "all"
 )
 
-// IDFromDebeziumKey, as the only id column, stands for the fields of the record's key.
+// IDFromDebeziumKey stands for the fields of the record's key. It must be the only id column.
 const IDFromDebeziumKey = "_from_debezium_key_"
 
 // A Table is the settings of a table topic.
