@@ -17,8 +17,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/yarder-project/yarder/internal/broker/tables/warehouse/warehousetest"
+	"github.com/yarder-project/yarder/internal/storage/store/location"
 	"github.com/yarder-project/yarder/test/rig"
 	"github.com/yarder-project/yarder/test/servers"
+	"github.com/yarder-project/yarder/test/tablescan"
 )
 
 func TestDebeziumDeliversEveryRowAtLeastOnce(t *testing.T) {
@@ -86,6 +89,33 @@ func TestDebeziumDeliversEveryRowAtLeastOnce(t *testing.T) {
 	events := watchOutput(t, broker.Address, orders.topic, operationAndID).readAll(t, count)
 	assert.Contains(t, events, fmt.Sprint("c ", beforeKill))
 	assert.NotContains(t, events, fmt.Sprint("r ", beforeKill))
+
+	require.NoError(t, postgres.Exec(t.Context(), "UPDATE orders SET id = id WHERE id = 0"))
+	require.NoError(t, postgres.Exec(t.Context(), fmt.Sprint("DELETE FROM orders WHERE id = ", count-1)))
+	requireTableOfIDs(t, broker, orders.topic, numbers(count-1))
+}
+
+// requireTableOfIDs makes Debezium's topic a table with upserts, which must come to have each id once, in spite of repeated events.
+func requireTableOfIDs(t *testing.T, broker *servers.Yarder, topic string, wanted []string) {
+	args := []string{"topic", "alter", topic, "--brokers", broker.Address}
+	for _, setting := range []string{
+		"enable=true", "commit.interval.ms=1000", "convert.key.type=json", "convert.value.type=json",
+		"transform.value.type=flatten_debezium", "id.columns=[_from_debezium_key_]", "upsert.enable=true",
+	} {
+		args = append(args, "--set", "automq.table.topic."+setting)
+	}
+	rig.Output(t, 0, servers.YarderCommand(args...))
+
+	files := warehousetest.NewFiles(t, location.Location{Dir: filepath.Join(broker.DataDir(), "bucket")})
+	rig.Eventually(t, func(c *assert.CollectT) {
+		rows, err := tablescan.Rows[struct{ ID int }](t.Context(), broker.HTTP, topic, files)
+		require.NoError(c, err)
+		var ids []string
+		for _, row := range rows {
+			ids = append(ids, fmt.Sprint(row.ID))
+		}
+		assert.ElementsMatch(c, wanted, ids)
+	})
 }
 
 // awaitStoredPosition waits until the connector has stored a position that lies after its snapshot.

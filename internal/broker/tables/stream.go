@@ -120,7 +120,7 @@ func (s *stream) reject(ctx context.Context, c *cursor, record rows.Record, reas
 		return err
 	}
 	c.next = record.Offset
-	c.stopErr = fmt.Errorf("%w (the partition waits there, because %s is %s; with %s the record goes to the dead-letter table)",
+	c.stopErr = fmt.Errorf("%w (the partition waits there, because %s is %s; set it to %q to make the record a dead letter)",
 		err, topic.TableTolerance, tolerance, topic.TolerateAll)
 	return errStop
 }
