@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/yarder-project/yarder/test/rig"
 )
 
 const (
@@ -123,6 +125,15 @@ func (c clients) share(ctx context.Context, random *rand.Rand) {
 			}
 		}
 		c.locked(func() { c.Acknowledgements = append(c.Acknowledgements, acks...) })
+	}
+}
+
+// logShareGroup tells a partition that is stuck from records that were skipped: it logs the group's start offsets and its assignment.
+func (c clients) logShareGroup(client *kgo.Client) {
+	offsets := &kmsg.DescribeShareGroupOffsetsRequest{Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: shareGroup}}}
+	for _, request := range []kmsg.Request{offsets, &kmsg.ShareGroupDescribeRequest{GroupIDs: []string{shareGroup}}} {
+		response, err := client.Request(rig.Patient(c.T), request)
+		c.Logf("the share group: %+v, %v", response, err)
 	}
 }
 

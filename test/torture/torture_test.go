@@ -130,6 +130,9 @@ func torture(t *testing.T, seed uint64, n *nemesis, disturb func(context.Context
 	stopWriting()
 	writers.Wait()
 	anomalies := c.awaitSoundHistory()
+	if len(anomalies[Undelivered]) > 0 {
+		c.logShareGroup(n.Client())
+	}
 	stopReading()
 	readers.Wait()
 
