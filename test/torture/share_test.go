@@ -119,12 +119,25 @@ func (c clients) share(ctx context.Context, random *rand.Rand) {
 		}
 
 		// The answers name only partitions, so all of them must be in before the next poll's records are acknowledged.
-		if err := client.FlushAcks(ctx); err == nil {
+		if err := flushAcks(ctx, client); err == nil {
 			for i := range acks {
 				acks[i].ConfirmedAt = member.confirmedAt(acks[i].Partition)
 			}
 		}
 		c.locked(func() { c.Acknowledgements = append(c.Acknowledgements, acks...) })
+	}
+}
+
+// flushAcks asks again every second. After a retriable error, franz-go 1.22.3 sends the acknowledgements again only with its next
+// fetch, and it makes none while it has records that wait for a poll. So a single FlushAcks could wait for ever.
+func flushAcks(ctx context.Context, client *kgo.Client) error {
+	for {
+		try, cancel := context.WithTimeout(ctx, time.Second)
+		err := client.FlushAcks(try)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
 	}
 }
 
