@@ -185,15 +185,12 @@ func (s *scan) readBatch(b batch.Batch, transaction string, next, end int64, kee
 
 // transactionOf returns the Transaction of a batch's records.
 func (s *scan) transactionOf(b batch.Batch, aborts []batch.AbortedTransaction) string {
-	covers := func(a batch.AbortedTransaction) bool {
-		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() <= a.Last
-	}
 	switch {
 	case !b.Transactional():
 		return ""
 	case b.BaseOffset() >= s.stable:
 		return "open"
-	case slices.ContainsFunc(aborts, covers):
+	case b.AbortedBy(aborts):
 		return "aborted"
 	default:
 		return ""

@@ -2,7 +2,6 @@ package delivery
 
 import (
 	"iter"
-	"slices"
 
 	"github.com/yarder-project/yarder/internal/broker/delivery/inflight"
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
@@ -31,19 +30,13 @@ func SpansOf(read *partitionlog.Read) (spans []inflight.Span) {
 				spans = append(spans, inflight.Span{First: next, End: b.BaseOffset(), IsSkipped: true})
 				next = b.BaseOffset()
 			}
-			isSkipped := b.Control() || b.Count() == 0 || isAborted(b, read.Aborts)
+			// A share consumer is not told of aborts, so the broker skips their batches for it.
+			isSkipped := b.Control() || b.Count() == 0 || b.AbortedBy(read.Aborts)
 			spans = append(spans, inflight.Span{First: next, End: b.EndOffset(), IsSkipped: isSkipped})
 			next = b.EndOffset()
 		}
 	}
 	return spans
-}
-
-// isAborted is the check that a read_committed consumer makes for itself. A share consumer is not told of aborts.
-func isAborted(b batch.Batch, aborts []batch.AbortedTransaction) bool {
-	return b.Transactional() && slices.ContainsFunc(aborts, func(a batch.AbortedTransaction) bool {
-		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() <= a.Last
-	})
 }
 
 // Trim leaves a read the batches from that of the first delivery to that of the last.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/broker/tables/rows"
@@ -58,7 +57,7 @@ func (s *stream) addRead(ctx context.Context, read *partitionlog.Read) error {
 			}
 			data = rest
 
-			if !b.Control() && !isAborted(b, read.Aborts) {
+			if !b.Control() && !b.AbortedBy(read.Aborts) {
 				err := b.RecordsUpTo(maxRecordBytes, func(record batch.Record) error { return s.addRecord(ctx, c, record) })
 				if err != nil {
 					return err
@@ -68,12 +67,6 @@ func (s *stream) addRead(ctx context.Context, read *partitionlog.Read) error {
 		}
 	}
 	return nil
-}
-
-func isAborted(b batch.Batch, aborts []batch.AbortedTransaction) bool {
-	return b.Transactional() && slices.ContainsFunc(aborts, func(a batch.AbortedTransaction) bool {
-		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() <= a.Last
-	})
 }
 
 func (s *stream) addRecord(ctx context.Context, c *cursor, from batch.Record) error {

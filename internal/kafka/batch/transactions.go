@@ -13,6 +13,13 @@ type AbortedTransaction struct {
 	LastStableOffset int64 // the partition's last stable offset once it had ended
 }
 
+// AbortedBy reports whether the batch is part of one of the aborted transactions, whose control batches count as parts too.
+func (b Batch) AbortedBy(aborts []AbortedTransaction) bool {
+	return b.Transactional() && slices.ContainsFunc(aborts, func(a AbortedTransaction) bool {
+		return a.Producer == b.Producer() && a.First <= b.BaseOffset() && b.BaseOffset() <= a.Last
+	})
+}
+
 // An entry of a transaction index is a version, and the four fields of an AbortedTransaction.
 const abortEntrySize = 2 + 4*8
 

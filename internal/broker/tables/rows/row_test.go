@@ -202,15 +202,22 @@ func TestATombstoneDeletesTheRowThatItsKeyIdentifies(t *testing.T) {
 }
 
 func TestTheCDCFieldSaysWhatARowDoes(t *testing.T) {
-	for upsert, want := range map[bool]string{false: "[id] IUDII", true: "[id] UUDUU"} {
+	cases := []struct {
+		upsert bool
+		want   string
+	}{
+		{upsert: false, want: "[id] IUDII"},
+		{upsert: true, want: "[id] UUDUU"},
+	}
+	for _, c := range cases {
 		tb := jsonTable(t, topic.TransformFlatten, func(s *topic.Table) {
 			s.CDCField = "change.op"
-			s.Upsert = upsert
+			s.Upsert = c.upsert
 		}, "id")
 		for _, op := range []string{`"I"`, `"update"`, `"D"`, `"other"`, `null`} {
 			tb.addJSON(`{"id":1,"change":{"op":` + op + `}}`)
 		}
-		wantChanges(t, tb.builder.Flush(), want)
+		wantChanges(t, tb.builder.Flush(), c.want)
 	}
 }
 
