@@ -1,0 +1,6 @@
+package migration
+
+// A Registry says how to reach the source's schema registry. All of it is secret, since a URL may hold a password.
+type Registry struct {
+	URL string `json:"url"`
+}
