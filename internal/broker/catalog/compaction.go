@@ -186,6 +186,8 @@ type Piece struct {
 	State   Partition
 	Extents []Extent
 	Aborts  []batch.AbortedTransaction
+	// SourceEpochs are for a migrated topic.
+	SourceEpochs SourceEpochs
 }
 
 // Pieces answers each query, all from one snapshot and in two round trips.
@@ -197,6 +199,7 @@ func (c *Catalog) Pieces(ctx context.Context, queries []PieceQuery) (pieces []Pi
 	err = c.read(ctx, func(t *tx) error {
 		pieces = make([]Piece, len(queries))
 		partitions := t.loadPartitionsLater(noLock, ids)
+		sourceEpochs := t.loadSourceEpochsLater(ids)
 		for i, q := range queries {
 			t.loadPieceLater(q, &pieces[i])
 		}
@@ -205,6 +208,7 @@ func (c *Catalog) Pieces(ctx context.Context, queries []PieceQuery) (pieces []Pi
 		for i, q := range queries {
 			if p := partitions[q.Partition]; p != nil {
 				pieces[i].State = *p
+				pieces[i].SourceEpochs = sourceEpochs[p.ID]
 			} else {
 				pieces[i] = Piece{}
 			}

@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"context"
+	"math"
+	"slices"
 
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
@@ -26,6 +28,56 @@ func (e LeaderEpochs) Of(id topic.Partition) batch.EpochHistory {
 	}
 	// A consumer may remember an earlier partition of this name, which the restore lost. Its epoch ends at offset 0.
 	return batch.EpochHistory{{Number: e.Current, Start: 0}}
+}
+
+// Own returns the history by which a partition's batches are stamped, if they were produced here.
+func (e LeaderEpochs) Own(id topic.Partition, epochBase int32) batch.EpochHistory {
+	history := e.Of(id)
+	if epochBase == 0 {
+		return history
+	}
+	history = slices.Clone(history)
+	for i := range history {
+		history[i].Number += epochBase
+	}
+	return history
+}
+
+// SourceEpochs are the leader epochs that a migrated partition had in its source. Once it has been cut over, the last of them
+// is its topic's EpochBase, which starts at the cut-over.
+type SourceEpochs []batch.Epoch
+
+// Before returns the whole history of a partition, given what LeaderEpochs.Own returns for it.
+func (s SourceEpochs) Before(own batch.EpochHistory, epochBase int32) batch.EpochHistory {
+	if epochBase == 0 {
+		return own
+	}
+	// Until the cut-over the source's last epoch has no end, so a consumer that is ahead of the copy finds no truncation.
+	var cutOver int64 = math.MaxInt64
+	if last := len(s) - 1; last >= 0 && s[last].Number == epochBase {
+		cutOver = s[last].Start
+		s = s[:last]
+	}
+	return slices.Concat(batch.EpochHistory(s), own.Between(cutOver, math.MaxInt64))
+}
+
+// SourceEpochs returns those of the partitions that have any.
+func (c *Catalog) SourceEpochs(ctx context.Context, ids []topic.Partition) (found map[topic.Partition]SourceEpochs, err error) {
+	err = c.read(ctx, func(t *tx) error {
+		found = t.loadSourceEpochsLater(ids)
+		return nil
+	})
+	return found, err
+}
+
+func (t *tx) loadSourceEpochsLater(ids []topic.Partition) map[topic.Partition]SourceEpochs {
+	found := map[topic.Partition]SourceEpochs{}
+	isWanted, arg := inList(t, asInt64s(ids))
+	query := "SELECT partition_id, epoch, start_offset FROM source_epochs WHERE partition_id" + isWanted + " ORDER BY partition_id, epoch"
+	var id topic.Partition
+	var epoch batch.Epoch
+	t.scanLater(query, []any{arg}, []any{(*int64)(&id), &epoch.Number, &epoch.Start}, func() { found[id] = append(found[id], epoch) })
+	return found
 }
 
 // LeaderEpochs returns the epochs of every partition.

@@ -9,8 +9,6 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
 
-func (t *tx) newProducerID() int64 { return t.addToCounter("producer", 1) }
-
 // NewProducer returns an id for a producer that is idempotent but not transactional.
 func (c *Catalog) NewProducer(ctx context.Context) (id int64, err error) {
 	// A restore moves the counter far ahead, so it does not matter if a copy of the catalog lacks this change.

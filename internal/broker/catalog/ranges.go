@@ -17,6 +17,10 @@ type Range struct {
 	LogStartOffset, CompactedEnd int64
 	// Aborts are the aborted transactions that overlap it, in the order of their control batches.
 	Aborts []batch.AbortedTransaction
+
+	// These are for a migrated topic. OpenFrom is the first offset of the oldest open transaction, or nil if none is open.
+	SourceEpochs SourceEpochs
+	OpenFrom     *int64
 }
 
 // Partition returns the partition that the range belongs to.
@@ -38,7 +42,9 @@ func (r *Range) Size() (size int64) {
 
 // Slice returns the range of r.Extents[from:to].
 func (r *Range) Slice(from, to int) *Range {
-	part := &Range{Extents: r.Extents[from:to], Topic: r.Topic, LogStartOffset: r.LogStartOffset, CompactedEnd: r.CompactedEnd}
+	part := new(*r)
+	part.Extents = r.Extents[from:to]
+	part.Aborts = nil
 	for _, abort := range r.Aborts {
 		if abort.First < part.End() && abort.Last >= part.Base() {
 			part.Aborts = append(part.Aborts, abort)
@@ -82,6 +88,7 @@ func (t *tx) describeRanges(ranges []*Range) []*Range {
 	}
 	partitions := t.loadPartitionsLater(noLock, ids)
 	t.loadRangeAbortsLater(ranges)
+	sourceEpochs := t.loadSourceEpochsLater(ids)
 	isWanted, arg := inList(t, slices.Compact(numbers))
 	topics := map[int64]*topic.Topic{}
 	for _, each := range t.loadEffectiveTopics("WHERE number"+isWanted, arg) {
@@ -97,6 +104,10 @@ func (t *tx) describeRanges(ranges []*Range) []*Range {
 		}
 		r.LogStartOffset = p.LogStartOffset
 		r.CompactedEnd = p.CompactedEnd
+		r.SourceEpochs = sourceEpochs[p.ID]
+		if p.LastStableOffset < p.HighWatermark {
+			r.OpenFrom = &p.LastStableOffset
+		}
 		r.Extents = endingAfter(r.Extents, p.LogStartOffset)
 		described = append(described, r)
 	}

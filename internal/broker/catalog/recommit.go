@@ -59,6 +59,9 @@ func (t *tx) recommit(r Recommit) error {
 		}
 	}
 
+	if err := t.cutOverForRecommit(r.Batches); err != nil {
+		return err
+	}
 	files := t.adoptWALFiles(r.Batches)
 	for step := range slices.Chunk(r.Batches, maxRowsPerStep) {
 		if err := t.appendLaterBatches(step, files); err != nil {
@@ -81,7 +84,7 @@ func (t *tx) recreateTopic(wanted *topic.Topic) error {
 	// Two topics never have one name at a time, so the older one had been deleted.
 	family := FamilyOf(wanted.Name)
 	t.deleteTopics(t.loadTopics("WHERE family = ?", family))
-	t.exec("INSERT INTO topics VALUES (?, ?, ?, ?, 0, '{}')", wanted.Number, wanted.ID[:], wanted.Name, family)
+	t.exec("INSERT INTO topics VALUES (?, ?, ?, ?, 0, '{}', 0, 0)", wanted.Number, wanted.ID[:], wanted.Name, family)
 	return t.saveTopic(wanted, 0)
 }
 

@@ -165,6 +165,9 @@ func (s *sequencer) mustStartAtZero(a *Append, state *producerState) bool {
 	case a.Batch.Transactional() && a.Enlists:
 		// Under KIP-890 each transaction has a new epoch, and each epoch begins with sequence 0.
 		return true
+	case a.Topic != nil && a.Topic.EpochBase > 0 && !haveSameBase(a.Batch.Producer(), s.lastForgotten):
+		// The producer has come from the topic's source, which may have forgotten it.
+		return false
 	case s.postgres && !state.Known && a.Batch.Sequence() != 0:
 		// In a cluster, the producer's first batch may still be on its way through another broker.
 		// That must be so if no state of this producer can have been forgotten.

@@ -135,6 +135,7 @@ func (h TableHolds) Limit(id topic.Partition) int64 {
 }
 
 // TableHolds returns the holds on those of the topics that are tables. A table that has been behind for maxWait has none.
+// A topic that follows a source is held at offset 0, since only the source decides what it loses.
 func (c *Catalog) TableHolds(ctx context.Context, topics []*topic.Topic, maxWait time.Duration) (TableHolds, error) {
 	var tables []*topic.Topic
 	for _, each := range topics {
@@ -152,6 +153,11 @@ func (c *Catalog) TableHolds(ctx context.Context, topics []*topic.Topic, maxWait
 	for _, p := range progress {
 		if p.BehindSince == 0 || p.BehindSince > cutoff {
 			holds[p.Topic] = p
+		}
+	}
+	for _, each := range topics {
+		if each.Following {
+			holds[each.Number] = TableProgress{Topic: each.Number}
 		}
 	}
 	return holds, nil

@@ -10,8 +10,11 @@ import (
 )
 
 // unjournaled are the tables that a restore does not take from the bucket. They describe the database and the processes
-// that use it, or the journal itself. Every other table is journaled, so a new one needs no code of its own.
-var unjournaled = []string{"identity", "ownership", "brokers", "changes", "outbox", "journal", "journal_objects", "wal_frames"}
+// that use it, or the journal itself, or hold secrets. Every other table is journaled, so a new one needs no code of its own.
+var unjournaled = []string{
+	"identity", "ownership", "brokers", "changes", "outbox", "journal", "journal_objects", "wal_frames",
+	"migration_secrets", "migration_reports",
+}
 
 // A table describes one of those that the migrations make.
 type table struct {

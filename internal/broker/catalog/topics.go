@@ -16,10 +16,11 @@ var ErrNoTopic = kafkaerr.New(kerr.UnknownTopicOrPartition, "there is no such to
 
 // loadTopics returns the topics that the clauses select.
 func (t *tx) loadTopics(clauses string, args ...any) (topics []*topic.Topic) {
-	query := "SELECT number, id, name, partitions, settings FROM topics " + clauses
+	query := "SELECT number, id, name, partitions, settings, epoch_base, following = 1 FROM topics " + clauses
 	var row topic.Topic
 	var id, settings []byte
-	t.scanWhile(query, args, []any{&row.Number, &id, &row.Name, &row.Partitions, &settings}, func() bool {
+	dest := []any{&row.Number, &id, &row.Name, &row.Partitions, &settings, &row.EpochBase, &row.Following}
+	t.scanWhile(query, args, dest, func() bool {
 		found := row
 		copy(found.ID[:], id)
 		t.err = json.Unmarshal(settings, &found.Settings)

@@ -72,10 +72,14 @@ func (t *tx) addTopics(wanted []*NewTopic, families []string, maxPartitions int6
 		if err != nil {
 			return err
 		}
-		rows = append(rows, added.Number, added.ID[:], added.Name, families[i], added.Partitions, settings)
+		following := 0
+		if added.Following {
+			following = 1
+		}
+		rows = append(rows, added.Number, added.ID[:], added.Name, families[i], added.Partitions, settings, added.EpochBase, following)
 		partitions = append(partitions, newPartitions(added, 0)...)
 	}
-	t.insert("topics", 6, rows, "")
+	t.insert("topics", 8, rows, "")
 	t.savePartitions(partitions...)
 	t.markSettingsChanged()
 	return nil

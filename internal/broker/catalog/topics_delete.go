@@ -118,11 +118,14 @@ var (
 		{name: "aborts", key: []string{"partition_id", "last_offset"}},
 		{name: "compactions", key: []string{"partition_id"}},
 		{name: "leader_epochs", key: []string{"partition_id", "epoch"}},
+		{name: "source_epochs", key: []string{"partition_id", "epoch"}},
+		{name: "migrated_partitions", key: []string{"partition_id"}},
 	}
 	// otherPartitionTables have none, since commits would pay for it. Each is swept whole, once for many topics.
 	otherPartitionTables = []partitionTable{
 		{name: "offsets", key: []string{"group_id", "partition_id"}},
 		{name: "offset_expirations", key: []string{"group_id", "partition_id"}},
+		{name: "migrated_offsets", key: []string{"group_id", "partition_id"}},
 		{name: "share_partitions", key: []string{"group_id", "partition_id"}},
 		{name: "producers", key: []string{"producer", "partition_id"}},
 	}

@@ -156,7 +156,13 @@ func (c *Compactor) nextShares(ctx context.Context, cleaners []*cleaner) ([]shar
 			busy[i].offset = busy[i].end
 			continue
 		}
-		r := &catalog.Range{Extents: piece.Extents, Topic: busy[i].Topic, LogStartOffset: piece.State.LogStartOffset, Aborts: piece.Aborts}
+		r := &catalog.Range{
+			Extents:        piece.Extents,
+			Topic:          busy[i].Topic,
+			LogStartOffset: piece.State.LogStartOffset,
+			Aborts:         piece.Aborts,
+			SourceEpochs:   piece.SourceEpochs,
+		}
 		shares = append(shares, share{cleaner: busy[i], Range: r})
 	}
 	return shares, nil

@@ -122,7 +122,7 @@ func (d *download) takeBatches(data []byte) error {
 		b := d.space(source.Size())
 		copy(b, source)
 		if d.slot.extent.Kind != catalog.Segment {
-			d.Epochs.Of(d.slot.extent.Partition).Stamp(b)
+			d.ownEpochs(d.slot.in.Range).Stamp(b)
 		}
 		if err := d.add(b); err != nil {
 			return err
@@ -221,7 +221,7 @@ func (d *download) get(ctx context.Context) error {
 // readFromWAL reads batches that were written before they had offsets.
 func (d *download) readFromWAL(body *bufio.Reader) error {
 	e := d.slot.extent
-	epochs := d.Epochs.Of(e.Partition)
+	epochs := d.ownEpochs(d.slot.in.Range)
 	return d.readBatches(body, func(b batch.Batch) error {
 		if err := b.Verify(); err != nil {
 			return damaged(d.slot, fmt.Errorf("offset %d: %w", d.end, err))

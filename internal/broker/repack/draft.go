@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/storage/pack"
 )
 
@@ -50,7 +51,10 @@ func (p *Packer) describeRun(r *catalog.Range, base, end int64) pack.Run {
 	if base < r.CompactedEnd {
 		run.CompactedEnd = min(r.CompactedEnd, end)
 	}
-	for _, epoch := range p.Epochs.Of(r.Partition()).Between(base, end) {
+	if r.OpenFrom != nil && *r.OpenFrom < end {
+		run.LastStableOffset = r.OpenFrom
+	}
+	for _, epoch := range r.SourceEpochs.Before(p.ownEpochs(r), r.Topic.EpochBase).Between(base, end) {
 		run.Epochs = append(run.Epochs, pack.Epoch(epoch))
 	}
 	for _, abort := range r.Aborts {
@@ -59,6 +63,10 @@ func (p *Packer) describeRun(r *catalog.Range, base, end int64) pack.Run {
 		}
 	}
 	return run
+}
+
+func (p *Packer) ownEpochs(r *catalog.Range) batch.EpochHistory {
+	return p.Epochs.Own(r.Partition(), r.Topic.EpochBase)
 }
 
 // extentIn returns the extent that refers to the run, once its pack is the given object.

@@ -94,6 +94,16 @@ func (p *Producer) Record(w Write, offset, timestamp int64) {
 	}
 }
 
+// Continue notes batches that another cluster has let in. later is what a partition would know from those alone.
+func (p *Producer) Continue(later Producer) {
+	if p.Known && later.Epoch < p.Epoch {
+		return
+	}
+	p.RaiseEpoch(later.Epoch)
+	p.Recent = append(p.Recent, later.Recent...)
+	p.Recent = p.Recent[max(len(p.Recent)-maxRecent, 0):]
+}
+
 // RaiseEpoch notes the epoch of a batch, which may be a control batch. Sequence numbers begin again with each epoch.
 func (p *Producer) RaiseEpoch(epoch int16) {
 	if !p.Known || epoch > p.Epoch {

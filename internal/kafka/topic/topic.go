@@ -47,6 +47,11 @@ type Topic struct {
 	Number     int64
 	Partitions int32
 	Settings   Settings
+	// EpochBase is 0 unless the topic has been migrated from another cluster. It is then above all leader epochs
+	// of that cluster, and is added to those that the topic has here.
+	EpochBase int32
+	// Following says that it is still being copied from there, and takes no producer's records.
+	Following bool
 }
 
 // GroupOffsets is where Kafka keeps groups' offsets. Here the catalog does, and the

@@ -50,8 +50,11 @@ type Run struct {
 	MaxTimestamp int64 `json:"maxTimestamp"`
 	// Epochs are the leader epochs that gave its offsets. The first starts at Base.
 	Epochs []Epoch `json:"leaderEpochs"`
-	// Aborts are the aborted transactions that overlap it. No transaction in a run was still open when it was written.
+	// Aborts are the aborted transactions that overlap it, and had ended when it was written.
 	Aborts []Abort `json:"abortedTransactions,omitempty"`
+	// LastStableOffset is nil if all its transactions had ended by then, which is so unless it was migrated from another cluster.
+	// Otherwise it is the first offset of the oldest that had not. Those that were aborted later are listed by later runs.
+	LastStableOffset *int64 `json:"lastStableOffset,omitempty"`
 
 	// Position is where its batches begin, and Size is their bytes. Its table follows them.
 	Position int64 `json:"position"`
