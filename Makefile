@@ -23,8 +23,9 @@ TEST_SUITES := $(GO_TEST) -p 2 -parallel 3
 # With RACE=1 the unit tests run under the race detector, which needs a C compiler.
 TEST_UNITS := $(if $(RACE),env CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS),$(GO_TEST))
 
-.PHONY: build build-race dist/yarder dist demo demo-cluster demo-tables tools test test-all test-unit test-race test-large test-apps torture disasters
-.PHONY: bench-scale bench-cluster bench-groups bench-tables bench-broker bench-tier bench-segments fuzz lint clean
+.PHONY: build build-race dist/yarder dist demo demo-cluster demo-tables tools test test-all test-unit test-race test-large test-apps test-migrate
+.PHONY: torture disasters bench-scale bench-cluster bench-groups bench-tables bench-broker bench-tier bench-segments bench-migrate
+.PHONY: fuzz lint clean
 
 build: dist/yarder dist/yarder-kafka.jar
 
@@ -89,6 +90,10 @@ test-apps: build
 	@scripts/tools.sh postgres
 	go test -count=1 -tags apps -timeout 30m -parallel 2 -v ./test/apps $(GO_TEST_FLAGS)
 
+# One small move from Kafka runs in `make test-all` too. The tag adds the other releases, Aiven's plugin and the source's accidents.
+test-migrate: build tools
+	go test -count=1 -tags migrate -timeout 40m -parallel 1 -v ./test/migrate $(GO_TEST_FLAGS)
+
 torture: build tools
 	go test ./test/torture -count=1 -timeout 0 -v -run TestTorture $(TORTURE_FLAGS)
 
@@ -112,6 +117,10 @@ bench-groups: dist/yarder
 bench-tables: dist/yarder
 	go test ./bench/tables -run '^$$' -bench '^Benchmark($(ROWS))' -benchtime 1x -timeout 1h $(BENCH_FLAGS)
 
+# ROWS picks benchmarks: Copy, Adopt or CutOver.
+bench-migrate: dist/yarder
+	go test ./bench/migrate -run '^$$' -bench '^Benchmark($(ROWS))' -benchtime 1x -timeout 1h $(BENCH_FLAGS)
+
 bench-broker: build
 	go run ./bench/broker $(BENCH_FLAGS)
 
@@ -127,8 +136,8 @@ fuzz:
 
 lint: dist/yarder-kafka.jar
 	@scripts/tools.sh linter
-	go vet -tags large,freeze,apps ./...
-	golangci-lint run --build-tags large,freeze,apps ./...
+	go vet -tags large,freeze,apps,migrate ./...
+	golangci-lint run --build-tags large,freeze,apps,migrate ./...
 
 clean:
 	rm -rf dist plugin/target
