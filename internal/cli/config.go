@@ -73,7 +73,7 @@ func fillFlags(cmd *cobra.Command) error {
 }
 
 func applySetting(cmd *cobra.Command, setting configfile.Setting, known []string) error {
-	flag := cmd.Flags().Lookup(setting.Key)
+	flag := flagOfSetting(cmd, setting.Key)
 	switch {
 	case setting.Key == configFlag:
 		return errors.New("one file cannot name another with config")
@@ -102,7 +102,7 @@ func applySetting(cmd *cobra.Command, setting configfile.Setting, known []string
 func settingNames(cmd *cobra.Command) (names []string) {
 	add := func(flag *pflag.Flag) {
 		if isSetting(flag) && flag.Name != configFlag {
-			names = append(names, flag.Name)
+			names = append(names, settingName(flag))
 		}
 	}
 	cmd.Flags().VisitAll(add)
@@ -113,6 +113,25 @@ func settingNames(cmd *cobra.Command) (names []string) {
 		client.VisitAll(add)
 	}
 	return names
+}
+
+// settingName returns the name that a flag has in a variable or a file.
+func settingName(flag *pflag.Flag) string {
+	if alias := flag.Annotations[settingAlias]; len(alias) > 0 {
+		return alias[0]
+	}
+	return flag.Name
+}
+
+// flagOfSetting returns the flag that a file's key names, or nil.
+func flagOfSetting(cmd *cobra.Command, key string) *pflag.Flag {
+	found := cmd.Flags().Lookup(key)
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if slices.Contains(flag.Annotations[settingAlias], key) {
+			found = flag
+		}
+	})
+	return found
 }
 
 // isSetting reports whether a variable or a file may set a flag.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,13 +23,21 @@ const (
 
 	// commandLineOnly is the annotation of a flag that no variable and no file can set.
 	commandLineOnly = "command-line-only"
+	// settingAlias is the annotation of a flag that has another name in a variable or a file.
+	settingAlias = "setting-alias"
+
+	defaultTimeout = 30 * time.Second
+
+	commandConfigFlag = "command-config"
+	// yarderConfigFlag takes the place of commandConfigFlag in a command that has that for another cluster.
+	yarderConfigFlag = "yarder-command-config"
 )
 
 // connectionFlags adds the flags that say how to reach a cluster. Their names are unlike those of serve,
 // so that a broker's certificate or variables are never taken for a client's.
 func connectionFlags(flags *pflag.FlagSet, c *admin.Connection, defaultBrokers ...string) {
 	flags.StringSliceVar(&c.Brokers, "brokers", defaultBrokers, "the `addresses` of some of the cluster's brokers")
-	flags.StringVar(&c.PropertiesFile, "command-config", "", "a Kafka client's properties `file`, for TLS and SASL")
+	propertiesFlag(flags, c)
 	flags.BoolVar(&c.TLS, "tls", false, "connect by TLS, and trust the system's authorities unless --tls-ca names others")
 	flags.StringVar(&c.CAFile, "tls-ca", "", "a PEM `file` of the authorities to trust; implies --tls")
 	flags.StringVar(&c.CertFile, "tls-client-cert", "", "a PEM `file` with this client's certificate; implies --tls")
@@ -38,6 +47,18 @@ func connectionFlags(flags *pflag.FlagSet, c *admin.Connection, defaultBrokers .
 	flags.StringVar(&c.User, "sasl-user", "", "the `name` to sign in with")
 	flags.StringVar(&c.PasswordFile, "sasl-password-file", "", "a `file` with that user's password")
 	flags.StringVar(&c.TokenFile, "sasl-token-file", "", "a `file` with an OAuth token; read again at each sign-in")
+}
+
+// propertiesFlag adds --command-config, or --yarder-command-config if the command has taken that name for another cluster.
+// A variable or a file calls it command-config either way, so that Yarder's credentials are never taken for the other's.
+func propertiesFlag(flags *pflag.FlagSet, c *admin.Connection) {
+	if flags.Lookup(commandConfigFlag) == nil {
+		flags.StringVar(&c.PropertiesFile, commandConfigFlag, "", "a Kafka client's properties `file`, for TLS and SASL")
+		return
+	}
+	c.PropertiesFlag = "--" + yarderConfigFlag
+	flags.StringVar(&c.PropertiesFile, yarderConfigFlag, "", "a Kafka client's properties `file`, for TLS and SASL to Yarder")
+	flags.Lookup(yarderConfigFlag).Annotations = map[string][]string{settingAlias: {commandConfigFlag}}
 }
 
 // clientFlags are those that every command for a running cluster has.
@@ -50,7 +71,8 @@ type clientFlags struct {
 func (f *clientFlags) define(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
 	connectionFlags(flags, &f.connection, defaultBroker)
-	spanFlag(flags, &f.timeout, "timeout", 30*time.Second, time.Second, "how long to wait for the cluster; connecting gets a sixth of it")
+	timeout := cmp.Or(f.timeout, defaultTimeout)
+	spanFlag(flags, &f.timeout, "timeout", timeout, time.Second, "how long to wait for the cluster; connecting gets a sixth of it")
 }
 
 // A session is one run of a command that works on a running cluster.
@@ -67,6 +89,8 @@ type clientCommand struct {
 	run   func(context.Context, *session) error
 	// streams says that the command may run for any time, and applies --timeout to each of its waits itself.
 	streams bool
+	// timeout is the default of --timeout, if that is not defaultTimeout.
+	timeout time.Duration
 }
 
 // bind gives cmd the flags for a connection, and has it run on one. The command's own flags must have been defined.
@@ -74,7 +98,7 @@ type clientCommand struct {
 func (c clientCommand) bind(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().VisitAll(func(own *pflag.Flag) { own.Annotations = map[string][]string{commandLineOnly: nil} })
-	var f clientFlags
+	f := clientFlags{timeout: c.timeout}
 	f.define(cmd.Flags())
 
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {

@@ -22,7 +22,7 @@ func variableOf(flag string) string {
 // fromEnvironment gives each flag that was not set the value of YARDER_ITS_NAME.
 func fromEnvironment(cmd *cobra.Command) (err error) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		name := variableOf(f.Name)
+		name := variableOf(settingName(f))
 		value, ok := os.LookupEnv(name)
 		if !ok || f.Changed || !isSetting(f) || isSetByKubernetes(name) {
 			return

@@ -57,7 +57,7 @@ func rootCommand(args []string) *cobra.Command {
 		&cobra.Group{ID: clientGroup, Title: "A running cluster, whether Yarder or Kafka:"},
 		&cobra.Group{ID: bucketGroup, Title: "A tiered bucket, whether Yarder or Aiven's plugin wrote it:"},
 	)
-	root.AddCommand(serveCommand(), restoreCommand(), moveCommand())
+	root.AddCommand(serveCommand(), restoreCommand(), moveCommand(), migrateCommand())
 	root.AddCommand(topicCommand(), groupCommand(), produceCommand(), consumeCommand(), aclCommand(), userCommand())
 	root.AddCommand(tierCommand(), versionCommand())
 	root.AddCommand(doctorCommand(), lsCommand(), catCommand(), verifyCommand(), auditCommand(), gcCommand(), rewrapCommand())

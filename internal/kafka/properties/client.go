@@ -16,30 +16,58 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
+const oauthBearer = "OAUTHBEARER"
+
+// security is a client's settings for TLS and SASL, with their placeholders resolved.
+type security struct {
+	protocol string
+	// The keys of ssl and sasl lack their prefixes.
+	ssl, sasl map[string]string
+	// token, if set, is used for OAUTHBEARER in place of a file.
+	token string
+}
+
 // Client returns the options that make a client connect as the file's security settings say.
-func (f File) Client() (opts []kgo.Opt, err error) {
-	security, securityErr := f.Under("security.")
-	ssl, sslErr := f.Under("ssl.")
-	saslSettings, saslErr := f.Under("sasl.")
-	if err := cmp.Or(securityErr, sslErr, saslErr); err != nil {
+func (f File) Client() ([]kgo.Opt, error) {
+	s, err := f.security()
+	if err != nil {
 		return nil, err
 	}
+	return s.options()
+}
 
-	protocol := strings.ToUpper(cmp.Or(strings.TrimSpace(security["protocol"]), "PLAINTEXT"))
-	transport, authenticated := strings.CutPrefix(protocol, "SASL_")
-	if transport != "SSL" && transport != "PLAINTEXT" {
-		return nil, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+func (f File) security() (security, error) {
+	general, generalErr := f.Under("security.")
+	ssl, sslErr := f.Under("ssl.")
+	saslSettings, saslErr := f.Under("sasl.")
+	if err := cmp.Or(generalErr, sslErr, saslErr); err != nil {
+		return security{}, err
 	}
+	return newSecurity(general["protocol"], ssl, saslSettings)
+}
 
-	if transport == "SSL" {
-		config, err := tlsConfig(ssl)
+func newSecurity(protocol string, ssl, saslSettings map[string]string) (security, error) {
+	protocol = strings.ToUpper(cmp.Or(strings.TrimSpace(protocol), "PLAINTEXT"))
+	switch protocol {
+	case "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL":
+		return security{protocol: protocol, ssl: ssl, sasl: saslSettings}, nil
+	}
+	return security{}, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+}
+
+func (s security) usesTLS() bool  { return strings.HasSuffix(s.protocol, "SSL") }
+func (s security) usesSASL() bool { return strings.HasPrefix(s.protocol, "SASL_") }
+
+func (s security) options() (opts []kgo.Opt, err error) {
+	if s.usesTLS() {
+		config, err := tlsConfig(s.ssl)
 		if err != nil {
 			return nil, err
 		}
 		opts = append(opts, kgo.DialTLSConfig(config))
 	}
-	if authenticated {
-		mechanism, err := saslMechanism(saslSettings)
+	if s.usesSASL() {
+		mechanism, err := s.mechanism()
 		if err != nil {
 			return nil, err
 		}
@@ -48,14 +76,13 @@ func (f File) Client() (opts []kgo.Opt, err error) {
 	return opts, nil
 }
 
-// saslMechanism reads the sasl.* settings, whose keys lack that prefix.
-func saslMechanism(settings map[string]string) (sasl.Mechanism, error) {
-	login := jaasOptions(settings["jaas.config"])
+func (s security) mechanism() (sasl.Mechanism, error) {
+	login := jaasOptions(s.sasl["jaas.config"])
 	user := login["username"]
 	password := login["password"]
 
 	var mechanism sasl.Mechanism
-	name := cmp.Or(strings.TrimSpace(settings["mechanism"]), "GSSAPI")
+	name := cmp.Or(strings.TrimSpace(s.sasl["mechanism"]), "GSSAPI")
 	switch name {
 	case "PLAIN":
 		mechanism = plain.Auth{User: user, Pass: password}.AsMechanism()
@@ -63,8 +90,8 @@ func saslMechanism(settings map[string]string) (sasl.Mechanism, error) {
 		mechanism = scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
 	case "SCRAM-SHA-512":
 		mechanism = scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
-	case "OAUTHBEARER":
-		return tokenFromFile(strings.TrimSpace(settings["oauthbearer.token.endpoint.url"]))
+	case oauthBearer:
+		return s.bearer()
 	default:
 		return nil, fmt.Errorf("sasl.mechanism is %.30s, and only PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER work here", name)
 	}
@@ -75,18 +102,26 @@ func saslMechanism(settings map[string]string) (sasl.Mechanism, error) {
 	return mechanism, nil
 }
 
-// tokenFromFile signs in with the token that a file: URL names, and reads it again each time.
-func tokenFromFile(endpoint string) (sasl.Mechanism, error) {
-	location, err := url.Parse(endpoint)
-	if err != nil || location.Scheme != "file" {
-		return nil, errors.New("for OAUTHBEARER, sasl.oauthbearer.token.endpoint.url must name a file with a token, as file:///path")
-	}
+// bearer signs in with a token. One that is in a file is read again each time.
+func (s security) bearer() (sasl.Mechanism, error) {
 	read := func(context.Context) (oauth.Auth, error) {
-		token, err := readFile(cmp.Or(location.Path, location.Opaque))
-		return oauth.Auth{Token: strings.TrimSpace(string(token))}, err
+		token, err := s.readToken()
+		return oauth.Auth{Token: token}, err
 	}
-	_, err = read(context.Background())
+	_, err := read(context.Background())
 	return oauth.Oauth(read), err
+}
+
+func (s security) readToken() (string, error) {
+	if s.token != "" {
+		return s.token, nil
+	}
+	location, err := url.Parse(strings.TrimSpace(s.sasl["oauthbearer.token.endpoint.url"]))
+	if err != nil || location.Scheme != "file" {
+		return "", errors.New("for OAUTHBEARER, sasl.oauthbearer.token.endpoint.url must name a file with a token, as file:///path")
+	}
+	token, err := readFile(cmp.Or(location.Path, location.Opaque))
+	return strings.TrimSpace(string(token)), err
 }
 
 var (

@@ -23,7 +23,7 @@ var jksMagic = []byte{0xfe, 0xed, 0xfe, 0xed}
 func tlsConfig(ssl map[string]string) (*tls.Config, error) {
 	config := &tls.Config{}
 
-	trusted, err := openStore(ssl, "truststore", ssl["truststore.certificates"])
+	trusted, err := openTruststore(ssl)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func tlsConfig(ssl map[string]string) (*tls.Config, error) {
 		}
 	}
 
-	own, err := openStore(ssl, "keystore", ssl["keystore.certificate.chain"]+ssl["keystore.key"])
+	own, err := openKeystore(ssl)
 	if err != nil {
 		return nil, err
 	}
@@ -67,6 +67,14 @@ func skipHostnameCheck(config *tls.Config) {
 		_, err := state.PeerCertificates[0].Verify(options)
 		return err
 	}
+}
+
+func openTruststore(ssl map[string]string) (*tls.Certificate, error) {
+	return openStore(ssl, "truststore", ssl["truststore.certificates"])
+}
+
+func openKeystore(ssl map[string]string) (*tls.Certificate, error) {
+	return openStore(ssl, "keystore", ssl["keystore.certificate.chain"]+ssl["keystore.key"])
 }
 
 // openStore returns the certificates, and the key if there is one, of the "truststore" or the "keystore".

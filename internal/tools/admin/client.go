@@ -6,6 +6,7 @@ package admin
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -36,6 +37,8 @@ type Client struct {
 	options []kgo.Opt
 	kafka   *kgo.Client
 	admin   *kadm.Client
+	// advertised are the addresses that the brokers had when the client connected.
+	advertised []string
 }
 
 // Connect returns a Client once a broker has answered at the address that it advertises. It tries each address only once,
@@ -68,8 +71,12 @@ func (c *Client) NewClient(options ...kgo.Opt) (*kgo.Client, error) {
 // Close ends the connection.
 func (c *Client) Close() { c.kafka.Close() }
 
+func (c *Client) connectLimit() time.Duration {
+	return min(c.Timeout, max(c.Timeout/connectShare, leastConnectTime))
+}
+
 func (c *Client) reach(ctx context.Context, addresses []string) error {
-	limit := min(c.Timeout, max(c.Timeout/connectShare, leastConnectTime))
+	limit := c.connectLimit()
 	seeds := map[string]*kgo.Broker{}
 	for i, seed := range c.kafka.SeedBrokers() {
 		seeds[addresses[i]] = seed
@@ -92,6 +99,7 @@ func (c *Client) reach(ctx context.Context, addresses []string) error {
 		return fmt.Errorf("%s answers, but the addresses that it gives to clients do not; "+
 			"check the brokers' --advertise, or Kafka's advertised.listeners:\n%w", seed, err)
 	}
+	c.advertised = slices.Sorted(maps.Keys(advertised))
 	return nil
 }
 
@@ -131,4 +139,9 @@ func firstToAnswer(ctx context.Context, brokers map[string]*kgo.Broker, limit ti
 		errs = append(errs, fmt.Errorf("%s: %w", address, explainConnection(failures[address], limit)))
 	}
 	return "", nil, errors.Join(errs...)
+}
+
+func (c *Client) usesTLS() bool {
+	config, _ := c.kafka.OptValue(kgo.DialTLSConfig).(*tls.Config)
+	return config != nil
 }

@@ -35,6 +35,8 @@ type Connection struct {
 	Brokers []string
 	// PropertiesFile is a Kafka client's. It takes the place of all the fields below.
 	PropertiesFile string
+	// PropertiesFlag is the flag that names that file, if it is not --command-config.
+	PropertiesFlag string
 
 	// TLS is implied by each of the three files.
 	TLS                       bool
@@ -64,12 +66,15 @@ func (c *Connection) mechanism() string {
 
 // Check finds fields that do not go together, and reads no file.
 func (c *Connection) Check() error {
-	if err := c.checkBrokers(); err != nil {
+	if len(c.Brokers) == 0 {
+		return errors.New("name the cluster with --brokers host:port")
+	}
+	if err := CheckAddresses("--brokers", c.Brokers); err != nil {
 		return err
 	}
 	switch {
 	case c.PropertiesFile != "" && (c.usesTLS() || c.mechanism() != ""):
-		return errors.New("give TLS and SASL in --command-config or by the --tls and --sasl flags, and not both")
+		return fmt.Errorf("give TLS and SASL in %s or by the --tls and --sasl flags, and not both", c.propertiesFlag())
 	case (c.CertFile == "") != (c.KeyFile == ""):
 		return errors.New("--tls-client-cert and --tls-client-key go together")
 	}
@@ -90,15 +95,15 @@ func (c *Connection) Check() error {
 	return nil
 }
 
-func (c *Connection) checkBrokers() error {
-	if len(c.Brokers) == 0 {
-		return errors.New("name the cluster with --brokers host:port")
-	}
-	for i, address := range c.Brokers {
-		c.Brokers[i] = strings.TrimSpace(address)
+func (c *Connection) propertiesFlag() string { return cmp.Or(c.PropertiesFlag, "--command-config") }
+
+// CheckAddresses checks the brokers' addresses that a flag gives, and trims the spaces around them.
+func CheckAddresses(flag string, addresses []string) error {
+	for i, address := range addresses {
+		addresses[i] = strings.TrimSpace(address)
 		// The address is not repeated, since a URL may hold a password.
-		if !isAddress(c.Brokers[i]) {
-			return errors.New("--brokers takes host:port, or several with commas between them, and no scheme or user")
+		if !isAddress(addresses[i]) {
+			return fmt.Errorf("%s takes host:port, or several with commas between them, and no scheme or user", flag)
 		}
 	}
 	return nil
@@ -122,7 +127,7 @@ func (c *Connection) Security() (options []kgo.Opt, err error) {
 	if c.PropertiesFile != "" {
 		options, err = c.fromProperties()
 		if err != nil {
-			return nil, fmt.Errorf("--command-config: %w", err)
+			return nil, fmt.Errorf("%s: %w", c.propertiesFlag(), err)
 		}
 		return options, nil
 	}
@@ -161,7 +166,7 @@ func (c *Connection) tlsConfig() (*tls.Config, error) {
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no certificate in PEM; for JKS or PKCS12 use --command-config", c.CAFile)
+			return nil, fmt.Errorf("--tls-ca: %s holds no certificate in PEM; for JKS or PKCS12 use %s", c.CAFile, c.propertiesFlag())
 		}
 	}
 	if c.CertFile != "" {
