@@ -173,3 +173,46 @@ groups:
         annotations:
           summary: "The files of the table of {{ $labels.topic }} cannot be merged or deleted, so its queries will slow down."
           action: The log of {{ $labels.instance }} has the cause.
+
+  # Every broker of a cluster gives the same figures of a migration, so these take the largest and fire once.
+  - name: yarder-migration
+    rules:
+      - alert: YarderMigrationStrayWrites
+        expr: max by (job, source, topic) (yarder_migration_stray_offsets) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }} was written to in the source after its cut-over. Those records are not in Yarder."
+          action: >-
+            Find the producer and point it at Yarder, then copy the records over as "A write to the source after the cut-over"
+            in docs/migration.md says. The alert ends with `yarder migrate forget`.
+      - alert: YarderMigrationProblem
+        expr: max by (job, source) (yarder_migration_problems) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The migration from {{ $labels.source }} has a topic that has stopped, or another problem."
+          action: Run `yarder migrate status`, which names the topic and the cause. docs/migration.md says what to do about each.
+      - alert: YarderMigrationBehind
+        # The lag of a topic that keeps up goes up and down, so it is not as high as before for this long.
+        expr: >-
+          max by (job, source, topic) (yarder_migration_lag_offsets) > 0
+          and max by (job, source, topic) (yarder_migration_lag_offsets)
+          >= max by (job, source, topic) (yarder_migration_lag_offsets offset 15m)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The copy of {{ $labels.topic }} is not catching up with its source."
+          action: >-
+            Run `yarder migrate status`. If it names no problem, raise the --rate-limit of `yarder migrate start`, or the
+            source's quota for Yarder's user, or add a broker.
+      - alert: YarderMigrationSourceSilent
+        expr: >-
+          max by (job, source) (yarder_migration_source_silent_seconds) > 120
+          and on (job, source) yarder_migration_state{state=~"adopting|following"} > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The source {{ $labels.source }} does not answer, so consumers of its topics in Yarder get nothing new."
+          action: >-
+            `yarder migrate status` has the error. If a password or a certificate has changed, run `yarder migrate start`
+            again with the new one. Copying resumes by itself.

@@ -93,7 +93,7 @@ var (
 	filteredRoutes = []string{"GET /{$}", "GET /topics", "GET /groups", "GET /transactions", "GET /tables", "GET /schemas"}
 	// describingRoutes are all that a visitor gets who may describe everything, and do nothing else.
 	describingRoutes = slices.Concat(openRoutes, filteredRoutes,
-		[]string{"GET /metrics", "GET /status", "GET /cost", "GET /topics/{topic}", "GET /group"})
+		[]string{"GET /metrics", "GET /status", "GET /cost", "GET /migrations", "GET /migrations.json", "GET /topics/{topic}", "GET /group"})
 )
 
 func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
@@ -186,7 +186,8 @@ func TestEachRightOpensOnlyItsOwnPages(t *testing.T) {
 	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribe), "GET /topics/{topic}", "GET /schema")
 	expect(allow(kadm.NewACLs().Groups(privateGroup), kadm.OpRead))
 	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpDescribeConfigs), "GET /topics/{topic}/settings")
-	expect(allow(kadm.NewACLs().Clusters(), kadm.OpDescribe), "GET /metrics", "GET /status", "GET /cost")
+	expect(allow(kadm.NewACLs().Clusters(), kadm.OpDescribe),
+		"GET /metrics", "GET /status", "GET /cost", "GET /migrations", "GET /migrations.json")
 	requireUnchanged(t, k)
 
 	expect(allow(kadm.NewACLs().Topics(privateTopic), kadm.OpRead),

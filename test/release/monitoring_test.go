@@ -75,7 +75,14 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 		{"yarder_table_missed_offsets_total", "0+0x60 1+0x60", "YarderTableMissedRecords", "0+0x110 1+0x10"},
 		{"yarder_table_dead_letters_total", "0+0x60 1+0x60", "YarderTableDeadLetters", "0+0x110 1+0x10"},
 		{"yarder_table_upkeep_failures_total", "0+0x110 1+0x10", "YarderTableUpkeepFailing", "0+1x120"},
+		{"yarder_migration_state", "1+0x120", "", ""},
+		{"yarder_migration_stray_offsets", "0+0x120", "YarderMigrationStrayWrites", "0+0x119 1"},
+		{"yarder_migration_problems", "0+0x118 1 1", "YarderMigrationProblem", "0+0x110 1+0x10"},
+		{"yarder_migration_lag_offsets", "9000-100x80 " + strings.Repeat("40 70 10 0 ", 10), "YarderMigrationBehind", "500+0x120"},
+		{"yarder_migration_source_silent_seconds", "2+0x118 62 122", "YarderMigrationSourceSilent", "0+60x120"},
 	}
+
+	const labels = `{job="yarder",instance="a",outcome="failure",kind="append",state="following"}`
 
 	// In each test one series is in trouble, and the others are healthy.
 	var tests []object
@@ -89,7 +96,7 @@ func TestEachAlertFiresInItsTroubleAndNoneInHealth(t *testing.T) {
 				firing = []object{{"labels": fmt.Sprintf("{alertname=%q}", s.alert), "value": 1}}
 				covered = append(covered, s.alert)
 			}
-			input = append(input, object{"series": s.name + `{job="yarder",instance="a",outcome="failure",kind="append"}`, "values": values})
+			input = append(input, object{"series": s.name + labels, "values": values})
 		}
 		tests = append(tests, object{"interval": "1m", "input_series": input, "promql_expr_test": []object{
 			{"expr": `count by (alertname) (ALERTS{alertstate="firing"})`, "eval_time": "2h", "exp_samples": firing},

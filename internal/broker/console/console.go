@@ -25,6 +25,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/protocol"
 	"github.com/yarder-project/yarder/internal/broker/tables/restcatalog"
+	"github.com/yarder-project/yarder/internal/kafka/migration"
 	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/monitor"
 )
@@ -91,6 +92,8 @@ type Broker struct {
 	Iceberg *restcatalog.Server
 	// RemoteSchemas says that Schemas come from another registry, and not from the catalog.
 	RemoteSchemas bool
+	// Migrations describes every migration, from the catalog alone. It is nil if there can be none.
+	Migrations func(context.Context) ([]migration.Status, error)
 }
 
 // New returns the console of a broker that is starting.

@@ -31,6 +31,11 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	if err := b.collectLag(out); err != nil && !catalogFailing {
 		c.console.log.Warn("cannot read consumer lag for the metrics", "cause", err)
 	}
+	if !catalogFailing {
+		if err := c.console.collectMigrations(out, b); err != nil {
+			c.console.log.Warn("cannot read the migrations for the metrics", "cause", err)
+		}
+	}
 	b.Logs.collect(out, s)
 }
 

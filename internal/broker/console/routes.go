@@ -53,6 +53,8 @@ var routes = append([]route{
 	{"GET /schemas", readers, bounded((*visit).showSchemas)},
 	{"GET /schema", readers, bounded((*visit).showSchema)},
 	{"GET /cost", readers, bounded((*visit).showCost)},
+	{"GET /migrations", operators, bounded((*visit).showMigrations)},
+	{"GET /migrations.json", operators, bounded((*visit).showMigrationsAsJSON)},
 
 	{"GET /new-topic", writers, bounded((*visit).showTopicForm)},
 	{"POST /new-topic", writers, bounded((*visit).createTopic)},
@@ -122,6 +124,14 @@ func readers(v *visit) error {
 		return errStarting
 	}
 	return nil
+}
+
+// operators may see what concerns the whole of a cluster that serves.
+func operators(v *visit) error {
+	if err := readers(v); err != nil {
+		return err
+	}
+	return v.authorize(auth.Describe, auth.Cluster)
 }
 
 func writers(v *visit) error {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/kafka/migration"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/internal/panics"
 )
@@ -21,10 +22,11 @@ const (
 
 // surveys are the queries whose cost grows with the cluster. They run only when a page asks for them.
 type surveys struct {
-	totals   survey[map[int64]catalog.TopicTotal]
-	usage    survey[[]catalog.Usage]
-	groups   survey[[]catalog.Group]
-	progress survey[map[groupTopic]int64]
+	totals     survey[map[int64]catalog.TopicTotal]
+	usage      survey[[]catalog.Usage]
+	groups     survey[[]catalog.Group]
+	progress   survey[map[groupTopic]int64]
+	migrations survey[[]migration.Status]
 }
 
 // A survey shares the result of a query among visitors, who must not change it.

@@ -62,6 +62,9 @@ func (v *visit) showWithStatus(status int, template monitor.Template, title stri
 		link := monitor.Link{Text: section.text, URL: section.url, Current: strings.Contains(v.r.Pattern, section.word)}
 		page.Nav = append(page.Nav, link)
 	}
+	if current := v.r.Pattern == "GET /migrations"; current || v.linksToMigrations() {
+		page.Nav = append(page.Nav, monitor.Link{Text: "Migrations", URL: "/migrations", Current: current})
+	}
 	template.Write(v.w, status, page)
 }
 
