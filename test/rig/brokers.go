@@ -29,6 +29,28 @@ func StartKafka(t testing.TB, config servers.KafkaConfig, plugin map[string]stri
 	return broker
 }
 
+// StartKafkaCluster runs a node of Apache Kafka for each of the configs, until the test ends.
+func StartKafkaCluster(t testing.TB, configs ...servers.KafkaConfig) *servers.KafkaCluster {
+	t.Helper()
+	configs = slices.Clone(configs)
+	for i := range configs {
+		configs[i].Dir = t.TempDir()
+	}
+	cluster, err := servers.StartKafkaCluster(t.Context(), configs...)
+	require.NoError(t, err)
+
+	t.Cleanup(func() {
+		cluster.Kill()
+		for _, node := range cluster.Nodes {
+			if t.Failed() {
+				t.Logf("the log of node %d ends:\n%s", node.ID, node.Tail(20))
+			}
+			require.True(t, node.AwaitDaemons(Patience), "a killed node left a daemon behind")
+		}
+	})
+	return cluster
+}
+
 // Lead gives partition 0 of a topic these replicas, and waits until the first leads it and all are in sync.
 func Lead(t testing.TB, admin *kadm.Client, topic string, replicas ...int32) {
 	t.Helper()

@@ -16,6 +16,8 @@ const (
 	OldestKafka  = "3.9.1"
 	NewestKafka  = "4.4.0"
 	AivenVersion = "1.0.0"
+	// ZooKeeperKafka is the oldest release that can be moved to Yarder. It has no tiering, and runs only as a KafkaCluster.
+	ZooKeeperKafka = "2.8.2"
 )
 
 // KafkaJars returns the directory that holds a Kafka release's jars.
@@ -26,7 +28,7 @@ func KafkaJars(ctx context.Context, version string) (string, error) {
 		"org.apache.kafka:kafka-tools:" + version,
 		"org.slf4j:slf4j-simple:1.7.36",
 	}
-	return jars(ctx, "kafka-"+version, artifacts, "slf4j-reload4j,log4j-slf4j-impl")
+	return jars(ctx, "kafka-"+version, artifacts, "slf4j-log4j12,slf4j-reload4j,log4j-slf4j-impl")
 }
 
 // AivenJars returns the directory that holds Aiven's plugin with its directory back end.

@@ -43,8 +43,12 @@ type Kafka struct {
 	ID      int
 	DataDir string
 
+	// controllerAddress is empty unless the node is a controller.
 	controllerAddress string
-	javaArgs          []string
+	// voters are the cluster's controllers, as controller.quorum.voters lists them. A cluster has either those or a zooKeeper.
+	voters    string
+	zooKeeper string
+	javaArgs  []string
 }
 
 // QuickJVM are options that make a JVM start sooner and leave the processors to others.
@@ -60,43 +64,52 @@ const kafkaClusterID = "eWFyZGVyLXRlc3QtY2x1cw"
 
 // StartKafka formats a node's storage, starts it and waits until it serves clients.
 func StartKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
-	libs, err := KafkaJars(ctx, cmp.Or(config.Version, KafkaVersion))
-	if err != nil {
-		return nil, err
-	}
-
-	k := &Kafka{Address: loopback(cmp.Or(config.Port, FreePort())), DataDir: filepath.Join(config.Dir, "data")}
+	k := newKafka(config)
 	if config.Join == nil {
 		k.ID = 1
 		k.controllerAddress = loopback(FreePort())
+		k.voters = "1@" + k.controllerAddress
 	} else {
 		k.ID = config.Join.ID + 1
-		k.controllerAddress = config.Join.controllerAddress
+		k.voters = config.Join.voters
+	}
+	if err := k.prepare(ctx, config); err != nil {
+		return nil, err
+	}
+	return k, k.Restart(ctx)
+}
+
+func newKafka(config KafkaConfig) *Kafka {
+	return &Kafka{Address: loopback(cmp.Or(config.Port, FreePort())), DataDir: filepath.Join(config.Dir, "data")}
+}
+
+// prepare writes the node's settings, and formats its storage.
+func (k *Kafka) prepare(ctx context.Context, config KafkaConfig) error {
+	libs, err := KafkaJars(ctx, cmp.Or(config.Version, KafkaVersion))
+	if err != nil {
+		return err
 	}
 	path := filepath.Join(config.Dir, "server.properties")
 	if err := writeProperties(path, k.settings(config)); err != nil {
-		return nil, err
+		return err
 	}
-
 	options := config.javaOptions(libs)
-	format := []string{"kafka.tools.StorageTool", "format", "-c", path, "-t", kafkaClusterID}
-	if err := run(exec.CommandContext(ctx, "java", slices.Concat(options, format)...)); err != nil {
-		return nil, err
-	}
 	k.javaArgs = slices.Concat(options, []string{"kafka.Kafka", path})
-	return k, k.Restart(ctx)
+
+	// With ZooKeeper, a node formats its own storage when it first starts.
+	if k.zooKeeper != "" {
+		return nil
+	}
+	format := []string{"kafka.tools.StorageTool", "format", "-c", path, "-t", kafkaClusterID}
+	return run(exec.CommandContext(ctx, "java", slices.Concat(options, format)...))
 }
 
 // settings returns the contents of the node's server.properties.
 func (k *Kafka) settings(config KafkaConfig) map[string]string {
 	settings := map[string]string{
-		"node.id":                        strconv.Itoa(k.ID),
-		"process.roles":                  "broker",
 		"log.dirs":                       k.DataDir,
 		"listeners":                      "PLAINTEXT://" + k.Address,
 		"advertised.listeners":           "PLAINTEXT://" + k.Address,
-		"controller.listener.names":      "CONTROLLER",
-		"controller.quorum.voters":       "1@" + k.controllerAddress,
 		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
 
 		// These let a single node work, start quickly and use little memory.
@@ -112,7 +125,16 @@ func (k *Kafka) settings(config KafkaConfig) map[string]string {
 		"group.initial.rebalance.delay.ms":                 "0",
 		"log.cleaner.dedupe.buffer.size":                   "4000000",
 	}
-	if config.Join == nil {
+	if k.zooKeeper != "" {
+		settings["broker.id"] = strconv.Itoa(k.ID)
+		settings["zookeeper.connect"] = k.zooKeeper
+	} else {
+		settings["node.id"] = strconv.Itoa(k.ID)
+		settings["process.roles"] = "broker"
+		settings["controller.listener.names"] = "CONTROLLER"
+		settings["controller.quorum.voters"] = k.voters
+	}
+	if k.controllerAddress != "" {
 		settings["process.roles"] += ",controller"
 		settings["listeners"] += ",CONTROLLER://" + k.controllerAddress
 	}
@@ -147,12 +169,14 @@ func (c KafkaConfig) javaOptions(libs string) []string {
 func (k *Kafka) Properties() string { return k.javaArgs[len(k.javaArgs)-1] }
 
 // Restart starts the node again on its old data, after it has ended.
-func (k *Kafka) Restart(ctx context.Context) (err error) {
+func (k *Kafka) Restart(ctx context.Context) error {
 	logPath := filepath.Join(filepath.Dir(k.DataDir), "kafka.log")
-	k.Process, err = Start(exec.Command("java", k.javaArgs...), logPath)
+	process, err := Start(exec.Command("java", k.javaArgs...), logPath)
 	if err != nil {
 		return err
 	}
+	k.Process = process
+
 	err = k.await(ctx, k.registered)
 	if err != nil {
 		k.Kill()

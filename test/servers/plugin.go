@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"context"
 	"errors"
 	"os/exec"
 	"path/filepath"
@@ -33,6 +34,18 @@ func Tiering(plugin map[string]string) map[string]string {
 		settings["rsm.config."+key] = value
 	}
 	return settings
+}
+
+// AivenTiering is Tiering with Aiven's plugin, which has only its directory back end here.
+func AivenTiering(ctx context.Context, plugin map[string]string) (map[string]string, error) {
+	libs, err := AivenJars(ctx)
+	if err != nil {
+		return nil, err
+	}
+	settings := Tiering(plugin)
+	settings["remote.log.storage.manager.class.name"] = "io.aiven.kafka.tieredstorage.RemoteStorageManager"
+	settings["remote.log.storage.manager.class.path"] = filepath.Join(libs, "*")
+	return settings, nil
 }
 
 // PluginSettings returns what the plugin needs to reach the bucket at endpoint.
