@@ -24,6 +24,9 @@ func aclValues(a auth.ACL) []any {
 	}
 }
 
+// isACL is a condition that takes aclValues.
+const isACL = "principal = ? AND resource_type = ? AND name = ? AND pattern = ? AND host = ? AND operation = ? AND permission = ?"
+
 func credentialFields(c *auth.Credential) []any {
 	return []any{&c.User, (*int8)(&c.Mechanism), &c.Iterations, &c.Salt, &c.StoredKey, &c.ServerKey}
 }
@@ -70,13 +73,11 @@ func (c *Catalog) AddACLs(ctx context.Context, acls []auth.ACL) error {
 
 // DeleteACLs removes the ACLs that a filter matches, and returns them.
 func (c *Catalog) DeleteACLs(ctx context.Context, filter auth.Filter) (deleted []auth.ACL, err error) {
-	const deleteACL = `DELETE FROM acls
-		WHERE principal = ? AND resource_type = ? AND name = ? AND pattern = ? AND host = ? AND operation = ? AND permission = ?`
 	err = c.write(ctx, func(t *tx) error {
 		t.markSettingsChanged()
 		deleted = slices.DeleteFunc(t.loadACLs(), func(acl auth.ACL) bool { return !filter.Matches(acl) })
 		for _, acl := range deleted {
-			t.exec(deleteACL, aclValues(acl)...)
+			t.exec("DELETE FROM acls WHERE "+isACL, aclValues(acl)...)
 		}
 		return nil
 	})

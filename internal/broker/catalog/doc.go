@@ -21,9 +21,10 @@
 //	              offsets.go          committed offsets; offsets_commit.go writes them, offset_expiry.go removes them
 //	              shares.go*          share groups' records in flight; shares_admin.go begins, resets and deletes them
 //	Admin         topics.go           topics; topics_create.go adds them, topics_delete.go* deletes them
-//	              access.go           ACLs and SCRAM credentials
+//	              access.go           ACLs and SCRAM credentials; access_copy.go* follows the ACLs of a migration's source
 //	              overview.go         the console's sums; overview_groups.go reads groups without taking them
 //	Schemas       schemas.go*         the schema registry; schemas_change.go changes it
+//	              schemas_copy.go     what a migration has copied from another registry
 //	Tables        iceberg.go          the built-in Iceberg catalog; iceberg_drop.go drops and purges its tables
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
@@ -95,6 +96,8 @@
 //	subject_versions    which schema each version of a subject is, and whether it has been soft-deleted
 //	schema_references   the versions that each schema refers to
 //	subject_settings    the mode and the configuration of a subject, or of the whole registry
+//	copied_subjects     the versions and the configuration that a migration last copied of a subject
+//	copied_acls         the ACLs that a migration's source had when they were last copied
 //	warehouse_tables    each Iceberg table's current metadata file
 //	brokers             each broker's addresses and last heartbeat
 //	identity            one row: the cluster's id and incarnation

@@ -49,6 +49,8 @@ type NewVersion struct {
 	Schema Schema
 	// Referred are the versions that Schema refers to, as the caller saw them.
 	Referred []SubjectVersion
+	// Deleted is for the copy of a version that another registry has soft-deleted.
+	Deleted bool
 }
 
 // AddVersion adds a version to a subject, and returns it. Unless it is imported, a schema that some subject has already keeps its id.
@@ -68,7 +70,11 @@ func (c *Catalog) AddVersion(ctx context.Context, seen Subject, n NewVersion) (a
 			return err
 		}
 
-		row := []any{[]byte(seen.Name), int64(n.Version), int64(id), int64(0), t.now}
+		var deleted int64
+		if n.Deleted {
+			deleted = 1
+		}
+		row := []any{[]byte(seen.Name), int64(n.Version), int64(id), deleted, t.now}
 		t.insert("subject_versions", len(row), row, onConflictUpdate("subject, version", "deleted"))
 
 		// As in Confluent's registry, a schema that is registered again leaves no soft-deleted version behind, unless that is referred to.
@@ -173,6 +179,8 @@ type VersionDeletion struct {
 	Permanent bool
 	// Settings also removes the subject's mode and configuration.
 	Settings bool
+	// EvenIfReferenced soft-deletes versions that others refer to. Those can still be parsed.
+	EvenIfReferenced bool
 }
 
 // DeleteVersions fails with ErrReferenced if that would leave a version that refers to one of those deleted.
@@ -194,6 +202,10 @@ func (c *Catalog) DeleteVersions(ctx context.Context, seen Subject, d VersionDel
 		}
 		if d.Settings {
 			t.exec("DELETE FROM subject_settings WHERE subject = ?", name)
+		}
+
+		if d.EvenIfReferenced && !d.Permanent {
+			return nil
 		}
 
 		// This comes last, so that the versions that go together may refer to each other.

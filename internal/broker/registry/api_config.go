@@ -26,6 +26,17 @@ var unsupportedConfig = []struct{ name, harmless string }{
 	{"overrideRuleSet", "{}"},
 }
 
+// unsupportedIn returns the names of those fields of a configuration that ask for something that this registry lacks.
+func unsupportedIn(fields map[string]json.RawMessage) (names []string) {
+	for _, field := range unsupportedConfig {
+		value := string(fields[field.name])
+		if value != "" && value != "null" && value != field.harmless {
+			names = append(names, field.name)
+		}
+	}
+	return names
+}
+
 func (c *call) getConfig() (any, error) {
 	s, err := c.subject()
 	if err != nil {
@@ -70,10 +81,8 @@ func (c *call) updateConfig(own *config) error {
 	if err := c.decodeBody(&fields); err != nil {
 		return err
 	}
-	for _, field := range unsupportedConfig {
-		if value := string(fields[field.name]); value != "" && value != "null" && value != field.harmless {
-			return refuse(codeNotPermitted, "Yarder does not support the configuration %s.", field.name)
-		}
+	if names := unsupportedIn(fields); len(names) > 0 {
+		return refuse(codeNotPermitted, "Yarder does not support the configuration %s.", names[0])
 	}
 	var update struct {
 		config

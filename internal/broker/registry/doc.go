@@ -6,4 +6,5 @@
 //
 // routes.go lists every route with the right that it needs, and access.go has the rule that maps subjects to Kafka's ACLs.
 // Each api_NAME.go has the handlers of one group of routes, and register.go the rules of a registration.
+// foreign.go reads what another registry answers, for a migration.
 package registry

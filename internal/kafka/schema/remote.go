@@ -27,15 +27,10 @@ type remote struct {
 // NewRemote returns the registry at an http or https URL, and sends it nothing yet.
 // The URL may hold a user and a password, and no error repeats them.
 func NewRemote(address string) (Source, error) {
-	parsed, err := url.Parse(address)
-	if err != nil || !isRegistryURL(parsed) {
-		// Neither the address nor the parser's error is quoted, because both may hold the password.
-		return nil, errors.New("a schema registry's URL must look like http[s]://[USER:PASSWORD@]HOST[:PORT][/PATH], " +
-			"with any of / ? # @ % in the password percent-encoded")
+	address, user, err := SplitRegistryURL(address)
+	if err != nil {
+		return nil, err
 	}
-	user := parsed.User
-	parsed.User = nil
-	address = strings.TrimRight(parsed.String(), "/")
 
 	options := []sr.ClientOpt{
 		sr.URLs(address),
@@ -51,6 +46,19 @@ func NewRemote(address string) (Source, error) {
 		return nil, fmt.Errorf("the schema registry at %s: %w", address, err)
 	}
 	return &remote{client: client, address: address}, nil
+}
+
+// SplitRegistryURL checks a registry's URL, and takes its user and password out. What is left may be shown.
+func SplitRegistryURL(text string) (address string, user *url.Userinfo, err error) {
+	parsed, err := url.Parse(text)
+	if err != nil || !isRegistryURL(parsed) {
+		// Neither the text nor the parser's error is quoted, because both may hold the password.
+		return "", nil, errors.New("a schema registry's URL must look like http[s]://[USER:PASSWORD@]HOST[:PORT][/PATH], " +
+			"with any of / ? # @ % in the password percent-encoded")
+	}
+	user = parsed.User
+	parsed.User = nil
+	return strings.TrimRight(parsed.String(), "/"), user, nil
 }
 
 // isRegistryURL also refuses what a password with an unescaped / ? or # parses as, in which part of it would pass for the path.
