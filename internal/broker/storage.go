@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/yarder-project/yarder/internal/broker/adopt"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/cluster"
 	"github.com/yarder-project/yarder/internal/broker/console"
@@ -47,6 +48,7 @@ type storage struct {
 
 	walFiles *wal.Reader
 	segments *segment.Reader
+	history  *adopt.History
 	logs     *partitionlog.Logs
 	janitor  *janitor.Janitor
 	journal  *journal.Writer
@@ -112,6 +114,7 @@ func (s *storage) startLogs(work context.Context) {
 	s.onClose(downloads.Close)
 	s.segments = segment.NewReader(reads, segment.ReaderOptions{LogCache: s.CacheBytes / 4, Retry: readPolicy})
 	s.onClose(s.segments.Close)
+	s.openHistory()
 
 	s.logs = partitionlog.New(work, partitionlog.Options{
 		Catalog:   s.catalog,
@@ -121,12 +124,24 @@ func (s *storage) startLogs(work context.Context) {
 		Files:     s.walFiles,
 		Downloads: downloads,
 		Segments:  s.segments,
+		Adopted:   s.history,
 		TailBytes: s.CacheBytes / 4,
 		Linger:    s.WALLinger,
 		Log:       s.log,
 		OnOffsets: s.console.NoteOffsets,
 	})
 	s.onClose(s.logs.Close)
+}
+
+// openHistory gives an adopted store as much cache as the broker's own segments, which only earlier releases wrote.
+func (s *storage) openHistory() {
+	reader := segment.ReaderOptions{LogCache: s.CacheBytes / 4, Retry: readPolicy}
+	if s.Attach != nil {
+		// The journal holds no keys, so a broker that serves the past has only those that it was started with.
+		reader.Keys = s.Attach.Keys
+	}
+	s.history = adopt.New(adopt.Options{Catalog: s.catalog, Reader: reader, Log: s.log})
+	s.onClose(s.history.Close)
 }
 
 func (s *storage) startJanitor(work context.Context) {
@@ -138,6 +153,7 @@ func (s *storage) startJanitor(work context.Context) {
 		Files:     s.walFiles,
 		Bucket:    s.bucket,
 		Segments:  s.segments,
+		Adopted:   s.history,
 		Scratch:   s.dir.Scratch(),
 		Defaults:  s.Broker.Defaults,
 		Log:       s.log,

@@ -34,6 +34,7 @@
 //	              compaction.go*      how far each partition has been compacted
 //	              retention.go        what has expired; delete_records.go* deletes it
 //	              table_progress.go*  the offsets at which both wait for a table
+//	              adopted.go*         segments in another cluster's bucket; adopted_stores.go has those buckets
 //	              sweep.go            deleting many rows in bounded steps
 //	Recovery      identity.go         the cluster's id
 //	              ownership.go        whether this catalog is its bucket's; suspension.go stops one that is not
@@ -76,6 +77,7 @@
 //	extents             a range of a partition's offsets, and where in which object its bytes are
 //	objects             every WAL file, pack and segment, from before it is written until it is deleted
 //	packs               how often a pack has been merged, and how much of it is in use
+//	adopted_stores      the buckets of other clusters in which extents lie
 //	compactions         how far a partition has been compacted
 //	deleted_topics      topics whose rows are still being removed
 //	changes             the partitions' new offsets after each recent transaction

@@ -44,6 +44,8 @@ const (
 	Pack Kind = "pack"
 	// Segment is a range of one partition, as earlier releases wrote it. It is three objects in the bucket, whose keys begin with the Key.
 	Segment Kind = "segment"
+	// Adopted is a segment in the bucket of another cluster, or a part of one. It is never deleted. See adopted.go.
+	Adopted Kind = "adopted"
 	// Snapshot is a copy of the catalog.
 	Snapshot Kind = "snapshot"
 	// Journal is a file of the catalog's changes.
@@ -51,6 +53,9 @@ const (
 	// TableDirectory is all the files of an Iceberg table that has been purged. It has a row only as garbage.
 	TableDirectory Kind = "table"
 )
+
+// IsSegment reports whether the kind has the format of a segment, wherever that lies.
+func (k Kind) IsSegment() bool { return k == Segment || k == Adopted }
 
 // A State is how far an object has come in its life.
 type State string

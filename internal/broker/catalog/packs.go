@@ -52,7 +52,8 @@ func (t *tx) markCutPacks(ids []topic.Partition) {
 }
 
 // releaseBytes must be called by whoever deletes extents, with their bytes by the id of their object. It makes garbage of
-// their segments, and of the packs that have no extent left. WAL files are left to ReleaseWAL. It costs no round trip.
+// their segments, and of the packs that have no extent left. Adopted segments are only forgotten.
+// WAL files are left to ReleaseWAL. It costs no round trip.
 func (t *tx) releaseBytes(freed map[int64]int64) {
 	if len(freed) == 0 {
 		return
@@ -70,6 +71,7 @@ func (t *tx) releaseBytes(freed map[int64]int64) {
 
 	isFreed, arg := inList(t, ids)
 	t.releaseObjects("id"+isFreed+" AND state = 'stored' AND kind = 'segment'", arg)
+	t.exec("DELETE FROM objects WHERE id"+isFreed+" AND kind = 'adopted'", arg)
 	t.releaseObjects("id IN (SELECT id FROM packs WHERE id"+isFreed+" AND live = 0)", arg)
 	t.exec("DELETE FROM packs WHERE id"+isFreed+" AND live = 0", arg)
 }

@@ -48,6 +48,8 @@ func placeName(u catalog.Usage) string {
 		return "Packs in the bucket"
 	case u.Kind == catalog.Segment:
 		return "Segments in the bucket"
+	case u.Kind == catalog.Adopted:
+		return "Adopted segments, in the source's bucket"
 	default:
 		return "The catalog's journal"
 	}

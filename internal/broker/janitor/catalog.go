@@ -33,6 +33,12 @@ type Catalog interface {
 	Replace(ctx context.Context, packs []catalog.WrittenPack, replacements []*catalog.Replacement) error
 	InUse(ctx context.Context, extents []catalog.Extent) ([]bool, error)
 
+	// Adopted segments.
+	AdoptedStores(ctx context.Context) ([]catalog.AdoptedStore, error)
+	AdoptedExtents(ctx context.Context, afterID int64, limit int) ([]catalog.Extent, error)
+	CutAdopted(ctx context.Context, e catalog.Extent, cut catalog.Cut) (parts []catalog.Extent, err error)
+	ForgetUnusedAdoptedStores(ctx context.Context, minAge time.Duration) error
+
 	// Retention, and the expiry of transactions and producers.
 	Expired(ctx context.Context, retention func(*topic.Topic) catalog.Retention) (offsets map[topic.Partition]int64, err error)
 	DeleteRecords(ctx context.Context, deletions []*catalog.Deletion)

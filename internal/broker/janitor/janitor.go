@@ -1,6 +1,6 @@
 // Package janitor does the broker's background work. It rolls WAL files into packs (roll.go), merges packs (merge.go)
-// and old segments (segments.go), compacts topics (compact.go), applies retention (retention.go), deletes garbage
-// (garbage.go), and ends overdue transactions. Other packages add jobs of their own, such as the journal's.
+// and old segments (segments.go), copies adopted ones (adopted.go), compacts topics (compact.go), applies retention (retention.go),
+// deletes garbage (garbage.go), and ends overdue transactions. Other packages add jobs of their own, such as the journal's.
 //
 // It deletes nothing from the bucket unless the catalog lists it as garbage. It compares
 // a time that the catalog has stored only with the catalog's clock, never with the broker's.
@@ -48,9 +48,10 @@ type Options struct {
 	Cluster Cluster
 	Engine  *upload.Engine
 	Files   *wal.Reader
-	// Bucket and Segments are for reading the packs and segments that are to be rewritten.
+	// Bucket, Segments and Adopted are for reading the packs and segments that are to be rewritten.
 	Bucket   store.Bucket
 	Segments *segment.Reader
+	Adopted  Adopted
 	// Scratch is a directory for files that no restart needs.
 	Scratch string
 	// CompactionKeys bounds the keys that a pass of compaction holds in memory. 0 stands for compaction.DefaultMaxKeys.
@@ -77,6 +78,7 @@ type Janitor struct {
 	roller             roller
 	mergeBackoff       backoff[int64] // the packs that could not be read, by id
 	segmentMerger      segmentMerger
+	adoptedCopier      adoptedCopier
 	collector          collector
 	retainer           retainer
 	changesEndedBefore int64
@@ -101,6 +103,8 @@ func Start(ctx context.Context, opts Options) *Janitor {
 	j.Every(rollJob, time.Second, j.rollIfDue)
 	j.Every(mergeJob, 2*time.Second, j.onceUpgraded(j.mergeIfDue))
 	j.EveryIfCoordinator("segments", 2*time.Second, j.onceUpgraded(j.mergeSegments))
+	j.Every("copy-history", 2*time.Second, j.onceUpgraded(j.copyAdopted))
+	j.EveryIfCoordinator("adopted-stores", time.Minute, j.forgetAdoptedStores)
 	j.Every(compactJob, 2*time.Second, j.onceUpgraded(j.newCompactionLane(compactJob, false).compactIfDue))
 	j.Every(compactLargeJob, 10*time.Second, j.onceUpgraded(j.newCompactionLane(compactLargeJob, true).compactIfDue))
 	j.Every("reread", time.Second, j.retryUnreadable)
@@ -118,6 +122,7 @@ func newPacker(opts Options) *repack.Packer {
 		Bucket:   opts.Bucket,
 		Files:    opts.Files,
 		Segments: opts.Segments,
+		Adopted:  opts.Adopted,
 		Scratch:  opts.Scratch,
 		Defaults: opts.Defaults,
 		Epochs:   opts.Epochs,

@@ -49,7 +49,7 @@ func (c *candidate) hasNext() bool {
 	case c.taken == 0:
 		return true
 	default:
-		return c.bytesLeft > 0 && c.next().Kind != catalog.Segment && c.extents[0].Kind != catalog.Segment
+		return c.bytesLeft > 0 && !c.next().Kind.IsSegment() && !c.extents[0].Kind.IsSegment()
 	}
 }
 
@@ -140,7 +140,7 @@ func take(candidates []*candidate, start *catalog.Extent, b *budget) (isFull boo
 // plannedSize returns how many bytes a read holds of an extent, if it has room for bytesLeft more.
 // An extent of a WAL file is always loaded whole. Of a pack or a segment, a read takes only as much as it wants.
 func plannedSize(e *catalog.Extent, bytesLeft int64) int64 {
-	if e.Kind == catalog.Pack || e.Kind == catalog.Segment {
+	if e.Kind == catalog.Pack || e.Kind.IsSegment() {
 		return min(e.Size, max(bytesLeft, 1))
 	}
 	return e.Size
@@ -164,7 +164,7 @@ func (b *budget) spend(e *catalog.Extent, size int64) {
 	switch {
 	case e.ControlBatch != nil, e.State.AwaitsUpload():
 		return
-	case isLargeRun(e), e.Kind == catalog.Segment:
+	case isLargeRun(e), e.Kind.IsSegment():
 		b.downloads -= max(size, pack.BlockSize)
 	default:
 		b.downloads -= e.Size

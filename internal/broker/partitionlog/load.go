@@ -160,7 +160,7 @@ func (l *Logs) loadCold(ctx context.Context, r *Read) error {
 }
 
 func (l *Logs) loadExtents(ctx context.Context, r *Read) error {
-	if r.extents[0].Kind == catalog.Segment {
+	if r.extents[0].Kind.IsSegment() {
 		return l.loadSegment(ctx, r)
 	}
 	if r.sources == nil {

@@ -31,6 +31,8 @@ type Options struct {
 	Files     *wal.Reader
 	Downloads *download.Cache
 	Segments  *segment.Reader
+	// Adopted reads the segments that lie in another cluster's bucket.
+	Adopted Adopted
 	// TailBytes bounds the tail cache, which keeps the newest batches of all partitions in memory.
 	TailBytes int64
 	// Linger is the least time between small flushes.

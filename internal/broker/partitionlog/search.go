@@ -7,7 +7,6 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
-	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
 // searchStep is how much of an extent a search reads at a time.
@@ -60,12 +59,12 @@ func (l *Logs) searchPartition(ctx context.Context, id topic.Partition, search t
 
 // searchExtent finds an extent's first record, from offset on, whose timestamp is at least millis.
 func (l *Logs) searchExtent(ctx context.Context, e catalog.Extent, offset, millis int64) (batch.TimestampOffset, error) {
-	if e.Kind == catalog.Segment {
-		index, err := l.Segments.Index(ctx, l.Log, segment.Name{Key: e.Key}, segment.TimeIndex)
+	if e.Kind.IsSegment() {
+		first, err := l.segmentOffsetBefore(ctx, &e, millis)
 		if err != nil {
 			return batch.NoTimestampOffset, err
 		}
-		offset = max(offset, e.Base+batch.OffsetBefore(index, millis))
+		offset = max(offset, first)
 	}
 
 	if isLargeRun(&e) {

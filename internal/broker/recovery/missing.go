@@ -88,7 +88,8 @@ func findMissing(objects []catalog.Object, sizes map[string]int64) map[int64]str
 		if o.Kind == catalog.Segment {
 			key = segment.Name{Key: o.Key}.Log()
 		}
-		holdsRecords := o.Kind != catalog.Snapshot && o.State != catalog.Garbage && !isInCatalog(o)
+		// An adopted segment is in another bucket.
+		holdsRecords := o.Kind != catalog.Snapshot && o.Kind != catalog.Adopted && o.State != catalog.Garbage && !isInCatalog(o)
 		if holdsRecords && sizes[key] < o.Size {
 			missing[o.ID] = key
 		}

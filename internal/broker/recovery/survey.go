@@ -123,7 +123,10 @@ func topicFolder(t *topic.Topic) string { return t.Name + "-" + t.ID.String() }
 func (r *Report) findStrays(contents inventory, listing []store.Info) (strays []catalog.Object) {
 	topicFolders := map[string]bool{}
 	for _, t := range contents.topics {
-		topicFolders[topicFolder(t)] = true
+		// A broker has never written a segment of a migrated topic. Any under its folder are the source's.
+		if t.EpochBase == 0 {
+			topicFolders[topicFolder(t)] = true
+		}
 	}
 	known := map[string]catalog.Object{}
 	for _, object := range contents.objects {

@@ -92,7 +92,7 @@ func (l *Loaded) dropWALAfterFaults() {
 func (l *Loaded) areWhole(indexes []int) bool {
 	for _, i := range indexes {
 		for _, s := range l.ranges[i].slots {
-			if s.fault != nil || s.size != s.extent.Size {
+			if s.fault != nil || s.size != s.room() {
 				return false
 			}
 		}

@@ -34,6 +34,8 @@ func describeObject(e *catalog.Extent) string {
 		return "WAL file " + e.Key
 	case catalog.Pack, catalog.Segment:
 		return string(e.Kind) + " " + e.Key
+	case catalog.Adopted:
+		return "the segment " + e.Key
 	default:
 		return "a control batch in the catalog"
 	}
@@ -88,7 +90,7 @@ func (d *download) readSome(ctx context.Context) error {
 	switch {
 	case e.ControlBatch != nil:
 		return d.fillNext(func() error { return d.takeBatches(e.ControlBatch) })
-	case e.Kind == catalog.Segment:
+	case e.Kind.IsSegment():
 		return d.fillNext(func() error { return d.readSegment(ctx) })
 	case e.State.AwaitsUpload():
 		return d.fillNext(func() error { return d.readLocal(ctx) })
@@ -121,7 +123,7 @@ func (d *download) takeBatches(data []byte) error {
 		}
 		b := d.space(source.Size())
 		copy(b, source)
-		if d.slot.extent.Kind != catalog.Segment {
+		if !d.slot.extent.Kind.IsSegment() {
 			d.ownEpochs(d.slot.in.Range).Stamp(b)
 		}
 		if err := d.add(b); err != nil {
@@ -144,15 +146,7 @@ func (d *download) readLocal(ctx context.Context) error {
 func (d *download) readSegment(ctx context.Context) error {
 	e := d.slot.extent
 	for d.end < e.End {
-		found, err := d.Segments.ReadBatches(ctx, d.Log, segment.BatchQuery{
-			Name:       segment.Name{Key: e.Key},
-			BaseOffset: e.Base,
-			Offset:     d.end,
-			End:        e.End,
-			MaxBytes:   segmentReadSize,
-			AtLeastOne: true,
-			VerifyCRC:  true,
-		})
+		found, err := d.nextOfSegment(ctx)
 		if err != nil || found.Size == 0 {
 			return err
 		}
@@ -164,6 +158,19 @@ func (d *download) readSegment(ctx context.Context) error {
 		d.timeLimit.Renew()
 	}
 	return nil
+}
+
+// nextOfSegment returns the batches that follow those which the slot has, each verified and in a slice of its own.
+func (d *download) nextOfSegment(ctx context.Context) (segment.Batches, error) {
+	e := d.slot.extent
+	query := segment.BatchQuery{Offset: d.end, End: e.End, MaxBytes: segmentReadSize, AtLeastOne: true}
+	if e.Kind == catalog.Adopted {
+		return d.Adopted.ReadBatches(ctx, e, query)
+	}
+	query.Name = segment.Name{Key: e.Key}
+	query.BaseOffset = e.Base
+	query.VerifyCRC = true
+	return d.Segments.ReadBatches(ctx, d.Log, query)
 }
 
 // storedEnd returns where an extent ends in its object. In a pack, that is after its table.

@@ -82,6 +82,14 @@ type slot struct {
 	fault  error
 }
 
+// room returns how many bytes the slot can take. An adopted extent may end with an empty batch that its segment does not hold.
+func (s *slot) room() int64 {
+	if s.extent.Kind == catalog.Adopted {
+		return s.extent.Size + batch.HeaderSize
+	}
+	return s.extent.Size
+}
+
 // Load fetches ranges, which must be in order of partition and offset. It reads each object once, with one GET for
 // extents that lie close together. An extent that cannot be read is no error: see Faults. The caller must call Close.
 func (p *Packer) Load(ctx context.Context, ranges []*catalog.Range) (*Loaded, error) {
@@ -158,7 +166,7 @@ func (l *loadedRange) placeIn(d *draft, r *catalog.Range) {
 	*l = loadedRange{Range: r, draft: d, position: d.size, slots: make([]slot, len(r.Extents))}
 	for i := range r.Extents {
 		l.slots[i] = slot{extent: &r.Extents[i], in: l, position: d.size}
-		d.size += r.Extents[i].Size
+		d.size += l.slots[i].room()
 	}
 	d.size += pack.TableSize(d.size - l.position)
 }

@@ -25,6 +25,11 @@ type Catalog interface {
 	Replace(ctx context.Context, packs []catalog.WrittenPack, replacements []*catalog.Replacement) error
 }
 
+// Adopted is what a Packer needs from *adopt.History, which documents the method.
+type Adopted interface {
+	ReadBatches(ctx context.Context, e *catalog.Extent, query segment.BatchQuery) (segment.Batches, error)
+}
+
 // Options configure a Packer.
 type Options struct {
 	Catalog Catalog
@@ -33,6 +38,7 @@ type Options struct {
 	Bucket   store.Bucket
 	Files    *wal.Reader
 	Segments *segment.Reader
+	Adopted  Adopted
 	// Scratch is a directory for files that no restart needs.
 	Scratch  string
 	Defaults topic.Settings

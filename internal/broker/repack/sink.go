@@ -61,7 +61,7 @@ func (k *sink) add(b batch.Batch) error {
 		return nil
 	case b.BaseOffset() < k.end, b.EndOffset() <= b.BaseOffset():
 		return damaged(s, fmt.Errorf("a batch at offset %d follows offset %d", b.BaseOffset(), k.end-1))
-	case s.size+b.Size() > s.extent.Size:
+	case s.size+b.Size() > s.room():
 		return damaged(s, fmt.Errorf("the batch at offset %d ends after them", b.BaseOffset()))
 	}
 	k.end = b.EndOffset()

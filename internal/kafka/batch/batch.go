@@ -6,6 +6,7 @@
 package batch
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -186,5 +187,18 @@ func ControlBatch(producer int64, epoch int16, commit bool, millis int64) Batch 
 	be.PutUint32(b[baseSequenceAt:], noSequence)
 	be.PutUint32(b[recordCountAt:], 1)
 	b.setMaxTimestamp(millis)
+	return b
+}
+
+// Empty returns a batch that has the offsets from base up to end, and no records, producer, leader epoch or timestamp.
+func Empty(base, end int64) Batch {
+	b := Batch(bytes.Repeat([]byte{0xff}, HeaderSize))
+	be.PutUint64(b, uint64(base))
+	be.PutUint32(b[lengthAt:], HeaderSize-lengthEnd)
+	b[magicAt] = currentMagic
+	be.PutUint16(b[attributesAt:], 0)
+	be.PutUint32(b[lastOffsetDeltaAt:], uint32(end-base-1))
+	be.PutUint32(b[recordCountAt:], 0)
+	be.PutUint32(b[crcAt:], b.computeCRC())
 	return b
 }

@@ -89,6 +89,35 @@ func PositionOf(offsetIndex []byte, relative int64) int64 {
 	return position
 }
 
+// PositionPast returns a position before which all batches below a relative offset have ended, unless only the segment's end is one.
+func PositionPast(offsetIndex []byte, relative int64) (position int64, ok bool) {
+	entries := len(offsetIndex) / offsetEntrySize
+	first := sort.Search(entries, func(i int) bool {
+		entryOffset, _ := parseOffsetEntry(offsetIndex[i*offsetEntrySize:])
+		return entryOffset >= relative
+	})
+	// A follower's entry has the last offset of several batches, and the position of the first. So only the next entry is past them.
+	if first+1 >= entries {
+		return 0, false
+	}
+	_, position = parseOffsetEntry(offsetIndex[(first+1)*offsetEntrySize:])
+	return position, true
+}
+
+// OffsetFrom returns the relative offset of the first entry at or after a position, if there is one.
+func OffsetFrom(offsetIndex []byte, position int64) (relative int64, ok bool) {
+	entries := len(offsetIndex) / offsetEntrySize
+	first := sort.Search(entries, func(i int) bool {
+		_, entryPosition := parseOffsetEntry(offsetIndex[i*offsetEntrySize:])
+		return entryPosition >= position
+	})
+	if first == entries {
+		return 0, false
+	}
+	relative, _ = parseOffsetEntry(offsetIndex[first*offsetEntrySize:])
+	return relative, true
+}
+
 // OffsetBefore returns a relative offset before which every record is older than millis.
 func OffsetBefore(timeIndex []byte, millis int64) int64 {
 	after := sort.Search(len(timeIndex)/timeEntrySize, func(i int) bool {

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"slices"
@@ -46,48 +47,80 @@ func ParseAborts(index []byte) (aborts []AbortedTransaction, err error) {
 	return aborts, nil
 }
 
-// A producer snapshot is a version, a CRC, a count, and for each producer its id, its
-// epoch, its last batch, its coordinator's epoch and its open transaction's first offset.
+// A producer snapshot is a version, a CRC, a count, and an entry for each producer.
 const (
 	snapshotVersion   = 1
 	snapshotCRCAt     = 2
 	snapshotCountAt   = 6 // The CRC covers everything from here on.
 	snapshotEntriesAt = 10
-
-	// unknownFieldsSize is that of an entry's last batch and coordinator's epoch, which are written as -1.
-	unknownFieldsSize = (4 + 8 + 4 + 8) + 4
-	firstOffsetAt     = 8 + 2 + unknownFieldsSize
-	snapshotEntrySize = firstOffsetAt + 8
+	snapshotEntrySize = 46
 )
+
+// A SnapshotProducer is an entry of a producer snapshot. Its fields are in the order in which they are stored.
+type SnapshotProducer struct {
+	ID    int64
+	Epoch int16
+	// These describe its last batch with records. LastOffset is -1 if it has none under this epoch.
+	LastSequence int32
+	LastOffset   int64
+	OffsetDelta  int32
+	Timestamp    int64
+
+	CoordinatorEpoch int32
+	// TransactionStart is the first offset of its open transaction, or -1.
+	TransactionStart int64
+}
 
 // ProducerSnapshot returns a snapshot file that lists only transactions that are open, and will be aborted.
 func ProducerSnapshot(open []AbortedTransaction) []byte {
-	body := be.AppendUint32(nil, uint32(len(open)))
-	for _, a := range open {
-		body = be.AppendUint64(body, uint64(a.Producer))
-		body = be.AppendUint16(body, 0) // the producer's epoch
-		body = append(body, slices.Repeat([]byte{0xff}, unknownFieldsSize)...)
-		body = be.AppendUint64(body, uint64(a.First))
+	producers := make([]SnapshotProducer, len(open))
+	for i, a := range open {
+		producers[i] = SnapshotProducer{
+			ID:               a.Producer,
+			LastSequence:     -1,
+			LastOffset:       -1,
+			OffsetDelta:      -1,
+			Timestamp:        -1,
+			CoordinatorEpoch: -1,
+			TransactionStart: a.First,
+		}
 	}
+	return EncodeProducerSnapshot(producers)
+}
+
+// EncodeProducerSnapshot returns a snapshot file.
+func EncodeProducerSnapshot(producers []SnapshotProducer) []byte {
+	body := be.AppendUint32(nil, uint32(len(producers)))
+	body, _ = binary.Append(body, be, producers) // It fails only for a type with no fixed size.
 
 	snapshot := be.AppendUint16(nil, snapshotVersion)
 	snapshot = be.AppendUint32(snapshot, crc32.Checksum(body, castagnoli))
 	return append(snapshot, body...)
 }
 
-// LastStableOffset returns the first offset of any transaction that is open in a snapshot taken at end, or else end.
-func LastStableOffset(snapshot []byte, end int64) (int64, error) {
+// ParseProducerSnapshot reverses EncodeProducerSnapshot.
+func ParseProducerSnapshot(snapshot []byte) ([]SnapshotProducer, error) {
 	if !isProducerSnapshot(snapshot) {
-		return 0, errors.New("it is not a producer snapshot of version 1")
+		return nil, errors.New("it is not a producer snapshot of version 1")
 	}
 	if be.Uint32(snapshot[snapshotCRCAt:]) != crc32.Checksum(snapshot[snapshotCountAt:], castagnoli) {
-		return 0, errors.New("it does not match its CRC")
+		return nil, errors.New("it does not match its CRC")
 	}
+	producers := make([]SnapshotProducer, be.Uint32(snapshot[snapshotCountAt:]))
+	_, err := binary.Decode(snapshot[snapshotEntriesAt:], be, producers)
+	return producers, err
+}
 
+// LastStableOffset returns the first offset of any transaction that is open in a snapshot taken at end, or else end.
+func LastStableOffset(snapshot []byte, end int64) (int64, error) {
+	producers, err := ParseProducerSnapshot(snapshot)
+	if err != nil {
+		return 0, err
+	}
 	stable := end
-	for entry := range slices.Chunk(snapshot[snapshotEntriesAt:], snapshotEntrySize) {
-		if first := int64(be.Uint64(entry[firstOffsetAt:])); first >= 0 {
-			stable = min(stable, first)
+	for _, p := range producers {
+		if p.TransactionStart >= 0 {
+			stable = min(stable, p.TransactionStart)
 		}
 	}
 	return stable, nil

@@ -122,9 +122,9 @@ func ParseIndex[T any](ctx context.Context, a *Archive, s *Segment, index segmen
 	return value, nil
 }
 
-// divergenceOffset returns the offset from which a segment no longer holds what the history's leaders wrote,
+// DivergenceOffset returns the offset from which a segment no longer holds what the history's leaders wrote,
 // or the segment's end if it agrees with the history throughout.
-func divergenceOffset(about *segment.Description, history batch.EpochHistory) int64 {
+func DivergenceOffset(about *segment.Description, history batch.EpochHistory) int64 {
 	for i, epoch := range about.Epochs {
 		endInSegment := about.End
 		if i+1 < len(about.Epochs) {
@@ -153,7 +153,7 @@ func (t *Timeline) chooseRanges(segments []*Segment) []OffsetRange {
 			unreadable = append(unreadable, s)
 			at = min(at, s.Start)
 		case s.About != nil:
-			if to := divergenceOffset(s.About, t.History); to > s.Start {
+			if to := DivergenceOffset(s.About, t.History); to > s.Start {
 				upcoming = append(upcoming, OffsetRange{From: s.Start, To: to, Segment: s})
 				at = min(at, s.Start)
 			}

@@ -34,6 +34,7 @@ func (p *parser) keyRing() segment.KeyRing {
 	}
 	if !enabled || p.forTool {
 		for _, mistake := range p.mistakes[earlierMistakes:] {
+			p.KeyMistakes = append(p.KeyMistakes, mistake)
 			p.Warnings = append(p.Warnings, mistake.Error()+"; segments encrypted under this pair cannot be read")
 		}
 		p.mistakes = p.mistakes[:earlierMistakes]

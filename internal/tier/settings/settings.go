@@ -72,6 +72,8 @@ type Settings struct {
 	Secrets []string
 	// Notes and Warnings are for the log, once.
 	Notes, Warnings []string
+	// KeyMistakes say why key pairs could not be read, if that is only among the Warnings.
+	KeyMistakes []error
 }
 
 // Parse checks values, whose keys lack Prefix. jvm holds the broker's system

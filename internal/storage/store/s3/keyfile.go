@@ -3,6 +3,7 @@ package s3
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -22,6 +23,19 @@ func followKeyFile(path string, warn func(error)) *credential.Reloader[*keyCache
 		return cacheKeys(credentials.StaticCredentialsProvider{Value: keys}), nil
 	}
 	return &credential.Reloader[*keyCache]{Read: credential.File(path), Build: build, Warn: warn}
+}
+
+// ReadKeyFile returns the keys that a Java properties file holds now, as a Static source.
+func ReadKeyFile(path string) (Credentials, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return Credentials{}, err
+	}
+	keys, err := parseKeyFile(content)
+	if err != nil {
+		return Credentials{}, fmt.Errorf("%s %w", path, err)
+	}
+	return Credentials{Source: Static, AccessKey: keys.AccessKeyID, SecretKey: keys.SecretAccessKey, SessionToken: keys.SessionToken}, nil
 }
 
 // parseKeyFile reads the keys from a properties file. Its errors never quote the content, which is secret.
