@@ -13,6 +13,7 @@ func TestWrongUsageOfAClientCommandIsRefusedBeforeItConnects(t *testing.T) {
 	// Nothing can listen on port 0, should a line be let through.
 	t.Setenv("YARDER_BROKERS", "127.0.0.1:0")
 	const grant = "acl create --principal User:a "
+	const migrate = "migrate start --source 127.0.0.1:0 --topics .* "
 	for line, cause := range map[string]string{
 		"topic lst --json":                            "did you mean list",
 		"topic create":                                "name at least one topic",
@@ -44,6 +45,16 @@ func TestWrongUsageOfAClientCommandIsRefusedBeforeItConnects(t *testing.T) {
 		"user list --tls-client-key k":                "go together",
 		"user list --tls --command-config c":          "not both",
 		"user list --sasl-token-file t --sasl-user a": "OAUTHBEARER needs",
+
+		"migrate start --topics a":                  "--source host:port",
+		migrate + "--source u:hunter2@k":            "--source takes host:port",
+		migrate + "--topics a":                      "--topics takes one value",
+		migrate + "--rate-limit fast":               "not a size",
+		migrate + "--tls --yarder-command-config c": "in --yarder-command-config or",
+		"migrate finish":                            "name the topics",
+		"migrate abort --topics *":                  "regular expression",
+		"migrate status --topics=":                  "--topics is empty",
+		"migrate history":                           "--copy",
 	} {
 		var output strings.Builder
 		assert.Equal(t, exitUsage, Main(strings.Fields(line), nil, &output, &output), line)
@@ -66,6 +77,23 @@ func TestWhatAClientCommandActsOnComesOnlyFromTheCommandLine(t *testing.T) {
 	assert.ErrorContains(t, err, "all can be given only on the command line")
 	_, _, err = configured(t, "serve --config "+saved(t, "tls: true"))
 	assert.ErrorContains(t, err, "tls is not a setting of 'yarder serve'")
+}
+
+func TestYardersCredentialsAreNeverTakenForTheSources(t *testing.T) {
+	check := func(line string) {
+		flags, warnings, err := configured(t, line)
+		require.NoError(t, err)
+		assert.Empty(t, warnings)
+		assert.Empty(t, valueOf(flags, "command-config"))
+		assert.Equal(t, "yarder.properties", valueOf(flags, "yarder-command-config"))
+	}
+	check("migrate start --config " + saved(t, "command-config: yarder.properties"))
+	t.Setenv("YARDER_COMMAND_CONFIG", "yarder.properties")
+	check("migrate start")
+
+	flags, _, err := configured(t, "migrate status --yarder-command-config other.properties")
+	require.NoError(t, err)
+	assert.Equal(t, "other.properties", valueOf(flags, "command-config"))
 }
 
 func TestAValueCannotSteerATerminal(t *testing.T) {

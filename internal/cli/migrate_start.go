@@ -63,6 +63,7 @@ type startFlags struct {
 	source       []string
 	clientConfig string
 	checkTopics  func() error
+	loadRegistry func() (*migration.Registry, error)
 }
 
 func (f *startFlags) define(flags *pflag.FlagSet) {
@@ -72,6 +73,7 @@ func (f *startFlags) define(flags *pflag.FlagSet) {
 	sizeFlag(flags, &f.start.BytesPerSecond, "rate-limit", 0, 0, maxRateLimit,
 		"the most that all brokers together fetch in a second, such as 50MiB; 0 is no limit")
 	flags.BoolVar(&f.start.ACLs, "acls", false, "copy the source's ACLs too")
+	f.loadRegistry = registryFlags(flags)
 	flags.BoolVar(&f.start.DryRun, "dry-run", false, "only show what would be copied, and what would not carry over")
 }
 
@@ -93,7 +95,8 @@ func (f *startFlags) readFiles() (err error) {
 			return fmt.Errorf("--command-config: %w", err)
 		}
 	}
-	return nil
+	f.start.Registry, err = f.loadRegistry()
+	return err
 }
 
 func loadPortable(path string) (map[string]string, error) {
