@@ -51,6 +51,8 @@ func TestWrongUsageOfAClientCommandIsRefusedBeforeItConnects(t *testing.T) {
 		migrate + "--topics a":                      "--topics takes one value",
 		migrate + "--rate-limit fast":               "not a size",
 		migrate + "--tls --yarder-command-config c": "in --yarder-command-config or",
+		migrate + "--copy-history":                  "goes with --kafka-config",
+		"migrate start --kafka-config k --acls":     "go with --source",
 		"migrate finish":                            "name the topics",
 		"migrate abort --topics *":                  "regular expression",
 		"migrate status --topics=":                  "--topics is empty",

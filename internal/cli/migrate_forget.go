@@ -17,7 +17,8 @@ func migrateForgetCommand() *cobra.Command {
 
 Each of its topics must have been cut over or aborted. Afterwards Yarder no longer connects
 to the source: it copies no groups' offsets and no new topics, and does not notice writes
-there. The topics stay as they are.`,
+there. The topics stay as they are. The credentials for adopted segments are kept for as
+long as any are read.`,
 		Example: `  yarder migrate forget --brokers yarder:9092`,
 		Args:    cobra.NoArgs,
 	}

@@ -18,16 +18,27 @@ func migrateHistoryCommand() *cobra.Command {
 
 Segments that Kafka had tiered are read where they lie. With --copy the brokers copy them
 into Yarder's own bucket, in the background. The old bucket can go once 'yarder migrate
-status' shows no adopted bytes.`,
-		Example: `  yarder migrate history --brokers yarder:9092 --copy`,
-		Args:    cobra.NoArgs,
+status' shows no adopted bytes.
+
+With --kafka-config the brokers take the credentials and the keys in that file for its
+bucket, if they work. Give it after a key has been rotated, and after a restore.`,
+		Example: `  yarder migrate history --brokers yarder:9092 --copy
+  yarder migrate history --brokers yarder:9092 --kafka-config server.properties`,
+		Args: cobra.NoArgs,
 	}
 	var change migration.History
+	kafkaConfig := cmd.Flags().String("kafka-config", "", "a Kafka broker's server.properties `file`, with new credentials or keys")
 	cmd.Flags().BoolVar(&change.Copy, "copy", false, "begin to copy the adopted segments into Yarder's own bucket")
 
-	check := func() error {
-		if !change.Copy {
-			return errors.New("give --copy")
+	check := func() (err error) {
+		if *kafkaConfig == "" && !change.Copy {
+			return errors.New("give --kafka-config, --copy, or both")
+		}
+		if *kafkaConfig != "" {
+			change.Tiered, err = loadTiered(*kafkaConfig)
+		}
+		if err != nil {
+			return failure{err}
 		}
 		return nil
 	}

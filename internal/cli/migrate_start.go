@@ -32,11 +32,15 @@ Here --command-config is the file for the SOURCE. Yarder is reached by the --tls
 flags, or by --yarder-command-config. The command reads the files itself, and sends their
 secrets to Yarder, which keeps them in its catalog until 'yarder migrate forget'.
 
+With --kafka-config, what Kafka has tiered is read where it lies, and only the rest is
+fetched. With that flag and no --source, no Kafka is left: the bucket's topics are adopted.
+
 Run it again to add topics, or to change a password or the rate limit. The pattern is added
 to the earlier ones. All other flags replace the earlier ones, so give them all again.`,
 		Example: `  yarder migrate start --brokers yarder:9092 --source kafka:9092 --topics '.*' --dry-run
   yarder migrate start --brokers yarder:9092 --source kafka:9093 --topics 'orders|payments' \
-      --command-config kafka-client.properties --rate-limit 50MiB --acls`,
+      --command-config kafka-client.properties --rate-limit 50MiB --acls
+  yarder migrate start --brokers yarder:9092 --source kafka:9092 --topics '.*' --kafka-config server.properties`,
 		Args: cobra.NoArgs,
 	}
 	var f startFlags
@@ -62,6 +66,7 @@ type startFlags struct {
 	start        migration.Start
 	source       []string
 	clientConfig string
+	kafkaConfig  string
 	checkTopics  func() error
 	loadRegistry func() (*migration.Registry, error)
 }
@@ -74,12 +79,19 @@ func (f *startFlags) define(flags *pflag.FlagSet) {
 		"the most that all brokers together fetch in a second, such as 50MiB; 0 is no limit")
 	flags.BoolVar(&f.start.ACLs, "acls", false, "copy the source's ACLs too")
 	f.loadRegistry = registryFlags(flags)
+	flags.StringVar(&f.kafkaConfig, "kafka-config", "", "a source broker's server.properties `file`, so that its tiered segments are adopted")
+	flags.BoolVar(&f.start.CopyHistory, "copy-history", false, "copy the adopted segments into Yarder's own bucket, in the background")
 	flags.BoolVar(&f.start.DryRun, "dry-run", false, "only show what would be copied, and what would not carry over")
 }
 
 func (f *startFlags) check() error {
-	if len(f.source) == 0 {
+	switch {
+	case len(f.source) == 0 && f.kafkaConfig == "":
 		return errors.New("name the cluster to copy from with --source host:port")
+	case len(f.source) == 0 && (f.clientConfig != "" || f.start.ACLs || f.start.BytesPerSecond > 0):
+		return errors.New("--command-config, --acls and --rate-limit go with --source; Yarder's own file is --yarder-command-config")
+	case f.start.CopyHistory && f.kafkaConfig == "":
+		return errors.New("--copy-history goes with --kafka-config")
 	}
 	if err := admin.CheckAddresses("--source", f.source); err != nil {
 		return err
@@ -88,11 +100,19 @@ func (f *startFlags) check() error {
 }
 
 func (f *startFlags) readFiles() (err error) {
-	f.start.Source = &migration.Source{Brokers: f.source}
+	if len(f.source) > 0 {
+		f.start.Source = &migration.Source{Brokers: f.source}
+	}
 	if f.clientConfig != "" {
 		f.start.Source.Properties, err = loadPortable(f.clientConfig)
 		if err != nil {
 			return fmt.Errorf("--command-config: %w", err)
+		}
+	}
+	if f.kafkaConfig != "" {
+		f.start.Tiered, err = loadTiered(f.kafkaConfig)
+		if err != nil {
+			return err
 		}
 	}
 	f.start.Registry, err = f.loadRegistry()
