@@ -15,7 +15,23 @@ func (i *inspection) contents(ctx context.Context, partition int32) (*offline.Co
 	for _, prefix := range c.NestedBrokers {
 		i.remark("%s is a broker's, whose newest records are in WAL files; name it as the store's prefix to include them", prefix)
 	}
+	if c.WAL != nil {
+		i.remarkOnAdopted(c.WAL.Adopted)
+	}
 	return c, nil
+}
+
+// maxAdoptedRemarks bounds the partitions that are named for having adopted segments.
+const maxAdoptedRemarks = 10
+
+func (i *inspection) remarkOnAdopted(adopted []offline.Adopted) {
+	for _, a := range adopted[:min(len(adopted), maxAdoptedRemarks)] {
+		i.remark("offsets %d to %d of %s-%d are in segments that were adopted from Kafka's bucket; to read those, name it with --kafka-config",
+			a.FirstOffset, a.LastOffset, a.Topic, a.Partition)
+	}
+	if more := len(adopted) - maxAdoptedRemarks; more > 0 {
+		i.remark("the same goes for %s", counted(more, "more partition"))
+	}
 }
 
 // printWAL lists the records that are in WAL files alone. It allows a nil w.

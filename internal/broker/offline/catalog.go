@@ -14,5 +14,6 @@ type snapshotCatalog interface {
 	Partitions(ctx context.Context) ([]catalog.Partition, error)
 	Extents(ctx context.Context, id topic.Partition, offset int64, limit int) ([]catalog.Extent, error)
 	Aborts(ctx context.Context, id topic.Partition, from, to int64) ([]batch.AbortedTransaction, error)
+	AdoptedEnds(ctx context.Context) (map[topic.Partition]int64, error)
 	Close() error
 }

@@ -31,11 +31,21 @@ type Tail struct {
 	extents []catalog.Extent
 }
 
+// Adopted is the first offsets of a partition, up to the last that lies in the bucket of the cluster that it was migrated from.
+type Adopted struct {
+	Topic       string `json:"topic"`
+	Partition   int32  `json:"partition"`
+	FirstOffset int64  `json:"firstOffset"`
+	LastOffset  int64  `json:"lastOffset"`
+}
+
 // findTails returns the snapshot's partitions that hold any offsets, of the topics with these names or of all.
+// It also sets Adopted.
 func (w *WAL) findTails(ctx context.Context, names []string) ([]*Tail, error) {
 	topics, topicsErr := w.catalog.Topics(ctx)
 	partitions, partitionsErr := w.catalog.Partitions(ctx)
-	if err := errors.Join(topicsErr, partitionsErr); err != nil {
+	adoptedEnds, adoptedErr := w.catalog.AdoptedEnds(ctx)
+	if err := errors.Join(topicsErr, partitionsErr, adoptedErr); err != nil {
 		return nil, fmt.Errorf("read %s: %w", w.Snapshot, err)
 	}
 
@@ -50,9 +60,16 @@ func (w *WAL) findTails(ctx context.Context, names []string) ([]*Tail, error) {
 	var tails []*Tail
 	for _, p := range partitions {
 		t := wanted[p.ID.Topic()]
-		if t != nil && p.LogStartOffset < p.HighWatermark {
-			tails = append(tails, &Tail{Topic: t.Name, TopicID: t.ID.String(), Partition: p.ID.Index(), wal: w, state: p})
+		if t == nil || p.LogStartOffset == p.HighWatermark {
+			continue
 		}
+		if end := adoptedEnds[p.ID]; end > p.LogStartOffset {
+			w.Adopted = append(w.Adopted, Adopted{Topic: t.Name, Partition: p.ID.Index(), FirstOffset: p.LogStartOffset, LastOffset: end - 1})
+			// As far as this bucket goes, the partition begins after them.
+			p.LogStartOffset = end
+			p.LastStableOffset = max(p.LastStableOffset, end)
+		}
+		tails = append(tails, &Tail{Topic: t.Name, TopicID: t.ID.String(), Partition: p.ID.Index(), wal: w, state: p})
 	}
 	return tails, nil
 }

@@ -33,7 +33,9 @@ type WAL struct {
 	AsOf     time.Time `json:"asOf,omitzero"`
 	// Partitions are those that have records in WAL files and in no pack or segment.
 	Partitions []*Tail `json:"partitions"`
-	// Records is how many of those records VerifyWAL has read.
+	// Adopted are the offsets that are not in this bucket, and so are left out.
+	Adopted []Adopted `json:"adopted,omitempty"`
+	// Records is how many of the partitions' records VerifyWAL has read.
 	Records int64 `json:"records,omitempty"`
 
 	UnaccountedFiles  int    `json:"unaccountedFiles"`

@@ -18,5 +18,6 @@ type catalogReader interface {
 	ProducersOfMany(ctx context.Context, ids []topic.Partition) (map[topic.Partition][]catalog.ActiveProducer, error)
 	Inventory(ctx context.Context) ([]catalog.Object, error)
 	LeaderEpochs(ctx context.Context) (catalog.LeaderEpochs, error)
+	SourceEpochs(ctx context.Context, ids []topic.Partition) (map[topic.Partition]catalog.SourceEpochs, error)
 	ExtentsFrom(ctx context.Context, id topic.Partition, offset int64) ([]catalog.Extent, error)
 }

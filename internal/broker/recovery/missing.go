@@ -9,6 +9,7 @@ import (
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
+	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
@@ -104,11 +105,17 @@ func (s *search) searchPartition(ctx context.Context, p catalog.Partition) (find
 	if err != nil || !slices.ContainsFunc(extents, s.isMissing) {
 		return finding{}, err
 	}
-	candidates, err := s.candidates(ctx, s.later, s.contents.topics[p.ID.Topic()], p.ID.Index())
+	t := s.contents.topics[p.ID.Topic()]
+	candidates, err := s.candidates(ctx, s.later, t, p.ID.Index())
 	if err != nil {
 		return finding{}, err
 	}
-	plan := repairPlan{Partition: p, isMissing: s.isMissing, epochs: s.contents.epochs.Of(p.ID), candidates: candidates}
+	sourceEpochs, err := s.catalog.SourceEpochs(ctx, []topic.Partition{p.ID})
+	if err != nil {
+		return finding{}, err
+	}
+	epochs := sourceEpochs[p.ID].Before(s.contents.epochs.Own(p.ID, t.EpochBase), t.EpochBase)
+	plan := repairPlan{Partition: p, isMissing: s.isMissing, epochs: epochs, isFollowing: t.Following, candidates: candidates}
 	return plan.repair(extents), nil
 }
 
@@ -117,6 +124,9 @@ type repairPlan struct {
 	catalog.Partition
 	isMissing func(catalog.Extent) bool
 	epochs    batch.EpochHistory
+	// isFollowing says that the topic was being migrated. It is never brought forward: its later runs may end inside
+	// transactions (see pack.Run.LastStableOffset), and the migration goes on from the backup's position.
+	isFollowing bool
 	// candidates are in order of age, the newest last.
 	candidates []candidate
 }
@@ -126,7 +136,7 @@ func (p *repairPlan) repair(extents []catalog.Extent) finding {
 	found := finding{Repair: catalog.Repair{Partition: p.ID}}
 	isCompacted := slices.ContainsFunc(p.candidates, func(c candidate) bool { return c.compactedEnd > 0 })
 	limit := p.HighWatermark
-	if isCompacted {
+	if isCompacted && !p.isFollowing {
 		limit = math.MaxInt64
 	}
 	var missingEnd int64
@@ -196,7 +206,7 @@ func (f *finding) add(c *candidate, base, end int64) int64 {
 	substitute.Base = base
 	substitute.End = end
 	f.Substitutes = append(f.Substitutes, substitute)
-	f.CompactedEnd = max(f.CompactedEnd, c.compactedEnd)
+	f.CompactedEnd = max(f.CompactedEnd, min(c.compactedEnd, end))
 	if c.Base > base {
 		f.LogStartOffset = c.Base
 	}

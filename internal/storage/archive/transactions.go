@@ -3,6 +3,7 @@ package archive
 import (
 	"context"
 
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/storage/cache"
 	"github.com/yarder-project/yarder/internal/storage/segment"
@@ -36,14 +37,15 @@ func newTransactionCache() *transactionCache {
 // Kafka lists an abort only in the transaction index of the segment that holds its control batch, which may be a later
 // one than holds the records. So this reads on from the range until a segment's producer snapshot shows no transaction
 // open that began before the range's end. If the log or its readable part ends first, the rest stays undecided.
+// The same holds for the runs that a migration wrote while transactions were open.
 func (t *Timeline) transactionsIn(ctx context.Context, index int) (transactions, error) {
 	wanted := t.Ranges[index]
 	found := transactions{decidedUpTo: wanted.From}
 	if wanted.Segment == nil {
 		return found, nil
 	}
-	if wanted.Segment.Pack != nil {
-		// A run is written only once its transactions have ended, and it lists all that were aborted.
+	if wanted.Segment.Pack != nil && stableUpTo(wanted.Segment.Run, wanted.To) == wanted.To {
+		// The run was written once these transactions had ended, and it lists all that were aborted.
 		return transactions{aborted: wanted.Segment.Run.AbortedTransactions(), decidedUpTo: wanted.To}, nil
 	}
 	key := rangeKey{name: wanted.Segment.Name, to: wanted.To}
@@ -62,8 +64,15 @@ func (t *Timeline) transactionsIn(ctx context.Context, index int) (transactions,
 					found.aborted = append(found.aborted, abort)
 				}
 			}
-			found.decidedUpTo = wanted.To
-			break
+			// The runs may have been written in any order, so one can know more than the next.
+			stable := stableUpTo(later.Segment.Run, wanted.To)
+			if i == 0 || stable > found.decidedUpTo {
+				found.decidedUpTo = stable
+			}
+			if found.decidedUpTo == wanted.To {
+				break
+			}
+			continue
 		}
 		aborts, err := ParseIndex(ctx, t.archive, later.Segment, segment.TransactionIndex, batch.ParseAborts)
 		if err != nil {
@@ -95,4 +104,12 @@ func (t *Timeline) transactionsIn(ctx context.Context, index int) (transactions,
 		break
 	}
 	return found, nil
+}
+
+// stableUpTo returns the offset, at most end, below which all of a run's transactions had ended when it was written.
+func stableUpTo(run *pack.Run, end int64) int64 {
+	if run.LastStableOffset == nil {
+		return end
+	}
+	return min(*run.LastStableOffset, end)
 }
