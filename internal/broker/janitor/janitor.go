@@ -131,6 +131,9 @@ func newPacker(opts Options) *repack.Packer {
 	})
 }
 
+// Packer returns the janitor's, for others who write packs.
+func (j *Janitor) Packer() *repack.Packer { return j.packer }
+
 // Close ends the jobs.
 func (j *Janitor) Close() {
 	j.stop()

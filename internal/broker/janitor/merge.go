@@ -34,6 +34,8 @@ const (
 	// One step reads packs until it has stepBytes or packsPerStep of them, and a part of one more for each round.
 	stepBytes    = 256 << 20
 	packsPerStep = 32
+	// importsPerMerge is how many of a migration's packs make a merge due, however small they are.
+	importsPerMerge = 1000
 	// maxListedPacks bounds the packs that one run of the job considers.
 	maxListedPacks = 20_000
 
@@ -58,7 +60,11 @@ func (j *Janitor) mergeIfDue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	merges, backlog := planMerges(j.ownPacks(mergeable), j.ownPacks(dead))
+	ownMergeable := j.ownPacks(mergeable)
+	merges, backlog := planMerges(ownMergeable, j.ownPacks(dead))
+	if imported := dueImports(ownMergeable, j.Catalog.Now().Add(-j.RollAge)); len(imported) > 0 {
+		merges = append(merges, merge{packs: imported, level: 0})
+	}
 	j.recordBacklog(mergeJob, backlog)
 
 	var failed itemFailures
@@ -108,6 +114,25 @@ func planMerges(mergeable, dead []catalog.StoredPack) (merges []merge, backlog i
 		merges = append(merges, merge{packs: byLevel[level], level: level})
 	}
 	return merges, backlog
+}
+
+// dueImports returns the oldest of the packs that a migration has written, once they fill a step or one is older than cutoff.
+func dueImports(mergeable []catalog.StoredPack, cutoff time.Time) (due []catalog.StoredPack) {
+	var bytes int64
+	for _, p := range mergeable {
+		if p.Level != repack.ImportLevel {
+			continue
+		}
+		due = append(due, p)
+		bytes += p.LiveBytes
+		if bytes >= stepBytes || len(due) == importsPerMerge {
+			return due
+		}
+	}
+	if len(due) > 0 && due[0].Round <= cutoff.UnixMilli() {
+		return due
+	}
+	return nil
 }
 
 // groupByRound returns the packs of one level, with a slice for each round.

@@ -10,6 +10,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
@@ -47,6 +48,7 @@ type Logs struct {
 	Options
 	pipeline
 	refresher
+	migrated atomic.Pointer[map[int64]*topic.Topic]
 
 	mu         sync.Mutex // guards partitions, each cachedPartition, and tailCache
 	partitions map[topic.Partition]*cachedPartition
@@ -211,8 +213,13 @@ func (l *Logs) loadOffsets(ctx context.Context, id topic.Partition) (catalog.Par
 	return offsets, err
 }
 
-// History returns a partition's leader epochs.
-func (l *Logs) History(id topic.Partition) batch.EpochHistory { return l.Epochs.Of(id) }
+// History returns the leader epochs that a partition has had in this cluster.
+func (l *Logs) History(id topic.Partition) batch.EpochHistory {
+	if t := l.migratedTopic(id); t != nil {
+		return l.Epochs.Own(id, t.EpochBase)
+	}
+	return l.Epochs.Of(id)
+}
 
 // Watch serves a long poll. The channel has a value whenever one of the partitions
 // has changed since the last value was received. The caller must call stop.

@@ -128,6 +128,8 @@ func (l *Logs) Plan(ctx context.Context, r *Read) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case l.isAheadOfCopy(r):
+		return nil
 	case !r.isInRange():
 		return kafkaerr.New(kerr.OffsetOutOfRange, "offset %d is not between %d and %d",
 			r.Offset, r.State.LogStartOffset, r.State.HighWatermark)

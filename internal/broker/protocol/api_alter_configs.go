@@ -54,7 +54,9 @@ func (c *call) handleIncrementalAlterConfigs(request *kmsg.IncrementalAlterConfi
 		results[i] = kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		results[i].ErrorCode, results[i].ErrorMessage = c.errorCodeAndMessage(err)
 	})
-	return &kmsg.IncrementalAlterConfigsResponse{Resources: results}
+	response := &kmsg.IncrementalAlterConfigsResponse{Resources: results}
+	c.answerMigration(&request.UnknownTags, &response.UnknownTags)
+	return response
 }
 
 // applyToTopic edits a topic's settings.

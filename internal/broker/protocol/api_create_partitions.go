@@ -25,7 +25,7 @@ func (c *call) handleCreatePartitions(request *kmsg.CreatePartitionsRequest) *km
 	inParallel(len(results), catalogWritesAtOnce, func(i int) {
 		wanted := request.Topics[i]
 		err := c.alterTopic(auth.Alter, wanted.Topic, request.ValidateOnly, func(t *topic.Topic) error {
-			if err := cmp.Or(refusals[i], checkNewPartitionCount(wanted.Count, t.Partitions)); err != nil {
+			if err := cmp.Or(refusals[i], checkNotFollowing(t), checkNewPartitionCount(wanted.Count, t.Partitions)); err != nil {
 				return err
 			}
 			t.Partitions = wanted.Count

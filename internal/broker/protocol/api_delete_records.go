@@ -52,5 +52,5 @@ func (c *call) partitionToDeleteFrom(name string, index int32) (topic.Partition,
 	if err != nil {
 		return id, err
 	}
-	return id, cmp.Or(c.checkWritable(), c.settingsOf(t).CheckDeleteRecords())
+	return id, cmp.Or(c.checkWritable(), checkNotFollowing(t), c.settingsOf(t).CheckDeleteRecords())
 }

@@ -56,6 +56,9 @@ func (c *call) checkTopicDeletion(wanted kmsg.DeleteTopicsRequestTopic) (*topic.
 		err = kafkaerr.New(kerr.InvalidRequest, "a topic to delete needs either a name or an id")
 	}
 	if err == nil {
+		err = checkNotFollowing(t)
+	}
+	if err == nil {
 		err = c.admitMutation(t.Partitions)
 	}
 	if err != nil {

@@ -56,6 +56,8 @@ func (c *call) handleListOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOff
 		}
 	}
 	refreshErr := c.Logs.RefreshOffsets(ctx, named)
+	history, historyErr := c.loadHistories(ctx, named)
+	refreshErr = cmp.Or(refreshErr, historyErr)
 	committed := request.IsolationLevel == readCommitted
 
 	// Most queries are answered from the cached offsets, at once. Those that search the records run side by side.
@@ -65,7 +67,7 @@ func (c *call) handleListOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOff
 		results := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
 		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, p := range t.Partitions {
-			query := func() { results[i] = c.listOffset(ctx, t.Topic, p, committed, refreshErr) }
+			query := func() { results[i] = c.listOffset(ctx, t.Topic, p, committed, history, refreshErr) }
 			if p.Timestamp >= 0 || p.Timestamp == maxTimestamp {
 				searches = append(searches, query)
 			} else {
@@ -79,7 +81,7 @@ func (c *call) handleListOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOff
 
 // listOffset answers for one partition. If refreshErr is set, the cached offsets may be behind, and are not used.
 func (c *call) listOffset(
-	ctx context.Context, name string, wanted kmsg.ListOffsetsRequestTopicPartition, committed bool, refreshErr error,
+	ctx context.Context, name string, wanted kmsg.ListOffsetsRequestTopicPartition, committed bool, history historyOf, refreshErr error,
 ) kmsg.ListOffsetsResponseTopicPartition {
 	id, err := c.partitionAtEpoch(auth.Describe, name, topic.ID{}, wanted.Partition, wanted.CurrentLeaderEpoch)
 	err = cmp.Or(err, refreshErr)
@@ -96,7 +98,7 @@ func (c *call) listOffset(
 		LeaderEpoch: -1,
 	}
 	if found.Offset >= 0 {
-		result.LeaderEpoch = c.Logs.History(id).At(found.Offset)
+		result.LeaderEpoch = history(id).At(found.Offset)
 	}
 	return result
 }

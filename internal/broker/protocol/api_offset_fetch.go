@@ -77,6 +77,7 @@ func (c *call) groupOffsets(wanted kmsg.OffsetFetchRequestGroup, requireStable b
 		groupErr = c.Groups.CheckFetcher(c.ctx, wanted.Group, *wanted.MemberID, wanted.MemberEpoch)
 	}
 	if groupErr == nil {
+		c.copyOffsetsOf(wanted.Group)
 		offsets, groupErr = c.Catalog.Offsets(c.ctx, wanted.Group)
 	}
 	byPartition := map[topic.Partition]catalog.Offset{}

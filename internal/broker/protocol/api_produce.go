@@ -255,6 +255,9 @@ func (c *call) validateBatch(t *topic.Topic, p *producePartition, rules batch.Ru
 	if p.Batch.Codec() == batch.Zstd && c.version < produceZstdVersion {
 		return kafkaerr.New(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce")
 	}
+	if err := c.checkCutOver(&p.Append); err != nil {
+		return err
+	}
 	return c.recompress(t, p, rules.MaxSize)
 }
 

@@ -63,9 +63,13 @@ func (c *call) addPartitionsForProducer(request *kmsg.AddPartitionsToTxnRequest)
 func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
 	var ids []topic.Partition
 	var refusals []error
+	awaitsCutOver := false
 	for _, t := range wanted.Topics {
 		for _, index := range t.Partitions {
-			_, id, refusal := c.partitionFor(auth.Write, t.Topic, topic.ID{}, index)
+			found, id, refusal := c.partitionFor(auth.Write, t.Topic, topic.ID{}, index)
+			if found != nil && found.Following {
+				awaitsCutOver = true
+			}
 			if t.Topic == topic.GroupOffsets {
 				// As in Kafka, no ACL lets a client have control batches written there.
 				refusal = kerr.TopicAuthorizationFailed
@@ -88,6 +92,9 @@ func (c *call) addPartitions(wanted kmsg.AddPartitionsToTxnRequestTransaction) k
 		err = kerr.InvalidRequest
 	case cmp.Or(refusals...) != nil:
 		err = kerr.OperationNotAttempted
+	case awaitsCutOver:
+		// The transaction's end would put a control batch among the source's offsets. Producers retry this code.
+		err = kerr.CoordinatorLoadInProgress
 	default:
 		producer := sequence.Identity{Producer: wanted.ProducerID, Epoch: wanted.ProducerEpoch}
 		err = c.addToTransaction(wanted.TransactionalID, producer, ids)

@@ -34,10 +34,11 @@ type TopicCatalog interface {
 	DeleteTopics(ctx context.Context, targets []*topic.Topic) []error
 }
 
-// PartitionCatalog serves DescribeLogDirs, DescribeProducers and DeleteRecords.
+// PartitionCatalog serves DescribeLogDirs, DescribeProducers, DeleteRecords, and the epochs of migrated partitions.
 type PartitionCatalog interface {
 	Partitions(ctx context.Context) ([]catalog.Partition, error)
 	ProducersOfMany(ctx context.Context, ids []topic.Partition) (map[topic.Partition][]catalog.ActiveProducer, error)
+	SourceEpochs(ctx context.Context, ids []topic.Partition) (map[topic.Partition]catalog.SourceEpochs, error)
 	DeleteRecords(ctx context.Context, deletions []*catalog.Deletion)
 }
 

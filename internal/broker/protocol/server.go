@@ -31,7 +31,9 @@ const (
 // A Server serves Kafka clients.
 type Server struct {
 	Options
-	metrics metrics
+	// migrations is nil until SetMigrations.
+	migrations atomic.Pointer[Migrations]
+	metrics    metrics
 
 	// topics, access and settings are copies of what the catalog holds.
 	topics   *topicCache
@@ -87,7 +89,7 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 		denialLog:         rate.NewLimiter(rate.Every(time.Second), 50),
 		limitLog:          rate.NewLimiter(rate.Every(10*time.Second), 10),
 	}
-	s.topics = &topicCache{catalog: opts.Catalog, readOnly: s.checkWritable(), changes: &s.cacheChanges}
+	s.topics = &topicCache{catalog: opts.Catalog, readOnly: s.checkWritable(), changes: &s.cacheChanges, logs: opts.OwnLogs}
 	s.topics.traffic = newTopicTraffic(opts.MetricsMaxTopics)
 	s.queues = delivery.New(opts.Catalog, s.reportGivenUp)
 	s.Groups.SetCluster(groupsView{s})

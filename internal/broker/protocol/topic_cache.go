@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/yarder-project/yarder/internal/broker/catalog"
+	"github.com/yarder-project/yarder/internal/broker/partitionlog"
 	"github.com/yarder-project/yarder/internal/kafka/kafkaerr"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -29,6 +30,8 @@ type topicCache struct {
 	changes *atomic.Int64
 	// traffic has counters for the topics that are in the cache.
 	traffic *topicTraffic
+	// logs, if set, is told of the topics at each reload, before the cache shows them.
+	logs *partitionlog.Logs
 
 	// changeMu and topicMu are held from a change of the catalog until the cache shows it, so that the cache takes
 	// changes in the catalog's order. A reload, a creation or a deletion holds changeMu alone. Alterations share it,
@@ -126,6 +129,9 @@ func (tc *topicCache) reload(ctx context.Context) error {
 	topics, err := tc.catalog.Topics(ctx)
 	if err != nil {
 		return err
+	}
+	if tc.logs != nil {
+		tc.logs.SetTopics(topics)
 	}
 
 	tc.mu.Lock()

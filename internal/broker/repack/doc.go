@@ -8,6 +8,8 @@
 //
 // Both end in the same steps (publish.go): reserve the packs' keys, upload them, and call catalog.Replace.
 //
+// A migration writes packs of batches that are in no extent yet (import.go).
+//
 // The invariant is that the catalog never points to a pack that is not wholly in the bucket, or to bytes that were not
 // verified when they were read. A crash at any step leaves at most reserved packs, which are deleted as garbage.
 // An extent that cannot be read, or a pack that cannot be written, fails only the ranges that need it.

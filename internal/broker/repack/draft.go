@@ -40,6 +40,10 @@ type change struct {
 
 // describeRun returns the index's entry for the offsets from base up to end of a range, without their place in the pack.
 func (p *Packer) describeRun(r *catalog.Range, base, end int64) pack.Run {
+	return describeRun(r, r.SourceEpochs.Before(p.ownEpochs(r), r.Topic.EpochBase), base, end)
+}
+
+func describeRun(r *catalog.Range, history batch.EpochHistory, base, end int64) pack.Run {
 	run := pack.Run{
 		Topic:          r.Topic.Name,
 		TopicID:        r.Topic.ID.String(),
@@ -54,7 +58,7 @@ func (p *Packer) describeRun(r *catalog.Range, base, end int64) pack.Run {
 	if r.OpenFrom != nil && *r.OpenFrom < end {
 		run.LastStableOffset = r.OpenFrom
 	}
-	for _, epoch := range r.SourceEpochs.Before(p.ownEpochs(r), r.Topic.EpochBase).Between(base, end) {
+	for _, epoch := range history.Between(base, end) {
 		run.Epochs = append(run.Epochs, pack.Epoch(epoch))
 	}
 	for _, abort := range r.Aborts {

@@ -111,10 +111,15 @@ func (p *Packer) uploadAll(ctx context.Context, round Round, drafts []*draft, ob
 }
 
 func (p *Packer) upload(ctx context.Context, d *draft, key string) error {
-	timeout := storeTimeout + time.Duration(d.size/minUploadRate)*time.Second
+	return p.uploadFile(ctx, upload.File{Data: d.file, Size: d.size, CRC: d.crc}, key)
+}
+
+func (p *Packer) uploadFile(ctx context.Context, file upload.File, key string) error {
+	file.PartSize = partSize
+	timeout := storeTimeout + time.Duration(file.Size/minUploadRate)*time.Second
 	ctx, timeLimit := deadline.With(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
 	defer timeLimit.Stop()
-	_, err := p.Engine.Upload(ctx, p.Log, key, upload.File{Data: d.file, Size: d.size, PartSize: partSize, CRC: d.crc})
+	_, err := p.Engine.Upload(ctx, p.Log, key, file)
 	return err
 }
 

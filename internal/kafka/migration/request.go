@@ -24,6 +24,9 @@ type Request struct {
 	Forget  *Forget    `json:"forget,omitempty"`
 }
 
+// OnlyReads reports whether the request is for the status, and for nothing else.
+func (r Request) OnlyReads() bool { return r == Request{Version: r.Version, Status: r.Status} }
+
 // A Selection names topics.
 type Selection struct {
 	// Topics is a regular expression in Go's syntax, which must match the whole of a name.
