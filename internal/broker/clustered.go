@@ -113,6 +113,7 @@ func (c *clustered) startJobs(work context.Context, server *protocol.Server, gro
 	c.inBackground(work, func(ctx context.Context) { c.catalog.ExchangeNotifications(ctx, c.onNotification) })
 	c.startOffsetExpiry(groups)
 	c.startTables(work, server)
+	c.startMigrations(work, server)
 }
 
 // onNotification acts on a change that another broker has made.
@@ -128,6 +129,7 @@ func (c *clustered) onNotification(notification catalog.Notification) {
 // drain first sends the clients to the other brokers. No record depends on its last uploads, which any other broker can make.
 func (c *clustered) drain(ctx context.Context, server *protocol.Server) {
 	c.stopTables()
+	c.stopMigrations()
 	othersRemain := c.member.Leave(ctx)
 	if othersRemain {
 		_ = deadline.Sleep(ctx, min(handOverTime, c.DrainTimeout/2))

@@ -90,12 +90,14 @@ func (l *lone) startStep(ctx context.Context, step func(context.Context) error) 
 func (l *lone) startJobs(work context.Context, server *protocol.Server, groups *group.Coordinator) {
 	l.startOffsetExpiry(groups)
 	l.startTables(work, server)
+	l.startMigrations(work, server)
 	l.inBackground(work, func(ctx context.Context) { checkCatalogFile(ctx, l.catalog, l.log) })
 }
 
 // drain also uploads the WAL and the last of the journal if the store allows, so that the data directory is no longer needed.
 func (l *lone) drain(ctx context.Context, server *protocol.Server) {
 	l.stopTables()
+	l.stopMigrations()
 	server.Close(ctx)
 	l.logs.Close()
 	l.janitor.Close()

@@ -53,7 +53,7 @@ type storage struct {
 	janitor  *janitor.Janitor
 	journal  *journal.Writer
 
-	stopTables func()
+	stopTables, stopMigrations func()
 }
 
 // loadCatalog reads what stays the same for as long as a broker may serve the catalog.

@@ -34,7 +34,9 @@ func (c *Catalog) AdoptedStores(ctx context.Context) (stores []AdoptedStore, err
 
 // loadAdoptedStores leaves out the secrets.
 func (t *tx) loadAdoptedStores() []AdoptedStore {
-	fields := func(s *AdoptedStore) []any { return []any{&s.ID, &s.Identity, &s.Settings, &s.Copying, &s.RegisteredAt} }
+	fields := func(s *AdoptedStore) []any {
+		return []any{&s.ID, &s.Identity, &s.Settings, &s.Copying, &s.RegisteredAt}
+	}
 	return queryAll(t, fields, "SELECT id, identity, settings, copying = 1, registered_at FROM adopted_stores ORDER BY id")
 }
 

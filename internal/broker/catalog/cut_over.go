@@ -101,6 +101,7 @@ func (s *sequencer) closeAsItIs(m *MigratedTopic, partitions map[topic.Partition
 	const putBack = `UPDATE offsets SET leader_epoch = -1, next_offset = (SELECT end_offset FROM partitions WHERE id = partition_id)
 		WHERE (partition_id >> 20) = ? AND next_offset > (SELECT end_offset FROM partitions WHERE id = partition_id)`
 	s.exec(putBack, m.Number)
+	s.exec("UPDATE migrated_topics SET forced = 1 WHERE topic = ?", m.Number)
 
 	var aborts []any
 	for _, id := range m.PartitionIDs() {

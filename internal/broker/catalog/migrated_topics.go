@@ -24,6 +24,8 @@ type MigratedTopic struct {
 	SourceSettings   topic.Settings
 	State            migration.State
 	Problem, Warning string
+	// Forced says that it was cut over as it was. The source may have other records at its later offsets.
+	Forced bool
 }
 
 // PartitionIDs returns the ids of all its partitions.
@@ -50,11 +52,12 @@ func (t *tx) loadMigratedTopics(condition string, args ...any) (topics []*Migrat
 		existing[each.Number] = each
 	}
 
-	query := "SELECT topic, name, source_id, source_settings, state, problem, warning FROM migrated_topics WHERE " +
+	query := "SELECT topic, name, source_id, source_settings, state, forced = 1, problem, warning FROM migrated_topics WHERE " +
 		condition + " ORDER BY name"
 	var row MigratedTopic
 	var id, settings []byte
-	t.scanWhile(query, args, []any{&row.Number, &row.Name, &id, &settings, (*string)(&row.State), &row.Problem, &row.Warning}, func() bool {
+	dest := []any{&row.Number, &row.Name, &id, &settings, (*string)(&row.State), &row.Forced, &row.Problem, &row.Warning}
+	t.scanWhile(query, args, dest, func() bool {
 		found := row
 		copy(found.SourceID[:], id)
 		t.err = json.Unmarshal(settings, &found.SourceSettings)
@@ -107,9 +110,9 @@ func (c *Catalog) AddMigratedTopics(ctx context.Context, source Source, wanted [
 			if err != nil {
 				return err
 			}
-			rows = append(rows, added[i].Number, w.Name, []byte(source.ID), w.SourceID[:], copied, string(w.State), []byte{}, []byte{})
+			rows = append(rows, added[i].Number, w.Name, []byte(source.ID), w.SourceID[:], copied, string(w.State), 0, []byte{}, []byte{})
 		}
-		t.insert("migrated_topics", 8, rows, "")
+		t.insert("migrated_topics", 9, rows, "")
 		return nil
 	})
 	return errs, err

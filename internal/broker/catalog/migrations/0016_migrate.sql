@@ -28,6 +28,7 @@ CREATE TABLE migrated_topics (
     source_id BLOB NOT NULL,       -- the topic's id there; all zeros if the source gives none
     source_settings BLOB NOT NULL, -- JSON: its settings when they were last copied
     state TEXT NOT NULL,
+    forced INTEGER NOT NULL,       -- 1 if it was cut over without having been compared with the source
     problem BLOB NOT NULL,
     warning BLOB NOT NULL
 );
