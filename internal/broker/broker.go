@@ -161,6 +161,7 @@ func start(ctx, work context.Context, p *process, k kind) (*protocol.Server, err
 		Iceberg:    b.iceberg,
 		Server:     server,
 		Schemas:    p.schemas,
+		Migrations: p.migrations,
 
 		RemoteSchemas: p.RemoteSchemas != nil,
 	})

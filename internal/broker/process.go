@@ -11,6 +11,7 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/console"
 	"github.com/yarder-project/yarder/internal/broker/datadir"
+	"github.com/yarder-project/yarder/internal/kafka/migration"
 	"github.com/yarder-project/yarder/internal/kafka/schema"
 	"github.com/yarder-project/yarder/internal/storage/retry"
 )
@@ -29,6 +30,8 @@ type process struct {
 	dir     *datadir.Dir
 	// schemas is set once the catalog is open.
 	schemas *schema.Cache
+	// migrations is nil unless the broker keeps logs of its own.
+	migrations func(context.Context) ([]migration.Status, error)
 	// self is the broker as clients are told of it. It has no id; cluster.Member has that.
 	self    catalog.Broker
 	closers []func()

@@ -67,7 +67,7 @@ func describe(stored catalog.Source, copies []*catalog.MigratedTopic) migration.
 		t.State = m.State
 		t.Partitions = m.Partitions
 		t.Problem = cmp.Or(m.Problem, t.Problem)
-		t.Warning = m.Warning
+		t.Warning = cmp.Or(t.Warning, m.Warning)
 		if m.State == migration.CutOver {
 			t.Lag = 0
 			t.SecondsLeft = nil

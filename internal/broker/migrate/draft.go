@@ -120,7 +120,9 @@ func (d *draft) recordTransaction(b batch.Batch, aborts bool) {
 
 // skipTo passes over offsets at the end of the source's log whose records compaction has removed.
 func (d *draft) skipTo(end int64) error {
-	if err := d.add(batch.Empty(end-1, d.position.LeaderEpoch)); err != nil {
+	empty := batch.Empty(end-1, end)
+	batch.EpochHistory{{Number: d.position.LeaderEpoch}}.Stamp(empty)
+	if err := d.add(empty); err != nil {
 		return err
 	}
 	// The source has no such batch to compare it with.

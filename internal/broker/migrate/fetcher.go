@@ -20,7 +20,7 @@ const (
 	minFetchBytes = 16 << 10
 	maxFetchBytes = 8 << 20
 	fetchTimeout  = 30 * time.Second
-	// fetchWait is how long the source may hold a fetch for which it has less than it was asked for.
+	// fetchWait is how long the source may hold a fetch for which it has little.
 	fetchWait = 200 * time.Millisecond
 	// fetchByIDVersion is the first version of Fetch that names topics by their ids.
 	fetchByIDVersion = 13
@@ -165,7 +165,7 @@ func (f *fetcher) skipDeleted(ctx context.Context, behind []*followed) error {
 
 func (f *fetcher) fetch(ctx context.Context) error {
 	request := newFetch(f.partitions, f.maxBytes, func(p *followed) (int64, int32) { return p.next, f.maxBytes })
-	request.MinBytes = f.maxBytes
+	request.MinBytes = f.maxBytes / 4
 	request.MaxWaitMillis = int32(fetchWait.Milliseconds())
 	asked := f.Catalog.Now().UnixMilli()
 	response, answers, err := f.source.fetch(ctx, f.leader, request, f.partitions)

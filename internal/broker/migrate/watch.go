@@ -3,6 +3,7 @@ package migrate
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"time"
 
@@ -155,23 +156,33 @@ func (c *coordinator) compareFinished(status *migration.TopicStatus, m *catalog.
 	}
 
 	var stray int64
+	var places []string
 	for _, key := range in.keys() {
 		id := m.Partition(key.index)
 		var cutOver int64
 		if epochs := b.epochs[id]; isSameTopic && len(epochs) > 0 {
 			cutOver = epochs[len(epochs)-1].Start
 		}
-		stray += max(b.ends[key]-cutOver, 0)
+		if b.ends[key] > cutOver {
+			stray += b.ends[key] - cutOver
+			places = append(places, fmt.Sprintf("partition %d from offset %d", key.index, cutOver))
+		}
 
 		p := b.copies[id]
 		if isSameTopic && p != nil && b.starts[key] > p.LogStartOffset && status.AdoptedBytes > 0 {
 			status.Problem = "the source has deleted records" + advice
 		}
 	}
-	if stray > 0 && status.StrayOffsets == 0 {
-		c.log.Error("records have been written to the source after the cut-over, and are not here", "topic", m.Name, "offsets", stray)
-	}
+	isNew := status.StrayOffsets == 0
 	status.StrayOffsets = stray
+	status.Warning = ""
+	if stray == 0 {
+		return
+	}
+	status.Warning = "the source has records that are not here, in " + listSome(places, ", ")
+	if isNew {
+		c.log.Error("records have been written to the source after the cut-over", "topic", m.Name, "offsets", stray, "cause", status.Warning)
+	}
 }
 
 // deleteRecords first makes sure that the offsets, which were asked for by name, were not those of new topics of those names.

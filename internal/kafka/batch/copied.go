@@ -49,19 +49,6 @@ func (b Batch) Aborts() (aborts bool, err error) {
 	return aborts, err
 }
 
-// Empty returns a batch with no record, which takes one offset. It stands at the end of offsets that compaction has removed.
-func Empty(offset int64, leaderEpoch int32) Batch {
-	// The ids, the epoch and the sequence number that a batch lacks are -1.
-	b := Batch(bytes.Repeat([]byte{0xff}, HeaderSize))
-	be.PutUint64(b, uint64(offset))
-	be.PutUint32(b[leaderEpochAt:], uint32(leaderEpoch))
-	b[magicAt] = currentMagic
-	be.PutUint16(b[attributesAt:], 0)
-	be.PutUint32(b[lastOffsetDeltaAt:], 0)
-	b.seal(0, noTimestamp, noTimestamp)
-	return b
-}
-
 // Contradicts reports whether two batches cannot both have been in one log, even if compaction came between them.
 // It needs only their headers.
 func (b Batch) Contradicts(other Batch) bool {
