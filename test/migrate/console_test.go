@@ -27,8 +27,7 @@ func TestTheConsoleAndTheMetricsShowWhatNeedsAnOperator(t *testing.T) {
 	migrate(t, 0, yarder.Address, "start", "--source", source.Address, "--topics", ".*")
 	migrate(t, 0, yarder.Address, "finish", "--topics", "stray")
 	produceNumbers(t, source.Address, "stray", 3, 7)
-	_, err := adminOf(t, source.Address).DeleteTopic(rig.Patient(t), "vanishes")
-	require.NoError(t, err)
+	makeAnew(t, source.Address, "vanishes")
 
 	// The two topics in trouble have series of their own.
 	rig.Eventually(t, func(c *assert.CollectT) {
@@ -54,4 +53,11 @@ func TestTheConsoleAndTheMetricsShowWhatNeedsAnOperator(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(pageOf(t, yarder, "/migrations.json")), &served))
 	require.Len(t, served, 1)
 	assert.Len(t, served[0].Topics, 4)
+}
+
+// makeAnew deletes a topic, and creates an empty one of the same name.
+func makeAnew(t *testing.T, brokers, topic string) {
+	_, err := adminOf(t, brokers).DeleteTopic(rig.Patient(t), topic)
+	require.NoError(t, err)
+	createTopic(t, brokers, topic, 1)
 }

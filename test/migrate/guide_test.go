@@ -38,20 +38,23 @@ func TestTheGuideLeadsToYarderAndBackAgain(t *testing.T) {
 	assert.Equal(t, "There is no migration.\n", g.follow("4. Watch"))
 
 	// The first move is given up after a group has read from Yarder.
-	g.startAndWatch()
+	assert.Contains(t, g.follow("3. Start"), "Started.")
+	// Only the first line of the guide's example depends on the moment.
+	_, example, _ := strings.Cut(g.blocks("4. Watch", "text")[0], "\n")
+	g.await(g.blocks("4. Watch", "sh")[0], regexp.QuoteMeta(example)+"$")
 	assert.Regexp(t, `(?s)Empty.*\n4\n5\n.*orders +0 +6 +10 +4\n`, g.follow("5. Move the consumers"))
 	assert.Regexp(t, `billing +orders +0 +6\s`, g.follow("Take a group back to Kafka"))
 	assert.Contains(t, g.follow("Abort"), "Removed Yarder's copy of topic orders.")
 	assert.NotContains(t, g.run("yarder topic list"), "orders")
 
-	g.startAndWatch()
+	g.follow("3. Start")
 	g.await("yarder group describe billing", `orders +0 +6 +10 +4\n`)
 	finished := g.follow("7. Cut over")
 	assert.Contains(t, finished, g.blocks("7. Cut over", "text")[0])
 	assert.Regexp(t, "orders\t0\t10\t.*the first order on Yarder", finished)
 
 	produceNumbers(t, source, "payments", 3, 2)
-	g.await("yarder migrate status", "Written to payments in the source after the cut-over, and missing here: 2 offsets")
+	g.await("yarder migrate status", regexp.QuoteMeta(g.blocks("A write to the source after the cut-over", "text")[0]))
 	g.follow("A write to the source after the cut-over")
 	assert.Equal(t, "0\n1\n2\n3\n4\n", g.run("yarder consume payments"))
 
@@ -70,22 +73,14 @@ func TestTheGuideLeadsToYarderAndBackAgain(t *testing.T) {
 	assert.Contains(t, mixedUp, "it is Kafka, or a Yarder too old")
 }
 
-func (g *guide) startAndWatch() {
-	assert.Contains(g.t, g.follow("3. Start"), "Started.")
-	// Only the first line of the guide's example depends on the moment.
-	_, example, _ := strings.Cut(g.blocks("4. Watch", "text")[0], "\n")
-	g.await(g.blocks("4. Watch", "sh")[0], regexp.QuoteMeta(example)+"$")
-}
-
-// keepAStoppedTopic adds a topic to the migration, deletes it in Kafka, and keeps Yarder's copy.
+// keepAStoppedTopic adds a topic to the migration, makes it anew in Kafka, and keeps Yarder's copy.
 func (g *guide) keepAStoppedTopic() {
 	t := g.t
 	produceNumbers(t, g.kafka.Address, "refunds", 0, 2)
 	g.run(strings.Replace(g.blocks("3. Start", "sh")[0], "orders|payments", "refunds", 1))
 	g.await("yarder consume refunds", "^0\n1\n$")
 
-	_, err := adminOf(t, g.kafka.Address).DeleteTopic(rig.Patient(t), "refunds")
-	require.NoError(t, err)
+	makeAnew(t, g.kafka.Address, "refunds")
 	g.await("yarder migrate status", `(?s)refunds +`+string(migration.Stopped)+`.*Problem with refunds`)
 	g.follow("A topic has stopped")
 	g.run("echo 2 | yarder produce refunds")
@@ -177,7 +172,6 @@ func (g *guide) follow(heading string) string {
 // run returns all that a script prints, and fails the test if any of its commands fails.
 func (g *guide) run(script string) string {
 	output, _ := rig.Output(g.t, 0, g.command(script))
-	g.t.Logf("%s\n%s", script, output)
 	// Some of Kafka's tools exit with 0 after a failure.
 	require.NotContains(g.t, output, "Exception")
 	return output

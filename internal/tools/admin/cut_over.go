@@ -28,7 +28,7 @@ func (m *Migrator) Finish(ctx context.Context, finish migration.Finish, progress
 			err = errors.New("the broker's answer has no outcome")
 		}
 		if err != nil {
-			return total, errors.Join(waitingError(total.Waiting), err)
+			return total, errors.Join(waitingError(total.Waiting, "was not cut over at the last answer"), err)
 		}
 
 		opened := slices.DeleteFunc(response.Finished.Topics, func(name string) bool { return seen[name] })
@@ -42,7 +42,7 @@ func (m *Migrator) Finish(ctx context.Context, finish migration.Finish, progress
 
 		mayPass := slices.ContainsFunc(total.Waiting, func(w migration.Waiting) bool { return !w.Permanent })
 		if !mayPass || time.Now().After(giveUpAt) {
-			return total, waitingError(total.Waiting)
+			return total, waitingError(total.Waiting, "is not cut over")
 		}
 		if err := deadline.Sleep(ctx, finishPause); err != nil {
 			return total, err
@@ -50,10 +50,10 @@ func (m *Migrator) Finish(ctx context.Context, finish migration.Finish, progress
 	}
 }
 
-func waitingError(waiting []migration.Waiting) error {
+func waitingError(waiting []migration.Waiting, predicate string) error {
 	var reasons []error
 	for _, w := range waiting {
-		reasons = append(reasons, fmt.Errorf("topic %s is not cut over: %s", w.Topic, w.Reason))
+		reasons = append(reasons, fmt.Errorf("topic %s %s: %s", w.Topic, predicate, w.Reason))
 	}
 	return errors.Join(reasons...)
 }
