@@ -1,3 +1,5 @@
+//go:build migrate
+
 package migrate_test
 
 import (
