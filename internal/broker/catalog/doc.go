@@ -12,6 +12,7 @@
 //	              sequencer.go        the steps of a commit, batch by batch; sequencer_rows.go loads and saves its rows
 //	              inline.go*          WAL files whose bytes are in the catalog
 //	              producers.go        what partitions remember of idempotent producers
+//	              producer_ids.go*    ids that no other cluster gives out
 //	              transactions.go*    Kafka's transactions; transactions_end.go commits and aborts them
 //	Reading       partitions.go       a partition's offsets
 //	              extents.go          where the records at an offset or a time are
@@ -26,6 +27,9 @@
 //	Schemas       schemas.go*         the schema registry; schemas_change.go changes it
 //	              schemas_copy.go     what a migration has copied from another registry
 //	Tables        iceberg.go          the built-in Iceberg catalog; iceberg_drop.go drops and purges its tables
+//	Migrations    sources.go          the clusters that topics come from; migrated_topics.go has those topics
+//	              import.go*          appending their batches at their own offsets; cut_over.go ends that
+//	              import_offsets.go*  copying groups' offsets, until the groups have moved
 //	The bucket    objects.go*         the life of an object, and what makes it garbage
 //	              garbage.go          releasing objects, and finding those that may be deleted
 //	              packs.go*           counting the bytes of a pack that are still in use
@@ -101,6 +105,13 @@
 //	copied_subjects     the versions and the configuration that a migration last copied of a subject
 //	copied_acls         the ACLs that a migration's source had when they were last copied
 //	warehouse_tables    each Iceberg table's current metadata file
+//	sources             the clusters from which topics are migrated
+//	migration_secrets   their passwords and keys, which the journal leaves out
+//	migration_reports   each migration's lag and problems, as its coordinator last found them
+//	migrated_topics     a migrated topic's state, and what it is in its source
+//	migrated_partitions what the next import must know: the last batch and the open transactions
+//	migrated_offsets    the offsets that were last copied for each group
+//	source_epochs       where each of the source's leader epochs begins, and the cut-over
 //	brokers             each broker's addresses and last heartbeat
 //	identity            one row: the cluster's id and incarnation
 //	ownership           one row: where the catalog was last confirmed as its bucket's owner, and its tokens
@@ -117,6 +128,7 @@
 //	                      changes, saved                    no longer counted; standby.go locks the second
 //	                      settings                          rises with each change of topics, ACLs or users
 //	                      forgotten                         no producer with a higher id has lost any state
+//	                      producer_base, last_low_producer  which producer ids this cluster has given out
 //	                      leader_epoch                      the epoch of every partition
 //	                      format                            the format that a cluster writes
 //	                      trimmed                           how far the table changes has been trimmed

@@ -7,6 +7,7 @@ package catalog
 // base that is drawn at random, because the source may be another Yarder.
 //
 // Earlier releases counted from 1. Those of their ids that are still in use can collide, and CollidingProducers finds them.
+// A producer gets a new id when it is restarted, even if it has a transactional id.
 
 import (
 	"context"

@@ -113,6 +113,10 @@ func (c *Catalog) InitTransactions(
 			return err
 		}
 
+		if was == sequence.Nobody && txn.Producer < producerBaseStep {
+			// An earlier release gave this id out, and one of Kafka's may collide with it. See producer_ids.go.
+			txn.Identity = sequence.Identity{Producer: t.newProducerID()}
+		}
 		txn.TimeoutMillis = timeoutMillis
 		txn.StartedAt = notStarted
 		t.saveTransaction(txn)

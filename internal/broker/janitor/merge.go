@@ -35,7 +35,7 @@ const (
 	stepBytes    = 256 << 20
 	packsPerStep = 32
 	// importsPerMerge is how many of a migration's packs make a merge due, however small they are.
-	importsPerMerge = 1000
+	importsPerMerge = 256
 	// maxListedPacks bounds the packs that one run of the job considers.
 	maxListedPacks = 20_000
 

@@ -147,7 +147,7 @@ func (r *runner) findCandidates(ctx context.Context, pattern *regexp.Regexp, for
 			open = append(open, c)
 		}
 	}
-	if r.source == nil || len(open) == 0 {
+	if r.source == nil || force {
 		return v, candidates, nil
 	}
 

@@ -150,7 +150,7 @@ func (c *coordinator) watch(ctx context.Context) error {
 	}
 
 	// Once every topic has been cut over, the source may be switched off.
-	if v.copies != nil && !slices.ContainsFunc(v.copies, isFollowed) {
+	if v.hasEnded() {
 		err = nil
 	}
 	return errors.Join(err, topicsErr, c.saveReport(ctx, problems))
@@ -189,7 +189,7 @@ func (c *coordinator) adoptIfChanged() func(context.Context) error {
 func (c *coordinator) whileFollowing(ctx context.Context, job func(view) error) error {
 	v, err := c.look(ctx)
 	switch {
-	case v.copies != nil && !slices.ContainsFunc(v.copies, isFollowed):
+	case v.hasEnded():
 		return nil
 	case err != nil:
 		return err

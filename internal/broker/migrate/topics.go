@@ -24,6 +24,9 @@ type view struct {
 	copies []*catalog.MigratedTopic
 }
 
+// hasEnded reports whether the migration has topics, and follows none of them any more.
+func (v view) hasEnded() bool { return len(v.copies) > 0 && !slices.ContainsFunc(v.copies, isFollowed) }
+
 // look reads the catalog first, so that no copy is newer than what the source says.
 func (r *runner) look(ctx context.Context) (v view, err error) {
 	v.copies, err = r.Catalog.MigratedTopics(ctx, r.stored.ID)
