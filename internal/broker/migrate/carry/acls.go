@@ -71,7 +71,7 @@ func DescribeACLs(ctx context.Context, source *kgo.Client) (found SourceACLs, er
 	}
 	switch {
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
-		return found, fmt.Errorf("read the source's ACLs: %w (the user needs Describe on the cluster)", err)
+		return found, fmt.Errorf("read the source's ACLs, which needs Describe on the cluster: %w", err)
 	case err != nil:
 		return found, fmt.Errorf("read the source's ACLs: %w", err)
 	}

@@ -122,7 +122,9 @@ func (s *survey) checkUsers(ctx context.Context, f *findings) error {
 	if !s.apis[kmsg.DescribeUserSCRAMCredentials] {
 		return nil
 	}
-	response, err := kmsg.NewPtrDescribeUserSCRAMCredentialsRequest().RequestWith(ctx, s.Source)
+	// An empty list asks for all users, as a nil one does. When Kafka refuses a nil one, it throws and never answers on that connection.
+	request := &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{}}
+	response, err := request.RequestWith(ctx, s.Source)
 	if err == nil {
 		err = kerr.ErrorForCode(response.ErrorCode)
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,7 +21,6 @@ import (
 	"github.com/yarder-project/yarder/internal/broker/brokertest"
 	"github.com/yarder-project/yarder/internal/broker/catalog"
 	"github.com/yarder-project/yarder/internal/broker/migrate/survey"
-	"github.com/yarder-project/yarder/internal/broker/sequence"
 	"github.com/yarder-project/yarder/internal/kafka/migration"
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 )
@@ -194,9 +194,6 @@ func TestWhatYarderHasAlreadyCanBlock(t *testing.T) {
 		_, err := here.CreateTopic(ctx, topic.Topic{Name: name, Partitions: 1})
 		require.NoError(t, err)
 	}
-	// Both clusters give their first producer the same id.
-	_, err := here.InitTransactions(ctx, "billing", sequence.Nobody, 1000)
-	require.NoError(t, err)
 
 	require.NoError(t, here.AlterSource(ctx, sourceID, func(source *catalog.Source) error {
 		source.Settings = []byte("{}")
@@ -210,8 +207,30 @@ func TestWhatYarderHasAlreadyCanBlock(t *testing.T) {
 		"blocks topic a.b: .*collides.*a_b",
 		"blocks topic orders: Yarder has a topic of this name",
 		"blocks partitions: Yarder has 3, and 10 more",
-		"blocks producers: .*: 1\\.",
 	)
+}
+
+// withProducer is a catalog in which one producer id is in use.
+type withProducer struct {
+	survey.Catalog
+	id int64
+}
+
+func (c withProducer) CollidingProducers(_ context.Context, ids []int64) ([]int64, error) {
+	return slices.DeleteFunc(ids, func(id int64) bool { return id != c.id }), nil
+}
+
+func TestAProducerIDThatBothClustersUseBlocks(t *testing.T) {
+	s := startSource(t, sourceConfig(t))
+	s.create("orders", 2)
+	s.Produce("other", "a")
+	require.NoError(t, s.client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).FirstErr())
+	id, _, err := s.client.ProducerID(t.Context())
+	require.NoError(t, err)
+
+	here := withProducer{Catalog: newCatalog(t), id: id}
+	assertFindings(t, s.plan(survey.Options{Catalog: here, Topics: []string{"orders"}}), fmt.Sprintf(`blocks producers: .*: %d\.`, id))
+	assertFindings(t, s.plan(survey.Options{Catalog: here, Topics: []string{"other"}}))
 }
 
 // sameCluster is a catalog with a given cluster id.
