@@ -54,7 +54,7 @@ func (p *plan) extentOf(ctx context.Context, r archive.OffsetRange) (catalog.Ext
 		Partition:    p.partition,
 		Base:         r.From,
 		End:          r.To,
-		Key:          catalog.AdoptedKey(p.store.row.ID, r.Segment.Name.String()),
+		Key:          catalog.AdoptedKey(p.store.row.ID, r.Segment.String()),
 		Size:         about.Size,
 		MaxTimestamp: about.MaxTimestamp,
 		WrittenAt:    about.Copied,

@@ -110,7 +110,7 @@ func (h *harness) tier(from, to int64) segment.Name {
 }
 
 // tierBatches writes a segment of any batches, under the leader epoch 0.
-func (h *harness) tierBatches(from, to int64, batches []batch.Batch, producers ...batch.SnapshotProducer) segment.Name {
+func (h *harness) tierBatches(from, to int64, batches []batch.Batch, producers ...batch.SnapshotProducer) {
 	meta := segment.Meta{
 		Topic:          h.log.Topic,
 		TopicID:        h.log.TopicID,
@@ -143,7 +143,6 @@ func (h *harness) tierBatches(from, to int64, batches []batch.Batch, producers .
 		},
 	})
 	require.NoError(h, err)
-	return meta.Name(prefix)
 }
 
 func (h *harness) path(key string) string { return filepath.Join(h.tiered.Bucket.Name, key) }

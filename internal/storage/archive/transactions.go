@@ -3,9 +3,9 @@ package archive
 import (
 	"context"
 
-	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/kafka/batch"
 	"github.com/yarder-project/yarder/internal/storage/cache"
+	"github.com/yarder-project/yarder/internal/storage/pack"
 	"github.com/yarder-project/yarder/internal/storage/segment"
 )
 
