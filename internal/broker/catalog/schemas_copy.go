@@ -13,15 +13,20 @@ type CopiedSubject struct {
 	IDs map[int]int
 	// Config is as in SubjectSettings.
 	Config string
+	// CompleteID is set only for GlobalSubject. Every schema up to that id has been copied.
+	CompleteID int
 }
 
 // CopiedSubjects returns what has been copied from a registry, by subject. GlobalSubject has that registry's own configuration.
 func (c *Catalog) CopiedSubjects(ctx context.Context, registry string) (subjects map[string]CopiedSubject, err error) {
-	type row struct{ name, versions, config string }
+	type row struct {
+		CopiedSubject
+		name, versions string
+	}
 	var rows []row
 	err = c.read(ctx, func(t *tx) error {
-		fields := func(r *row) []any { return []any{&r.name, &r.versions, &r.config} }
-		rows = queryAll(t, fields, "SELECT subject, versions, config FROM copied_subjects WHERE registry = ?", []byte(registry))
+		fields := func(r *row) []any { return []any{&r.name, &r.versions, &r.Config, &r.CompleteID} }
+		rows = queryAll(t, fields, "SELECT subject, versions, config, complete_id FROM copied_subjects WHERE registry = ?", []byte(registry))
 		return nil
 	})
 	if err != nil {
@@ -30,11 +35,10 @@ func (c *Catalog) CopiedSubjects(ctx context.Context, registry string) (subjects
 
 	subjects = map[string]CopiedSubject{}
 	for _, r := range rows {
-		subject := CopiedSubject{Config: r.config}
-		if err := json.Unmarshal([]byte(r.versions), &subject.IDs); err != nil {
+		if err := json.Unmarshal([]byte(r.versions), &r.IDs); err != nil {
 			return nil, err
 		}
-		subjects[r.name] = subject
+		subjects[r.name] = r.CopiedSubject
 	}
 	return subjects, nil
 }
@@ -43,8 +47,8 @@ func (c *Catalog) CopiedSubjects(ctx context.Context, registry string) (subjects
 func (c *Catalog) SaveCopiedSubject(ctx context.Context, registry, name string, subject CopiedSubject) error {
 	versions, _ := json.Marshal(subject.IDs) // Numbers always encode.
 	return c.writeForOffsets(ctx, func(t *tx) error {
-		row := []any{[]byte(registry), []byte(name), versions, []byte(subject.Config)}
-		t.insert("copied_subjects", len(row), row, onConflictUpdate("registry, subject", "versions", "config"))
+		row := []any{[]byte(registry), []byte(name), versions, []byte(subject.Config), int64(subject.CompleteID)}
+		t.insert("copied_subjects", len(row), row, onConflictUpdate("registry, subject", "versions", "config", "complete_id"))
 		return nil
 	})
 }

@@ -14,9 +14,10 @@ CREATE TABLE copied_acls (
 
 -- What was last copied of each subject of another schema registry. See schemas_copy.go.
 CREATE TABLE copied_subjects (
-    registry BLOB NOT NULL, -- a hash of its address
-    subject BLOB NOT NULL,
-    versions BLOB NOT NULL, -- JSON: each version's id
+    registry BLOB NOT NULL,       -- a hash of its address
+    subject BLOB NOT NULL,        -- empty for the whole registry
+    versions BLOB NOT NULL,       -- JSON: each version's id
     config BLOB NOT NULL,
+    complete_id INTEGER NOT NULL, -- for the whole registry: every schema up to this id has been copied
     PRIMARY KEY (registry, subject)
 ) WITHOUT ROWID;

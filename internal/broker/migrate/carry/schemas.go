@@ -49,7 +49,7 @@ type Schemas struct {
 	// key names the registry in the catalog.
 	key string
 
-	// copied is the catalog's record, by subject. It is nil until it has been loaded.
+	// copied is the catalog's record, by subject.
 	copied map[string]catalog.CopiedSubject
 	// outcomes has each subject that has been visited, with what could not be copied of it, or nil.
 	outcomes map[string]error
@@ -85,11 +85,25 @@ func (s *Schemas) Copy(ctx context.Context) (count int, err error) {
 	return count, errors.Join(err, s.problems())
 }
 
-func (s *Schemas) load(ctx context.Context) (err error) {
-	if s.copied == nil {
-		s.copied, err = s.catalog.CopiedSubjects(ctx, s.key)
+// load goes on from where any broker has got to. The broker that cuts over is often not the one that has been copying,
+// and producers would wait while it read every subject again.
+func (s *Schemas) load(ctx context.Context) error {
+	copied, err := s.catalog.CopiedSubjects(ctx, s.key)
+	if err != nil {
+		return err
 	}
-	return err
+	s.copied = copied
+	completeID := copied[catalog.GlobalSubject].CompleteID
+	if completeID <= s.followedID {
+		return nil
+	}
+	s.followedID = completeID
+	for name := range copied {
+		if _, isSeen := s.outcomes[name]; !isSeen {
+			s.outcomes[name] = nil
+		}
+	}
+	return nil
 }
 
 func (s *Schemas) copyChanges(ctx context.Context) error {
@@ -114,7 +128,15 @@ func (s *Schemas) copyChanges(ctx context.Context) error {
 		return err
 	}
 	s.chooseInTurn(names)
-	return s.visitDue(ctx)
+	if err := s.visitDue(ctx); err != nil {
+		return err
+	}
+
+	isNewlyComplete := s.problems() == nil && s.followedID != s.copied[catalog.GlobalSubject].CompleteID
+	if !isNewlyComplete {
+		return nil
+	}
+	return s.record(ctx, catalog.GlobalSubject, func(c *catalog.CopiedSubject) { c.CompleteID = s.followedID })
 }
 
 // reserve comes before an id is copied, and keeps the ids that are given out here far above it.
@@ -134,7 +156,7 @@ func (s *Schemas) chooseByNewIDs(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
-	if highest == 0 || highest-s.followedID > maxNewIDs || len(s.outcomes) == 0 {
+	if highest == 0 || s.followedID == 0 || highest-s.followedID > maxNewIDs {
 		for _, name := range names {
 			s.due[name] = true
 		}

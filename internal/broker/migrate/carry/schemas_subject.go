@@ -259,7 +259,8 @@ func unsupportedConfig(fields []string) error {
 
 // record notes that something has been copied. After a crash before that, it is found here and noted then.
 func (s *Schemas) record(ctx context.Context, name string, change func(*catalog.CopiedSubject)) error {
-	updated := catalog.CopiedSubject{IDs: map[int]int{}, Config: s.copied[name].Config}
+	updated := s.copied[name]
+	updated.IDs = map[int]int{}
 	maps.Copy(updated.IDs, s.copied[name].IDs)
 	change(&updated)
 	if err := s.catalog.SaveCopiedSubject(ctx, s.key, name, updated); err != nil {

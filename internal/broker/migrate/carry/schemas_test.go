@@ -256,8 +256,11 @@ func TestAConflictIsReportedUntilItIsMended(t *testing.T) {
 	// Now both give a subject its next version.
 	p.here.register("orders", record("Order", "here"))
 	p.source.register("orders", record("Order", "there"))
-	_, err = p.schemas.Copy(t.Context())
-	assert.ErrorContains(t, err, `subject "orders": version 2: the registries conflict: it has the id 4 in the source`)
+	for range 2 {
+		_, err = p.schemas.Copy(t.Context())
+		assert.ErrorContains(t, err, `subject "orders": version 2: the registries conflict: it has the id 4 in the source`)
+		p.takeOver()
+	}
 }
 
 func TestWhatYarderLacksIsReportedAndTheRestCopied(t *testing.T) {
@@ -324,9 +327,13 @@ func TestALargeRegistryIsCheapToFollow(t *testing.T) {
 	assert.Equal(t, 50, count)
 	assert.Equal(t, subjects, p.copy())
 
-	p.requests.Store(0)
-	p.copy()
-	assert.Less(t, p.requests.Load(), int64(subjects))
+	// It stays cheap for a broker that has not copied before.
+	for range 2 {
+		p.requests.Store(0)
+		assert.Equal(t, subjects, p.copy())
+		assert.Less(t, p.requests.Load(), int64(subjects))
+		p.takeOver()
+	}
 
 	// A new id is found at once, and a deletion when its subject's turn comes.
 	p.source.register("s099", record("R99", "a"))

@@ -199,13 +199,18 @@ func (s *survey) checkCopiedACLs(f *findings, found carry.SourceACLs) {
 			// Without it, the ACLs that are copied would allow more than they do in the source.
 			f.block(subject, "Yarder cannot hold %s: %s. Replace it in the source, or leave --acls out.", carry.FormatACL(acl), reason(acl.Check()))
 		case i < maxNamed:
-			f.note(subject, "Yarder cannot hold %s: %s.", carry.FormatACL(acl), reason(acl.Check()))
+			f.note(subject, "Yarder cannot hold %s: %s. %s", carry.FormatACL(acl), reason(acl.Check()), untilMended("--acls"))
 		}
 	}
 	if !s.EnforcesACLs {
 		f.note(subject, "They are copied, but have no effect until Yarder's brokers run with --sasl, --tls-client-ca or --acls.")
 	}
 	f.note(subject, "The source's super.users and allow.everyone.if.no.acl.found are not copied. Yarder denies what no ACL allows, except to a --super-user.")
+}
+
+// untilMended says how to get past something that a flag asks to be copied, and that cannot be.
+func untilMended(flag string) string {
+	return "`migrate finish` waits until that is mended, or until `migrate start` is run again without " + flag + "."
 }
 
 func (s *survey) checkSchemas(ctx context.Context, f *findings) error {
@@ -234,7 +239,7 @@ func (s *survey) checkSchemas(ctx context.Context, f *findings) error {
 		if errors.Is(problem.Err, carry.ErrConflict) {
 			f.block(problem.Subject, "It cannot be copied: %s.", reason(problem.Err))
 		} else {
-			f.note(problem.Subject, "It cannot be copied in full: %s.", reason(problem.Err))
+			f.note(problem.Subject, "It cannot be copied in full: %s. %s", reason(problem.Err), untilMended("--source-schema-registry"))
 		}
 	}
 	if report.Unchecked > 0 {

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/yarder-project/yarder/internal/broker"
 	"github.com/yarder-project/yarder/internal/broker/brokertest"
@@ -159,6 +160,16 @@ func TestWhatDoesNotCarryOverIsListed(t *testing.T) {
 	defer transactional.Close()
 	_, _, err = transactional.ProducerID(ctx)
 	require.NoError(t, err)
+	join := &kmsg.ShareGroupHeartbeatRequest{GroupID: "workers", MemberID: "first", SubscribedTopicNames: []string{"big"}}
+	joined, err := join.RequestWith(ctx, s.client)
+	require.NoError(t, err)
+	require.NoError(t, kerr.ErrorForCode(joined.ErrorCode))
+	_, err = (&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeGroupConfig,
+		ResourceName: "readers",
+		Configs:      []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "consumer.session.timeout.ms", Value: new("50000")}},
+	}}}).RequestWith(ctx, s.client)
+	require.NoError(t, err)
 
 	assertFindings(t, s.plan(survey.Options{Topics: []string{"big", "flushed", "state", "tiered"}, MaxRequestBytes: 2 << 20}),
 		"topic big: .*--max-request-bytes",
@@ -166,6 +177,8 @@ func TestWhatDoesNotCarryOverIsListed(t *testing.T) {
 		"topic state: .*tombstone",
 		"topic tiered: .*--kafka-config",
 		"brokers' defaults: .*retention.ms=-1",
+		`share groups: .*"workers"`,
+		`groups' settings: .*"readers"`,
 		`transactional ids: .*"billing"`,
 		"brokers' dynamic settings: .*log.retention.ms",
 		`quotas: .*user "bob"`,
