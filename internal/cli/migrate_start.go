@@ -148,10 +148,13 @@ func startMigration(ctx context.Context, s *session, migrator *admin.Migrator, s
 		return err
 	}
 
-	switch {
-	case blocked:
+	if blocked {
 		return blockedError(plan.Findings)
-	case !start.DryRun && !s.asJSON:
+	}
+	if len(plan.Topics) == 0 {
+		s.remark("warning: --topics matches no topic so far; it must match the whole of a name, and the source's user must be able to describe it")
+	}
+	if !start.DryRun && !s.asJSON {
 		s.printf("\nStarted. 'yarder migrate status' shows how far it has come.\n")
 	}
 	return s.noteDryRun(start.DryRun, nil)
