@@ -187,11 +187,11 @@ func (s *session) showPlan(plan migration.Plan) error {
 }
 
 func blockedError(findings []migration.Finding) error {
-	lines := []error{errors.New("nothing was started, and nothing can be until this is mended:")}
+	var lines []error
 	for _, finding := range findings {
 		if finding.Blocks {
 			lines = append(lines, fmt.Errorf("%s: %s", finding.Subject, finding.Text))
 		}
 	}
-	return errors.Join(lines...)
+	return fmt.Errorf("nothing was started, and nothing can be until this is mended:\n%w", errors.Join(lines...))
 }
