@@ -50,7 +50,8 @@ func (s *survey) checkBrokerDefaults(ctx context.Context, f *findings) error {
 		}
 	}
 	if len(names) > 0 {
-		f.note(subject, "They are not copied: %s. The moved topics keep their effect, and kafka-configs.sh sets defaults for others in Yarder.", someOf(names))
+		f.note(subject, "They are not copied: %s. The moved topics keep their effect, "+
+			"and kafka-configs.sh sets defaults for others in Yarder.", someOf(names))
 	}
 
 	if disputed := s.disputedDefaults(ctx); len(disputed) > 0 {
@@ -164,7 +165,8 @@ func (s *survey) checkDelegationTokens(ctx context.Context, f *findings) error {
 	case err != nil:
 		f.unchecked(subject, err)
 	case len(response.TokenDetails) > 0:
-		f.note(subject, "Yarder has none, and this user sees %d in the source. Their clients need SCRAM, OAuth or a certificate.", len(response.TokenDetails))
+		f.note(subject, "Yarder has none, and this user sees %d in the source. Their clients need SCRAM, "+
+			"OAuth or a certificate.", len(response.TokenDetails))
 	}
 	return nil
 }
@@ -205,7 +207,8 @@ func (s *survey) checkCopiedACLs(f *findings, found carry.SourceACLs) {
 	if !s.EnforcesACLs {
 		f.note(subject, "They are copied, but have no effect until Yarder's brokers run with --sasl, --tls-client-ca or --acls.")
 	}
-	f.note(subject, "The source's super.users and allow.everyone.if.no.acl.found are not copied. Yarder denies what no ACL allows, except to a --super-user.")
+	f.note(subject, "The source's super.users and allow.everyone.if.no.acl.found are not copied. "+
+		"Yarder denies what no ACL allows, except to a --super-user.")
 }
 
 // untilMended says how to get past something that a flag asks to be copied, and that cannot be.

@@ -42,13 +42,16 @@ func (s *survey) checkGroups(ctx context.Context, f *findings) error {
 			"In Yarder it begins where its share.auto.offset.reset says.", someOf(share))
 	}
 	if len(streams) > 0 {
-		f.note("streams groups", "Yarder lacks their protocol: %s. Start those applications on Yarder with group.protocol=classic.", someOf(streams))
+		f.note("streams groups", "Yarder lacks their protocol: %s. "+
+			"Start those applications on Yarder with group.protocol=classic.", someOf(streams))
 	}
 	if len(denied) > 0 {
-		f.note("groups", "The source does not let this user read the offsets of %s, so they are not copied. Allow it Describe on those groups.", someOf(denied))
+		f.note("groups", "The source does not let this user read the offsets of %s, so they are not copied. "+
+			"Allow it Describe on those groups.", someOf(denied))
 	}
 	if s.mayNotListAllGroups(ctx) {
-		f.note("groups", "This user lacks Describe on the source's cluster, so it sees only the groups that it may describe. The offsets of any others are not copied.")
+		f.note("groups", "This user lacks Describe on the source's cluster, so it sees only the groups that it may describe. "+
+			"The offsets of any others are not copied.")
 	}
 	return nil
 }
@@ -98,7 +101,8 @@ func (s *survey) checkGroupSettings(ctx context.Context, f *findings) error {
 		}
 	}
 	if len(names) > 0 {
-		f.note("groups' settings", "They are not copied, and these groups have some: %s. Set them in Yarder with kafka-configs.sh.", someOf(names))
+		f.note("groups' settings", "They are not copied, and these groups have some: %s. "+
+			"Set them in Yarder with kafka-configs.sh.", someOf(names))
 	}
 	return nil
 }

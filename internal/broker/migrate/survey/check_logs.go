@@ -193,7 +193,8 @@ func (s *survey) checkProducers(ctx context.Context, f *findings) error {
 	for _, id := range colliding {
 		names = append(names, strconv.FormatInt(id, 10))
 	}
-	f.block("producers", "These ids are in use both in the source and in Yarder: %s. One producer's records could be taken for duplicates of the other's. "+
+	f.block("producers", "These ids are in use both in the source and in Yarder: %s. "+
+		"One producer's records could be taken for duplicates of the other's. "+
 		"Restart those producers in either cluster and wait until their ids have expired there, or move into a new cluster.", someOf(names))
 	return nil
 }

@@ -40,14 +40,16 @@ func (s *survey) checkRoom(ctx context.Context, f *findings) error {
 		taken := byFamily[catalog.FamilyOf(name)]
 		switch {
 		case m != nil && m.Deleted:
-			f.noteTopic(name, "It has been moved before and then deleted in Yarder, so it is not copied again. To copy it again, run `migrate abort` for it first.")
+			f.noteTopic(name, "It has been moved before and then deleted in Yarder, so it is not copied again. To copy it again, "+
+				"run `migrate abort` for it first.")
 		case m != nil && m.State == migration.Stopped:
 			f.noteTopic(name, "It is no longer followed, and `migrate status` says why. To copy it afresh, run `migrate abort` for it first.")
 		case m != nil && m.State == migration.CutOver:
 		case m != nil:
 			added += max(partitions-int64(m.Partitions), 0)
 		case taken != nil && taken.Name == name:
-			f.blockTopic(name, "Yarder has a topic of this name that does not come from this source. Delete that one, or leave this one out of --topics.")
+			f.blockTopic(name, "Yarder has a topic of this name that does not come from this source. Delete that one, "+
+				"or leave this one out of --topics.")
 		case taken != nil:
 			f.blockTopic(name, "Its name collides with that of Yarder's topic %s. Delete that one, or leave this one out of --topics.", taken.Name)
 		case partitions > topic.MaxPartitions:
@@ -112,7 +114,8 @@ func (s *survey) checkTopicSettings(f *findings, name string, described configs,
 	largest := t.settings.Number(topic.MaxMessageBytes, s.Defaults)
 	isRaised := largest > topic.Settings(nil).Number(topic.MaxMessageBytes, nil)
 	if isRaised && s.MaxRequestBytes > 0 && largest > s.MaxRequestBytes {
-		f.noteTopic(name, "Its max.message.bytes is %d, and Yarder takes requests of up to %d bytes. If batches are that large, raise --max-request-bytes.",
+		f.noteTopic(name, "Its max.message.bytes is %d, and Yarder takes requests of up to %d bytes. If batches are that large, "+
+			"raise --max-request-bytes.",
 			largest, s.MaxRequestBytes)
 	}
 
