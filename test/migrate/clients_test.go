@@ -92,3 +92,24 @@ func byPartition(t require.TestingT, listed kadm.ListedOffsets) map[partition]in
 	listed.Each(func(o kadm.ListedOffset) { offsets[partition{topic: o.Topic, number: o.Partition}] = o.Offset })
 	return offsets
 }
+
+func setTopicSetting(t *testing.T, admin *kadm.Client, topic, name, value string) {
+	t.Helper()
+	altered, err := admin.AlterTopicConfigs(rig.Patient(t), []kadm.AlterConfig{{Name: name, Value: &value}}, topic)
+	require.NoError(t, err)
+	require.NoError(t, altered[0].Err)
+}
+
+// topicSetting returns the value that is in effect for a topic.
+func topicSetting(t *testing.T, admin *kadm.Client, topic, name string) string {
+	t.Helper()
+	described, err := admin.DescribeTopicConfigs(rig.Patient(t), topic)
+	require.NoError(t, err)
+	require.NoError(t, described[0].Err)
+	for _, setting := range described[0].Configs {
+		if setting.Key == name {
+			return setting.MaybeValue()
+		}
+	}
+	return ""
+}

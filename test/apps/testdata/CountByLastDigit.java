@@ -33,6 +33,7 @@ public final class CountByLastDigit {
 
         // Its threads keep the process running.
         KafkaStreams streams = new KafkaStreams(builder.build(), settings);
+        Runtime.getRuntime().addShutdownHook(new Thread(streams::close));
         streams.start();
     }
 }
