@@ -61,12 +61,21 @@ func assertSameUnlessCleaned(t require.TestingT, source, copied logView) {
 		if _, found := source.records[offset]; !found {
 			break
 		}
-		if batch, found := source.batches[offset]; found {
+		if batch, found := source.batches[offset]; found && !hasDeleteHorizon(batch) {
 			uncleaned[offset] = batch
 		}
 	}
 	require.NotEmpty(t, uncleaned)
 	assertIncludes(t, copied.batches, uncleaned, "the copy's batches")
+}
+
+// hasDeleteHorizon reports whether the cleaner has rewritten a batch to say when its tombstones may go (KIP-534).
+func hasDeleteHorizon(batch string) bool {
+	const (
+		lowAttributesByte = 22
+		deleteHorizonFlag = 0x40
+	)
+	return batch[lowAttributesByte]&deleteHorizonFlag != 0
 }
 
 // A keyedValue is a key's last value, and where that is.

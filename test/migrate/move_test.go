@@ -160,6 +160,11 @@ func (m *move) makeHistory(t *testing.T) {
 		m.source.awaitOnlyTiered(t, partition{topic: "events"}, early.offset)
 		m.source.awaitOnlyTiered(t, partition{topic: "payments"}, 0)
 	}
+
+	// Kafka goes on tiering during the move, at a pace that leaves the processors to the rest.
+	for _, topic := range historyTopics {
+		setTopicSetting(t, m.source.admin, topic, "segment.ms", "10000")
+	}
 }
 
 func (m *move) startMigration(t *testing.T) {
