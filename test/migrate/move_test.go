@@ -179,10 +179,13 @@ func (m *move) startMigration(t *testing.T) {
 const changedRetention = "86400000"
 
 func (m *move) changeTopics(t *testing.T) {
-	// A topic that is changed before Yarder has seen it would test nothing.
-	awaitTopic(t, m.brokers, "orders", func(c *assert.CollectT, status migration.TopicStatus) {
-		assert.Equal(c, migration.Following, status.State)
-	})
+	// A change to "orders" before Yarder has seen it would test nothing. And "events" must be adopted before the kills,
+	// after which Kafka itself may have forgotten a producer that is only in its tiered segments.
+	for _, topic := range []string{"orders", "events"} {
+		awaitTopic(t, m.brokers, topic, func(c *assert.CollectT, status migration.TopicStatus) {
+			assert.Equal(c, migration.Following, status.State)
+		})
+	}
 
 	createTopic(t, m.source.Brokers(), "late", 1)
 	m.writers["late"] = startWriter(t, m.source.Brokers(), "late", "snappy", numberRecord)
