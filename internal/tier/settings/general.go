@@ -63,7 +63,7 @@ func (p *parser) customMetadata() {
 func (p *parser) refuseIceberg() {
 	if value, set := p.lookup("segment.format"); set {
 		if format, _ := p.oneOf("segment.format", value, "kafka", "iceberg"); format == "iceberg" {
-			p.refuse("segment.format", "Yarder does not write or read Iceberg tables")
+			p.refuse("segment.format", "the plugin does not write or read Iceberg tables")
 		}
 	}
 	for _, key := range []string{"structure.provider.class", "iceberg.catalog.class"} {
