@@ -194,6 +194,7 @@ func (g *guide) command(script string) *exec.Cmd {
 	cmd := exec.CommandContext(g.t.Context(), "sh", "-ec", "exec 2>&1\n"+script)
 	cmd.Dir = g.dir
 	path := []string{g.dir, filepath.Join(servers.Root(), "dist"), os.Getenv("PATH")}
-	cmd.Env = append(servers.YarderCommand().Env, "PATH="+strings.Join(path, ":"))
+	cmd.Env = servers.YarderCommand().Env
+	cmd.Env = append(cmd.Env, "PATH="+strings.Join(path, ":"))
 	return cmd
 }
