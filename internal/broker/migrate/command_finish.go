@@ -54,17 +54,20 @@ func (s *Service) finish(ctx context.Context, request migration.Finish) (*migrat
 		}
 	}
 	switch {
-	case len(outcome.Waiting) > 0:
+	case slices.ContainsFunc(outcome.Waiting, func(w migration.Waiting) bool { return !w.Permanent }):
+		// Waiting for the journal now would put off the next attempt, and keep those topics' producers waiting.
 		return outcome, nil
+	case len(outcome.Waiting) > 0:
 	case len(outcome.Topics) == 0:
 		return nil, refusef("--topics selects no topic that is being migrated; `yarder migrate status` lists them")
-	}
-
-	for _, r := range runners {
-		if err := s.addRule(ctx, r.stored.ID, request.Selection, finished); err != nil {
-			return outcome, err
+	default:
+		for _, r := range runners {
+			if err := s.addRule(ctx, r.stored.ID, request.Selection, finished); err != nil {
+				return outcome, err
+			}
 		}
 	}
+
 	ctx, cancel := context.WithTimeoutCause(ctx, journalTimeout, errJournalTimeout)
 	defer cancel()
 	if err := errors.Join(s.Server.Reload(ctx), s.Catalog.AwaitJournal(ctx)); err != nil {

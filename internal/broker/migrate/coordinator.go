@@ -158,7 +158,7 @@ func (c *coordinator) watch(ctx context.Context) error {
 
 func (c *coordinator) saveReport(ctx context.Context, problems []string) error {
 	c.mu.Lock()
-	c.report.Problems = append(problems, c.problems()...)
+	c.report.Problems = slices.Concat(problems, c.problems())
 	data, err := json.Marshal(c.report)
 	c.mu.Unlock()
 	if err != nil {

@@ -165,8 +165,8 @@ func TestTimeLeftFollowsTheFallOfTheLagAndAStallIsNoticed(t *testing.T) {
 	p.observe(began.Add(10*time.Second), 800, 200)
 	assert.EqualValues(t, 40, *p.secondsLeft())
 
-	for _, after := range []time.Duration{40, 69} {
-		p.observe(began.Add(after*time.Second), 800, 200)
+	for _, after := range []time.Duration{40 * time.Second, 69 * time.Second} {
+		p.observe(began.Add(after), 800, 200)
 	}
 	assert.Nil(t, p.secondsLeft())
 	assert.False(t, p.isStalled(began.Add(69*time.Second)))

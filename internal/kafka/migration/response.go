@@ -96,7 +96,7 @@ type TopicStatus struct {
 
 // Finished is the outcome of one attempt to cut over. It is complete once Waiting is empty.
 type Finished struct {
-	// Topics take writes. If nothing is Waiting, the bucket's journal says so too.
+	// Topics take writes. Unless another attempt is worth making, the bucket's journal says so too.
 	Topics  []string  `json:"topics"`
 	Waiting []Waiting `json:"waiting"`
 }
