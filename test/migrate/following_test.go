@@ -165,6 +165,10 @@ func TestATopicThatFollowsRefusesWhatOnlyItsSourceMayDo(t *testing.T) {
 	admin := adminOf(t, p.target.Address)
 	_, err := sendBatch(t, rig.Dial(t, p.target.Address), -1, -1)
 	require.ErrorIs(t, err, kerr.NotEnoughReplicas)
+	enlist := &kmsg.AddPartitionsToTxnRequest{Version: 3, TransactionalID: "app"}
+	enlist.Topics = []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "orders", Partitions: []int32{0}}}
+	enlisted := rig.Ask[*kmsg.AddPartitionsToTxnResponse](t, rig.Dial(t, p.target.Address), enlist)
+	assert.Equal(t, kerr.CoordinatorLoadInProgress.Code, enlisted.Topics[0].Partitions[0].ErrorCode)
 	_, err = admin.DeleteTopic(rig.Patient(t), "orders")
 	require.ErrorIs(t, err, kerr.PolicyViolation)
 	grown, err := admin.UpdatePartitions(rig.Patient(t), 2, "orders")
