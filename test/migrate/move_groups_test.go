@@ -113,7 +113,13 @@ func committedOffsets(t *testing.T, admin *kadm.Client, groups ...string) map[st
 			fetched, err := admin.FetchOffsets(t.Context(), group)
 			require.NoError(c, err)
 			require.NoError(c, fetched.Error())
-			all[group] = fetched.Offsets()
+			var offsets kadm.Offsets
+			fetched.Each(func(o kadm.OffsetResponse) {
+				// Older releases answer without the topic's id.
+				o.TopicID = kadm.TopicID{}
+				offsets.Add(o.Offset)
+			})
+			all[group] = offsets
 		}
 	})
 	return all
