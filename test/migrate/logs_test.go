@@ -32,6 +32,8 @@ type record struct {
 	Producer    int64
 	LeaderEpoch int32
 	Control     bool
+	// Transactional is set for the markers too.
+	Transactional bool
 }
 
 // A logView is what a partition gives at one isolation level. franz-go decodes it, so it shares no mistakes with Yarder's code.
@@ -152,7 +154,29 @@ func recordOf(r *kgo.Record) record {
 		Producer:    r.ProducerID,
 		LeaderEpoch: r.LeaderEpoch,
 		Control:     r.Attrs.IsControl(),
+
+		Transactional: r.Attrs.IsTransactional(),
 	}
+}
+
+// abortKey is the key of a marker that aborts: the version 0 and the type 0, in two bytes each.
+const abortKey = "\x00\x00\x00\x00"
+
+// withoutAborted works out from the markers what read_committed must give of a log whose transactions have all ended.
+func (v logView) withoutAborted() map[int64]record {
+	kept := map[int64]record{}
+	// aborts says of each producer whether its next marker aborts.
+	aborts := map[int64]bool{}
+	for _, offset := range slices.Backward(slices.Sorted(maps.Keys(v.records))) {
+		r := v.records[offset]
+		if r.Control {
+			aborts[r.Producer] = r.Key == abortKey
+		}
+		if r.Control || !r.Transactional || !aborts[r.Producer] {
+			kept[offset] = r
+		}
+	}
+	return kept
 }
 
 // dataOffsets returns the offsets of the records that are not markers, in order.

@@ -179,9 +179,9 @@ func (m *move) startMigration(t *testing.T) {
 const changedRetention = "86400000"
 
 func (m *move) changeTopics(t *testing.T) {
-	// A change to "orders" before Yarder has seen it would test nothing. And "events" must be adopted before the kills,
-	// after which Kafka itself may have forgotten a producer that is only in its tiered segments.
-	for _, topic := range []string{"orders", "events"} {
+	// A change to "orders" before Yarder has seen it would test nothing. And the history must be adopted before the kills,
+	// after which Kafka itself may have forgotten a producer or an abort of its tiered segments.
+	for _, topic := range append([]string{"orders"}, historyTopics...) {
 		awaitTopic(t, m.brokers, topic, func(c *assert.CollectT, status migration.TopicStatus) {
 			assert.Equal(c, migration.Following, status.State)
 		})
@@ -283,6 +283,7 @@ func (m *move) groupNames() []string {
 
 func (m *move) destroyKafka(t *testing.T) {
 	m.logs = readLogs(t, m.source.Brokers(), uncleanedTopics...)
+	hideAborted(t, m.logs)
 	m.lastValues = lastValues(readLogs(t, m.source.Brokers(), compactedTopics...))
 	m.offsets = committedOffsets(t, m.source.admin, m.groupNames()...)
 
@@ -304,6 +305,20 @@ func (m *move) destroyKafka(t *testing.T) {
 	for _, broker := range m.yarder.Brokers {
 		broker.Kill()
 		require.NoError(t, broker.Start(t.Context()))
+	}
+}
+
+// hideAborted takes what read_committed must give from the markers in Kafka's logs. After a kill, Kafka 3.9 and 4.2
+// themselves now and then give such a consumer an aborted transaction's records of a tiered topic. Yarder must not.
+func hideAborted(t *testing.T, logs map[partition]partitionLog) {
+	for p, log := range logs {
+		committed := log.uncommitted.withoutAborted()
+		assertIncludes(t, log.committed.records, committed, fmt.Sprint("Kafka's committed records of ", p))
+		if surplus := len(log.committed.records) - len(committed); surplus > 0 {
+			t.Logf("Kafka gives %d aborted records of %v with read_committed", surplus, p)
+		}
+		log.committed.records = committed
+		logs[p] = log
 	}
 }
 
