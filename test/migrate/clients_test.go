@@ -43,9 +43,9 @@ func connect(t *testing.T, brokers string, opts ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-func adminOf(t *testing.T, brokers string, opts ...kgo.Opt) *kadm.Client {
+func adminOf(t *testing.T, brokers string) *kadm.Client {
 	t.Helper()
-	return kadm.NewClient(connect(t, brokers, opts...))
+	return kadm.NewClient(connect(t, brokers))
 }
 
 // createTopic creates a topic with the cluster's default number of replicas. Each setting is written as name=value.

@@ -37,24 +37,24 @@ func migrations(t require.TestingT, yarder string, flags ...string) []migration.
 	return all
 }
 
-// awaitStatus repeats check on the status of the only migration, until it passes. The flags are added to the command.
-func awaitStatus(t *testing.T, yarder string, check func(*assert.CollectT, migration.Status), flags ...string) {
+// awaitStatus repeats check on the status of the only migration, until it passes.
+func awaitStatus(t *testing.T, yarder string, check func(*assert.CollectT, migration.Status)) {
 	t.Helper()
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		all := migrations(c, yarder, flags...)
+		all := migrations(c, yarder)
 		require.Len(c, all, 1)
 		check(c, all[0])
 	}, rig.Patience, statusInterval)
 }
 
 // awaitTopic is awaitStatus for one topic's part.
-func awaitTopic(t *testing.T, yarder, topic string, check func(*assert.CollectT, migration.TopicStatus), flags ...string) {
+func awaitTopic(t *testing.T, yarder, topic string, check func(*assert.CollectT, migration.TopicStatus)) {
 	t.Helper()
 	awaitStatus(t, yarder, func(c *assert.CollectT, status migration.Status) {
 		index := slices.IndexFunc(status.Topics, func(s migration.TopicStatus) bool { return s.Name == topic })
 		require.NotEqual(c, -1, index, "the status lacks %s: %+v", topic, status)
 		check(c, status.Topics[index])
-	}, flags...)
+	})
 }
 
 // awaitCopied waits until each partition of the topics ends in Yarder where it ends in the source.

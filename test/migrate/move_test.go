@@ -308,8 +308,8 @@ func (m *move) destroyKafka(t *testing.T) {
 	}
 }
 
-// hideAborted takes what read_committed must give from the markers in Kafka's logs. After a kill, Kafka 3.9 and 4.2
-// themselves now and then give such a consumer an aborted transaction's records of a tiered topic. Yarder must not.
+// hideAborted takes what read_committed must give from the markers in Kafka's logs. After a kill, Kafka itself
+// now and then gives such a consumer an aborted transaction's records of a tiered topic. Yarder must not.
 func hideAborted(t *testing.T, logs map[partition]partitionLog) {
 	for p, log := range logs {
 		committed := log.uncommitted.withoutAborted()
