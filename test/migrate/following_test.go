@@ -135,11 +135,13 @@ func TestProducersGoOnAtTheCutOverWithNoDuplicateAndInOrder(t *testing.T) {
 	written, err := sendBatch(t, rig.Dial(t, p.source.Address), moving, 0)
 	require.NoError(t, err)
 	wire := rig.Dial(t, p.target.Address)
+	waiting := int64(100)
+	_, err = sendBatch(t, wire, waiting, 0)
+	require.ErrorIs(t, err, kerr.NotEnoughReplicas)
 	finishing := servers.YarderCommand("migrate", "finish", "--topics", "orders", "--brokers", p.target.Address)
 	require.NoError(t, finishing.Start())
 
 	// Each try is by a new producer, until one's first batch is taken. The one before it was the last to be refused.
-	waiting := int64(100)
 	rig.Eventually(t, func(c *assert.CollectT) {
 		waiting++
 		_, err := sendBatch(t, wire, waiting, 0)

@@ -66,6 +66,7 @@ func (c *call) beginProduce(body []byte) error {
 		return err
 	}
 
+	c.awaitCutOver(request)
 	appends := c.validateProduce(request)
 	pending := &partitionlog.Request{Size: c.requestSize + c.recompressedBytes, Appends: appends}
 	c.charge(quota.Produce, float64(c.requestSize))

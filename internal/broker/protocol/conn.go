@@ -45,8 +45,9 @@ type conn struct {
 	// disableReset undoes resetOnClose.
 	disableReset func()
 
-	// refusals is explained at checkCutOver. Only the reader uses it.
-	refusals map[refusalKey]refusal
+	// These are explained at awaitCutOver and checkCutOver. Only the reader uses them.
+	hasAwaitedCutOver bool
+	refusals          map[refusalKey]refusal
 
 	reserved connReservations
 	// evict closes the connection of a slow client whose memory others need.

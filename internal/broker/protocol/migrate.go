@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -93,6 +94,32 @@ func checkNotFollowing(t *topic.Topic) error {
 
 // errAwaitsCutOver has a code that every producer retries, and takes to mean that nothing was written.
 var errAwaitsCutOver = kafkaerr.New(kerr.NotEnoughReplicas, "the topic is being migrated, and takes records after `yarder migrate finish`")
+
+const (
+	// cutOverPatience is a little longer than a cut-over takes once the source's last producer has stopped.
+	cutOverPatience = 3 * time.Second
+	cutOverPoll     = 20 * time.Millisecond
+)
+
+// awaitCutOver holds back the first request of a connection that would be refused until a cut-over. Its producer has probably
+// just left the source, and some clients wait for 5 s after any refusal. Later requests are refused at once.
+func (c *call) awaitCutOver(request produceRequest) {
+	isFollowing := func(t produceTopic) bool {
+		found, err := c.topics.find(t.name, t.id)
+		return err == nil && found.Following && c.isAllowed(auth.Write, auth.Topic(found.Name))
+	}
+	if c.hasAwaitedCutOver || !slices.ContainsFunc(request.topics, isFollowing) {
+		return
+	}
+	c.hasAwaitedCutOver = true
+	defer c.beginWait()()
+	for range cutOverPatience / cutOverPoll {
+		if !slices.ContainsFunc(request.topics, isFollowing) {
+			return
+		}
+		c.sleep(cutOverPoll)
+	}
+}
 
 const (
 	// refusalMemory is far longer than a producer takes to learn of a refusal and send its batches again, in order.
