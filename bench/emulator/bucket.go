@@ -2,8 +2,11 @@
 package emulator
 
 import (
+	"encoding/base64"
+	"encoding/binary"
 	"encoding/xml"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"log"
 	"maps"
@@ -14,6 +17,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	proxy "github.com/yarder-project/yarder/test/faultproxy"
@@ -22,11 +26,13 @@ import (
 
 const pageSize = 1000
 
-// A Bucket is just enough of S3, in memory, and counts what it is asked. It copies a byte once and checks no checksum,
-// so that the processors go to the brokers.
+// A Bucket is just enough of S3, in memory, and counts what it is asked. It copies a byte once and checks no checksum
+// unless it is told to, so that the processors go to the brokers.
 type Bucket struct {
 	server *httptest.Server
 	delays Delays
+	// enforcesCRC is set by EnforceCRC32C.
+	enforcesCRC atomic.Bool
 
 	mu      sync.Mutex
 	objects map[string]*object
@@ -63,6 +69,18 @@ func Start(delays Delays) *Bucket {
 	return b
 }
 
+// EnforceCRC32C has the bucket refuse a wrong CRC32C, as S3 does. A broker that starts after that need not compute MD5.
+func (b *Bucket) EnforceCRC32C() { b.enforcesCRC.Store(true) }
+
+func (b *Bucket) refusesCRC(r *http.Request, body []byte) bool {
+	stated := r.Header.Get("X-Amz-Checksum-Crc32c")
+	if !b.enforcesCRC.Load() || stated == "" {
+		return false
+	}
+	sum := crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli))
+	return stated != base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))
+}
+
 // URL returns what a broker is given as --store.
 func (b *Bucket) URL() string {
 	return (&servers.Bucket{Name: "bucket"}).StoreURL(b.server.URL, "kafka")
@@ -89,6 +107,10 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	case proxy.Put, proxy.Part:
 		time.Sleep(b.delays.Put)
+		if b.refusesCRC(r, body) {
+			http.Error(w, "<Error><Code>BadDigest</Code></Error>", http.StatusBadRequest)
+			return
+		}
 		w.Header().Set("ETag", `"1"`)
 		w.Header()["X-Amz-Checksum-Crc32c"] = r.Header["X-Amz-Checksum-Crc32c"]
 	}

@@ -44,7 +44,9 @@ func BenchmarkCutOver(b *testing.B) {
 		table.Add("Yarder", defaultPause, cutOver(b, source, yarder, fmt.Sprint("default-", run)).Seconds())
 	}
 	table.Add(limit, pause, allowedPause.Seconds())
-	table.Print(os.Stdout, map[string]figures.Target{pause: {Against: limit, AtMost: 1}})
+	table.Add(limit, defaultPause, allowedPause.Seconds())
+	target := figures.Target{Against: limit, AtMost: 1}
+	table.Print(os.Stdout, map[string]figures.Target{pause: target, defaultPause: target})
 }
 
 // cutOver returns the time from Kafka's last acknowledgement until Yarder has acknowledged a record in every partition.

@@ -29,6 +29,8 @@ const (
 	pollInterval = 20 * time.Millisecond
 )
 
+var enforceCRC = flag.Bool("crc32c", true, "whether the bucket enforces CRC32C, as S3 does; if not, Yarder computes MD5")
+
 // storeDelays are about those of S3.
 var storeDelays = emulator.Delays{Put: 50 * time.Millisecond, Get: 20 * time.Millisecond}
 
@@ -44,6 +46,9 @@ func startKafka(b *testing.B) *servers.Kafka {
 // startBucket returns the URL of an empty bucket, which this process serves from memory.
 func startBucket(b *testing.B) string {
 	bucket := emulator.Start(storeDelays)
+	if *enforceCRC {
+		bucket.EnforceCRC32C()
+	}
 	b.Cleanup(bucket.Close)
 	return bucket.URL()
 }

@@ -9,6 +9,7 @@ package repack
 import (
 	"context"
 	"errors"
+	"hash/crc32"
 	"io"
 	"maps"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"github.com/yarder-project/yarder/internal/kafka/topic"
 	"github.com/yarder-project/yarder/internal/panics"
 	"github.com/yarder-project/yarder/internal/storage/pack"
+	"github.com/yarder-project/yarder/internal/storage/store"
 	"github.com/yarder-project/yarder/internal/storage/upload"
 )
 
@@ -74,7 +76,7 @@ func (p *Packer) WriteImports(ctx context.Context, imports []*Imported) ([]catal
 	uploads.SetLimit(maxConcurrentUploads)
 	for i, m := range packs {
 		written[i] = m.placeIn(objects[i], p.NewRound(m.class.level))
-		file := upload.File{Data: &m.bytes, Size: m.writer.Size()}
+		file := upload.File{Data: &m.bytes, Size: m.writer.Size(), CRC: &m.bytes.crc}
 		uploads.Go(func() error {
 			return panics.Catch(func() error { return p.uploadFile(uploading, file, objects[i].Key) })
 		})
@@ -213,9 +215,11 @@ type scattered struct {
 	// ends has the position after each slice.
 	ends []int64
 	size int64
+	crc  uint32
 }
 
 func (s *scattered) Write(data []byte) (int, error) {
+	s.crc = crc32.Update(s.crc, store.Castagnoli, data)
 	s.size += int64(len(data))
 	s.slices = append(s.slices, data)
 	s.ends = append(s.ends, s.size)
