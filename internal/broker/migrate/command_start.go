@@ -207,6 +207,6 @@ func (s *Service) createTopics(ctx context.Context, id string, tiered []topic.To
 		return err
 	}
 	// The migration has been recorded. Whatever fails here is tried again by its coordinator, and shown by the status.
-	_ = r.newCoordinator(r.stored.Report).watch(ctx)
+	_ = r.newCoordinator().watch(ctx)
 	return s.Server.Reload(ctx)
 }

@@ -59,8 +59,9 @@ func describe(stored catalog.Source, copies []*catalog.MigratedTopic) migration.
 	status.Topics = []migration.TopicStatus{}
 	for _, m := range copies {
 		t, isReported := reported[m.Name]
-		if !isReported && isFollowed(m) && len(settings.Brokers) > 0 {
+		if !isReported && isFollowed(m) && len(settings.Brokers) > 0 && len(status.Problems) == 0 {
 			// Its lag is not known until the coordinator's round ends, and 0 would say that it has been copied.
+			// With a problem that may take long, and the topic is listed all the same.
 			continue
 		}
 		t.Name = m.Name

@@ -26,6 +26,8 @@ const (
 	// problemPatience is how long a job fails before the status says so. An election in the source takes less.
 	problemPatience = 10 * time.Second
 	maxProblems     = 20
+	// handOverPause is longer than any pause between rounds, so after it another broker may have been the coordinator.
+	handOverPause = extrasInterval + time.Second
 )
 
 // A report is what the catalog stores of a coordinator's findings. The topics' own states are not taken from it.
@@ -45,7 +47,9 @@ func decodeReport(data []byte) (r report) {
 // A coordinator runs the jobs that one broker does for a whole migration. They run side by side, so that none holds up another.
 type coordinator struct {
 	*runner
-	paces map[int64]*pace
+	// Only watch uses these. watchedAt is when its last round ended.
+	paces     map[int64]*pace
+	watchedAt time.Time
 
 	// mu guards the rest.
 	mu       sync.Mutex
@@ -59,12 +63,12 @@ type failure struct {
 	since time.Time
 }
 
-func (r *runner) newCoordinator(stored []byte) *coordinator {
-	return &coordinator{runner: r, paces: map[int64]*pace{}, report: decodeReport(stored), failures: map[string]failure{}}
+func (r *runner) newCoordinator() *coordinator {
+	return &coordinator{runner: r, report: decodeReport(r.stored.Report), failures: map[string]failure{}}
 }
 
 func (r *runner) coordinate(ctx context.Context) {
-	c := r.newCoordinator(r.stored.Report)
+	c := r.newCoordinator()
 	var jobs sync.WaitGroup
 	every := func(name string, interval time.Duration, job func(context.Context) error) {
 		jobs.Go(func() {
@@ -130,6 +134,13 @@ func (c *coordinator) problems() (lines []string) {
 
 // watch adds the source's new topics and partitions, compares the copies with it, and stores the report.
 func (c *coordinator) watch(ctx context.Context) error {
+	if time.Since(c.watchedAt) > handOverPause {
+		if err := c.takeOver(ctx); err != nil {
+			return err
+		}
+	}
+	defer func() { c.watchedAt = time.Now() }()
+
 	v, err := c.look(ctx)
 	var problems []string
 	var topicsErr error
@@ -154,6 +165,25 @@ func (c *coordinator) watch(ctx context.Context) error {
 		err = nil
 	}
 	return errors.Join(err, topicsErr, c.saveReport(ctx, problems))
+}
+
+// takeOver goes on from the last coordinator's figures, which are all there is for as long as the source does not answer.
+func (c *coordinator) takeOver(ctx context.Context) error {
+	sources, err := c.Catalog.Sources(ctx)
+	if err != nil {
+		return err
+	}
+	c.paces = map[int64]*pace{}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, stored := range sources {
+		if stored.ID == c.stored.ID {
+			last := decodeReport(stored.Report)
+			c.report.Topics = last.Topics
+			c.report.CheckedAt = last.CheckedAt
+		}
+	}
+	return nil
 }
 
 func (c *coordinator) saveReport(ctx context.Context, problems []string) error {
