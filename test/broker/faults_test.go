@@ -146,7 +146,8 @@ func TestADiskThatTakesNoMoreLosesNothingAcknowledged(t *testing.T) {
 			t.Parallel()
 			store := rig.NewStore(t, rig.Seaweed)
 			broker := rig.NewYarder(t, storeFlag(store), "--wal-file-age=1h", "--snapshot-interval=1h")
-			broker.Wrapper = []string{"prlimit", "--fsize=1048576"}
+			// A new catalog takes a third of this, and the rest leaves the WAL time to fill up first.
+			broker.Wrapper = []string{"prlimit", "--fsize=2097152"}
 			require.NoError(t, broker.Start(t.Context()))
 			ledger := newLedger(t, broker, c.recordBytes)
 			// The first snapshot ends the WAL file. If that came just as the catalog filled up, no commit would be tried again.

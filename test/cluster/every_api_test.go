@@ -144,8 +144,8 @@ func (f fieldValues) everyRequest(t *testing.T, wire *rig.Wire) []kmsg.Request {
 	return requests
 }
 
-// plantSecrets makes one of every kind of resource, and returns the topic's id and the id of the group's member.
-func plantSecrets(t *testing.T, wire *rig.Wire) (topicID [16]byte, member string) {
+// plantSecrets makes one of every kind of resource, and returns the ids of the topic, the group's member and the producer.
+func plantSecrets(t *testing.T, wire *rig.Wire) (topicID [16]byte, member string, producer int64) {
 	topicID = createTopic(t, wire, target, 1).TopicID
 	require.Zero(t, produce(t, wire, produceRequest(target, 0, plain("secret record"))).ErrorCode)
 
@@ -158,7 +158,8 @@ func plantSecrets(t *testing.T, wire *rig.Wire) (topicID [16]byte, member string
 		Protocols:            []kmsg.JoinGroupRequestProtocol{{Name: "retention.ms", Metadata: []byte("secret")}},
 	})
 	register := &kmsg.InitProducerIDRequest{TransactionalID: new(target), TransactionTimeoutMillis: tenMinutes}
-	require.EqualValues(t, 1, rig.Ask[*kmsg.InitProducerIDResponse](t, wire, register).ProducerID)
+	producer = rig.Ask[*kmsg.InitProducerIDResponse](t, wire, register).ProducerID
+	require.Positive(t, producer)
 
 	values := newFieldValues()
 	values["MemberID"] = joined.MemberID
@@ -181,7 +182,7 @@ func plantSecrets(t *testing.T, wire *rig.Wire) (topicID [16]byte, member string
 		response := rig.Ask[kmsg.Response](t, wire, request)
 		require.NotRegexp(t, `ErrorCode:[^0]`, fmt.Sprintf("%+v", response), "%T", request)
 	}
-	return topicID, joined.MemberID
+	return topicID, joined.MemberID, producer
 }
 
 // dump returns every row of the catalog that does not change by itself.
@@ -287,7 +288,7 @@ func TestNoAPITellsOrChangesAnythingForAClientWithoutTheRight(t *testing.T) {
 	}
 	require.Equal(t, empty, dump(t, database))
 
-	topicID, member := plantSecrets(t, admin)
+	topicID, member, producer := plantSecrets(t, admin)
 	before := dump(t, database)
 	for _, e := range entrances {
 		for i, request := range byName {
@@ -296,9 +297,10 @@ func TestNoAPITellsOrChangesAnythingForAClientWithoutTheRight(t *testing.T) {
 		}
 	}
 
-	// A client that has also come by the topic's id and the member's learns nothing more, and changes nothing.
+	// A client that has also come by those ids learns nothing more, and changes nothing.
 	values["TopicID"] = topicID
 	values["MemberID"] = member
+	values["ProducerID"] = producer
 	byID := values.everyRequest(t, nobody)
 	secrets := []string{"secret", secretSetting, target, member, string(topicID[:])}
 	for _, e := range entrances {
