@@ -163,6 +163,7 @@ func plantSecrets(t *testing.T, wire *rig.Wire) (topicID [16]byte, member string
 
 	values := newFieldValues()
 	values["MemberID"] = joined.MemberID
+	values["ProducerID"] = producer
 	values["MemberAssignment"] = []byte("secret")
 	values["Metadata"] = "secret"
 	values["Principal"] = "User:secret"
