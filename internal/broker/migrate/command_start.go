@@ -172,7 +172,6 @@ func applyStart(current *settings, stored *catalog.Source, request migration.Sta
 	}
 	current.BytesPerSecond = request.BytesPerSecond
 	current.ACLs = request.ACLs
-	current.Schemas = request.Registry != nil
 	current.HasSecrets = false
 	stored.Secrets = nil
 	if request.Source != nil {

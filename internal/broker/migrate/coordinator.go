@@ -234,7 +234,7 @@ func (c *coordinator) copySettings(ctx context.Context) error {
 
 // copyExtrasWhileFollowing stops with the last cut-over, so that tidying the old cluster up takes no rights away here.
 func (c *coordinator) copyExtrasWhileFollowing(ctx context.Context) error {
-	if !c.settings.ACLs && !c.settings.Schemas {
+	if !c.settings.ACLs && c.secrets.Registry == nil {
 		return nil
 	}
 	return c.whileFollowing(ctx, func(view) error {

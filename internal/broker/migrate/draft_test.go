@@ -149,11 +149,18 @@ func TestTheLastCommandThatSelectedATopicSinceAStartDecides(t *testing.T) {
 func TestEndingRetentionForTheSakeOfAdoptedSegmentsIsNotCopied(t *testing.T) {
 	before := topic.Settings{"remote.storage.enable": "true", topic.RetentionMs: "5000", topic.SegmentMs: "7"}
 	now := topic.Settings{"remote.storage.enable": "true", topic.RetentionMs: "-1", topic.MaxMessageBytes: "9"}
-	for adopts, want := range map[bool]string{true: "5000", false: "-1"} {
+	cases := []struct {
+		adoptsSegments bool
+		retention      string
+	}{
+		{adoptsSegments: true, retention: "5000"},
+		{adoptsSegments: false, retention: "-1"},
+	}
+	for _, c := range cases {
 		m := &catalog.MigratedTopic{SourceSettings: before}
 		m.Settings = topic.Settings{topic.RetentionMs: "5000", topic.SegmentMs: "7", topic.CompressionType: "zstd"}
-		copyChangedSettings(m, now, adopts)
-		assert.Equal(t, topic.Settings{topic.RetentionMs: want, topic.MaxMessageBytes: "9", topic.CompressionType: "zstd"}, m.Settings)
+		copyChangedSettings(m, now, c.adoptsSegments)
+		assert.Equal(t, topic.Settings{topic.RetentionMs: c.retention, topic.MaxMessageBytes: "9", topic.CompressionType: "zstd"}, m.Settings)
 	}
 }
 

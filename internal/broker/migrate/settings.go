@@ -24,7 +24,6 @@ type settings struct {
 	Rules          []rule `json:"rules"`
 	BytesPerSecond int64  `json:"bytesPerSecond,omitempty"`
 	ACLs           bool   `json:"acls,omitempty"`
-	Schemas        bool   `json:"schemas,omitempty"`
 	// Store is the id of the bucket whose segments are adopted, or 0.
 	Store int64 `json:"store,omitempty"`
 	// HasSecrets tells a source that needs no secrets from one whose secrets a restore has lost.

@@ -11,16 +11,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/yarder-project/yarder/internal/kafka/batch"
 )
 
 const (
 	// These are the timestamps with which ListOffsets asks for the two ends of a log.
 	earliest = -2
 	latest   = -1
-
-	// magicOffset is where every format of Kafka's has its version, and batchMagic is the version since Kafka 0.11.
-	magicOffset = 16
-	batchMagic  = 2
 
 	// probes is how many topics' first batches are fetched at once.
 	probes = 4
@@ -162,8 +160,8 @@ func (s *survey) beginsInOldFormat(ctx context.Context, name string) bool {
 	if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
 		return false
 	}
-	records := response.Topics[0].Partitions[0].RecordBatches
-	return len(records) > magicOffset && records[magicOffset] < batchMagic
+	whole, err := batch.Split(response.Topics[0].Partitions[0].RecordBatches)
+	return len(whole) == 0 && errors.Is(err, batch.ErrOldFormat)
 }
 
 // checkProducers finds the producer ids that both clusters use. DescribeProducers needs Read, so it also shows whether a fetch is allowed.
