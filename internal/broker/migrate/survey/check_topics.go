@@ -40,8 +40,8 @@ func (s *survey) checkRoom(ctx context.Context, f *findings) error {
 		taken := byFamily[catalog.FamilyOf(name)]
 		switch {
 		case m != nil && m.Deleted:
-			f.noteTopic(name, "It has been moved before and then deleted in Yarder, so it is not copied again. To copy it again, "+
-				"run `migrate abort` for it first.")
+			f.noteTopic(name, "It has been moved before and then deleted in Yarder. `migrate start` copies it again, "+
+				"and its settings and producers have not been checked.")
 		case m != nil && m.State == migration.Stopped:
 			f.noteTopic(name, "It is no longer followed, and `migrate status` says why. To copy it afresh, run `migrate abort` for it first.")
 		case m != nil && m.State == migration.CutOver:
