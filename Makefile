@@ -8,6 +8,8 @@ RELEASE_DIR ?= dist/release
 # One way of compiling for everything, so that the build, the linters and the tests share their work.
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
+# The linter caches findings with their absolute paths, so those of another checkout would escape its exclusions here.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 export PATH := $(PATH):$(CURDIR)/.cache/tools/bin
 
 SUITES ?= ./test/...
